@@ -1,0 +1,23 @@
+//! Why storage refused or failed.
+
+pub type Result<T> = std::result::Result<T, StorageError>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StorageError {
+    /// Worth trying again. A write that fails this way may still have been stored.
+    #[error("storage is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the record is too large for the log: {0}")]
+    TooLarge(String),
+    #[error("log {0} does not exist")]
+    NoSuchLog(String),
+    /// The request cannot succeed as it stands, such as fewer partitions than the log has.
+    #[error("{0}")]
+    Invalid(String),
+    /// Another process has taken over, and this one must stop writing.
+    #[error("another process has taken over")]
+    Fenced,
+    /// Stored bytes fail their checks or are of a newer format. Names the file and offset.
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+}

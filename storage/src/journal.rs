@@ -1,0 +1,36 @@
+//! An ordered log of small entries that every process can follow, and the election of its writer.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use std::ops::Range;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{Offset, Result};
+
+/// The longest journal entry, in bytes, which Kafka takes at its default settings.
+pub const MAX_JOURNAL_ENTRY: usize = 512 * 1024;
+
+/// One partition of opaque entries, kept until truncated.
+#[async_trait]
+pub trait Journal: Send + Sync + 'static {
+    /// Appends entries in order, durably, and returns the offset of the last. After a failure any
+    /// of them may be there. No entry is longer than [`MAX_JOURNAL_ENTRY`].
+    async fn append(&self, entries: Vec<Bytes>) -> Result<Offset>;
+
+    /// Waits for entries at or after `offset` (or the first retained) and returns a bounded
+    /// number, with their offsets. Serves one reader at a time. Safe to cancel.
+    async fn read_from(&self, offset: Offset) -> Result<Vec<(Offset, Bytes)>>;
+
+    /// The first retained offset and the one after the last entry, fresh from the source.
+    async fn bounds(&self) -> Result<Range<Offset>>;
+
+    /// Lets go of entries before `offset`. Some may stay.
+    async fn truncate(&self, offset: Offset) -> Result<()>;
+}
+
+/// Being the leader. Dropping it resigns.
+pub struct Leadership {
+    /// Cancelled when this process may no longer be the leader.
+    pub lost: CancellationToken,
+    pub resign: DropGuard,
+}

@@ -1,0 +1,1 @@
+//! A replicated map on a journal.

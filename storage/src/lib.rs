@@ -1,0 +1,15 @@
+//! Where events, checkpoints and control state are kept: the embedded log or Kafka, behind
+//! [`Storage`].
+
+pub mod embedded;
+mod error;
+mod journal;
+pub mod kafka;
+pub mod ledger;
+mod log;
+mod ownership;
+
+pub use error::{Result, StorageError};
+pub use journal::{Journal, Leadership, MAX_JOURNAL_ENTRY};
+pub use log::{Batch, LogInfo, LogSpec, NewRecord, Offset, Record, Storage};
+pub use ownership::{Checkpoints, Grant, HeadReader, Membership};

@@ -1,0 +1,123 @@
+//! The contract that both back ends keep.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use switchyard_event::Event;
+
+use crate::{Journal, Leadership, Membership, Result};
+
+/// A position in one partition. Offsets rise but have gaps.
+pub type Offset = u64;
+
+/// How a log should be set up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogSpec {
+    /// The topic or folder: at most 249 of `[A-Za-z0-9._-]`, and not `.` or `..`.
+    pub name: String,
+    pub partitions: u32,
+    /// `None` keeps records for ever.
+    pub retention: Option<Duration>,
+    /// The log must take records of this many bytes, unless `topic_config` says otherwise.
+    pub max_record_bytes: usize,
+    /// Kafka only. `None` is the cluster's default.
+    pub replication_factor: Option<u16>,
+    /// Kafka only. Overrides what the fields above imply.
+    pub topic_config: BTreeMap<String, String>,
+    /// Someone else's log: it must exist, and is never created or changed.
+    pub external: bool,
+}
+
+/// A log as it exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogInfo {
+    pub partitions: u32,
+    /// Differs if a log of this name is deleted and made again, when old offsets mean nothing.
+    pub incarnation: String,
+    /// Settings under which an acknowledged record could be lost, in words for the user.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewRecord {
+    /// Records of one key share a partition (murmur2, as Java clients choose). Others are spread.
+    pub key: Option<Bytes>,
+    pub event: Event,
+}
+
+/// A stored record. Its buffers are its own, so holding it pins no larger read buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub offset: Offset,
+    /// When it was appended, in milliseconds since the Unix epoch.
+    pub timestamp: u64,
+    pub key: Option<Bytes>,
+    /// The event, or why a record that some other client wrote is not one.
+    pub event: std::result::Result<Event, String>,
+}
+
+/// Every durable record of a partition in `start..next`, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    /// The offset asked for, or a later one if retention has removed those between.
+    pub start: Offset,
+    /// Where to read next.
+    pub next: Offset,
+    pub records: Vec<Record>,
+}
+
+/// A back end. Every call has a deadline, is safe to cancel, and blocks no runtime thread.
+#[async_trait]
+pub trait Storage: Send + Sync + 'static {
+    /// Creates the log or brings it in line with `spec`. Partitions can only be added.
+    /// Once this returns, the log takes appends.
+    async fn ensure_log(&self, spec: &LogSpec) -> Result<LogInfo>;
+
+    /// Removes the log and its checkpoints. Removing a missing log succeeds.
+    async fn delete_log(&self, log: &str) -> Result<()>;
+
+    /// Removes only the checkpoints, for an external log that is no longer read.
+    async fn forget_log(&self, log: &str) -> Result<()>;
+
+    /// Stores the records and returns the partition of each, once all are durable: synced to
+    /// disk, or acknowledged by every in-sync replica. If one is too large, none is stored.
+    async fn append(&self, log: &str, records: Vec<NewRecord>) -> Result<Vec<u32>>;
+
+    /// Reads durable records from `offset`, about `max_bytes` of them but at least one if any is
+    /// there. At or past the end the batch is empty and `next` is `offset`.
+    async fn read(
+        &self,
+        log: &str,
+        partition: u32,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<Batch>;
+
+    /// For each partition, its first retained offset and the offset after its last durable
+    /// record. Any append that starts later lands at or past that end.
+    async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>>;
+
+    /// For each partition, the first offset appended at or after `timestamp`, or else its end.
+    async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>>;
+
+    /// Joins the processes that share partitions. A process joins once.
+    async fn join(&self) -> Result<Box<dyn Membership>>;
+
+    /// The newest checkpoint of each partition that has one, whoever wrote it. It may lag by a
+    /// moment, and is cheap enough to ask of every log each second.
+    async fn checkpoints(&self, log: &str) -> Result<BTreeMap<u32, Bytes>>;
+
+    /// Opens the installation's journal of this name, creating it if needed.
+    async fn journal(&self, name: &str) -> Result<Arc<dyn Journal>>;
+
+    /// Waits until this process is the installation's one leader.
+    async fn campaign(&self) -> Result<Leadership>;
+
+    /// Finishes pending writes and lets go of files and connections.
+    async fn close(&self);
+}
