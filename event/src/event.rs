@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 /// A kind byte, the name's length (one byte) and the value's (four, little-endian).
-const FIELD_PREFIX: usize = 6;
+pub(crate) const FIELD_PREFIX: usize = 6;
 
 /// What a named value that travels with an event is for. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,12 @@ impl Event {
         self.raw_fields()
             .filter(move |field| field.kind == kind)
             .filter_map(|field| Some((str::from_utf8(field.name).ok()?, field.value)))
+    }
+
+    /// Every field, in the order they were added.
+    pub(crate) fn all_fields(&self) -> impl Iterator<Item = (FieldKind, &str, &[u8])> {
+        self.raw_fields()
+            .filter_map(|field| Some((field.kind, str::from_utf8(field.name).ok()?, field.value)))
     }
 
     /// Starts a copy that shares the data and holds the fields for which `keep` is true.

@@ -1,5 +1,15 @@
 //! The CloudEvent and its codecs. Data and attribute values keep the bytes they arrived with.
 
+mod attributes;
+mod error;
 mod event;
+pub mod http;
+pub mod json;
+pub mod kafka;
+pub mod limits;
+mod media_type;
+mod timestamp;
 
+pub use attributes::is_attribute_name;
+pub use error::InvalidEvent;
 pub use event::{Event, EventBuilder, FieldKind};

@@ -1,0 +1,15 @@
+//! The HTTP binding: binary, structured and batch modes.
+
+mod decode;
+mod encode;
+mod header_value;
+pub(crate) mod passed;
+
+pub use decode::{claims_event, decode, mode};
+pub use encode::{encode_batch, encode_binary, encode_structured};
+pub use header_value::HeaderEncoding;
+pub use passed::BUDGET_HEADER;
+
+pub use crate::media_type::Mode;
+
+const ATTRIBUTE_PREFIX: &str = "ce-";

@@ -1,0 +1,16 @@
+//! The JSON event format. JSON data keeps its exact text in both directions.
+
+mod decode;
+mod encode;
+mod envelope;
+
+pub use decode::decode;
+pub(crate) use decode::{check_format, decode_with};
+pub use encode::encode;
+pub(crate) use encode::encode_batch;
+pub(crate) use envelope::split_batch;
+
+pub use crate::media_type::is_json_media_type;
+
+const DATA: &str = "data";
+const DATA_BASE64: &str = "data_base64";
