@@ -1,0 +1,148 @@
+# shellcheck shell=bash
+# One Apache Kafka node on loopback. Needs tools.sh, and the node's folder in $kafka_dir.
+
+kafka_version=4.1.1
+kafka_jars=${cache:?}/kafka-$kafka_version
+kafka_config=${kafka_dir:?}/server.properties
+kafka_start_seconds=120
+kafka_port_attempts=5
+
+fetch_kafka() {
+    if [[ -d $kafka_jars ]]; then return; fi
+    local work=$kafka_jars.partial
+    say "fetching Apache Kafka $kafka_version with mvn"
+    rm -rf "$work"
+    mkdir -p "$work"
+    cat >"$work/pom.xml" <<POM
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>switchyard</groupId><artifactId>kafka</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
+      <version>$kafka_version</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
+POM
+    mvn -B -q -f "$work/pom.xml" -Dmaven.repo.local="$cache/maven" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$work/jars" >&2 ||
+        die "mvn could not fetch Apache Kafka $kafka_version"
+    mv "$work/jars" "$kafka_jars"
+    rm -rf "$work"
+}
+
+# Prints the node's pid. Fails if the process is gone, or if another has taken its number.
+kafka_pid() {
+    local pid arguments
+    pid=$(cat "$kafka_dir/pid" 2>/dev/null) && [[ $pid =~ ^[0-9]+$ ]] || return 1
+    if [[ -d /proc/self ]]; then
+        arguments=$(tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline") || return 1
+    else
+        arguments=$(ps -ww -o args= -p "$pid") || return 1
+    fi
+    [[ $arguments == *"kafka.Kafka $kafka_config"* ]] && echo "$pid"
+}
+
+kafka_running() { kafka_pid >/dev/null && [[ -s $kafka_dir/bootstrap ]]; }
+
+write_kafka_config() {
+    cat >"$kafka_config" <<CONFIG
+process.roles=broker,controller
+node.id=1
+listeners=PLAINTEXT://127.0.0.1:$1,CONTROLLER://127.0.0.1:$2
+advertised.listeners=PLAINTEXT://127.0.0.1:$1
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@127.0.0.1:$2
+log.dirs=$kafka_dir/data
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+offsets.topic.num.partitions=2
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+share.coordinator.state.topic.num.partitions=1
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+log.cleaner.dedupe.buffer.size=8388608
+log.index.size.max.bytes=1048576
+log.segment.delete.delay.ms=5000
+num.network.threads=2
+num.io.threads=4
+# A busy machine must not make the only node miss its heartbeats and be fenced.
+broker.session.timeout.ms=60000
+CONFIG
+}
+
+# Starts the node on empty data. Fails if it exits, as it does when a port is taken.
+launch_kafka() {
+    local port=$1 pid deadline=$((SECONDS + kafka_start_seconds)) detach=(nohup)
+    local java=(java -Xms128m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
+        -Djava.net.preferIPv4Stack=true -Dorg.slf4j.simpleLogger.showDateTime=true
+        -cp "$kafka_jars/*")
+    rm -rf "$kafka_dir"
+    mkdir -p "$kafka_dir"
+    write_kafka_config "$port" $((port + 1))
+    "${java[@]}" kafka.tools.StorageTool format -t c3dpdGNoeWFyZC10ZXN0cw -c "$kafka_config" \
+        >"$kafka_dir/log" 2>&1 || return 1
+    if have setsid; then detach=(setsid); fi
+    # The node must not inherit the lock on descriptor 9.
+    "${detach[@]}" "${java[@]}" kafka.Kafka "$kafka_config" </dev/null >>"$kafka_dir/log" 2>&1 9>&- &
+    pid=$!
+    echo "$pid" >"$kafka_dir/pid"
+    # The log comes first: until the node has bound the port, someone else may hold it.
+    until grep -q 'Kafka Server started' "$kafka_dir/log" &&
+        kcat -b "127.0.0.1:$port" -L -m 2 >/dev/null 2>&1; do
+        kill -0 "$pid" 2>/dev/null && ((SECONDS < deadline)) || return 1
+        sleep 0.2
+    done
+    echo "127.0.0.1:$port" >"$kafka_dir/bootstrap"
+}
+
+kafka_up() {
+    need java kcat
+    if kafka_running; then return; fi
+    if [[ ! -d $kafka_jars ]]; then
+        need mvn
+        locked "$cache/kafka.lock" fetch_kafka
+    fi
+    kafka_down
+    local attempt port=${SWITCHYARD_KAFKA_PORT:-$(random_port)}
+    for ((attempt = 0; attempt < kafka_port_attempts; attempt++)); do
+        if launch_kafka "$port"; then
+            say "Apache Kafka $kafka_version is up on 127.0.0.1:$port"
+            return
+        fi
+        stop_kafka
+        grep -q 'Address already in use' "$kafka_dir/log" || break
+        say "port $port or $((port + 1)) is taken; trying others"
+        port=$(random_port)
+    done
+    tail -n 20 "$kafka_dir/log" >&2
+    die "Kafka did not start; its log is $kafka_dir/log"
+}
+
+# The data is about to be deleted, so there is nothing to shut down cleanly.
+stop_kafka() {
+    local pid
+    pid=$(kafka_pid) || return 0
+    kill -KILL "$pid"
+    while kafka_pid >/dev/null; do sleep 0.1; done
+}
+
+kafka_down() {
+    stop_kafka
+    rm -rf "$kafka_dir"
+}
+
+kafka_env() {
+    kafka_running || die "Kafka is not running; start it with scripts/services up"
+    printf 'export KAFKA_BOOTSTRAP=%q\n' "$(cat "$kafka_dir/bootstrap")"
+    printf 'export KAFKA_CLASSPATH=%q\n' "$kafka_jars/*"
+}

@@ -1,0 +1,132 @@
+# shellcheck shell=bash
+# Finds the programs that the scripts need, and fetches missing ones into a user cache.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/switchyard
+tools_bin=$cache/bin
+case :$PATH: in
+*:"$tools_bin":*) ;;
+*) PATH=$tools_bin:$PATH ;;
+esac
+
+say() { printf '%s\n' "$*" >&2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+# Below the range that the kernel hands to outgoing connections.
+random_port() { echo $((20000 + RANDOM % 10000)); }
+
+# locked FILE COMMAND...: runs the command in a subshell, one at a time per file.
+locked() {
+    mkdir -p "$(dirname "$1")"
+    (
+        if have flock; then flock 9; fi
+        "${@:2}"
+    ) 9>"$1"
+}
+
+# Prints the build cache. It is outside the clone, so that a fresh clone does not compile
+# every dependency again.
+target_dir() { printf '%s\n' "${CARGO_TARGET_DIR:-$cache/target}"; }
+
+# need PROGRAM...: makes sure that each program is on the PATH.
+need() {
+    local program
+    for program; do
+        usable "$program" || locked "$cache/tools.lock" fetch_program "$program"
+    done
+    hash -r
+}
+
+usable() {
+    hash -r
+    have "$1" || return 1
+    [[ $1 == java ]] || return 0
+    local major
+    major=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')
+    ((${major:-0} >= 17))
+}
+
+fetch_program() {
+    local program=$1 conda debian log=$cache/fetch-$1.log
+    if usable "$program"; then return; fi
+    case $program in
+    java) conda='openjdk>=17,<26' debian=default-jre-headless ;;
+    mvn) conda=maven debian=maven ;;
+    kcat) conda=kafkacat debian=kcat ;;
+    *) conda=$program debian=$program ;;
+    esac
+    mkdir -p "$tools_bin"
+    : >"$log"
+    if have micromamba; then
+        say "fetching $program with micromamba"
+        if from_conda "$program" "$conda" >>"$log" 2>&1 && usable "$program"; then return; fi
+    fi
+    if have apt-get && have dpkg; then
+        say "fetching $program with apt-get"
+        if from_debian "$program" "$debian" >>"$log" 2>&1 && usable "$program"; then return; fi
+    fi
+    rm -f "$tools_bin/$program"
+    tail -n 20 "$log" >&2
+    [[ $program != java ]] || program='java (17 or later)'
+    die "$program is not installed and could not be fetched." \
+        "Install it, or install micromamba so that this script can fetch it without root."
+}
+
+from_conda() {
+    local prefix=$cache/conda/$1
+    rm -rf "$prefix"
+    MAMBA_ROOT_PREFIX=$cache/mamba \
+        micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$2" || return
+    expose "$1" "$prefix" ''
+}
+
+# Unpacks a package, and those of its dependencies that the system lacks. Private package
+# lists make this work without root.
+from_debian() {
+    local root=$cache/debian/$1 apt=$cache/apt names file
+    local options=(-o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt" -o Debug::NoLocking=1)
+    rm -rf "$root"
+    mkdir -p "$apt/lists/partial" "$apt/archives/partial" "$root/packages"
+    # One unreachable source need not matter; the download tells.
+    apt-get "${options[@]}" update || true
+    read -ra names < <(
+        apt-get "${options[@]}" install --simulate --no-install-recommends "$2" |
+            awk '$1 == "Inst" { printf "%s ", $2 } END { print "" }'
+    )
+    (cd "$root/packages" && apt-get "${options[@]}" download "$2" "${names[@]}") || return
+    for file in "$root"/packages/*.deb; do dpkg -x "$file" "$root" || return; done
+    rm -r "$root/packages"
+    relink "$root"
+    expose "$1" "$root" "$(printf '%s:' "$root"/usr/lib/*-linux-* "$root"/lib/*-linux-*)$root/usr/lib"
+}
+
+# Points absolute links at the unpacked copy of their target, where there is one.
+relink() {
+    local link target
+    while IFS= read -r link; do
+        target=$1$(readlink "$link")
+        if [[ -e $target || -L $target ]]; then ln -sfn "$target" "$link"; fi
+    done < <(find "$1" -type l -lname '/*')
+}
+
+# expose PROGRAM ROOT LIBRARY_PATH: puts a launcher on the PATH for a program found under ROOT.
+expose() {
+    local path launcher=$tools_bin/$1
+    for path in "$2"/{sbin,bin,usr/sbin,usr/bin,usr/share/maven/bin}/"$1" "$2"/usr/lib/jvm/*/bin/"$1"; do
+        [[ -x $path ]] || continue
+        {
+            echo '#!/usr/bin/env bash'
+            [[ -z $3 ]] || printf 'export LD_LIBRARY_PATH=%q\n' "$3"
+            printf 'exec %q "$@"\n' "$path"
+        } >"$launcher.new"
+        chmod +x "$launcher.new"
+        mv "$launcher.new" "$launcher"
+        return
+    done
+    say "the package holds no program named $1"
+    return 1
+}
