@@ -1,1 +1,38 @@
+//! Knative's Broker and Trigger: their types, defaults and validation, and the manifests that
+//! hold them. Objects travel as JSON values; the types are views of what Switchyard reads.
 
+mod admission;
+mod broker;
+mod broker_config;
+mod condition;
+mod delivery;
+mod destination;
+mod duration;
+mod error;
+mod meta;
+pub mod names;
+mod settings;
+mod shape;
+mod trigger;
+
+pub use admission::{BROKER_LABEL, admit};
+pub use broker::{Broker, BrokerSpec, BrokerStatus};
+pub use broker_config::BrokerConfig;
+pub use condition::{Condition, ConditionStatus, Conditions, READY};
+pub use delivery::{BackoffPolicy, DeliveryFormat, DeliverySpec, EffectiveDelivery};
+pub use destination::{Addressable, Destination, MAX_URI_BYTES, Reference};
+pub use duration::{IsoDuration, MAX_DURATION};
+pub use error::{FieldError, field_path, from_value, nearest};
+pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
+pub use names::{collection_path, group_of, is_namespaced, plural_of};
+pub use settings::{
+    BROKER_CLASS, BrokerSettings, DEFAULT_BROKER_CLASS, DEFAULT_MAX_HOPS, DEFAULT_RETENTION,
+    DeliveryOrder, MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION, TriggerSettings,
+};
+pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
+
+pub const GROUP: &str = "eventing.knative.dev";
+/// The `apiVersion` of Brokers and Triggers.
+pub const API_VERSION: &str = "eventing.knative.dev/v1";
+
+const UNSUPPORTED: &str = "is not supported by this version of Switchyard";

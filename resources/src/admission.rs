@@ -1,0 +1,128 @@
+//! What Knative's webhook does to an object on its way in: defaults, validation, immutability.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::error::{Problems, from_value, nearest};
+use crate::settings::{self, BROKER_CLASS, DEFAULT_BROKER_CLASS};
+use crate::shape::{Shape, describe};
+use crate::{API_VERSION, Broker, DeliverySpec, FieldError, GROUP, ObjectMeta, Trigger, names};
+
+/// The label that tells a Trigger's Broker.
+pub const BROKER_LABEL: &str = "eventing.knative.dev/broker";
+
+const REFERENCES: [&str; 3] =
+    ["/spec/config", "/spec/subscriber/ref", "/spec/delivery/deadLetterSink/ref"];
+
+#[derive(Deserialize)]
+struct AnyObject {
+    #[serde(default)]
+    metadata: ObjectMeta,
+}
+
+/// Fills in the defaults of `object` and checks it, as a change to `previous` if there is one.
+/// Set its namespace first: references default to it. Its status is left as it is.
+pub fn admit(object: &mut Value, previous: Option<&Value>) -> Result<(), Vec<FieldError>> {
+    let (api_version, kind) = type_of(object)?;
+    let mut problems = Problems::default();
+    Shape::of(&api_version, &kind).check(object, "", &mut problems);
+    problems.finish(())?;
+
+    let mut problems = Problems::default();
+    let AnyObject { metadata } = from_value(object)?;
+    metadata.validate(&api_version, &kind, &mut problems);
+    match (api_version.as_str(), kind.as_str()) {
+        (API_VERSION, "Broker") => {
+            default_references(object, &metadata.namespace);
+            admit_broker(object, previous, &mut problems)?;
+        }
+        (API_VERSION, "Trigger") => {
+            default_references(object, &metadata.namespace);
+            admit_trigger(object, previous, &mut problems)?;
+        }
+        _ => drop(problems.absorb(settings::check_none(&metadata, &kind))),
+    }
+    problems.finish(())
+}
+
+fn type_of(object: &Value) -> Result<(String, String), Vec<FieldError>> {
+    let mut problems = Problems::default();
+    if !object.is_object() {
+        let message = format!("a resource must be a mapping, not {}", describe(object));
+        return Err(vec![FieldError::new("", message)]);
+    }
+    let text = |field: &str| object[field].as_str().unwrap_or_default().to_owned();
+    let (api_version, kind) = (text("apiVersion"), text("kind"));
+    problems.check("apiVersion", names::check_api_version(&api_version));
+
+    // A misspelt Broker or Trigger would be stored as some other kind, and do nothing.
+    let group = names::group_of(&api_version);
+    let meant_ours = group.is_empty() || group.contains("knative");
+    let meant_ours = meant_ours || nearest(group, [GROUP]).is_some();
+    match nearest(&kind, ["Broker", "Trigger"]).filter(|_| meant_ours) {
+        Some(meant) if meant != kind => {
+            problems.add("kind", format!("{kind:?} is not known; did you mean `{meant}`?"));
+        }
+        Some(_) if api_version != API_VERSION && names::check_api_version(&api_version).is_ok() => {
+            problems.add("apiVersion", format!("must be `{API_VERSION}` for a {kind}"));
+        }
+        _ => drop(problems.check("kind", names::check_kind(&kind))),
+    }
+    problems.finish((api_version, kind))
+}
+
+// The functions below index only what the shape has shown to be a mapping or absent.
+
+fn default_references(object: &mut Value, namespace: &str) {
+    for pointer in REFERENCES {
+        if let Some(reference) = object.pointer_mut(pointer)
+            && !namespace.is_empty()
+            && reference["namespace"].as_str().is_none_or(str::is_empty)
+        {
+            reference["namespace"] = json!(namespace);
+        }
+    }
+}
+
+fn admit_broker(
+    object: &mut Value,
+    previous: Option<&Value>,
+    problems: &mut Problems,
+) -> Result<(), Vec<FieldError>> {
+    let previous = previous.and_then(|previous| from_value::<Broker>(previous).ok());
+    let class = previous.as_ref().and_then(|broker| broker.metadata.annotation(BROKER_CLASS));
+    let class = class.unwrap_or(DEFAULT_BROKER_CLASS);
+    fill(&mut object["metadata"]["annotations"][BROKER_CLASS], json!(class));
+    fill(&mut object["spec"]["delivery"], json!(DeliverySpec::broker_default()));
+
+    let broker: Broker = from_value(object)?;
+    broker.validate(problems);
+    if let Some(previous) = &previous {
+        broker.validate_change(previous, problems);
+    }
+    Ok(())
+}
+
+fn admit_trigger(
+    object: &mut Value,
+    previous: Option<&Value>,
+    problems: &mut Problems,
+) -> Result<(), Vec<FieldError>> {
+    fill(&mut object["spec"]["filter"], json!({}));
+    let trigger: Trigger = from_value(object)?;
+    let broker = &trigger.spec.broker;
+    if !broker.is_empty() && names::check_label_value(broker).is_ok() {
+        object["metadata"]["labels"][BROKER_LABEL] = json!(broker);
+    }
+    trigger.validate(problems);
+    if let Some(previous) = previous.and_then(|previous| from_value::<Trigger>(previous).ok()) {
+        trigger.validate_change(&previous, problems);
+    }
+    Ok(())
+}
+
+fn fill(field: &mut Value, default: Value) {
+    if field.is_null() {
+        *field = default;
+    }
+}

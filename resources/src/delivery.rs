@@ -1,0 +1,103 @@
+//! Retries, timeouts and dead-letter sinks.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Problems;
+use crate::{Broker, Destination, IsoDuration, Trigger};
+
+const DEFAULT_BROKER_RETRIES: u32 = 10;
+const DEFAULT_BACKOFF_MILLIS: u32 = 200;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeliverySpec {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter_sink: Option<Destination>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff_policy: Option<BackoffPolicy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff_delay: Option<IsoDuration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<IsoDuration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_max: Option<IsoDuration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<DeliveryFormat>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackoffPolicy {
+    #[default]
+    Exponential,
+    Linear,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeliveryFormat {
+    #[default]
+    Binary,
+    /// Structured mode.
+    Json,
+}
+
+impl DeliverySpec {
+    /// What a Broker with no `delivery` gets, as Knative ships it.
+    pub fn broker_default() -> Self {
+        Self {
+            retry: Some(DEFAULT_BROKER_RETRIES),
+            backoff_policy: Some(BackoffPolicy::Exponential),
+            backoff_delay: Some(IsoDuration::from_millis(DEFAULT_BACKOFF_MILLIS)),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn validate(&self, problems: &mut Problems) {
+        if let Some(sink) = &self.dead_letter_sink {
+            sink.validate("spec.delivery.deadLetterSink", problems);
+        }
+        if self.timeout.as_ref().is_some_and(|timeout| timeout.duration().is_zero()) {
+            problems.add("spec.delivery.timeout", "must be longer than zero");
+        }
+    }
+}
+
+/// How a Trigger delivers, with every default filled in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EffectiveDelivery {
+    /// Attempts after the first.
+    pub retries: u32,
+    pub backoff_policy: BackoffPolicy,
+    pub backoff_delay: Duration,
+    /// For each attempt.
+    pub timeout: Duration,
+    /// The longest `Retry-After` honoured. `None` ignores the header.
+    pub retry_after_max: Option<Duration>,
+    pub format: DeliveryFormat,
+    pub dead_letter_sink: Option<Destination>,
+}
+
+impl EffectiveDelivery {
+    /// A Trigger's own `delivery` replaces its Broker's whole, dead-letter sink included.
+    pub fn of(trigger: &Trigger, broker: &Broker) -> Self {
+        let chosen = trigger.spec.delivery.as_ref().or(broker.spec.delivery.as_ref());
+        let spec = chosen.cloned().unwrap_or_else(DeliverySpec::broker_default);
+        let length = |field: Option<IsoDuration>| field.map(|given| given.duration());
+        Self {
+            retries: spec.retry.unwrap_or(0),
+            backoff_policy: spec.backoff_policy.unwrap_or_default(),
+            backoff_delay: length(spec.backoff_delay)
+                .unwrap_or(Duration::from_millis(DEFAULT_BACKOFF_MILLIS.into())),
+            timeout: length(spec.timeout).unwrap_or(DEFAULT_TIMEOUT),
+            retry_after_max: length(spec.retry_after_max).filter(|limit| !limit.is_zero()),
+            format: spec.format.unwrap_or_default(),
+            dead_letter_sink: spec.dead_letter_sink,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Annotations that change behaviour, read into types.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::error::{Problems, hint};
+use crate::meta::annotation_path;
+use crate::{Broker, FieldError, IsoDuration, ObjectMeta, Trigger, names};
+
+pub const BROKER_CLASS: &str = "eventing.knative.dev/broker.class";
+pub const DEFAULT_BROKER_CLASS: &str = "Switchyard";
+pub const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+pub const DEFAULT_MAX_HOPS: u32 = 255;
+pub const MAX_HOPS: u32 = 10_000;
+pub const MAX_PARTITIONS: u32 = 1024;
+pub const MIN_RETENTION: Duration = Duration::from_secs(1);
+
+pub(crate) const EXTERNAL_TOPIC: &str = "kafka.eventing.knative.dev/external.topic";
+pub(crate) const PARTITIONS: &str = "switchyard.dev/partitions";
+const OWN_PREFIX: &str = "switchyard.dev/";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokerSettings {
+    /// The attribute that keys records.
+    pub partition_by: String,
+    /// `None` leaves it to `spec.config`, and then to the server.
+    pub partitions: Option<u32>,
+    /// `None` leaves it to `spec.config`, and then to [`DEFAULT_RETENTION`].
+    pub retention: Option<Duration>,
+    pub max_hops: u32,
+    /// A topic that must exist, and is never created or deleted.
+    pub external_topic: Option<String>,
+}
+
+impl BrokerSettings {
+    pub fn of(broker: &Broker) -> Result<Self, Vec<FieldError>> {
+        let mut annotations = Annotations::of(&broker.metadata);
+        annotations.read(BROKER_CLASS, names::check_path_segment);
+        let settings = Self {
+            partition_by: annotations
+                .read("switchyard.dev/partition-by", partition_attribute)
+                .unwrap_or_else(|| "partitionkey".to_owned()),
+            partitions: annotations.read(PARTITIONS, |text| number(text, 1..=MAX_PARTITIONS)),
+            retention: annotations.read("switchyard.dev/retention", retention),
+            max_hops: annotations
+                .read("switchyard.dev/max-hops", |text| number(text, 1..=MAX_HOPS))
+                .unwrap_or(DEFAULT_MAX_HOPS),
+            external_topic: annotations
+                .read(EXTERNAL_TOPIC, |name| names::check_topic(name).map(|()| name.to_owned())),
+        };
+        annotations.finish("Broker", settings)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeliveryOrder {
+    #[default]
+    Unordered,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TriggerSettings {
+    pub order: DeliveryOrder,
+}
+
+impl TriggerSettings {
+    pub fn of(trigger: &Trigger) -> Result<Self, Vec<FieldError>> {
+        let mut annotations = Annotations::of(&trigger.metadata);
+        annotations.read("knative.dev/dependency", |_| Err::<(), _>(crate::UNSUPPORTED.to_owned()));
+        annotations.read("eventing.knative.dev/injection", |text| injection(text, trigger));
+        let order = annotations.read("kafka.eventing.knative.dev/delivery.order", order);
+        annotations.finish("Trigger", Self { order: order.unwrap_or_default() })
+    }
+}
+
+/// Objects of other kinds take none of our annotations.
+pub(crate) fn check_none(metadata: &ObjectMeta, kind: &str) -> Result<(), Vec<FieldError>> {
+    Annotations::of(metadata).finish(kind, ())
+}
+
+/// Remembers which annotations were asked for, so that any other of ours can be refused.
+struct Annotations<'a> {
+    metadata: &'a ObjectMeta,
+    known: Vec<&'static str>,
+    problems: Problems,
+}
+
+impl<'a> Annotations<'a> {
+    fn of(metadata: &'a ObjectMeta) -> Self {
+        Self { metadata, known: Vec::new(), problems: Problems::default() }
+    }
+
+    fn read<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        self.known.extend(key.strip_prefix(OWN_PREFIX));
+        let text = self.metadata.annotation(key)?;
+        self.problems.check(&annotation_path(key), parse(text))
+    }
+
+    fn finish<T>(mut self, kind: &str, settings: T) -> Result<T, Vec<FieldError>> {
+        for key in self.metadata.annotations.keys() {
+            let Some((prefix, name)) = key.split_at_checked(OWN_PREFIX.len()) else { continue };
+            let message = if prefix == OWN_PREFIX && !self.known.contains(&name) {
+                format!("is not a supported {kind} annotation{}", hint(name, &self.known))
+            } else if prefix != OWN_PREFIX && prefix.eq_ignore_ascii_case(OWN_PREFIX) {
+                format!("must start with `{OWN_PREFIX}`, in lower case")
+            } else {
+                continue;
+            };
+            self.problems.add(annotation_path(key), message);
+        }
+        self.problems.finish(settings)
+    }
+}
+
+pub(crate) fn number<T>(text: &str, bounds: RangeInclusive<T>) -> Result<T, String>
+where
+    T: FromStr + PartialOrd + Display,
+{
+    text.trim().parse().ok().filter(|number| bounds.contains(number)).ok_or_else(|| {
+        format!("{text:?} is not a whole number from {} to {}", bounds.start(), bounds.end())
+    })
+}
+
+fn partition_attribute(name: &str) -> Result<String, String> {
+    if name == "data" {
+        return Err("`data` is not an attribute".to_owned());
+    }
+    names::check_attribute(name).map(|()| name.to_owned())
+}
+
+fn retention(text: &str) -> Result<Duration, String> {
+    let retention = text.parse::<IsoDuration>()?.duration();
+    if retention < MIN_RETENTION {
+        return Err(format!("{text:?} is shorter than the least retention, `PT1S`"));
+    }
+    Ok(retention)
+}
+
+fn order(text: &str) -> Result<DeliveryOrder, String> {
+    match text.to_lowercase().as_str() {
+        "unordered" => Ok(DeliveryOrder::Unordered),
+        "ordered" => Err(format!("ordered delivery {}", crate::UNSUPPORTED)),
+        _ => Err(format!("{text:?} is neither `unordered` nor `ordered`")),
+    }
+}
+
+fn injection(text: &str, trigger: &Trigger) -> Result<(), String> {
+    match text {
+        "enabled" | "disabled" if trigger.spec.broker == "default" => Ok(()),
+        "enabled" | "disabled" => Err("is only for Triggers of the Broker `default`".to_owned()),
+        _ => Err(format!("{text:?} is neither `enabled` nor `disabled`")),
+    }
+}

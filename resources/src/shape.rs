@@ -1,0 +1,184 @@
+//! Which fields an object may have. The types read past unknown fields and stop at their first
+//! error; this refuses every such field by its path, and tells manifests where text is meant.
+
+use serde_json::Value;
+
+use crate::error::{Problems, field_path, hint};
+use crate::{API_VERSION, IsoDuration, UNSUPPORTED};
+
+/// Knative's counts are 32-bit and signed.
+const MAX_COUNT: u64 = i32::MAX as u64;
+
+type Fields = &'static [(&'static str, Shape)];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Shape {
+    Any,
+    Text,
+    Count,
+    Duration,
+    OneOf(&'static [&'static str]),
+    TextMap,
+    /// A mapping of these fields and no others.
+    Closed(Fields),
+    /// A mapping of these fields and any others.
+    Open(Fields),
+    /// Known from Knative and not implemented: refused unless empty.
+    Unsupported,
+}
+
+use Shape::{Any, Closed, Count, OneOf, Open, Text, TextMap, Unsupported};
+
+const METADATA_FIELDS: Fields = &[
+    ("name", Text),
+    ("namespace", Text),
+    ("labels", TextMap),
+    ("annotations", TextMap),
+    ("generateName", Text),
+    ("uid", Text),
+    ("resourceVersion", Text),
+    ("generation", Any),
+    ("creationTimestamp", Text),
+    ("deletionTimestamp", Text),
+    ("deletionGracePeriodSeconds", Any),
+    ("finalizers", Any),
+    ("ownerReferences", Any),
+    ("managedFields", Any),
+    ("selfLink", Any),
+];
+
+const REFERENCE: Shape = Closed(&[
+    ("apiVersion", Text),
+    ("kind", Text),
+    ("name", Text),
+    ("namespace", Text),
+    ("address", Text),
+    ("group", Unsupported),
+]);
+
+const DESTINATION: Shape =
+    Closed(&[("ref", REFERENCE), ("uri", Text), ("CACerts", Text), ("audience", Text)]);
+
+const DELIVERY: Shape = Closed(&[
+    ("retry", Count),
+    ("backoffPolicy", OneOf(&["exponential", "linear"])),
+    ("backoffDelay", Shape::Duration),
+    ("timeout", Shape::Duration),
+    ("retryAfterMax", Shape::Duration),
+    ("format", OneOf(&["binary", "json"])),
+    ("deadLetterSink", DESTINATION),
+]);
+
+const BROKER: Shape = Closed(&[
+    ("apiVersion", Text),
+    ("kind", Text),
+    ("metadata", Closed(METADATA_FIELDS)),
+    ("spec", Closed(&[("config", REFERENCE), ("delivery", DELIVERY)])),
+    ("status", Any),
+]);
+
+const TRIGGER_SPEC: Shape = Closed(&[
+    ("broker", Text),
+    ("filter", Closed(&[("attributes", TextMap), ("selector", Unsupported)])),
+    ("subscriber", DESTINATION),
+    ("delivery", DELIVERY),
+    ("filters", Unsupported),
+    ("brokerRef", Unsupported),
+]);
+
+const TRIGGER: Shape = Closed(&[
+    ("apiVersion", Text),
+    ("kind", Text),
+    ("metadata", Closed(METADATA_FIELDS)),
+    ("spec", TRIGGER_SPEC),
+    ("status", Any),
+]);
+
+const KEY_VALUES: Shape = Open(&[
+    ("metadata", Open(METADATA_FIELDS)),
+    ("data", TextMap),
+    ("binaryData", TextMap),
+    ("stringData", TextMap),
+]);
+
+impl Shape {
+    pub(crate) fn of(api_version: &str, kind: &str) -> Self {
+        match (api_version, kind) {
+            (API_VERSION, "Broker") => BROKER,
+            (API_VERSION, "Trigger") => TRIGGER,
+            ("v1", "ConfigMap" | "Secret") => KEY_VALUES,
+            _ => Open(&[("metadata", Open(METADATA_FIELDS))]),
+        }
+    }
+
+    /// The shape of a field, or `None` if it is not allowed.
+    pub(crate) fn field(self, name: &str) -> Option<Self> {
+        let find = |fields: Fields| fields.iter().find(|field| field.0 == name).map(|f| f.1);
+        match self {
+            Closed(fields) => find(fields),
+            Open(fields) => find(fields).or(Some(Any)),
+            TextMap => Some(Text),
+            _ => Some(Any),
+        }
+    }
+
+    pub(crate) fn is_text(self) -> bool {
+        matches!(self, Text | Shape::Duration | OneOf(_))
+    }
+
+    /// Reports what does not fit, and drops known fields that are null, as Kubernetes does.
+    pub(crate) fn check(self, value: &mut Value, path: &str, problems: &mut Problems) {
+        let (Closed(_) | Open(_) | TextMap, Value::Object(fields)) = (self, &mut *value) else {
+            problems.check(path, self.check_leaf(value));
+            return;
+        };
+        fields.retain(|name, value| {
+            let path = field_path(path, name);
+            match self.field(name) {
+                None => problems.add(path, self.unknown_field(name)),
+                Some(Any) if matches!(self, Open(_)) => {}
+                // Dropping a null attribute would widen a filter.
+                Some(_) if value.is_null() && !matches!(self, TextMap) => return false,
+                Some(shape) => shape.check(value, &path, problems),
+            }
+            true
+        });
+    }
+
+    fn check_leaf(self, value: &Value) -> Result<(), String> {
+        let expected = match (self, value) {
+            (Any, _) | (Text, Value::String(_)) => return Ok(()),
+            (Unsupported, Value::Array(items)) if items.is_empty() => return Ok(()),
+            (Unsupported, _) => return Err(UNSUPPORTED.to_owned()),
+            (Count, _) if value.as_u64().is_some_and(|count| count <= MAX_COUNT) => return Ok(()),
+            (Shape::Duration, Value::String(text)) => return text.parse::<IsoDuration>().map(drop),
+            (OneOf(choices), Value::String(text)) if choices.contains(&text.as_str()) => {
+                return Ok(());
+            }
+            (OneOf(choices), Value::String(text)) => {
+                return Err(format!("{text:?} is not known{}", hint(text, choices)));
+            }
+            (Text, Value::Null) => return Err("has no value; write \"\" for an empty one".into()),
+            (Text | OneOf(_), _) => "a string".to_owned(),
+            (Shape::Duration, _) => "an ISO 8601 duration such as `PT5S`".to_owned(),
+            (Count, _) => format!("a whole number from 0 to {MAX_COUNT}"),
+            (TextMap | Closed(_) | Open(_), _) => "a mapping".to_owned(),
+        };
+        Err(format!("must be {expected}, not {}", describe(value)))
+    }
+
+    fn unknown_field(self, name: &str) -> String {
+        let fields = if let Closed(fields) = self { fields } else { &[] };
+        let usable = fields.iter().filter(|(_, shape)| !matches!(shape, Unsupported));
+        format!("unknown field{}", hint(name, &usable.map(|field| field.0).collect::<Vec<_>>()))
+    }
+}
+
+pub(crate) fn describe(value: &Value) -> String {
+    match value {
+        Value::Array(_) => "a list".to_owned(),
+        Value::Object(_) => "a mapping".to_owned(),
+        Value::String(_) => "a string".to_owned(),
+        other => other.to_string(),
+    }
+}

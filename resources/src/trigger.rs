@@ -1,0 +1,81 @@
+//! Knative's Trigger.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::condition::status_or_empty;
+use crate::error::{Problems, field_path};
+use crate::{Conditions, DeliverySpec, Destination, ObjectMeta, TriggerSettings, names};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trigger {
+    pub metadata: ObjectMeta,
+    pub spec: TriggerSpec,
+    #[serde(deserialize_with = "status_or_empty")]
+    pub status: TriggerStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TriggerSpec {
+    pub broker: String,
+    pub filter: TriggerFilter,
+    pub subscriber: Destination,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<DeliverySpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TriggerFilter {
+    /// Every attribute must be present and equal. An empty value stands for any.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TriggerStatus {
+    pub observed_generation: i64,
+    #[serde(skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subscriber_uri: Option<String>,
+    #[serde(rename = "subscriberCACerts", skip_serializing_if = "Option::is_none")]
+    pub subscriber_ca_certs: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subscriber_audience: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter_sink_uri: Option<String>,
+    #[serde(rename = "deadLetterSinkCACerts", skip_serializing_if = "Option::is_none")]
+    pub dead_letter_sink_ca_certs: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter_sink_audience: Option<String>,
+}
+
+impl Trigger {
+    pub(crate) fn validate(&self, problems: &mut Problems) {
+        problems.absorb(TriggerSettings::of(self));
+        problems.check("spec.broker", names::check_subdomain(&self.spec.broker));
+        for name in self.spec.filter.attributes.keys() {
+            let path = field_path("spec.filter.attributes", name);
+            problems.check(&path, names::check_attribute(name));
+        }
+        self.spec.subscriber.validate("spec.subscriber", problems);
+        if let Some(delivery) = &self.spec.delivery {
+            delivery.validate(problems);
+        }
+    }
+
+    pub(crate) fn validate_change(&self, previous: &Self, problems: &mut Problems) {
+        let before = &previous.spec.broker;
+        if self.spec.broker != *before {
+            let message = format!("is immutable (now {before:?}); delete the Trigger to change it");
+            problems.add("spec.broker", message);
+        }
+    }
+}
