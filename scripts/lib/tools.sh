@@ -28,10 +28,6 @@ locked() {
     ) 9>"$1"
 }
 
-# Prints the build cache. It is outside the clone, so that a fresh clone does not compile
-# every dependency again.
-target_dir() { printf '%s\n' "${CARGO_TARGET_DIR:-$cache/target}"; }
-
 # need PROGRAM...: makes sure that each program is on the PATH.
 need() {
     local program
