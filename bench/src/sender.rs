@@ -1,0 +1,139 @@
+//! Posts events in binary mode over HTTP/1.1.
+//!
+//! Connections are held directly and not through a pooling client, so that their number is exact
+//! and the sender leaves as much CPU as it can to the Broker.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use parking_lot::Mutex;
+use tower::ServiceExt;
+
+use crate::plan::event_type;
+use crate::run::Run;
+
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+const MAX_CAUSE_CHARS: usize = 200;
+
+const ID: HeaderName = HeaderName::from_static("ce-id");
+const TYPE: HeaderName = HeaderName::from_static("ce-type");
+
+type Connection = SendRequest<Full<Bytes>>;
+
+pub(crate) struct Sender {
+    run: Arc<Run>,
+    url: Uri,
+    path: Uri,
+    headers: HeaderMap,
+    data: Bytes,
+    connector: HttpsConnector<HttpConnector>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl Sender {
+    pub(crate) fn new(run: Arc<Run>, url: Uri) -> Result<Self> {
+        let (Some("http" | "https"), Some(host)) = (url.scheme_str(), url.authority()) else {
+            bail!("{url} is not an http or https URL");
+        };
+        let mut headers = HeaderMap::with_capacity(6);
+        headers.insert(HOST, host.as_str().try_into()?);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
+        headers.insert("ce-source", HeaderValue::from_static("/switchyard/bench"));
+        Ok(Self {
+            path: url.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
+            connector: connector(&url)?,
+            data: vec![b'x'; run.plan.data_bytes].into(),
+            idle: Mutex::default(),
+            headers,
+            url,
+            run,
+        })
+    }
+
+    /// Sends one event and records the answer.
+    pub(crate) async fn send(&self, due: Instant) {
+        let number = self.run.tracker.lock().begin(due);
+        match self.post(number).await {
+            Ok(()) => self.run.accepted(number),
+            Err(error) => self.run.refused(number, format!("{error:#}")),
+        }
+    }
+
+    async fn post(&self, number: u64) -> Result<()> {
+        let mut connection = self.connection().await?;
+        let response = connection.send_request(self.request(number)?).await?;
+        let status = response.status();
+        let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
+        let body = body.map_err(|error| anyhow!("reading the answer: {error}"))?.to_bytes();
+        self.idle.lock().push(connection);
+        ensure!(status.is_success(), "the Broker answered {status}: {}", printable(&body));
+        Ok(())
+    }
+
+    fn request(&self, number: u64) -> Result<Request<Full<Bytes>>> {
+        let mut request = Request::new(Full::new(self.data.clone()));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.path.clone();
+        let headers = request.headers_mut();
+        headers.clone_from(&self.headers);
+        headers.insert(ID, self.run.id_of(number).try_into()?);
+        headers.insert(TYPE, event_type(self.run.plan.routing.type_of(number)).try_into()?);
+        Ok(request)
+    }
+
+    async fn connection(&self) -> Result<Connection> {
+        let take_idle = || self.idle.lock().pop();
+        while let Some(mut connection) = take_idle() {
+            if connection.ready().await.is_ok() {
+                return Ok(connection);
+            }
+        }
+        let stream = self.connector.clone().oneshot(self.url.clone()).await;
+        let stream = stream
+            .map_err(anyhow::Error::from_boxed)
+            .with_context(|| format!("cannot connect to {}", self.url))?;
+        let (connection, driver) = http1::handshake(stream).await?;
+        tokio::spawn(driver);
+        Ok(connection)
+    }
+}
+
+/// Dials a Broker's URL: plain HTTP, or HTTPS with the system's root certificates.
+pub fn connector(url: &Uri) -> Result<HttpsConnector<HttpConnector>> {
+    let mut roots = rustls::RootCertStore::empty();
+    if url.scheme_str() == Some("https") {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is the only provider built in"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    Ok(HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(tcp))
+}
+
+fn printable(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(body);
+    let space_for_control = |c: char| if c.is_control() { ' ' } else { c };
+    text.trim().chars().take(MAX_CAUSE_CHARS).map(space_for_control).collect()
+}
