@@ -3,6 +3,9 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+/// How many problems of one object are reported.
+const MAX_PROBLEMS: usize = 100;
+
 /// A problem with one field. Paths read `spec.filters[0].exact` or `metadata.labels[a.dev/b]`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{path}{}{message}", if path.is_empty() { "" } else { ": " })]
@@ -33,7 +36,9 @@ pub(crate) struct Problems(Vec<FieldError>);
 
 impl Problems {
     pub(crate) fn add(&mut self, path: impl Into<String>, message: impl Into<String>) {
-        self.0.push(FieldError::new(path, message));
+        if self.0.len() < MAX_PROBLEMS {
+            self.0.push(FieldError::new(path, message));
+        }
     }
 
     pub(crate) fn check<T>(&mut self, path: &str, result: Result<T, String>) -> Option<T> {

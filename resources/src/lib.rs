@@ -9,10 +9,12 @@ mod delivery;
 mod destination;
 mod duration;
 mod error;
+pub mod manifest;
 mod meta;
 pub mod names;
 mod settings;
 mod shape;
+pub mod text;
 mod trigger;
 
 pub use admission::{BROKER_LABEL, admit};

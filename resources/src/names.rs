@@ -19,14 +19,9 @@ pub fn plural_of(kind: &str) -> String {
     }
 }
 
-/// Whether objects of this kind live in a namespace. Only Kubernetes's own are known not to.
+/// Whether the standalone API keeps objects of this kind in a namespace.
 pub fn is_namespaced(api_version: &str, kind: &str) -> bool {
-    !matches!(
-        (group_of(api_version), kind),
-        ("", "Namespace" | "Node" | "PersistentVolume")
-            | ("rbac.authorization.k8s.io", "ClusterRole" | "ClusterRoleBinding")
-            | ("apiextensions.k8s.io", "CustomResourceDefinition")
-    )
+    (api_version, kind) != ("v1", "Namespace")
 }
 
 /// The group of `group/version`; empty for the core API's bare `v1`.

@@ -1,0 +1,168 @@
+//! Objects read from YAML and JSON files, each remembering the line of every field.
+
+mod convert;
+mod emit;
+mod encoding;
+mod json;
+mod tree;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use self::convert::Lines;
+pub use self::emit::to_yaml;
+use crate::FieldError;
+use crate::text::printable;
+
+pub const MAX_FILE_BYTES: usize = 32 << 20;
+/// Keys, values and collections in one file.
+pub const MAX_NODES: usize = 3_000_000;
+pub const MAX_DEPTH: usize = 64;
+/// Roughly how much memory the aliases of one file may expand to.
+pub const MAX_ALIAS_BYTES: usize = 32 << 20;
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+/// One object as it was written: not yet defaulted or validated.
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub object: Value,
+    pub file: Arc<str>,
+    /// Where the object starts, from 1.
+    pub line: usize,
+    fields: Arc<Lines>,
+}
+
+impl Manifest {
+    /// Places an error at its field or, if that is missing, at the nearest one around it.
+    pub fn locate(&self, error: &FieldError) -> ManifestError {
+        ManifestError {
+            file: self.file.to_string(),
+            line: Some(self.fields.line_of(&error.path)),
+            field: error.path.clone(),
+            message: error.message.clone(),
+        }
+    }
+}
+
+/// Shown as `file:line: field: message`, less the parts that do not apply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize)]
+pub struct ManifestError {
+    pub file: String,
+    pub line: Option<usize>,
+    pub field: String,
+    pub message: String,
+}
+
+impl ManifestError {
+    fn in_file(file: impl fmt::Display, message: impl fmt::Display) -> Self {
+        let (file, message) = (file.to_string(), message.to_string());
+        Self { file, line: None, field: String::new(), message }
+    }
+}
+
+impl fmt::Display for ManifestError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let problem = FieldError::new(&self.field, &self.message);
+        formatter.write_str(&printable(&format!("{}{line}: {problem}", self.file)))
+    }
+}
+
+/// An error that does not know its file yet.
+struct Fault {
+    line: usize,
+    field: String,
+    message: String,
+}
+
+impl Fault {
+    fn at(line: usize, message: impl Into<String>) -> Self {
+        Self { line, field: String::new(), message: message.into() }
+    }
+
+    fn in_file(self, file: &str) -> ManifestError {
+        let Self { line, field, message } = self;
+        let field = field.trim_start_matches('.').to_owned();
+        ManifestError { file: file.to_owned(), line: Some(line), field, message }
+    }
+}
+
+/// Reads a file, or the `.yaml`, `.yml` and `.json` files directly in a folder, in name order.
+pub fn load(path: &Path) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    let files = files(path).map_err(|error| vec![ManifestError::in_file(path.display(), error)])?;
+    gather(files.iter().map(|file| {
+        let name = file.display().to_string();
+        read(&name, File::open(file).map_err(|error| vec![ManifestError::in_file(&name, error)])?)
+    }))
+}
+
+/// The files that [`load`] reads.
+pub fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.metadata()?.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in path.read_dir()? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        let known = name.rsplit_once('.').is_some_and(|(_, end)| EXTENSIONS.contains(&end));
+        // Editors keep their locks and drafts in hidden files.
+        if known && !name.starts_with('.') && !entry.path().is_dir() {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Joins the manifests of several sources or, if any failed, their errors.
+pub fn gather(
+    sources: impl IntoIterator<Item = Result<Vec<Manifest>, Vec<ManifestError>>>,
+) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    let (mut manifests, mut errors) = (Vec::new(), Vec::new());
+    for source in sources {
+        match source {
+            Ok(found) => manifests.extend(found),
+            Err(found) => errors.extend(found),
+        }
+    }
+    if errors.is_empty() { Ok(manifests) } else { Err(errors) }
+}
+
+/// Reads a stream, such as standard input, no further than the size limit.
+pub fn read(file_name: &str, reader: impl Read) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    let mut bytes = Vec::new();
+    match reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes) {
+        Ok(_) => parse(file_name, &bytes),
+        Err(error) => Err(vec![ManifestError::in_file(file_name, error)]),
+    }
+}
+
+/// Reads every object in `bytes`. Empty documents are skipped and lists are opened.
+pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    if bytes.len() > MAX_FILE_BYTES {
+        let message = format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        return Err(vec![ManifestError::in_file(file_name, message)]);
+    }
+    objects(&Arc::from(file_name), bytes).map_err(|fault| vec![fault.in_file(file_name)])
+}
+
+fn objects(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Manifest>, Fault> {
+    let text = encoding::decode(bytes)?;
+    let mut builder = tree::Builder::default();
+    let mut manifests = Vec::new();
+    let mut add = |document: &tree::Node| convert::add_objects(document, file, &mut manifests);
+    match json::as_yaml(&text) {
+        Some(values) => {
+            values.iter().try_for_each(|(line, value)| builder.read(value, *line, &mut add))?;
+        }
+        None => builder.read(&text, 1, &mut add)?,
+    }
+    Ok(manifests)
+}
