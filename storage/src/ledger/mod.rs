@@ -1,1 +1,28 @@
-//! A replicated map on a journal.
+//! A replicated map on a [`Journal`](crate::Journal): one writer commits, any process follows.
+//!
+//! A journal cannot refuse a deposed writer, so fencing is decided by whoever reads it. A writer
+//! begins with a claim, whose offset is its epoch, and what an earlier epoch writes after that
+//! claim does not count.
+
+mod cursor;
+mod entry;
+mod reader;
+mod writer;
+
+use bytes::Bytes;
+
+pub use reader::LedgerReader;
+pub use writer::LedgerWriter;
+
+/// A key and its new value, or `None` to remove it.
+pub type Change = (String, Option<Bytes>);
+
+/// Changes that take effect together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    /// Starts at 1 and rises by one, except at a reset.
+    pub number: u64,
+    /// These are all the entries: drop any others. Only for a reader that lacks earlier commits.
+    pub reset: bool,
+    pub changes: Vec<Change>,
+}
