@@ -1,8 +1,15 @@
-//! What the controller tells the data plane: numbered revisions, and the table they build.
+//! What the controller tells the data plane: numbered revisions, the table they build, and the
+//! way into a Broker that the table names.
 
+mod follower;
+mod intake;
+mod revisions;
 mod route;
 mod table;
 
+pub use follower::Routes;
+pub use intake::{HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, dead_letter_limit, record_limit};
+pub use revisions::RevisionWriter;
 pub use route::{
     BrokerRoute, Delivery, Endpoint, RetryPolicy, Revision, Rule, RuleVersion, TriggerRoute, Uid,
 };

@@ -1,0 +1,134 @@
+//! Following the revisions, as every process does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use switchyard_storage::ledger::{Commit, LedgerReader};
+use switchyard_storage::{Journal, Offset, Result, Storage, StorageError};
+use switchyard_telemetry::Throttle;
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::RoutingTable;
+use crate::revisions::{JOURNAL, decode_change};
+
+const CATCH_UP_DEADLINE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// This process's view of the routing table, kept current while any clone lives.
+#[derive(Clone)]
+pub struct Routes(Arc<Shared>);
+
+struct Shared {
+    journal: Arc<dyn Journal>,
+    published: Arc<Published>,
+    /// When the journal's end was last asked for, and the answer.
+    last_end: Mutex<Option<(Instant, Result<Offset>)>>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+struct Published {
+    /// For the ingress, which reads it on every request without taking a lock.
+    current: ArcSwap<RoutingTable>,
+    changes: watch::Sender<Arc<RoutingTable>>,
+    /// How far the journal has been read, or why it cannot be read further.
+    position: watch::Sender<Result<Offset>>,
+}
+
+impl Routes {
+    /// Starts following, and returns once the table is current.
+    pub async fn follow(storage: &dyn Storage) -> Result<Self> {
+        let journal = storage.journal(JOURNAL).await?;
+        let published = Arc::new(Published {
+            current: ArcSwap::default(),
+            changes: watch::Sender::default(),
+            position: watch::Sender::new(Ok(0)),
+        });
+        let follower = tokio::spawn(publish(LedgerReader::new(journal.clone()), published.clone()));
+        let routes = Self(Arc::new(Shared {
+            journal,
+            published,
+            last_end: Mutex::default(),
+            _follower: AbortOnDropHandle::new(follower),
+        }));
+        routes.reach_end().await?;
+        Ok(routes)
+    }
+
+    pub fn current(&self) -> Arc<RoutingTable> {
+        self.0.published.current.load_full()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<RoutingTable>> {
+        self.0.published.changes.subscribe()
+    }
+
+    /// Waits until the table holds every revision stored before this call.
+    pub async fn catch_up(&self) -> Result<()> {
+        tokio::time::timeout(CATCH_UP_DEADLINE, self.reach_end()).await.unwrap_or_else(|_| {
+            Err(StorageError::Unavailable("cannot read the latest routing table".into()))
+        })
+    }
+
+    async fn reach_end(&self) -> Result<()> {
+        let end = self.journal_end().await?;
+        let mut position = self.0.published.position.subscribe();
+        let reached = position.wait_for(|read| read.as_ref().map_or(true, |&read| read >= end));
+        let reached =
+            reached.await.map_err(|error| StorageError::Unavailable(error.to_string()))?;
+        reached.clone().map(drop)
+    }
+
+    /// Callers that wait together share the first answer that was asked for after they came.
+    async fn journal_end(&self) -> Result<Offset> {
+        let arrived = Instant::now();
+        let mut last_end = self.0.last_end.lock().await;
+        if let Some((asked, end)) = &*last_end
+            && *asked > arrived
+        {
+            return end.clone();
+        }
+        let asked = Instant::now();
+        let end = self.0.journal.bounds().await.map(|bounds| bounds.end);
+        *last_end = Some((asked, end.clone()));
+        end
+    }
+}
+
+async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
+    let throttle = Throttle::new();
+    loop {
+        let read = reader.next().await;
+        match read.and_then(|commit| commit.map_or(Ok(()), |commit| published.apply(&commit))) {
+            Ok(()) => drop(published.position.send_replace(Ok(reader.position()))),
+            Err(error @ StorageError::Damaged(_)) => {
+                tracing::error!(%error, "the routing table can no longer be followed");
+                drop(published.position.send_replace(Err(error)));
+                return;
+            }
+            Err(error) => {
+                if throttle.allows() {
+                    tracing::warn!(%error, "cannot read revisions; routing stays as it is");
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+impl Published {
+    fn apply(&self, commit: &Commit) -> Result<()> {
+        let mut table =
+            if commit.reset { RoutingTable::default() } else { (**self.current.load()).clone() };
+        for (key, value) in &commit.changes {
+            table.apply(decode_change(key, value.as_ref())?);
+        }
+        table.revision = commit.number;
+        let table = Arc::new(table);
+        self.current.store(table.clone());
+        self.changes.send_replace(table);
+        Ok(())
+    }
+}

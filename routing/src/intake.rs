@@ -1,0 +1,167 @@
+//! The one way into a Broker's log, for the ingress and for replies.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use switchyard_event::{Event, FieldKind};
+use switchyard_storage::{NewRecord, Storage, StorageError};
+use switchyard_telemetry::{Counter, CounterFamily, counter};
+
+use crate::{BrokerRoute, Uid};
+
+/// How many more events the reply chain may hold, this one included.
+pub const HOPS_LEFT: &str = "knativebrokerttl";
+const ARRIVAL_TIME: &str = "knativearrivaltime";
+
+/// The most that one event's attributes and passed headers may take, in bytes.
+pub const MAX_FIELD_BYTES: usize = 64 * 1024;
+
+/// The size of record that a Broker's log must take. Kafka frames each field more loosely than
+/// [`Event`] does, hence the factor.
+pub fn record_limit(max_event_size: usize) -> usize {
+    max_event_size.saturating_add(2 * MAX_FIELD_BYTES)
+}
+
+/// The same for a dead-letter store, whose records also say what went wrong.
+pub fn dead_letter_limit(max_event_size: usize) -> usize {
+    record_limit(max_event_size).saturating_add(MAX_FIELD_BYTES)
+}
+
+static PRODUCED: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_events_produced_total",
+        "Events stored in a Broker's log.",
+        &["namespace", "broker", "partition"],
+    )
+});
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("the reply chain reached its hop limit ({HOPS_LEFT} expired)")]
+    HopLimit,
+    #[error(transparent)]
+    Storage(StorageError),
+}
+
+#[derive(Clone)]
+pub struct Intake(Arc<Shared>);
+
+struct Shared {
+    storage: Arc<dyn Storage>,
+    max_event_size: usize,
+    /// Saves finding a counter by its labels for every event.
+    produced: DashMap<(Uid, u32), Counter>,
+}
+
+impl Intake {
+    pub fn new(storage: Arc<dyn Storage>, max_event_size: usize) -> Self {
+        Self(Arc::new(Shared { storage, max_event_size, produced: DashMap::new() }))
+    }
+
+    /// The most data that one event may carry, in bytes.
+    pub fn max_event_size(&self) -> usize {
+        self.0.max_event_size
+    }
+
+    /// Stamps and stores the events. If one is refused, none is stored.
+    pub async fn accept(&self, broker: &BrokerRoute, events: Vec<Event>) -> Result<(), Refusal> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let arrival = jiff::Timestamp::now().to_string();
+        let records = events
+            .iter()
+            .map(|event| {
+                check_size(event, self.0.max_event_size)?;
+                stamp(event, broker, &arrival)
+            })
+            .collect::<Result<_, _>>()?;
+        drop(events);
+        let stored = self.0.storage.append(&broker.log, records).await;
+        let partitions = stored.map_err(|error| match error {
+            StorageError::TooLarge(_) => Refusal::TooLarge(error.to_string()),
+            error => Refusal::Storage(error),
+        })?;
+        for partition in partitions {
+            let labelled = || {
+                PRODUCED.with_label_values(&[
+                    &broker.namespace,
+                    &broker.name,
+                    &partition.to_string(),
+                ])
+            };
+            self.0.produced.entry((broker.uid.clone(), partition)).or_insert_with(labelled).inc();
+        }
+        Ok(())
+    }
+}
+
+fn check_size(event: &Event, max_event_size: usize) -> Result<(), Refusal> {
+    let parts = [
+        ("data", event.data().map_or(0, Bytes::len), max_event_size),
+        ("attributes", event.packed_fields().len(), MAX_FIELD_BYTES),
+    ];
+    match parts.into_iter().find(|(_, size, limit)| size > limit) {
+        Some((part, size, limit)) => Err(Refusal::TooLarge(format!(
+            "the event has {size} bytes of {part}, over the limit of {limit}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn stamp(event: &Event, broker: &BrokerRoute, arrival: &str) -> Result<NewRecord, Refusal> {
+    let max_hops = i64::from(broker.max_hops);
+    let hops_left = match event.attribute(HOPS_LEFT).and_then(|hops| hops.parse::<i64>().ok()) {
+        Some(hops) => hops.saturating_sub(1).min(max_hops),
+        None => max_hops,
+    };
+    if hops_left <= 0 {
+        return Err(Refusal::HopLimit);
+    }
+    let event = event
+        .edit(|_, name| name != HOPS_LEFT && name != ARRIVAL_TIME)
+        .attribute(ARRIVAL_TIME, arrival)
+        .attribute(HOPS_LEFT, &hops_left.to_string())
+        .build();
+    let key = event.field(FieldKind::Attribute, &broker.partition_by);
+    Ok(NewRecord { key: key.map(|key| event.packed_fields().slice_ref(key)), event })
+}
+
+#[cfg(test)]
+mod tests {
+    use switchyard_event::EventBuilder;
+
+    use super::*;
+
+    fn stamped(name: &str, value: &str) -> Result<NewRecord, Refusal> {
+        let broker =
+            BrokerRoute { max_hops: 10, partition_by: "host".into(), ..Default::default() };
+        stamp(&EventBuilder::default().attribute(name, value).build(), &broker, "now")
+    }
+
+    #[test]
+    fn hops_count_down_from_the_brokers_limit() {
+        for (given, left) in [("junk", "10"), ("5", "4"), ("2", "1"), ("9999", "10")] {
+            let record = stamped(HOPS_LEFT, given).unwrap();
+            assert_eq!(record.event.attribute(HOPS_LEFT), Some(left), "{given}");
+        }
+        for given in ["1", "0", "-9223372036854775808"] {
+            assert!(matches!(stamped(HOPS_LEFT, given), Err(Refusal::HopLimit)), "{given}");
+        }
+    }
+
+    #[test]
+    fn the_arrival_time_is_ours() {
+        let record = stamped(ARRIVAL_TIME, "yesterday").unwrap();
+        assert_eq!(record.event.attribute(ARRIVAL_TIME), Some("now"));
+    }
+
+    #[test]
+    fn the_chosen_attribute_is_the_key() {
+        assert_eq!(stamped("host", "a").unwrap().key.as_deref(), Some(&b"a"[..]));
+        assert_eq!(stamped("partitionkey", "a").unwrap().key, None);
+    }
+}

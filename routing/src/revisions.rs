@@ -1,0 +1,119 @@
+//! Revisions in their stored form, and the controller's pen.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use switchyard_storage::ledger::LedgerWriter;
+use switchyard_storage::{Result, Storage, StorageError};
+
+use crate::{Change, Revision, RoutingTable};
+
+pub(crate) const JOURNAL: &str = "revisions";
+const FORMAT_VERSION: u8 = 1;
+const BROKER_KEY: &str = "broker/";
+const TRIGGER_KEY: &str = "trigger/";
+
+/// The one writer of revisions. Taking over fences the writer before it.
+pub struct RevisionWriter {
+    ledger: LedgerWriter,
+    table: RoutingTable,
+}
+
+impl RevisionWriter {
+    pub async fn take_over(storage: &dyn Storage) -> Result<Self> {
+        let ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
+        let mut table = RoutingTable::default();
+        for (key, value) in ledger.entries() {
+            table.apply(decode_change(key, Some(value))?);
+        }
+        table.revision = ledger.number();
+        Ok(Self { ledger, table })
+    }
+
+    pub fn table(&self) -> &RoutingTable {
+        &self.table
+    }
+
+    /// The number that the next commit will have.
+    pub fn next_revision(&self) -> Revision {
+        self.ledger.number() + 1
+    }
+
+    /// Stores the changes as one revision. After an error, take over again.
+    pub async fn commit(&mut self, changes: Vec<Change>) -> Result<Revision> {
+        let entries = changes.iter().map(encode_change).collect::<Result<_>>()?;
+        self.table.revision = self.ledger.commit(entries).await?;
+        for change in changes {
+            self.table.apply(change);
+        }
+        Ok(self.table.revision)
+    }
+}
+
+fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {
+    Ok(match change {
+        Change::PutBroker(route) => (format!("{BROKER_KEY}{}", route.uid), Some(encode(route)?)),
+        Change::PutTrigger(route) => (format!("{TRIGGER_KEY}{}", route.uid), Some(encode(route)?)),
+        Change::DeleteBroker(uid) => (format!("{BROKER_KEY}{uid}"), None),
+        Change::DeleteTrigger(uid) => (format!("{TRIGGER_KEY}{uid}"), None),
+    })
+}
+
+pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> {
+    match (key.strip_prefix(BROKER_KEY), key.strip_prefix(TRIGGER_KEY), value) {
+        (Some(_), _, Some(value)) => decode(key, value).map(Change::PutBroker),
+        (Some(uid), _, None) => Ok(Change::DeleteBroker(uid.into())),
+        (_, Some(_), Some(value)) => decode(key, value).map(Change::PutTrigger),
+        (_, Some(uid), None) => Ok(Change::DeleteTrigger(uid.into())),
+        _ => Err(damaged(key, "it is of an unknown kind")),
+    }
+}
+
+fn encode(route: &impl Serialize) -> Result<Bytes> {
+    let mut stored = vec![FORMAT_VERSION];
+    serde_json::to_writer(&mut stored, route)
+        .map_err(|error| StorageError::Invalid(error.to_string()))?;
+    Ok(stored.into_boxed_slice().into())
+}
+
+fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<Arc<T>> {
+    match stored.split_first() {
+        Some((&FORMAT_VERSION, json)) => {
+            serde_json::from_slice(json).map(Arc::new).map_err(|error| damaged(key, error))
+        }
+        _ => Err(damaged(key, "it was written by a newer Switchyard")),
+    }
+}
+
+fn damaged(key: &str, cause: impl std::fmt::Display) -> StorageError {
+    StorageError::Damaged(format!("cannot read {key} in the revisions: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{BrokerRoute, TriggerRoute};
+
+    #[test]
+    fn every_change_survives_storage() {
+        let broker = BrokerRoute { uid: "b".into(), partitions: 3, ..BrokerRoute::default() };
+        let trigger = TriggerRoute { uid: "t".into(), broker: "b".into(), ..Default::default() };
+        for change in [
+            Change::PutBroker(Arc::new(broker)),
+            Change::PutTrigger(Arc::new(trigger)),
+            Change::DeleteBroker("b".into()),
+            Change::DeleteTrigger("t".into()),
+        ] {
+            let (key, value) = encode_change(&change).unwrap();
+            assert_eq!(decode_change(&key, value.as_ref()), Ok(change));
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let error = decode_change("broker/b", Some(&Bytes::from_static(b"\x02{}"))).unwrap_err();
+        assert!(error.to_string().contains("newer Switchyard"), "{error}");
+    }
+}
