@@ -1,0 +1,40 @@
+//! A stored event as filters and subscribers see it.
+
+use switchyard_event::Event;
+use switchyard_routing::HOPS_LEFT;
+
+const PARTITION: &str = "knativekafkapartition";
+const OFFSET: &str = "knativekafkaoffset";
+
+/// The note that holds an event's hop count while it is hidden from filters and subscribers.
+pub const HOPS_NOTE: &str = "hops";
+
+pub struct Candidate {
+    pub partition: u32,
+    pub offset: u64,
+    pub event: Event,
+}
+
+impl Candidate {
+    pub fn new(stored: &Event, partition: u32, offset: u64) -> Self {
+        let mut event =
+            stored.edit(|_, name| ![HOPS_LEFT, HOPS_NOTE, PARTITION, OFFSET].contains(&name));
+        event.attribute(PARTITION, &partition.to_string()).attribute(OFFSET, &offset.to_string());
+        if let Some(hops) = stored.attribute(HOPS_LEFT) {
+            event.note(HOPS_NOTE, hops);
+        }
+        Self { partition, offset, event: event.build() }
+    }
+
+    /// An attribute's value. Names that differ between CloudEvents versions stand for each other.
+    pub(crate) fn attribute(&self, name: &str) -> Option<&str> {
+        self.event.attribute(name).or_else(|| match name {
+            "dataschema" => self.event.attribute("schemaurl"),
+            "schemaurl" => self.event.attribute("dataschema"),
+            "datamediatype" => {
+                self.event.attribute("datacontenttype")?.split(';').next().map(str::trim)
+            }
+            _ => None,
+        })
+    }
+}
