@@ -1,1 +1,18 @@
+//! Takes events from the Brokers' logs to subscribers.
+//!
+//! The `engine` decides and does no I/O; a `worker` per Broker feeds it and carries out its
+//! actions; `delivery` makes one attempt; the `supervisor` hands partitions to workers.
 
+mod budget;
+mod checkpoint;
+mod clock;
+pub mod dead_letters;
+mod delivery;
+mod engine;
+mod failure;
+mod metrics;
+pub mod progress;
+mod supervisor;
+mod worker;
+
+pub use supervisor::Dispatcher;

@@ -1,0 +1,75 @@
+//! A partition's checkpoint as it is stored: a version byte, then these types in postcard.
+//! Postcard names no fields, so any change to them needs a new version.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use switchyard_routing::Uid;
+use switchyard_storage::Offset;
+
+use crate::clock::Millis;
+use crate::engine::{Leg, Unread};
+use crate::failure::Failure;
+use crate::progress::Progress;
+
+const FORMAT_VERSION: u8 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub(crate) progress: Progress,
+    /// Only the lanes that differ from the head.
+    pub(crate) lanes: Vec<(Uid, SavedLane)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SavedLane {
+    pub(crate) unread: Unread,
+    pub(crate) entries: Vec<SavedEntry>,
+}
+
+/// An unsettled event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SavedEntry {
+    /// Its offset less that of the entry before it.
+    pub(crate) step: Offset,
+    pub(crate) leg: Leg,
+    pub(crate) attempts: u32,
+    /// 0 if it is due at once.
+    pub(crate) due: Millis,
+    /// On the dead-letter legs, `None` repeats the last failure saved before it.
+    pub(crate) failure: Option<Arc<Failure>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("the checkpoint has format version {0}, from a newer Switchyard")]
+    Version(u8),
+    #[error("the checkpoint is malformed: {0}")]
+    Malformed(#[from] postcard::Error),
+}
+
+impl Checkpoint {
+    pub(crate) fn encode(&self) -> Bytes {
+        postcard::to_extend(self, vec![FORMAT_VERSION]).expect("a Vec takes any length").into()
+    }
+
+    pub(crate) fn decode(stored: &[u8]) -> Result<Self, Unreadable> {
+        decode_prefix(stored)
+    }
+
+    /// The lowest offset that some Trigger has not settled.
+    pub(crate) fn floor(&self) -> Offset {
+        let first_entries = self.lanes.iter().filter_map(|(_, lane)| lane.entries.first());
+        first_entries.map(|entry| entry.step).fold(self.progress.rematch_from, Offset::min)
+    }
+}
+
+pub(crate) fn decode_prefix<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Unreadable> {
+    match stored.split_first() {
+        Some((&FORMAT_VERSION, body)) => Ok(postcard::from_bytes(body)?),
+        Some((&version, _)) => Err(Unreadable::Version(version)),
+        None => Err(postcard::Error::DeserializeUnexpectedEnd.into()),
+    }
+}

@@ -1,0 +1,219 @@
+//! Making one attempt: to a subscriber, a dead-letter sink or the dead-letter store.
+
+mod clients;
+mod reply;
+mod response;
+mod target;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use hyper::body::{Body, Incoming};
+use switchyard_event::Event;
+use switchyard_event::http::{claims_event, encode_binary, encode_structured};
+use switchyard_filter::HOPS_NOTE;
+use switchyard_routing::{BrokerRoute, HOPS_LEFT, TriggerRoute};
+use switchyard_telemetry::Throttle;
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use self::clients::Clients;
+use self::response::{error_extensions, is_retryable, read_body, retry_after, with_causes};
+use self::target::Target;
+use crate::dead_letters;
+use crate::engine::{Attempt, Leg, Outcome};
+use crate::failure::{Failure, MAX_ERROR_BODY};
+use crate::metrics::{Tallies, Tally};
+use crate::supervisor::Services;
+
+const PREFER: HeaderName = HeaderName::from_static("prefer");
+const NAMESPACE: HeaderName = HeaderName::from_static("kn-namespace");
+
+/// A body that is no reply is read this far, and for this long, so that its connection can be
+/// used again.
+const MAX_IGNORED_BODY: usize = 64 * 1024;
+const IGNORED_BODY_PATIENCE: Duration = Duration::from_secs(1);
+/// Stands in for a timeout too long to be an instant.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Makes the attempts of one version of one Trigger.
+pub(crate) struct Courier {
+    services: Arc<Services>,
+    pub(crate) broker: Arc<BrokerRoute>,
+    pub(crate) route: Arc<TriggerRoute>,
+    subscriber: Option<Target>,
+    dead_letter_sink: Option<Target>,
+    namespace: Option<HeaderValue>,
+    tallies: Tallies,
+    warnings: Throttle,
+}
+
+impl Courier {
+    pub(crate) fn new(
+        services: Arc<Services>,
+        broker: Arc<BrokerRoute>,
+        route: Arc<TriggerRoute>,
+    ) -> Self {
+        let delivery = route.delivery.as_ref();
+        let target = |endpoint| Target::new(endpoint, &services.clients);
+        Self {
+            subscriber: delivery.map(|delivery| target(&delivery.subscriber)),
+            dead_letter_sink: delivery.and_then(|d| d.dead_letter_sink.as_ref()).map(target),
+            namespace: route.namespace.parse().ok(),
+            tallies: Tallies::default(),
+            warnings: Throttle::new(),
+            services,
+            broker,
+            route,
+        }
+    }
+
+    pub(crate) async fn attempt(&self, attempt: Attempt) -> Outcome {
+        let event = &attempt.candidate.event;
+        let (outcome, ending) = match (&attempt.failure, &self.subscriber, &self.dead_letter_sink) {
+            (None, None, _) => return Outcome::Postponed,
+            (None, Some(subscriber), _) => {
+                let outcome = self.post(subscriber, event, true).await;
+                let failed = matches!(outcome, Outcome::Failed { .. });
+                self.count(if failed { Tally::AttemptFailed } else { Tally::AttemptSucceeded }, 1);
+                (outcome, Tally::Delivered)
+            }
+            (Some(failure), _, Some(sink)) if attempt.leg == Leg::DeadLetterSink => {
+                let outcome = Box::pin(self.post(sink, &failure.describe_on(event), false)).await;
+                (outcome, Tally::SentToDeadLetterSink)
+            }
+            (Some(failure), ..) => {
+                (Box::pin(self.store_dead_letter(event, failure)).await, Tally::StoredAsDeadLetter)
+            }
+        };
+        match &outcome {
+            Outcome::Settled => self.count(ending, 1),
+            Outcome::Failed { failure, .. } => {
+                self.warn(format_args!(
+                    "delivery to {} failed: {}",
+                    failure.destination, failure.reason
+                ));
+            }
+            Outcome::Postponed => {}
+        }
+        outcome
+    }
+
+    pub(crate) fn count(&self, tally: Tally, count: u64) {
+        self.tallies.add(tally, count, &self.broker, &self.route);
+    }
+
+    fn warn(&self, message: std::fmt::Arguments<'_>) {
+        if self.warnings.allows() {
+            tracing::warn!(
+                namespace = self.route.namespace,
+                trigger = self.route.name,
+                "{message}"
+            );
+        }
+    }
+
+    async fn store_dead_letter(&self, event: &Event, failure: &Failure) -> Outcome {
+        let storage = &*self.services.storage;
+        match dead_letters::store(storage, &self.broker, &self.route, event, failure).await {
+            Ok(()) => Outcome::Settled,
+            Err(error) => {
+                self.warn(format_args!("cannot store a dead letter yet: {error}"));
+                Outcome::Postponed
+            }
+        }
+    }
+
+    async fn post(&self, target: &Target, event: &Event, takes_reply: bool) -> Outcome {
+        let Some(delivery) = &self.route.delivery else { return Outcome::Postponed };
+        let deadline = Instant::now() + delivery.timeout.min(LONGEST_TIMEOUT);
+        let (mut headers, body) = self.encode(target, event, delivery.structured);
+        if takes_reply {
+            headers.insert(PREFER, HeaderValue::from_static("reply"));
+        }
+        let request = match target.post(headers, body) {
+            Ok(request) => request,
+            Err(cause) => return unanswered(target, cause.to_owned()),
+        };
+        match timeout_at(deadline, request).await {
+            Ok(Ok(response)) if response.status().is_success() => {
+                self.succeed(target, event, response, takes_reply, deadline).await
+            }
+            Ok(Ok(response)) => Box::pin(refused(target, response)).await,
+            Ok(Err(error)) => unanswered(target, with_causes(&error)),
+            Err(_) => unanswered(target, format!("no answer within {:?}", delivery.timeout)),
+        }
+    }
+
+    async fn succeed(
+        &self,
+        target: &Target,
+        event: &Event,
+        response: Response<Incoming>,
+        takes_reply: bool,
+        deadline: Instant,
+    ) -> Outcome {
+        let may_be_reply = takes_reply && response.status() == StatusCode::OK;
+        if may_be_reply && claims_event(response.headers()) {
+            return Box::pin(self.route_reply(target, event, response, deadline)).await;
+        }
+        if !response.body().is_end_stream() {
+            let ignored = read_ignored(response.into_body(), MAX_IGNORED_BODY).await;
+            if may_be_reply && !ignored.is_empty() {
+                self.count(Tally::ReplyNotAnEvent, 1);
+            }
+        }
+        Outcome::Settled
+    }
+
+    fn encode(
+        &self,
+        target: &Target,
+        event: &Event,
+        structured: bool,
+    ) -> (HeaderMap, bytes::Bytes) {
+        // A chain that passes through another of our Brokers is still one chain.
+        let hops = event.note(HOPS_NOTE).filter(|_| target.own_broker);
+        let counted = hops.map(|hops| event.edit(|_, _| true).attribute(HOPS_LEFT, hops).build());
+        let event = counted.as_ref().unwrap_or(event);
+        let mut headers = HeaderMap::with_capacity(16);
+        let body = if structured {
+            encode_structured(event, &mut headers)
+        } else {
+            encode_binary(event, self.services.header_encoding, &mut headers)
+        };
+        if let Some(namespace) = &self.namespace {
+            headers.insert(NAMESPACE, namespace.clone());
+        }
+        (headers, body)
+    }
+}
+
+/// The start of a body whose status has already decided the attempt.
+async fn read_ignored(body: Incoming, limit: usize) -> bytes::Bytes {
+    let read = tokio::time::timeout(IGNORED_BODY_PATIENCE, read_body(body, limit)).await;
+    read.ok().and_then(Result::ok).unwrap_or_default()
+}
+
+async fn refused(target: &Target, response: Response<Incoming>) -> Outcome {
+    let (head, body) = response.into_parts();
+    let body = read_ignored(body, MAX_IGNORED_BODY).await;
+    let failure = Failure {
+        destination: target.name.clone(),
+        reason: format!("answered {}", head.status),
+        status: Some(head.status.as_u16()),
+        body: body[..body.len().min(MAX_ERROR_BODY)].to_vec(),
+        extensions: error_extensions(&head.headers),
+        attempts: 0,
+    };
+    Outcome::Failed {
+        failure: Box::new(failure),
+        retryable: is_retryable(head.status),
+        retry_after: retry_after(head.status, &head.headers),
+    }
+}
+
+fn unanswered(target: &Target, reason: String) -> Outcome {
+    let failure = Failure { destination: target.name.clone(), reason, ..Failure::default() };
+    Outcome::Failed { failure: Box::new(failure), retryable: true, retry_after: None }
+}

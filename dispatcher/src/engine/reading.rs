@@ -1,0 +1,96 @@
+//! Matching records once at the head, and again for the lanes that fell behind.
+
+use std::sync::Arc;
+
+use switchyard_filter::{Candidate, Slot};
+use switchyard_storage::{Batch, Offset};
+
+use super::page::Page;
+use super::{Action, Engine};
+use crate::clock::Millis;
+
+impl Engine {
+    /// Takes the batch that was read from [`Engine::head`].
+    pub(crate) fn on_head(&mut self, partition: u32, batch: Batch) {
+        let Some(owned) = self.partitions.get_mut(&partition) else { return };
+        let head = owned.head;
+        owned.head = head.max(batch.next);
+        owned.dirty = true;
+        if batch.start > head {
+            self.report_gap_at_head(partition, head, batch.start);
+        }
+        let mut matches = Vec::new();
+        for record in batch.records.into_iter().filter(|record| record.offset >= head) {
+            let offset = record.offset;
+            let candidate = match record.event {
+                Ok(event) => Arc::new(Candidate::new(&event, partition, offset)),
+                Err(cause) => {
+                    self.actions.push(Action::Discarded { partition, offset, cause });
+                    continue;
+                }
+            };
+            self.matcher.find(&candidate, &mut matches);
+            for &slot in &matches {
+                self.change_lane(slot, partition, |lane, room, _| lane.offer(&candidate, room));
+            }
+        }
+    }
+
+    /// Takes the answer to an [`Action::Read`], or `None` if it failed.
+    pub(crate) fn on_read(&mut self, partition: u32, batch: Option<Batch>, now: Millis) {
+        let Some(owned) = self.partitions.get_mut(&partition) else { return };
+        let (Some(asked), Some(batch)) = (owned.reading.take(), batch) else { return };
+        let head = owned.head;
+        let page = Page::new(partition, batch);
+        // Lanes keep the matcher busy while they themselves are changed.
+        let matcher = std::mem::take(&mut self.matcher);
+        let readers = std::mem::take(&mut owned.readers);
+        for slot in readers {
+            let mut records = 0;
+            self.change_lane(slot, partition, |lane, room, _| {
+                if page.offsets.start > asked {
+                    records += lane.skip_to(page.offsets.start, head);
+                }
+                records += lane.reload(&page, room, now);
+                lane.catch_up(&page, head, room, |event, as_of| {
+                    matcher.selects(slot, event, as_of)
+                });
+            });
+            if records > 0 {
+                self.actions.push(Action::Missed { slot, partition, records });
+            }
+        }
+        self.matcher = matcher;
+    }
+
+    /// Starts a read on each partition that has none, for the next lane in turn.
+    pub(super) fn request_reads(&mut self) {
+        for (&partition, owned) in &mut self.partitions {
+            while owned.reading.is_none() && !owned.draining {
+                let later = owned.readers.range(owned.last_reader + 1..).next();
+                let Some(&slot) = later.or(owned.readers.first()) else { break };
+                owned.last_reader = slot;
+                owned.reading = self.triggers.get_mut(slot).and_then(|trigger| {
+                    let room = trigger.room(partition);
+                    let lane = trigger.lanes.get_mut(&partition)?;
+                    lane.took_read_turn();
+                    lane.next_read(room)
+                });
+                match owned.reading {
+                    Some(offset) => self.actions.push(Action::Read { partition, offset }),
+                    None => drop(owned.readers.remove(&slot)),
+                }
+            }
+        }
+    }
+
+    /// Tells each Trigger that had begun how much retention removed before the head got there.
+    fn report_gap_at_head(&mut self, partition: u32, head: Offset, first_retained: Offset) {
+        let missed = self.triggers.iter().filter_map(|(slot, trigger): (Slot, _)| {
+            let from = trigger.route.rules.first()?.start(partition).max(head);
+            let records = first_retained.checked_sub(from).filter(|&records| records > 0)?;
+            Some(Action::Missed { slot, partition, records })
+        });
+        self.actions.extend(missed);
+    }
+}

@@ -1,0 +1,226 @@
+//! The engine against a log in memory and subscribers that answer as the test says.
+
+use std::time::Duration;
+
+use switchyard_event::EventBuilder;
+use switchyard_routing::{Delivery, Endpoint, RetryPolicy, Rule, RuleVersion, Triggers};
+use switchyard_storage::{Batch, Record};
+
+use super::*;
+use crate::checkpoint::Checkpoint;
+use crate::failure::Failure;
+
+const BUDGET: usize = 256 * 1024;
+
+struct Rig {
+    engine: Engine,
+    log: Vec<Record>,
+    triggers: Triggers,
+    known: Triggers,
+    revision: Revision,
+    now: Millis,
+    in_flight: Vec<Attempt>,
+    missed: u64,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let mut engine = Engine::new(Arc::default(), Budget::new(BUDGET));
+        engine.adopt(0, None);
+        let (triggers, known) = Default::default();
+        Self {
+            engine,
+            log: vec![],
+            triggers,
+            known,
+            revision: 0,
+            now: 1,
+            in_flight: vec![],
+            missed: 0,
+        }
+    }
+
+    fn end(&self) -> Offset {
+        self.log.last().map_or(0, |record| record.offset + 1)
+    }
+
+    /// Stores a revision in which the Trigger selects `kind` from the end of the log.
+    fn define(&mut self, name: &str, kind: &str) {
+        self.revision += 1;
+        let delivery = Delivery {
+            subscriber: Endpoint::default(),
+            dead_letter_sink: Some(Endpoint::default()),
+            retry: RetryPolicy { retries: 2, delay: Duration::from_secs(60), ..Default::default() },
+            timeout: Duration::MAX,
+            structured: false,
+        };
+        let fresh =
+            TriggerRoute { uid: name.into(), delivery: Some(delivery), ..Default::default() };
+        let mut route = self.triggers.get(name).map_or(fresh, |route| (**route).clone());
+        let rule = Rule { attributes: [("type".into(), kind.into())].into() };
+        route.rules.push(RuleVersion { revision: self.revision, from: vec![self.end()], rule });
+        self.triggers.insert(name.into(), Arc::new(route));
+    }
+
+    fn learn(&mut self) {
+        let known = std::mem::replace(&mut self.known, self.triggers.clone());
+        self.engine.update(Update::between(&known, &self.triggers, Arc::default(), self.revision));
+    }
+
+    fn append(&mut self, kinds: &[&str]) {
+        for kind in kinds {
+            let event = Ok(EventBuilder::default().attribute("type", kind).build());
+            self.log.push(Record { offset: self.end(), timestamp: 0, key: None, event });
+        }
+    }
+
+    fn read(&self, offset: Offset) -> Batch {
+        let records = self.log.iter().filter(|record| record.offset >= offset).take(50);
+        let records: Vec<_> = records.cloned().collect();
+        let start = offset.max(self.log[0].offset);
+        Batch { start, next: records.last().map_or(offset, |last| last.offset + 1), records }
+    }
+
+    /// Runs until nothing is left but attempts and waits.
+    fn run(&mut self) {
+        while let Some(head) = self.engine.head(0).filter(|&head| head < self.end()) {
+            self.engine.on_head(0, self.read(head));
+        }
+        loop {
+            let mut actions = Vec::new();
+            self.engine.poll(self.now, &mut actions);
+            if actions.is_empty() {
+                return;
+            }
+            for action in actions {
+                match action {
+                    Action::Attempt(attempt) => self.in_flight.push(attempt),
+                    Action::Read { offset, .. } => {
+                        self.engine.on_read(0, Some(self.read(offset)), self.now);
+                    }
+                    Action::Missed { records, .. } => self.missed += records,
+                    Action::Discarded { .. } => unreachable!("every record is an event"),
+                }
+            }
+        }
+    }
+
+    /// Answers one Trigger's attempts until it makes no more, and returns them.
+    fn answer(&mut self, name: &str, outcome: fn() -> Outcome) -> Vec<(Offset, Leg)> {
+        let mut answered = Vec::new();
+        let slot = self.engine.slots[name];
+        loop {
+            self.run();
+            let attempts: Vec<_> = self.in_flight.extract_if(.., |a| a.slot == slot).collect();
+            if attempts.is_empty() {
+                return answered;
+            }
+            for Attempt { candidate, leg, .. } in attempts {
+                answered.push((candidate.offset, leg));
+                self.engine.on_outcome(slot, 0, candidate.offset, outcome(), self.now);
+            }
+        }
+    }
+
+    fn deliver(&mut self, name: &str) -> Vec<Offset> {
+        self.answer(name, || Outcome::Settled).into_iter().map(|(offset, _)| offset).collect()
+    }
+
+    fn restart(&mut self) {
+        self.engine.mark_unsaved(0);
+        let stored = self.engine.checkpoint(0).unwrap().encode();
+        self.engine = Engine::new(Arc::default(), Budget::new(BUDGET));
+        (self.known, self.in_flight) = Default::default();
+        self.learn();
+        self.engine.adopt(0, Some(Checkpoint::decode(&stored).unwrap()));
+    }
+}
+
+fn unavailable() -> Outcome {
+    Outcome::Failed { failure: Box::<Failure>::default(), retryable: true, retry_after: None }
+}
+
+#[test]
+fn a_stuck_lane_falls_behind_alone_and_rejoins_without_gap_or_repeat() {
+    let mut rig = Rig::new();
+    rig.define("stuck", "a");
+    rig.define("healthy", "a");
+    rig.learn();
+    rig.append(&["a"; 2_000]);
+    assert_eq!(rig.deliver("healthy"), Vec::from_iter(0..2_000));
+    let stuck = &rig.engine.triggers[rig.engine.slots["stuck"]];
+    assert!(stuck.lanes[&0].cursor.usage().loaded <= BUDGET / 16);
+    assert_eq!(rig.deliver("stuck"), Vec::from_iter(0..2_000));
+    assert_eq!(rig.engine.checkpoint(0).unwrap().lanes, []);
+}
+
+#[test]
+fn a_trigger_heard_of_late_starts_where_it_was_created() {
+    let mut rig = Rig::new();
+    rig.append(&["a"]);
+    rig.define("late", "a");
+    rig.append(&["a", "b", "a"]);
+    rig.run();
+    rig.learn();
+    assert_eq!(rig.deliver("late"), [1, 3]);
+}
+
+#[test]
+fn an_edit_heard_of_late_adds_only_what_the_old_filter_missed() {
+    let mut rig = Rig::new();
+    rig.define("edited", "a");
+    rig.learn();
+    rig.append(&["a", "b"]);
+    rig.define("edited", "");
+    rig.append(&["a", "b"]);
+    assert_eq!(rig.deliver("edited"), [0, 2]);
+    rig.restart();
+    assert_eq!(rig.deliver("edited"), [3]);
+}
+
+#[test]
+fn a_backlog_is_matched_by_the_filter_of_its_day() {
+    let mut rig = Rig::new();
+    rig.define("edited", "a");
+    rig.append(&["a", "b"]);
+    rig.define("edited", "b");
+    rig.append(&["a", "b"]);
+    rig.learn();
+    assert_eq!(rig.deliver("edited"), [0, 3]);
+}
+
+#[test]
+fn attempts_and_due_times_survive_restarts_on_every_leg() {
+    let mut rig = Rig::new();
+    rig.define("failing", "a");
+    rig.learn();
+    rig.append(&["a"]);
+    let mut attempts = Vec::new();
+    for minute in 0..7 {
+        let made = rig.answer("failing", unavailable);
+        attempts.extend(made.into_iter().map(|(_, leg)| (minute, leg)));
+        rig.restart();
+        rig.now += 60_001;
+        if attempts.len() == 5 {
+            break;
+        }
+    }
+    let (subscriber, sink) = (Leg::Subscriber, Leg::DeadLetterSink);
+    assert_eq!(attempts, [(0, subscriber), (1, subscriber), (3, subscriber), (3, sink), (4, sink)]);
+    rig.now += 60_001;
+    rig.run();
+    assert_eq!(rig.in_flight[0].failure.as_ref().unwrap().attempts, 3);
+}
+
+#[test]
+fn what_retention_removes_is_reported() {
+    let mut rig = Rig::new();
+    rig.define("slow", "a");
+    rig.learn();
+    rig.append(&["a"; 500]);
+    rig.run();
+    rig.log.drain(..400);
+    rig.restart();
+    assert_eq!(rig.deliver("slow"), Vec::from_iter(400..500));
+    assert_eq!(rig.missed, 400);
+}

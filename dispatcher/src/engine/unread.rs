@@ -1,0 +1,113 @@
+//! The stretches before the head that a lane has yet to match.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use switchyard_routing::Revision;
+use switchyard_storage::Offset;
+
+/// Offsets that this lane still has to look at, in order and disjoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Unread {
+    stretches: Vec<Stretch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stretch {
+    pub(super) from: Offset,
+    /// `None` runs to the head and grows with it: the lane is behind.
+    pub(super) to: Option<Offset>,
+    /// Set where the head passed before it heard of a rule in force there. What the rules of this
+    /// revision matched was taken then, and is not taken again.
+    pub(super) taken_as_of: Option<Revision>,
+}
+
+impl Unread {
+    pub(super) fn first(&self) -> Option<Stretch> {
+        self.stretches.first().copied()
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.stretches.last().is_some_and(|last| last.to.is_none())
+    }
+
+    /// Leaves `offset` and all after it for catch-up.
+    pub(super) fn fall_behind(&mut self, offset: Offset) {
+        if !self.is_behind() {
+            self.stretches.push(Stretch { from: offset, to: None, taken_as_of: None });
+        }
+    }
+
+    /// Adds the parts of `passed` that are not unread already.
+    pub(super) fn look_again(&mut self, passed: Range<Offset>, taken_as_of: Revision) {
+        let again = |from, to| Stretch { from, to: Some(to), taken_as_of: Some(taken_as_of) };
+        let mut from = passed.start;
+        for known in std::mem::take(&mut self.stretches) {
+            if from < known.from.min(passed.end) {
+                self.stretches.push(again(from, known.from.min(passed.end)));
+            }
+            from = from.max(known.to.unwrap_or(Offset::MAX));
+            self.stretches.push(known);
+        }
+        if from < passed.end {
+            self.stretches.push(again(from, passed.end));
+        }
+    }
+
+    /// Marks all before `offset` as read, and returns how many offsets that took away.
+    pub(super) fn advance(&mut self, offset: Offset, head: Offset) -> u64 {
+        let mut passed = 0;
+        self.stretches.retain_mut(|stretch| {
+            let end = stretch.to.unwrap_or(head);
+            passed += offset.min(end).saturating_sub(stretch.from);
+            stretch.from = stretch.from.max(offset);
+            stretch.from < end
+        });
+        passed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For each offset, `None` if it is read, or else what was taken from it.
+    type Naive = Vec<Option<Option<Revision>>>;
+
+    fn spell_out(unread: &Unread, head: Offset) -> Naive {
+        let covers = |s: &&Stretch, at| (s.from..s.to.unwrap_or(head)).contains(&at);
+        let stretch_at = |at| unread.stretches.iter().find(|stretch| covers(stretch, at));
+        (0..head).map(|at| stretch_at(at).map(|stretch| stretch.taken_as_of)).collect()
+    }
+
+    #[test]
+    fn agrees_with_a_list_of_offsets() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut unread, mut naive) = (Unread::default(), Naive::new());
+            for revision in 0..60 {
+                let head = naive.len() as Offset;
+                let offset = random.u64(..=head);
+                match random.u8(..8) {
+                    0 => {
+                        unread.fall_behind(head);
+                        naive.push(Some(None));
+                    }
+                    1 => {
+                        unread.look_again(offset..head, revision);
+                        naive[offset as usize..].iter_mut().for_each(|state| {
+                            state.get_or_insert(Some(revision));
+                        });
+                    }
+                    2 => {
+                        let passed = naive[..offset as usize].iter_mut().filter_map(Option::take);
+                        assert_eq!(passed.count() as u64, unread.advance(offset, head));
+                    }
+                    _ => naive.push(unread.is_behind().then_some(None)),
+                }
+                assert_eq!(spell_out(&unread, naive.len() as Offset), naive, "seed {seed}");
+                assert!(unread.stretches.is_sorted_by_key(|stretch| stretch.from));
+            }
+        }
+    }
+}

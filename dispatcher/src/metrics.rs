@@ -1,0 +1,74 @@
+//! The dispatcher's counters.
+
+use std::sync::{LazyLock, OnceLock};
+
+use switchyard_routing::{BrokerRoute, TriggerRoute};
+use switchyard_telemetry::{Counter, CounterFamily, counter};
+
+const BY_OUTCOME: &[&str] = &["namespace", "broker", "trigger", "outcome"];
+
+static DELIVERIES: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter("switchyard_deliveries_total", "Events settled, by where they ended.", BY_OUTCOME)
+});
+static ATTEMPTS: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter("switchyard_delivery_attempts_total", "Requests made to subscribers.", BY_OUTCOME)
+});
+static REPLIES: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter("switchyard_replies_total", "What subscribers answered with status 200.", BY_OUTCOME)
+});
+static DISCARDED: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_discarded_records_total",
+        "Records on a Broker's topic that are not CloudEvents.",
+        &["namespace", "broker"],
+    )
+});
+
+#[derive(Clone, Copy)]
+pub(crate) enum Tally {
+    Delivered,
+    SentToDeadLetterSink,
+    StoredAsDeadLetter,
+    Missed,
+    AttemptSucceeded,
+    AttemptFailed,
+    ReplyRouted,
+    ReplyNotAnEvent,
+    ReplyMalformed,
+}
+
+const TALLIES: usize = Tally::ReplyMalformed as usize + 1;
+
+impl Tally {
+    fn series(self) -> (&'static CounterFamily, &'static str) {
+        match self {
+            Self::Delivered => (&DELIVERIES, "delivered"),
+            Self::SentToDeadLetterSink => (&DELIVERIES, "dead_letter_sink"),
+            Self::StoredAsDeadLetter => (&DELIVERIES, "dead_letter_store"),
+            Self::Missed => (&DELIVERIES, "missed"),
+            Self::AttemptSucceeded => (&ATTEMPTS, "success"),
+            Self::AttemptFailed => (&ATTEMPTS, "failure"),
+            Self::ReplyRouted => (&REPLIES, "routed"),
+            Self::ReplyNotAnEvent => (&REPLIES, "not_an_event"),
+            Self::ReplyMalformed => (&REPLIES, "malformed"),
+        }
+    }
+}
+
+/// One Trigger's counters. A series appears with its first count, so idle Triggers cost nothing.
+#[derive(Default)]
+pub(crate) struct Tallies([OnceLock<Counter>; TALLIES]);
+
+impl Tallies {
+    pub(crate) fn add(&self, tally: Tally, count: u64, broker: &BrokerRoute, route: &TriggerRoute) {
+        let counter = self.0[tally as usize].get_or_init(|| {
+            let (family, outcome) = tally.series();
+            family.with_label_values(&[&route.namespace, &broker.name, &route.name, outcome])
+        });
+        counter.inc_by(count);
+    }
+}
+
+pub(crate) fn count_discarded(broker: &BrokerRoute) {
+    DISCARDED.with_label_values(&[&broker.namespace, &broker.name]).inc();
+}

@@ -1,0 +1,133 @@
+//! What a worker waits for from storage. Each errand rides out faults by itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchyard_routing::Triggers;
+use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, Offset, StorageError};
+use switchyard_telemetry::Throttle;
+use tokio_util::sync::CancellationToken;
+
+use crate::checkpoint::Checkpoint;
+use crate::engine::Update;
+use crate::supervisor::Services;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const CATCH_UP_READ_BYTES: usize = 256 * 1024;
+
+static STORAGE_WARNINGS: Throttle = Throttle::new();
+
+/// Names one spell of owning a partition, so that late news from an earlier one is ignored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct TenureId {
+    pub(super) partition: u32,
+    pub(super) serial: u64,
+}
+
+pub(super) enum News {
+    /// `None` if the grant was revoked before it could be claimed.
+    Claimed(Option<Box<Claim>>),
+    Compiled {
+        update: Option<Update>,
+        triggers: Triggers,
+    },
+    /// `batch` is `None` if the read was interrupted.
+    Head {
+        tenure: TenureId,
+        reader: Box<dyn HeadReader>,
+        batch: Option<Batch>,
+    },
+    Read {
+        tenure: TenureId,
+        batch: Option<Batch>,
+    },
+    Saved {
+        tenure: TenureId,
+        result: Result<(), StorageError>,
+    },
+    Revoked(TenureId),
+}
+
+pub(super) struct Claim {
+    pub(super) grant: Grant,
+    pub(super) checkpoint: Option<Checkpoint>,
+}
+
+/// Fences earlier owners, then makes sure that we know every revision that they did.
+pub(super) async fn claim(services: Arc<Services>, grant: Grant) -> News {
+    let (checkpoints, log) = (grant.checkpoints.clone(), grant.log.clone());
+    let claim_once = async || {
+        let stored = checkpoints.claim().await?;
+        services.routes.catch_up().await?;
+        let checkpoint = stored.map(|stored| Checkpoint::decode(&stored)).transpose();
+        checkpoint.map_err(|error| StorageError::Damaged(error.to_string()))
+    };
+    let claiming = async {
+        loop {
+            match claim_once().await {
+                Ok(checkpoint) => return checkpoint,
+                Err(error) => pause_after("load a checkpoint", &log, &error).await,
+            }
+        }
+    };
+    let claimed = grant.revoked.clone().run_until_cancelled(claiming).await;
+    News::Claimed(claimed.map(|checkpoint| Box::new(Claim { grant, checkpoint })))
+}
+
+pub(super) async fn read_head(
+    tenure: TenureId,
+    log: Arc<str>,
+    mut reader: Box<dyn HeadReader>,
+    offset: Offset,
+    interrupt: CancellationToken,
+) -> News {
+    let reading = async {
+        loop {
+            match reader.read_from(offset).await {
+                Ok(batch) => return batch,
+                Err(error) => pause_after("read new events", &log, &error).await,
+            }
+        }
+    };
+    let batch = interrupt.run_until_cancelled(reading).await;
+    News::Head { tenure, reader, batch }
+}
+
+pub(super) async fn read_back(
+    services: Arc<Services>,
+    tenure: TenureId,
+    log: Arc<str>,
+    offset: Offset,
+) -> News {
+    let read = services.storage.read(&log, tenure.partition, offset, CATCH_UP_READ_BYTES).await;
+    let error = match read {
+        Ok(batch) if batch.next > offset => return News::Read { tenure, batch: Some(batch) },
+        Ok(_) => StorageError::Unavailable(format!("the log ends before offset {offset}")),
+        Err(error) => error,
+    };
+    pause_after("read a backlog", &log, &error).await;
+    News::Read { tenure, batch: None }
+}
+
+pub(super) async fn save(
+    tenure: TenureId,
+    log: Arc<str>,
+    checkpoints: Arc<dyn Checkpoints>,
+    checkpoint: Checkpoint,
+) -> News {
+    let floor = checkpoint.floor();
+    let result = checkpoints.save(checkpoint.encode()).await;
+    match &result {
+        Ok(()) => checkpoints.report_position(floor),
+        Err(error) => pause_after("save a checkpoint", &log, error).await,
+    }
+    News::Saved { tenure, result }
+}
+
+async fn pause_after(what: &str, log: &str, error: &StorageError) {
+    // A log that has just been deleted with its Broker is no fault.
+    if !matches!(error, StorageError::NoSuchLog(_)) && STORAGE_WARNINGS.allows() {
+        tracing::warn!(log, %error, "cannot {what}; trying again");
+    }
+    tokio::time::sleep(RETRY_PAUSE).await;
+}

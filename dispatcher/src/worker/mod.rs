@@ -1,0 +1,270 @@
+//! The task that runs one Broker's engine: it brings the news and carries out the actions.
+
+mod attempts;
+mod errands;
+mod tenure;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use switchyard_filter::Slot;
+use switchyard_routing::{BrokerRoute, Triggers};
+use switchyard_storage::Grant;
+use switchyard_telemetry::Throttle;
+use tokio::sync::{Notify, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::attempts::{Attempts, Ticket};
+use self::errands::{Claim, News};
+use self::tenure::Tenure;
+use crate::clock::Millis;
+use crate::delivery::Courier;
+use crate::engine::{Action, Engine, Outcome, Update};
+use crate::metrics::{self, Tally};
+use crate::supervisor::Services;
+
+/// How often a partition that changes is saved. A crash repeats what was settled since.
+const CHECKPOINT_INTERVAL: Millis = 500;
+
+/// Dropping it stops the worker at once, as when its Broker is deleted.
+pub(crate) struct WorkerHandle {
+    /// Holds at most one grant per partition.
+    grants: mpsc::UnboundedSender<Grant>,
+    table_changed: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl WorkerHandle {
+    pub(crate) fn spawn(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
+        let (grants, granted) = mpsc::unbounded_channel();
+        let table_changed = Arc::new(Notify::new());
+        let task = tokio::spawn(Worker::new(services, broker).run(granted, table_changed.clone()));
+        Self { grants, table_changed, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub(crate) fn grant(&self, grant: Grant) {
+        drop(self.grants.send(grant));
+    }
+
+    pub(crate) fn refresh(&self) {
+        self.table_changed.notify_one();
+    }
+}
+
+struct Worker {
+    services: Arc<Services>,
+    log: Arc<str>,
+    engine: Engine,
+    tenures: BTreeMap<u32, Tenure>,
+    serial: u64,
+    errands: FuturesUnordered<BoxFuture<'static, News>>,
+    attempts: Attempts,
+    /// Made on a Trigger's first attempt.
+    couriers: HashMap<Slot, Arc<Courier>>,
+    /// The Triggers as the engine knows them.
+    triggers: Triggers,
+    table_is_stale: bool,
+    /// Claims that need a table read after they were made.
+    claims: Vec<Claim>,
+    /// While an update is being compiled, the claims that wait for it.
+    compiling: Option<Vec<Claim>>,
+    next_save: Option<Millis>,
+    junk_warnings: Throttle,
+}
+
+impl Worker {
+    fn new(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
+        Self {
+            log: broker.log.as_str().into(),
+            engine: Engine::new(broker, services.budget.clone()),
+            services,
+            tenures: BTreeMap::new(),
+            serial: 0,
+            errands: FuturesUnordered::new(),
+            attempts: Attempts::default(),
+            couriers: HashMap::new(),
+            triggers: Triggers::default(),
+            table_is_stale: false,
+            claims: Vec::new(),
+            compiling: None,
+            next_save: None,
+            junk_warnings: Throttle::new(),
+        }
+    }
+
+    async fn run(mut self, mut grants: mpsc::UnboundedReceiver<Grant>, table_changed: Arc<Notify>) {
+        let clock = self.services.clock;
+        let mut actions = Vec::new();
+        let mut alarm = std::pin::pin!(tokio::time::sleep_until(clock.instant(0)));
+        let mut alarm_at = None;
+        let mut refresh = std::pin::pin!(table_changed.notified());
+        loop {
+            tokio::select! {
+                Some((ticket, outcome)) = self.attempts.next() => self.on_outcome(ticket, outcome),
+                Some(news) = self.errands.next() => self.on_news(news),
+                Some(grant) = grants.recv() => self.claim(grant),
+                () = &mut refresh => {
+                    refresh.set(table_changed.notified());
+                    self.table_is_stale = true;
+                }
+                () = &mut alarm, if alarm_at.is_some() => alarm_at = None,
+            }
+            while let Some((ticket, outcome)) = self.attempts.try_next() {
+                self.on_outcome(ticket, outcome);
+            }
+            let now = clock.now();
+            self.compile_if_stale();
+            self.engine.poll(now, &mut actions);
+            actions.drain(..).for_each(|action| self.perform(action));
+            self.advance_drains(now);
+            self.save_if_due(now);
+            if let Some(deadline) = self.deadline(now)
+                && alarm_at.is_none_or(|set| deadline < set)
+            {
+                alarm_at = Some(deadline);
+                alarm.as_mut().reset(clock.instant(deadline));
+            }
+            // Reads that are always ready would otherwise keep this thread from other tasks.
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn deadline(&self, now: Millis) -> Option<Millis> {
+        let draining = self.tenures.values().any(|tenure| tenure.drain_deadline.is_some());
+        let drain_check = draining.then_some(now + CHECKPOINT_INTERVAL);
+        [self.engine.deadline(), self.next_save, drain_check].into_iter().flatten().min()
+    }
+
+    fn claim(&mut self, grant: Grant) {
+        self.errands.push(errands::claim(self.services.clone(), grant).boxed());
+    }
+
+    fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome) {
+        let now = self.services.clock.now();
+        self.engine.on_outcome(ticket.slot, ticket.partition, ticket.offset, outcome, now);
+    }
+
+    fn on_news(&mut self, news: News) {
+        let now = self.services.clock.now();
+        match news {
+            News::Claimed(claim) => {
+                self.claims.extend(claim.map(|claim| *claim));
+                self.table_is_stale = true;
+            }
+            News::Compiled { update, triggers } => self.on_compiled(update, triggers),
+            News::Head { tenure, reader, batch } => self.on_head(tenure, reader, batch),
+            News::Read { tenure, batch } => {
+                if self.tenure(tenure).is_some() {
+                    self.engine.on_read(tenure.partition, batch, now);
+                }
+            }
+            News::Saved { tenure, result } => self.on_saved(tenure, result),
+            News::Revoked(tenure) => self.on_revoked(tenure, now),
+        }
+    }
+
+    fn compile_if_stale(&mut self) {
+        if self.compiling.is_some() || !std::mem::take(&mut self.table_is_stale) {
+            return;
+        }
+        let table = self.services.routes.current();
+        let ours = self.engine.broker();
+        // If the Broker or its log has gone, the supervisor is about to end this worker.
+        let broker = table.brokers().get(&ours.uid).filter(|b| b.incarnation == ours.incarnation);
+        let Some(broker) = broker.cloned() else { return };
+        let (known, triggers) = (self.triggers.clone(), table.triggers_of(&broker.uid));
+        let current = triggers.clone();
+        let compiling = self.services.compiler.clone().acquire_owned().then(async move |_turn| {
+            let compile = move || Update::between(&known, &current, broker, table.revision);
+            News::Compiled { update: tokio::task::spawn_blocking(compile).await.ok(), triggers }
+        });
+        self.errands.push(compiling.boxed());
+        self.compiling = Some(std::mem::take(&mut self.claims));
+    }
+
+    fn on_compiled(&mut self, update: Option<Update>, triggers: Triggers) {
+        let claims = self.compiling.take().unwrap_or_default();
+        let Some(update) = update else { return self.claims.extend(claims) };
+        self.triggers = triggers;
+        let heads: Vec<_> = self.tenures.keys().map(|&p| self.engine.head(p)).collect();
+        let deleted: HashSet<Slot> = self.engine.update(update).into_iter().collect();
+        if !deleted.is_empty() {
+            self.attempts.abandon(|ticket| deleted.contains(&ticket.slot));
+            self.couriers.retain(|slot, _| !deleted.contains(slot));
+        }
+        for ((&partition, tenure), head) in self.tenures.iter().zip(heads) {
+            if self.engine.head(partition) != head {
+                tenure.interrupt.cancel();
+            }
+        }
+        claims.into_iter().for_each(|claim| self.begin_tenure(claim));
+    }
+
+    fn save_if_due(&mut self, now: Millis) {
+        if self.next_save.is_some_and(|due| due <= now) {
+            self.next_save = None;
+            for partition in self.tenures.keys().copied().collect::<Vec<_>>() {
+                self.save(partition);
+            }
+        }
+        if self.next_save.is_none() && self.engine.has_unsaved_changes() {
+            self.next_save = Some(now + CHECKPOINT_INTERVAL);
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Attempt(attempt) => {
+                if let Some(courier) = self.courier(attempt.slot) {
+                    self.attempts.start(courier, attempt);
+                }
+            }
+            Action::Read { partition, offset } => {
+                let Some(tenure) = self.tenures.get(&partition) else { return };
+                let (services, log) = (self.services.clone(), self.log.clone());
+                self.errands.push(errands::read_back(services, tenure.id, log, offset).boxed());
+            }
+            Action::Missed { slot, partition, records } => {
+                let Some(courier) = self.courier(slot) else { return };
+                courier.count(Tally::Missed, records);
+                let (namespace, trigger) = (&courier.route.namespace, &courier.route.name);
+                tracing::error!(
+                    namespace,
+                    trigger,
+                    partition,
+                    records,
+                    "retention removed records before the Trigger had settled them"
+                );
+            }
+            Action::Discarded { partition, offset, cause } => {
+                metrics::count_discarded(self.engine.broker());
+                if self.junk_warnings.allows() {
+                    let log = &*self.log;
+                    tracing::warn!(
+                        log,
+                        partition,
+                        offset,
+                        cause,
+                        "skipped a record that is no event"
+                    );
+                }
+            }
+        }
+    }
+
+    fn courier(&mut self, slot: Slot) -> Option<Arc<Courier>> {
+        let (broker, route) = (self.engine.broker(), self.engine.route(slot)?);
+        if let Some(known) = self.couriers.get(&slot)
+            && Arc::ptr_eq(&known.route, route)
+            && Arc::ptr_eq(&known.broker, broker)
+        {
+            return Some(known.clone());
+        }
+        let courier = Arc::new(Courier::new(self.services.clone(), broker.clone(), route.clone()));
+        self.couriers.insert(slot, courier.clone());
+        Some(courier)
+    }
+}

@@ -1,0 +1,155 @@
+//! Owning a partition, from its grant through its checkpoints to its release.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, StorageError};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Worker;
+use super::errands::{self, Claim, News, TenureId};
+use crate::clock::Millis;
+use crate::engine::Outcome;
+
+/// How long attempts in flight may take once a partition is revoked.
+const DRAIN_DEADLINE: Millis = 10_000;
+/// How long after that the last checkpoint may take.
+const LAST_SAVE_DEADLINE: Millis = 10_000;
+
+pub(super) struct Tenure {
+    pub(super) id: TenureId,
+    checkpoints: Arc<dyn Checkpoints>,
+    revoked: CancellationToken,
+    release: DropGuard,
+    /// Ends the read at the head, so that it starts again from where the head now is.
+    pub(super) interrupt: CancellationToken,
+    saving: bool,
+    /// A later owner has been here, so the partition must be claimed afresh.
+    fenced: bool,
+    /// Set once revoked.
+    pub(super) drain_deadline: Option<Millis>,
+}
+
+impl Worker {
+    pub(super) fn begin_tenure(&mut self, claim: Claim) {
+        let Grant { partition, head, checkpoints, revoked, release, .. } = claim.grant;
+        self.end_tenure(partition);
+        self.serial += 1;
+        let id = TenureId { partition, serial: self.serial };
+        let revocation = revoked.clone().cancelled_owned();
+        self.errands.push(revocation.map(move |()| News::Revoked(id)).boxed());
+        let tenure = Tenure {
+            id,
+            checkpoints,
+            revoked,
+            release,
+            interrupt: CancellationToken::new(),
+            saving: false,
+            fenced: false,
+            drain_deadline: None,
+        };
+        self.tenures.insert(partition, tenure);
+        self.engine.adopt(partition, claim.checkpoint);
+        self.on_head(id, head, None);
+    }
+
+    pub(super) fn tenure(&mut self, id: TenureId) -> Option<&mut Tenure> {
+        self.tenures.get_mut(&id.partition).filter(|tenure| tenure.id == id)
+    }
+
+    pub(super) fn on_head(
+        &mut self,
+        id: TenureId,
+        reader: Box<dyn HeadReader>,
+        batch: Option<Batch>,
+    ) {
+        let Some(tenure) = self.tenure(id).filter(|tenure| tenure.drain_deadline.is_none()) else {
+            return;
+        };
+        if tenure.fenced {
+            return self.claim_again(id.partition, reader);
+        }
+        if tenure.interrupt.is_cancelled() {
+            tenure.interrupt = CancellationToken::new();
+        }
+        let interrupt = tenure.interrupt.clone();
+        if let Some(batch) = batch {
+            self.engine.on_head(id.partition, batch);
+        }
+        if let Some(head) = self.engine.head(id.partition) {
+            let reading = errands::read_head(id, self.log.clone(), reader, head, interrupt);
+            self.errands.push(reading.boxed());
+        }
+    }
+
+    pub(super) fn on_revoked(&mut self, id: TenureId, now: Millis) {
+        let Some(tenure) = self.tenure(id) else { return };
+        tenure.drain_deadline = Some(now + DRAIN_DEADLINE);
+        tenure.interrupt.cancel();
+        self.engine.drain(id.partition);
+    }
+
+    pub(super) fn on_saved(&mut self, id: TenureId, result: Result<(), StorageError>) {
+        let Some(tenure) = self.tenure(id) else { return };
+        tenure.saving = false;
+        match result {
+            Ok(()) => {}
+            Err(StorageError::Fenced | StorageError::NoSuchLog(_)) => {
+                tenure.fenced = true;
+                tenure.interrupt.cancel();
+            }
+            Err(_) => self.engine.mark_unsaved(id.partition),
+        }
+    }
+
+    /// Starts saving the partition if it has changed. Returns whether a save is under way.
+    pub(super) fn save(&mut self, partition: u32) -> bool {
+        let Some(tenure) = self.tenures.get_mut(&partition) else { return false };
+        if !tenure.saving
+            && !tenure.fenced
+            && let Some(checkpoint) = self.engine.checkpoint(partition)
+        {
+            tenure.saving = true;
+            let checkpoints = tenure.checkpoints.clone();
+            let saving = errands::save(tenure.id, self.log.clone(), checkpoints, checkpoint);
+            self.errands.push(saving.boxed());
+        }
+        tenure.saving
+    }
+
+    /// Gives up each revoked partition once its attempts have ended and it is saved.
+    pub(super) fn advance_drains(&mut self, now: Millis) {
+        let draining = self.tenures.iter().filter_map(|(&p, t)| Some((p, t.drain_deadline?)));
+        for (partition, deadline) in draining.collect::<Vec<_>>() {
+            if now >= deadline {
+                self.abandon_attempts(partition, now);
+            }
+            let finished = !self.attempts.any_on(partition) && !self.save(partition);
+            if finished || now >= deadline + LAST_SAVE_DEADLINE {
+                self.end_tenure(partition);
+            }
+        }
+    }
+
+    fn claim_again(&mut self, partition: u32, head: Box<dyn HeadReader>) {
+        let Some(Tenure { checkpoints, revoked, release, .. }) = self.end_tenure(partition) else {
+            return;
+        };
+        let log = self.log.to_string();
+        self.claim(Grant { log, partition, head, checkpoints, revoked, release });
+    }
+
+    fn end_tenure(&mut self, partition: u32) -> Option<Tenure> {
+        let tenure = self.tenures.remove(&partition)?;
+        tenure.interrupt.cancel();
+        self.abandon_attempts(partition, self.services.clock.now());
+        self.engine.release(partition);
+        Some(tenure)
+    }
+
+    fn abandon_attempts(&mut self, partition: u32, now: Millis) {
+        for ticket in self.attempts.abandon(|ticket| ticket.partition == partition) {
+            self.engine.on_outcome(ticket.slot, partition, ticket.offset, Outcome::Postponed, now);
+        }
+    }
+}
