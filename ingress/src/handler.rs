@@ -1,0 +1,128 @@
+//! One request: route, read, decode, store, answer.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, EXPECT};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, StatusCode, Version};
+use hyper::body::{Body, Incoming};
+use switchyard_event::http::{decode, mode};
+use switchyard_routing::{BrokerRoute, Refusal};
+use switchyard_storage::StorageError;
+use tokio::time::timeout;
+
+use crate::Ingress;
+use crate::address::Address;
+use crate::answer::{self, Answer};
+use crate::body::{Budget, discard};
+use crate::limits::{
+    DISCARD_BYTES, DISCARD_TIMEOUT, LARGE_BODIES_BUDGET, SMALL_BODIES_BUDGET, body_limit,
+};
+use crate::rejection::Rejection;
+
+pub(crate) struct Handler {
+    ingress: Ingress,
+    budget: Budget,
+}
+
+impl Handler {
+    pub(crate) fn new(ingress: Ingress) -> Self {
+        Self { ingress, budget: Budget::new(SMALL_BODIES_BUDGET, LARGE_BODIES_BUDGET) }
+    }
+
+    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Answer {
+        let (head, mut body) = request.into_parts();
+        if head.method != Method::POST {
+            let answer = self.inquire(&head).await.unwrap_or_else(|why| why.report(None));
+            return self.leave_unread(&head, body, answer);
+        }
+        let broker = match self.find_broker(&head).await {
+            Ok(broker) => broker,
+            Err(why) => return self.leave_unread(&head, body, why.report(None)),
+        };
+        let (bytes, _share) = match self.budget.read(&mut body, self.body_limit(&head)).await {
+            Ok(read) => read,
+            Err(why) => return self.leave_unread(&head, body, why.report(Some(&broker))),
+        };
+        match self.store(&head, &broker, bytes).await {
+            Ok(()) => answer::empty(StatusCode::ACCEPTED),
+            Err(why) => why.report(Some(&broker)),
+        }
+    }
+
+    /// Answers the requests that carry no events.
+    async fn inquire(&self, head: &Parts) -> Result<Answer, Rejection> {
+        let is_probe = head.headers.get("k-network-probe").is_some_and(|value| value == "probe");
+        match (&head.method, head.uri.path()) {
+            (&Method::OPTIONS, _) => Ok(answer::webhook_consent()),
+            (&Method::GET | &Method::HEAD, "/readyz")
+                if !self.ingress.ready.load(Ordering::Relaxed) =>
+            {
+                Ok(answer::text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"))
+            }
+            (&Method::GET | &Method::HEAD, "/healthz" | "/readyz") => {
+                Ok(answer::text(StatusCode::OK, "ok\n"))
+            }
+            (&Method::GET, _) if is_probe => {
+                self.find_broker(head).await.map(|_| answer::probe_echo(&head.headers))
+            }
+            (method, _) => Err(Rejection::method(method)),
+        }
+    }
+
+    async fn find_broker(&self, head: &Parts) -> Result<Arc<BrokerRoute>, Rejection> {
+        let address = Address::of(&head.uri, &head.headers).ok_or(Rejection::NoAddress)?;
+        match address.find(&self.ingress.routes.current()) {
+            Some(broker) => Ok(broker),
+            // The Broker may be Ready by a revision that this process has yet to read.
+            None => self.find_in_latest(&address).await,
+        }
+    }
+
+    async fn find_in_latest(&self, address: &Address<'_>) -> Result<Arc<BrokerRoute>, Rejection> {
+        let routes = &self.ingress.routes;
+        // Boxed so that this rare path does not enlarge every request's future.
+        Box::pin(routes.catch_up()).await?;
+        address.find(&routes.current()).ok_or_else(|| Rejection::UnknownBroker(address.to_string()))
+    }
+
+    async fn store(
+        &self,
+        head: &Parts,
+        broker: &BrokerRoute,
+        body: Bytes,
+    ) -> Result<(), Rejection> {
+        let events = decode(&head.headers, body, self.ingress.header_encoding)?;
+        let stored = self.ingress.intake.accept(broker, events).await;
+        // A log that is gone usually means that its Broker has just been deleted.
+        if let Err(Refusal::Storage(StorageError::NoSuchLog(_))) = stored
+            && let Some(address) = Address::of(&head.uri, &head.headers)
+        {
+            self.find_in_latest(&address).await?;
+        }
+        Ok(stored?)
+    }
+
+    fn body_limit(&self, head: &Parts) -> usize {
+        body_limit(mode(&head.headers), self.ingress.intake.max_event_size())
+    }
+
+    /// Lets `answer` go out at once while the rest of the body is discarded beside it.
+    fn leave_unread(&self, head: &Parts, body: Incoming, mut answer: Answer) -> Answer {
+        if body.is_end_stream() {
+            return answer;
+        }
+        let limit = self.body_limit(head).saturating_add(DISCARD_BYTES);
+        // A client that waits for 100 Continue may never send its body.
+        let will_be_drained = body.size_hint().exact().is_some_and(|left| left <= limit as u64)
+            && !head.headers.contains_key(EXPECT)
+            && answer.status() != StatusCode::REQUEST_TIMEOUT;
+        if !will_be_drained && head.version < Version::HTTP_2 {
+            answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        tokio::spawn(timeout(DISCARD_TIMEOUT, discard(body, limit)));
+        answer
+    }
+}

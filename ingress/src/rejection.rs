@@ -1,0 +1,92 @@
+//! Why a request is refused, and how that is answered and counted.
+
+use std::sync::LazyLock;
+
+use http::header::{ALLOW, RETRY_AFTER};
+use http::{HeaderValue, Method, StatusCode};
+use switchyard_event::InvalidEvent;
+use switchyard_routing::{BrokerRoute, Refusal};
+use switchyard_storage::StorageError;
+use switchyard_telemetry::{CounterFamily, Throttle, counter};
+
+use crate::answer::{self, ALLOWED_METHODS, Answer};
+use crate::limits::BODY_TIMEOUT;
+
+const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
+
+static REFUSED: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_events_refused_total",
+        "Requests that the ingress refused. A batch counts once.",
+        &["namespace", "broker", "outcome"],
+    )
+});
+
+static STORAGE_WARNINGS: Throttle = Throttle::new();
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error("no Broker is named: use /NAMESPACE/BROKER, or / with a Host of BROKER.NAMESPACE.*")]
+    NoAddress,
+    #[error("Broker {0} does not exist or is not ready")]
+    UnknownBroker(String),
+    #[error("method {0:.32} is not allowed: send events with POST")]
+    Method(String),
+    #[error("invalid event: {0}")]
+    Invalid(#[from] InvalidEvent),
+    #[error("the request body is too large: the limit is {0} bytes")]
+    BodyTooLarge(usize),
+    #[error("the request body cannot be read: {0}")]
+    BodyBroken(String),
+    #[error("the request body did not arrive within {BODY_TIMEOUT:?}")]
+    BodyTimeout,
+    #[error("too many request bodies are in progress: try again")]
+    Busy,
+    #[error(transparent)]
+    Intake(#[from] Refusal),
+}
+
+impl From<StorageError> for Rejection {
+    fn from(error: StorageError) -> Self {
+        Self::Intake(Refusal::Storage(error))
+    }
+}
+
+impl Rejection {
+    pub(crate) fn method(method: &Method) -> Self {
+        Self::Method(method.to_string())
+    }
+
+    /// Counts the refusal and words its answer. Only Brokers that exist become labels, so a
+    /// sender cannot make up new series.
+    pub(crate) fn report(&self, broker: Option<&BrokerRoute>) -> Answer {
+        let (status, outcome) = self.classify();
+        let (namespace, name) = broker.map_or(("", ""), |route| (&route.namespace, &route.name));
+        REFUSED.with_label_values(&[namespace, name, outcome]).inc();
+        if matches!(self, Self::Intake(Refusal::Storage(_))) && STORAGE_WARNINGS.allows() {
+            tracing::warn!(namespace, broker = name, error = %self, "refusing events");
+        }
+        let mut answer = answer::text(status, format!("{self}\n"));
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            answer.headers_mut().insert(RETRY_AFTER, RETRY_AFTER_SECONDS);
+        } else if status == StatusCode::METHOD_NOT_ALLOWED {
+            answer.headers_mut().insert(ALLOW, ALLOWED_METHODS);
+        }
+        answer
+    }
+
+    fn classify(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::NoAddress | Self::UnknownBroker(_) => (StatusCode::NOT_FOUND, "unknown_broker"),
+            Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::Invalid(_) | Self::BodyBroken(_) => (StatusCode::BAD_REQUEST, "invalid"),
+            Self::Intake(Refusal::HopLimit) => (StatusCode::BAD_REQUEST, "hop_limit"),
+            Self::BodyTooLarge(_) | Self::Intake(Refusal::TooLarge(_)) => {
+                (StatusCode::PAYLOAD_TOO_LARGE, "too_large")
+            }
+            Self::BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+            Self::Intake(Refusal::Storage(_)) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+        }
+    }
+}
