@@ -1,0 +1,124 @@
+//! Resolving a subscriber or sink to a URL.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::{ClosedPort, Context, Message, Resource, Subscriber, condition, ensure_eq};
+
+register! {
+    Specification: [
+        a_trigger_can_deliver_to_another_broker,
+        an_unresolved_sink_makes_a_trigger_unready,
+    ],
+    Conventions: [a_service_resolves_to_its_cluster_name_once_it_exists],
+    Extensions: [
+        a_trigger_follows_its_addressable,
+        the_first_of_several_addresses_wins,
+        an_unready_trigger_keeps_its_backlog,
+    ],
+}
+
+/// An object that a standalone server stores as given, status included.
+fn addressable(cx: &Context, status: Value) -> Resource {
+    cx.object("conformance.switchyard.dev/v1", "Mailbox", "box").field("status", status)
+}
+
+fn addressable_at(cx: &Context, url: &str) -> Resource {
+    addressable(cx, json!({ "address": { "url": url } }))
+}
+
+fn trigger_to(cx: &Context, destination: Value) -> Resource {
+    cx.trigger("by-ref", "").spec("subscriber", destination)
+}
+
+async fn a_trigger_can_deliver_to_another_broker(cx: &Context) -> Result<()> {
+    let (inner, subscriber) = cx.pipe().await?;
+    let outer = cx.open(&cx.named_broker("outer")).await?;
+    let forward = trigger_to(cx, json!({ "ref": cx.broker().reference() }));
+    let forward = cx.ready(&forward.spec("broker", json!("outer"))).await?;
+    ensure_eq!(forward["status"]["subscriberUri"], inner.url);
+    outer.send(Message::event("a")).await?;
+    subscriber.expect_exactly(&["a"]).await
+}
+
+async fn an_unresolved_sink_makes_a_trigger_unready(cx: &Context) -> Result<()> {
+    let (port, sink) = (ClosedPort::reserve()?, cx.named_broker("sink"));
+    cx.open(&cx.broker()).await?;
+    let delivery = json!({ "deadLetterSink": { "ref": sink.reference() } });
+    let trigger = cx.trigger("main", &port.url).delivery(delivery);
+    let unready = cx.unready(&trigger).await?;
+    ensure_eq!(condition(&unready, "DeadLetterSinkResolved")["status"], "False");
+    ensure_eq!(unready["status"]["deadLetterSinkUri"], Value::Null);
+    let sink = cx.open(&sink).await?;
+    ensure_eq!(cx.target.wait_ready(&trigger).await?["status"]["deadLetterSinkUri"], sink.url);
+    Ok(())
+}
+
+async fn a_service_resolves_to_its_cluster_name_once_it_exists(cx: &Context) -> Result<()> {
+    cx.open(&cx.broker()).await?;
+    let service = cx.object("v1", "Service", "shop").spec("ports", json!([{ "port": 80 }]));
+    let trigger = trigger_to(cx, json!({ "ref": service.reference() }));
+    let unready = cx.unready(&trigger).await?;
+    let resolved = condition(&unready, "SubscriberResolved");
+    ensure!(resolved["status"] == "False" && resolved.to_string().contains("shop"), "{resolved}");
+    cx.apply(&service).await?;
+    let url = format!("http://shop.{}.svc.cluster.local", cx.namespace);
+    ensure_eq!(cx.target.wait_ready(&trigger).await?["status"]["subscriberUri"], url);
+    Ok(())
+}
+
+async fn a_trigger_follows_its_addressable(cx: &Context) -> Result<()> {
+    let (first, second) = (Subscriber::accepting()?, Subscriber::accepting()?);
+    let mailbox = addressable_at(cx, &format!("{}base/", first.url));
+    cx.apply(&mailbox).await?;
+    let trigger = trigger_to(cx, json!({ "ref": mailbox.reference(), "uri": "inbox?a=1" }));
+    let inlet = cx.open_with(&trigger).await?;
+    inlet.send(Message::event("a")).await?;
+    ensure_eq!(first.wait_for("a").await?.path, "/base/inbox?a=1");
+
+    cx.apply(&addressable_at(cx, &second.url)).await?;
+    crate::eventually("the new address", async || {
+        let status = &cx.target.get(&trigger).await?["status"];
+        ensure_eq!(status["subscriberUri"], format!("{}inbox?a=1", second.url));
+        Ok(())
+    })
+    .await?;
+    inlet.send(Message::event("b")).await?;
+    second.expect_exactly(&["b"]).await
+}
+
+async fn the_first_of_several_addresses_wins(cx: &Context) -> Result<()> {
+    let port = ClosedPort::reserve()?;
+    let address = |name| json!({ "name": name, "url": format!("{}{name}", port.url) });
+    let status = json!({ "address": address("old"), "addresses": [address("a"), address("b")] });
+    let mailbox = addressable(cx, status);
+    cx.apply(&mailbox).await?;
+    cx.open(&cx.broker()).await?;
+    let mut reference = mailbox.reference();
+    let first = cx.ready(&trigger_to(cx, json!({ "ref": reference }))).await?;
+    ensure_eq!(first["status"]["subscriberUri"], address("a")["url"]);
+    reference["address"] = json!("b");
+    let named = cx.ready(&trigger_to(cx, json!({ "ref": reference }))).await?;
+    ensure_eq!(named["status"]["subscriberUri"], address("b")["url"]);
+    Ok(())
+}
+
+async fn an_unready_trigger_keeps_its_backlog(cx: &Context) -> Result<()> {
+    let (inlet, witness) = cx.pipe().await?;
+    let subscriber = Subscriber::accepting()?;
+    let mailbox = addressable_at(cx, &subscriber.url);
+    let trigger = trigger_to(cx, json!({ "ref": mailbox.reference() }));
+    cx.apply(&mailbox).await?;
+    cx.ready(&trigger).await?;
+
+    cx.target.delete(&mailbox).await?;
+    let unready = cx.target.wait_condition(&trigger, "Ready", "False").await?;
+    ensure_eq!(unready["status"]["subscriberUri"], Value::Null);
+    let ids = crate::numbered("e", 50);
+    inlet.send_ids(&ids).await?;
+    witness.wait_ids(&ids).await?;
+    ensure_eq!(subscriber.count(), 0, "deliveries while unready");
+
+    cx.apply(&mailbox).await?;
+    subscriber.expect_exactly(&ids).await
+}

@@ -1,0 +1,57 @@
+//! The registry of checks. Each is an `async fn(&Context) -> Result<()>` named for what it shows.
+
+use serde_json::{Value, json};
+
+use crate::{Check, Subscriber};
+
+/// Lists a module's checks by profile.
+macro_rules! register {
+    ($($profile:ident: [$($name:ident),* $(,)?]),* $(,)?) => {
+        pub(super) const CHECKS: &[$crate::Check] = &[$($($crate::Check {
+            name: stringify!($name),
+            profile: $crate::Profile::$profile,
+            run: |context| Box::pin($name(context)),
+        }),*),*];
+    };
+}
+
+mod admission;
+mod dead_letters;
+mod delivery;
+mod destinations;
+mod filters;
+mod formats;
+mod ingress;
+mod lifecycle;
+mod refusals;
+mod replies;
+mod retries;
+
+pub fn all() -> impl Iterator<Item = &'static Check> {
+    [
+        lifecycle::CHECKS,
+        replies::CHECKS,
+        retries::CHECKS,
+        dead_letters::CHECKS,
+        delivery::CHECKS,
+        destinations::CHECKS,
+        filters::CHECKS,
+        formats::CHECKS,
+        ingress::CHECKS,
+        refusals::CHECKS,
+        admission::CHECKS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+/// A policy of quick retries and then a dead-letter sink. An event's arrival at the sink proves
+/// that no further attempt will come.
+fn retry_then_sink(retries: u32, sink: &Subscriber) -> Value {
+    json!({
+        "retry": retries,
+        "backoffPolicy": "linear",
+        "backoffDelay": "PT0.02S",
+        "deadLetterSink": { "uri": sink.url },
+    })
+}

@@ -1,0 +1,182 @@
+//! When a delivery is tried again, and after how long. Waits are checked from below, since a busy
+//! machine may make any of them longer.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::retry_then_sink;
+use crate::{ClosedPort, Context, Message, Reply, Subscriber, ensure_eq};
+
+register! {
+    Specification: [
+        passing_failures_are_retried_as_often_as_asked,
+        other_failures_are_final,
+        retries_stop_at_the_first_success,
+        exponential_backoff_doubles,
+        a_trigger_without_a_policy_takes_the_brokers,
+        a_triggers_policy_replaces_the_brokers_entirely,
+    ],
+    Conventions: [
+        linear_backoff_grows_by_the_delay,
+        backoff_defaults_to_exponential_from_200_ms,
+        a_timeout_ends_an_attempt,
+        retry_after_is_obeyed_up_to_a_limit,
+        retry_after_is_ignored_without_a_limit,
+    ],
+    Extensions: [refused_connections_are_retried],
+}
+
+/// Timers may round a wait down by about this much.
+const CLOCK_GRAIN: Duration = Duration::from_millis(5);
+
+fn expect_gaps(subscriber: &Subscriber, id: &str, least_millis: &[u64]) -> Result<()> {
+    let gaps = subscriber.gaps(id);
+    let long_enough = gaps
+        .iter()
+        .zip(least_millis)
+        .all(|(gap, least)| *gap + CLOCK_GRAIN >= Duration::from_millis(*least));
+    ensure!(
+        long_enough && gaps.len() == least_millis.len(),
+        "{id} waited {gaps:?}, expected at least {least_millis:?} ms"
+    );
+    Ok(())
+}
+
+/// Sends events whose ids are the statuses they get, and counts each one's attempts.
+async fn expect_attempts(cx: &Context, statuses: &[&str], attempts: usize) -> Result<()> {
+    let subscriber = Subscriber::start(|got| Reply::status(got.id.parse().unwrap_or(202)))?;
+    let sink = Subscriber::accepting()?;
+    let inlet = cx.route_with(&subscriber.url, retry_then_sink(2, &sink)).await?;
+    inlet.send_all(statuses.iter().map(|id| Message::event(id))).await?;
+    sink.expect_exactly(statuses).await?;
+    subscriber.expect_exactly(&statuses.repeat(attempts)).await
+}
+
+async fn expect_backoff(cx: &Context, mut delivery: Value, least_millis: &[u64]) -> Result<()> {
+    let (subscriber, sink) = (Subscriber::answering(&[503])?, Subscriber::accepting()?);
+    delivery["retry"] = json!(least_millis.len());
+    delivery["deadLetterSink"] = json!({ "uri": sink.url });
+    cx.route_with(&subscriber.url, delivery).await?.send(Message::event("a")).await?;
+    sink.wait_for("a").await?;
+    expect_gaps(&subscriber, "a", least_millis)
+}
+
+async fn passing_failures_are_retried_as_often_as_asked(cx: &Context) -> Result<()> {
+    expect_attempts(cx, &["404", "408", "409", "429", "500", "502", "503", "504"], 3).await
+}
+
+async fn other_failures_are_final(cx: &Context) -> Result<()> {
+    expect_attempts(cx, &["304", "400", "401", "403", "405", "410", "413", "415", "422"], 1).await
+}
+
+async fn retries_stop_at_the_first_success(cx: &Context) -> Result<()> {
+    let subscriber = Subscriber::start(|got| match (got.id.as_str(), got.attempt) {
+        ("a", 3..) => Reply::accept(),
+        _ => Reply::status(500),
+    })?;
+    let sink = Subscriber::accepting()?;
+    let inlet = cx.route_with(&subscriber.url, retry_then_sink(5, &sink)).await?;
+    inlet.send(Message::event("a")).await?;
+    let attempts = subscriber.wait_count(3).await?;
+    ensure_eq!(attempts[2].body, attempts[0].body);
+    cx.expect_only(&inlet, &sink, &[]).await?;
+    ensure_eq!(subscriber.attempts("a"), 3);
+    Ok(())
+}
+
+async fn exponential_backoff_doubles(cx: &Context) -> Result<()> {
+    let delivery = json!({ "backoffPolicy": "exponential", "backoffDelay": "PT0.1S" });
+    expect_backoff(cx, delivery, &[100, 200, 400, 800]).await
+}
+
+async fn linear_backoff_grows_by_the_delay(cx: &Context) -> Result<()> {
+    let delivery = json!({ "backoffPolicy": "linear", "backoffDelay": "PT0.2S" });
+    expect_backoff(cx, delivery, &[200, 400, 600]).await
+}
+
+async fn backoff_defaults_to_exponential_from_200_ms(cx: &Context) -> Result<()> {
+    expect_backoff(cx, json!({}), &[200, 400, 800]).await
+}
+
+async fn a_trigger_without_a_policy_takes_the_brokers(cx: &Context) -> Result<()> {
+    let (subscriber, sink) = (Subscriber::answering(&[500])?, Subscriber::accepting()?);
+    let inlet = cx.open(&cx.broker().delivery(retry_then_sink(2, &sink))).await?;
+    cx.ready(&cx.trigger("main", &subscriber.url)).await?;
+    inlet.send(Message::event("a")).await?;
+    sink.expect_exactly(&["a"]).await?;
+    subscriber.expect_exactly(&["a"; 3]).await
+}
+
+async fn a_triggers_policy_replaces_the_brokers_entirely(cx: &Context) -> Result<()> {
+    let subscriber = Subscriber::answering(&[500])?;
+    let (brokers_sink, own_sink) = (Subscriber::accepting()?, Subscriber::accepting()?);
+    let inlet = cx.open(&cx.broker().delivery(retry_then_sink(4, &brokers_sink))).await?;
+    let trigger = |id| cx.trigger(id, &subscriber.url).filter(json!({ "id": id }));
+    let only_a_sink = json!({ "deadLetterSink": { "uri": own_sink.url } });
+    cx.ready(&trigger("no-retries").delivery(only_a_sink)).await?;
+    cx.ready(&trigger("no-sink").delivery(json!({ "retry": 1, "backoffDelay": "PT0.01S" })))
+        .await?;
+    cx.ready(&trigger("sentinel")).await?;
+
+    inlet.send_all(["no-retries", "no-sink"].map(Message::event)).await?;
+    own_sink.expect_exactly(&["no-retries"]).await?;
+    subscriber.wait_count(3).await?;
+    cx.expect_only(&inlet, &brokers_sink, &[]).await?;
+    ensure_eq!((subscriber.attempts("no-retries"), subscriber.attempts("no-sink")), (1, 2));
+    Ok(())
+}
+
+async fn a_timeout_ends_an_attempt(cx: &Context) -> Result<()> {
+    let (subscriber, sink) = (Subscriber::start(|_| Reply::hang())?, Subscriber::accepting()?);
+    let mut delivery = retry_then_sink(1, &sink);
+    delivery["timeout"] = json!("PT2S");
+    cx.route_with(&subscriber.url, delivery).await?.send(Message::event("a")).await?;
+    sink.wait_for("a").await?;
+    // The broker's clock starts before the subscriber sees the request.
+    expect_gaps(&subscriber, "a", &[500])
+}
+
+/// Asks for the wait that the event's subject holds, once.
+fn asking_to_wait(status: u16) -> Result<Subscriber> {
+    Subscriber::start(move |got| match (got.attempt, got.attribute("subject")) {
+        (1, Some(wait)) => Reply::new(status, Message::default().with_header("retry-after", wait)),
+        _ => Reply::accept(),
+    })
+}
+
+async fn retry_after_is_obeyed_up_to_a_limit(cx: &Context) -> Result<()> {
+    let subscriber = asking_to_wait(429)?;
+    let delivery = json!({ "retry": 1, "backoffDelay": "PT0.05S", "retryAfterMax": "PT2S" });
+    let inlet = cx.route_with(&subscriber.url, delivery).await?;
+    let cases = [
+        ("seconds", "1", 1000),
+        ("capped", "86400", 2000),
+        ("date", "Fri, 01 Jan 2100 00:00:00 GMT", 2000),
+        ("junk", "soon", 50),
+    ];
+    inlet.send_all(cases.map(|(id, wait, _)| Message::event(id).with("subject", wait))).await?;
+    subscriber.wait_count(2 * cases.len()).await?;
+    cases.iter().try_for_each(|(id, _, least)| expect_gaps(&subscriber, id, &[*least]))
+}
+
+async fn retry_after_is_ignored_without_a_limit(cx: &Context) -> Result<()> {
+    let subscriber = asking_to_wait(503)?;
+    let inlet = cx.route_with(&subscriber.url, json!({ "retry": 1 })).await?;
+    inlet.send(Message::event("a").with("subject", "86400")).await?;
+    subscriber.expect_exactly(&["a", "a"]).await
+}
+
+async fn refused_connections_are_retried(cx: &Context) -> Result<()> {
+    let port = ClosedPort::reserve()?;
+    let delivery = json!({ "retry": 100, "backoffPolicy": "linear", "backoffDelay": "PT0.05S" });
+    cx.route_with(&port.url, delivery).await?.send(Message::event("a")).await?;
+    crate::eventually("a failed attempt", async || {
+        let labels = [("outcome", "failure")];
+        ensure!(cx.counter("switchyard_delivery_attempts_total", &labels).await? > 0);
+        Ok(())
+    })
+    .await?;
+    port.open(|_| Reply::accept())?.expect_exactly(&["a"]).await
+}

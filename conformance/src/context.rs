@@ -1,0 +1,156 @@
+//! One namespace on a target: what a check works in.
+
+use anyhow::{Context as _, Result, ensure};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{Inlet, Message, Resource, Subscriber, Target, ensure_eq, eventually};
+
+const BROKER: &str = "default";
+const TRIGGER: &str = "main";
+
+pub struct Context {
+    pub target: Target,
+    pub namespace: String,
+    applied: Mutex<Vec<Resource>>,
+}
+
+impl Context {
+    /// Works in a namespace that nothing else uses.
+    pub fn fresh(target: Target) -> Self {
+        Self::new(target, &format!("check-{:012x}", fastrand::u64(..1 << 48)))
+    }
+
+    pub fn new(target: Target, namespace: &str) -> Self {
+        Self { target, namespace: namespace.to_owned(), applied: Mutex::default() }
+    }
+
+    /// The manifest of the Broker `default`.
+    pub fn broker(&self) -> Resource {
+        self.named_broker(BROKER)
+    }
+
+    pub fn named_broker(&self, name: &str) -> Resource {
+        Resource::broker(&self.namespace, name)
+    }
+
+    /// The manifest of a Trigger on the Broker `default`.
+    pub fn trigger(&self, name: &str, subscriber_url: &str) -> Resource {
+        Resource::trigger(&self.namespace, name, BROKER, subscriber_url)
+    }
+
+    pub fn object(&self, api_version: &str, kind: &str, name: &str) -> Resource {
+        Resource::new(api_version, kind, &self.namespace, name)
+    }
+
+    /// Applies a resource, which [`Self::clean_up`] will delete.
+    pub async fn apply(&self, resource: &Resource) -> Result<Value> {
+        self.applied.lock().push(resource.clone());
+        self.target.apply(resource).await
+    }
+
+    /// Applies a resource and waits until it is Ready.
+    pub async fn ready(&self, resource: &Resource) -> Result<Value> {
+        self.apply(resource).await?;
+        self.target.wait_ready(resource).await
+    }
+
+    /// Applies a resource and waits until it says that it is not Ready.
+    pub async fn unready(&self, resource: &Resource) -> Result<Value> {
+        self.apply(resource).await?;
+        self.target.wait_condition(resource, "Ready", "False").await
+    }
+
+    /// Applies a Broker and returns its address once it is Ready.
+    pub async fn open(&self, broker: &Resource) -> Result<Inlet> {
+        let object = self.ready(broker).await?;
+        let url = object["status"]["address"]["url"].as_str();
+        Ok(Inlet::new(url.with_context(|| format!("Ready without an address: {object}"))?))
+    }
+
+    /// Makes the Broker `default` and this Trigger Ready.
+    pub async fn open_with(&self, trigger: &Resource) -> Result<Inlet> {
+        let inlet = self.open(&self.broker()).await?;
+        self.ready(trigger).await?;
+        Ok(inlet)
+    }
+
+    /// Routes everything to a subscriber, by the Trigger `main`.
+    pub async fn route(&self, subscriber: &Subscriber) -> Result<Inlet> {
+        self.open_with(&self.trigger(TRIGGER, &subscriber.url)).await
+    }
+
+    /// As [`Self::route`], with a delivery policy on the Trigger.
+    pub async fn route_with(&self, subscriber_url: &str, delivery: Value) -> Result<Inlet> {
+        self.open_with(&self.trigger(TRIGGER, subscriber_url).delivery(delivery)).await
+    }
+
+    /// Routes everything to a new subscriber that accepts it.
+    pub async fn pipe(&self) -> Result<(Inlet, Subscriber)> {
+        let subscriber = Subscriber::accepting()?;
+        Ok((self.route(&subscriber).await?, subscriber))
+    }
+
+    /// Sends a sentinel, then expects that the subscriber got it, these ids, and nothing else.
+    pub async fn expect_only(
+        &self,
+        inlet: &Inlet,
+        subscriber: &Subscriber,
+        ids: &[&str],
+    ) -> Result<()> {
+        subscriber.wait_ids(ids).await?;
+        inlet.send(Message::event("sentinel")).await?;
+        subscriber.expect_exactly(&[ids, &["sentinel"]].concat()).await
+    }
+
+    /// The sum of a Switchyard counter over this namespace.
+    pub async fn counter(&self, name: &str, labels: &[(&str, &str)]) -> Result<u64> {
+        let labels = [labels, &[("namespace", &self.namespace)]].concat();
+        Ok(self.target.metrics().await?.sum(name, &labels))
+    }
+
+    /// Waits until a counter reaches `count`, and expects it not to be beyond.
+    pub async fn wait_counter(
+        &self,
+        name: &str,
+        labels: &[(&str, &str)],
+        count: u64,
+    ) -> Result<()> {
+        let found = eventually(&format!("{name}{labels:?} to reach {count}"), async || {
+            let found = self.counter(name, labels).await?;
+            ensure!(found >= count, "it is {found}");
+            Ok(found)
+        })
+        .await?;
+        ensure_eq!(found, count, "{name}{labels:?}");
+        Ok(())
+    }
+
+    /// Waits until Switchyard's dead-letter store holds at least `count` events of a Trigger.
+    pub async fn dead_letters(&self, trigger: &str, count: usize) -> Result<Vec<Value>> {
+        let path = format!(
+            "/apis/switchyard.dev/v1/namespaces/{}/brokers/{BROKER}/deadletters?trigger={trigger}&limit={}",
+            self.namespace,
+            count + 1
+        );
+        eventually(&format!("{count} dead letters of {trigger}"), async || {
+            let list = self.target.fetch(&path).await?.expect_status(200)?.json();
+            let items = list["items"].as_array().cloned().unwrap_or_default();
+            ensure!(items.len() >= count, "the store holds {}", items.len());
+            Ok(items)
+        })
+        .await
+    }
+
+    /// Deletes what was applied, newest first.
+    pub async fn clean_up(&self) -> Result<()> {
+        let applied = std::mem::take(&mut *self.applied.lock());
+        for resource in applied.iter().rev() {
+            let response = self.target.delete_if_present(resource).await?;
+            if response.status != 404 {
+                response.expect_success().context("cleaning up")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! A throwaway installation: its storage, the processes started on it, and their logs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::{Kafka, Node, Output, Process, child};
+
+/// How much of each log a failure shows.
+const LOG_LINES_SHOWN: usize = 25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Embedded,
+    Kafka,
+}
+
+/// Dropping it removes its files and topics; drop its nodes first.
+pub struct Installation {
+    pub name: String,
+    binary: PathBuf,
+    folder: TempDir,
+    kafka: Option<Kafka>,
+    spawned: AtomicUsize,
+}
+
+impl Installation {
+    pub fn new(binary: impl Into<PathBuf>, backend: Backend) -> Result<Self> {
+        Ok(Self {
+            name: format!("test{:012x}", fastrand::u64(..1 << 48)),
+            binary: binary.into(),
+            folder: tempfile::tempdir()?,
+            kafka: (backend == Backend::Kafka).then(Kafka::from_env).transpose()?,
+            spawned: AtomicUsize::new(0),
+        })
+    }
+
+    /// The working directory of every process.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn kafka(&self) -> Option<&Kafka> {
+        self.kafka.as_ref()
+    }
+
+    /// Writes a file in one step, so that a watcher never sees half of it.
+    pub fn write(&self, name: &str, content: &str) -> Result<()> {
+        let (staged, path) = (self.folder().join("staged"), self.folder().join(name));
+        if let Some(parent) = path.parent() {
+            std::fs::create_dir_all(parent)?;
+        }
+        std::fs::write(&staged, content)?;
+        Ok(std::fs::rename(staged, path)?)
+    }
+
+    /// The binary with these arguments.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(args);
+        command
+    }
+
+    /// `serve` on this installation's storage and on free ports, with further flags.
+    pub fn serve_command(&self, flags: &[&str]) -> Command {
+        let mut command = self.command(&["serve", "--installation", &self.name]);
+        command.args(["--ingress-addr", "127.0.0.1:0", "--admin-addr", "127.0.0.1:0"]);
+        match &self.kafka {
+            Some(kafka) => command.args(["--kafka", &kafka.bootstrap]),
+            None => command.args(["--data-dir", "data"]),
+        };
+        if !flags.contains(&"--partitions") {
+            command.args(["--partitions", "2"]);
+        }
+        command.args(flags);
+        command
+    }
+
+    /// Starts any command in the folder, unaffected by the caller's own Switchyard settings.
+    pub fn spawn(&self, mut command: Command) -> Result<Process> {
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().starts_with("SWITCHYARD_") {
+                command.env_remove(name);
+            }
+        }
+        let stem = self.output_stem(self.spawned.fetch_add(1, Ordering::Relaxed));
+        Process::spawn(command.current_dir(self.folder()), &stem)
+    }
+
+    /// Runs the binary to its end.
+    pub async fn run(&self, args: &[&str]) -> Result<Output> {
+        self.spawn(self.command(args))?.finish().await
+    }
+
+    /// Starts a node and waits until it is ready.
+    pub async fn start(&self, flags: &[&str]) -> Result<Node> {
+        Node::attach(self.spawn(self.serve_command(flags))?).await
+    }
+
+    /// The standard error of each process so far.
+    pub fn logs(&self) -> Vec<String> {
+        let numbers = 0..self.spawned.load(Ordering::Relaxed);
+        numbers.map(|n| child::read(&self.output_stem(n).with_extension("log"))).collect()
+    }
+
+    /// The last lines of each log that contain `text`.
+    pub fn log_excerpt(&self, text: &str) -> String {
+        let mut excerpt = String::new();
+        for (number, log) in self.logs().iter().enumerate() {
+            let lines: Vec<_> = log.lines().filter(|line| line.contains(text)).collect();
+            for line in &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..] {
+                excerpt += &format!("  [process {number}] {line}\n");
+            }
+        }
+        excerpt
+    }
+
+    fn output_stem(&self, number: usize) -> PathBuf {
+        self.folder().join(format!("process-{number}"))
+    }
+}
+
+impl Drop for Installation {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.kafka.as_ref().map(|kafka| kafka.remove_all(&self.name)) {
+            eprintln!("could not remove the topics of {}: {error:#}", self.name);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Looking at Kafka directly, as an operator or a foreign client would.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::FutureExt;
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+
+use crate::{PATIENCE, eventually};
+
+pub struct Kafka {
+    pub bootstrap: String,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+impl Kafka {
+    /// The cluster that `KAFKA_BOOTSTRAP` names.
+    pub fn from_env() -> Result<Self> {
+        let bootstrap = std::env::var("KAFKA_BOOTSTRAP").context(
+            "KAFKA_BOOTSTRAP is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
+        )?;
+        let admin = ClientConfig::new().set("bootstrap.servers", &bootstrap).create()?;
+        Ok(Self { bootstrap, admin })
+    }
+
+    /// Every topic, with its number of partitions.
+    pub fn topics(&self) -> Result<BTreeMap<String, usize>> {
+        let metadata = self.admin.inner().fetch_metadata(None, PATIENCE)?;
+        Ok(metadata.topics().iter().map(|t| (t.name().to_owned(), t.partitions().len())).collect())
+    }
+
+    pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        for result in self.admin.create_topics([&new], &AdminOptions::new()).await? {
+            result.map_err(|(topic, code)| anyhow!("creating {topic}: {code}"))?;
+        }
+        eventually(&format!("the topic {topic}"), async || {
+            self.topics()?.remove(topic).map(drop).context("it is not listed")
+        })
+        .await
+    }
+
+    pub async fn delete_topic(&self, topic: &str) -> Result<()> {
+        for result in self.admin.delete_topics(&[topic], &AdminOptions::new()).await? {
+            result.map_err(|(topic, code)| anyhow!("deleting {topic}: {code}"))?;
+        }
+        Ok(())
+    }
+
+    pub async fn topic_setting(&self, topic: &str, key: &str) -> Result<String> {
+        let resource = ResourceSpecifier::Topic(topic);
+        let mut found = self.admin.describe_configs([&resource], &AdminOptions::new()).await?;
+        let config = found.pop().context("no answer")??;
+        let value = config.get(key).and_then(|entry| entry.value.clone());
+        value.with_context(|| format!("{topic} has no {key}"))
+    }
+
+    /// Writes one record to partition 0. No value makes it a tombstone.
+    pub async fn produce(
+        &self,
+        topic: &str,
+        headers: &[(&str, &str)],
+        value: Option<&[u8]>,
+    ) -> Result<()> {
+        let producer: FutureProducer =
+            ClientConfig::new().set("bootstrap.servers", &self.bootstrap).create()?;
+        let headers = headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
+            all.insert(Header { key, value: Some(*value) })
+        });
+        let mut record = FutureRecord::to(topic).partition(0).key("key").headers(headers);
+        record.payload = value;
+        producer.send(record, PATIENCE).await.map_err(|(error, _)| error)?;
+        Ok(())
+    }
+
+    /// Deletes every topic whose name starts with `prefix`. It blocks, so that `Drop` can call it.
+    pub(super) fn remove_all(&self, prefix: &str) -> Result<()> {
+        let topics = self.topics()?;
+        let ours: Vec<_> =
+            topics.keys().map(String::as_str).filter(|t| t.starts_with(prefix)).collect();
+        if ours.is_empty() {
+            return Ok(());
+        }
+        // The client's own thread completes the request, so no runtime is needed.
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        let mut deletion = std::pin::pin!(self.admin.delete_topics(&ours, &options));
+        loop {
+            match deletion.as_mut().now_or_never() {
+                Some(result) => return Ok(result.map(drop)?),
+                None => std::thread::sleep(std::time::Duration::from_millis(10)),
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A subscriber on loopback that records every request and answers by a script.
+
+mod script;
+mod server;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpSocket;
+use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
+
+pub use self::script::{Reply, Request};
+use self::server::Shared;
+use crate::{Authority, eventually};
+
+const LISTEN_BACKLOG: u32 = 1024;
+/// How many ids a failure message lists.
+const IDS_SHOWN: usize = 20;
+
+/// A port that refuses connections, and that nobody else can take meanwhile.
+pub struct ClosedPort {
+    pub url: String,
+    socket: TcpSocket,
+}
+
+impl ClosedPort {
+    pub fn reserve() -> Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        Ok(Self { url: format!("http://{}/", socket.local_addr()?), socket })
+    }
+
+    /// Starts a subscriber at the same URL.
+    pub fn open(
+        self,
+        script: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Result<Subscriber> {
+        self.serve(None, script)
+    }
+
+    fn serve(
+        self,
+        tls: Option<TlsAcceptor>,
+        script: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Result<Subscriber> {
+        let url = if tls.is_some() { self.url.replace("http:", "https:") } else { self.url };
+        let shared = Arc::new(Shared {
+            script: Box::new(script),
+            record: Default::default(),
+            released: Default::default(),
+        });
+        let listener = self.socket.listen(LISTEN_BACKLOG)?;
+        let task = tokio::spawn(server::serve(listener, tls, shared.clone()));
+        Ok(Subscriber { url, shared, task })
+    }
+}
+
+/// Stops when dropped.
+pub struct Subscriber {
+    /// Ends with a slash. Every path is served.
+    pub url: String,
+    shared: Arc<Shared>,
+    task: JoinHandle<()>,
+}
+
+impl Subscriber {
+    pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Result<Self> {
+        ClosedPort::reserve()?.open(script)
+    }
+
+    pub fn accepting() -> Result<Self> {
+        Self::start(|_| Reply::accept())
+    }
+
+    /// Answers each event's attempts with these statuses in turn, and repeats the last.
+    pub fn answering(statuses: &'static [u16]) -> Result<Self> {
+        Self::start(|request| {
+            let status = statuses.get(request.attempt - 1).or(statuses.last());
+            status.map_or_else(Reply::accept, |status| Reply::status(*status))
+        })
+    }
+
+    /// Accepts everything, over HTTPS.
+    pub fn secure(authority: &Authority) -> Result<Self> {
+        ClosedPort::reserve()?.serve(Some(authority.acceptor()?), |_| Reply::accept())
+    }
+
+    /// Lets hanging replies go, now and from now on.
+    pub fn release(&self) {
+        self.shared.released.cancel();
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.shared.record.lock().requests.clone()
+    }
+
+    pub fn count(&self) -> usize {
+        self.shared.record.lock().requests.len()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.shared.record.lock().connections
+    }
+
+    /// The id of every request, sorted, repeats included.
+    pub fn ids(&self) -> Vec<String> {
+        let record = self.shared.record.lock();
+        let mut ids: Vec<_> = record.requests.iter().map(|request| request.id.clone()).collect();
+        ids.sort();
+        ids
+    }
+
+    pub fn attempts(&self, id: &str) -> usize {
+        self.shared.record.lock().attempts.get(id).copied().unwrap_or(0)
+    }
+
+    /// The time between one event's attempts.
+    pub fn gaps(&self, id: &str) -> Vec<Duration> {
+        let times: Vec<_> = self.requests().iter().filter(|r| r.id == id).map(|r| r.at).collect();
+        times.windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    /// Waits for an event, and returns its first request.
+    pub async fn wait_for(&self, id: &str) -> Result<Request> {
+        self.wait_ids(&[id]).await?;
+        self.requests().into_iter().find(|request| request.id == id).context("a lost record")
+    }
+
+    /// Waits for at least this many requests, and returns all so far.
+    pub async fn wait_count(&self, count: usize) -> Result<Vec<Request>> {
+        eventually(&format!("{count} requests at {}", self.url), async || {
+            ensure!(self.count() >= count, "it got {}", excerpt(&self.ids()));
+            Ok(self.requests())
+        })
+        .await
+    }
+
+    /// Waits until each of these ids has arrived.
+    pub async fn wait_ids(&self, ids: &[impl AsRef<str>]) -> Result<()> {
+        let mut missing: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
+        eventually(&format!("events at {}", self.url), async || {
+            missing.retain(|id| self.attempts(id) == 0);
+            ensure!(missing.is_empty(), "missing {}", excerpt(&missing));
+            Ok(())
+        })
+        .await
+        .with_context(|| format!("the subscriber got {}", excerpt(&self.ids())))
+    }
+
+    /// Waits for these ids, then expects that each came as often as listed and that no other did.
+    pub async fn expect_exactly(&self, ids: &[impl AsRef<str>]) -> Result<()> {
+        self.wait_ids(ids).await?;
+        self.wait_count(ids.len()).await?;
+        let mut surplus = self.ids();
+        for id in ids {
+            if let Ok(index) = surplus.binary_search_by(|found| found.as_str().cmp(id.as_ref())) {
+                surplus.remove(index);
+            }
+        }
+        ensure!(surplus.is_empty(), "unexpected or repeated: {}", excerpt(&surplus));
+        Ok(())
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+fn excerpt(ids: &[impl AsRef<str>]) -> String {
+    let shown: Vec<_> = ids.iter().take(IDS_SHOWN).map(AsRef::as_ref).collect();
+    format!("{} {shown:?}{}", ids.len(), if ids.len() > IDS_SHOWN { "..." } else { "" })
+}

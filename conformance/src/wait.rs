@@ -1,0 +1,28 @@
+//! Waiting on a condition.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+/// How long any one wait may take. It only has to tell "never" from "on a busy machine".
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// Repeats `probe` until it succeeds. On giving up, reports `what` and the probe's last error.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match probe().await {
+            Ok(value) => return Ok(value),
+            Err(error) if Instant::now() >= deadline => {
+                return Err(error.context(format!("waited {PATIENCE:?} for {what}")));
+            }
+            Err(_) => sleep(pause).await,
+        }
+        pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+    }
+}
