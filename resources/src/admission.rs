@@ -45,6 +45,17 @@ pub fn admit(object: &mut Value, previous: Option<&Value>) -> Result<(), Vec<Fie
     problems.finish(())
 }
 
+/// Checks only what says which object this is: its type, namespace and name.
+pub fn check_identity(object: &Value) -> Result<(), Vec<FieldError>> {
+    let (api_version, kind) = type_of(object)?;
+    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default().to_owned();
+    let metadata =
+        ObjectMeta { name: text("name"), namespace: text("namespace"), ..ObjectMeta::default() };
+    let mut problems = Problems::default();
+    metadata.validate(&api_version, &kind, &mut problems);
+    problems.finish(())
+}
+
 fn type_of(object: &Value) -> Result<(String, String), Vec<FieldError>> {
     let mut problems = Problems::default();
     if !object.is_object() {

@@ -17,7 +17,7 @@ mod shape;
 pub mod text;
 mod trigger;
 
-pub use admission::{BROKER_LABEL, admit};
+pub use admission::{BROKER_LABEL, admit, check_identity};
 pub use broker::{Broker, BrokerSpec, BrokerStatus};
 pub use broker_config::BrokerConfig;
 pub use condition::{Condition, ConditionStatus, Conditions, READY};

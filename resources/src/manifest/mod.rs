@@ -60,7 +60,7 @@ pub struct ManifestError {
 }
 
 impl ManifestError {
-    fn in_file(file: impl fmt::Display, message: impl fmt::Display) -> Self {
+    pub fn in_file(file: impl fmt::Display, message: impl fmt::Display) -> Self {
         let (file, message) = (file.to_string(), message.to_string());
         Self { file, line: None, field: String::new(), message }
     }
