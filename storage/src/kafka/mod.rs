@@ -1,1 +1,133 @@
-//! The Kafka back end.
+//! The Kafka back end. docs/storage-kafka.md describes its topics, groups and formats.
+
+mod appender;
+mod catch_up;
+mod checkpoints;
+mod cluster;
+mod config;
+mod diagnostics;
+mod election;
+mod ffi;
+mod group;
+mod journal;
+mod membership;
+mod producer;
+mod records;
+mod tail;
+mod threads;
+mod topics;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::{
+    Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
+};
+use appender::Appender;
+use catch_up::CatchUp;
+use checkpoints::CheckpointTopic;
+use cluster::Cluster;
+pub use config::KafkaConfig;
+use journal::TopicJournal;
+use membership::GroupMembership;
+use producer::Producer;
+
+/// How long a close waits to leave the groups. Without Kafka, the sessions expire instead.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Logs as topics of one Kafka cluster.
+pub struct KafkaStorage {
+    cluster: Arc<Cluster>,
+    producer: Arc<Producer>,
+    appender: Arc<Appender>,
+    catch_up: Arc<CatchUp>,
+    checkpoints: Arc<CheckpointTopic>,
+}
+
+impl KafkaStorage {
+    /// Fails if an option is invalid or the cluster does not answer within 15 seconds. From then
+    /// on, connections heal by themselves.
+    pub async fn connect(config: KafkaConfig) -> Result<Self> {
+        let cluster = Arc::new(Cluster::connect(config).await?);
+        let producer = Producer::start(&cluster).await?;
+        Ok(Self {
+            appender: Appender::new(cluster.clone(), producer.clone()),
+            catch_up: CatchUp::new(cluster.clone()),
+            checkpoints: CheckpointTopic::new(cluster.clone(), producer.clone()),
+            cluster,
+            producer,
+        })
+    }
+}
+
+#[async_trait]
+impl Storage for KafkaStorage {
+    async fn ensure_log(&self, spec: &LogSpec) -> Result<LogInfo> {
+        let info = topics::ensure(&self.cluster, spec).await?;
+        self.appender.refresh(&spec.name).await?;
+        Ok(info)
+    }
+
+    async fn delete_log(&self, log: &str) -> Result<()> {
+        topics::delete(&self.cluster, log).await?;
+        self.appender.forget(log);
+        self.catch_up.forget(log);
+        self.checkpoints.forget(log).await
+    }
+
+    async fn forget_log(&self, log: &str) -> Result<()> {
+        self.appender.forget(log);
+        self.checkpoints.forget(log).await
+    }
+
+    async fn append(&self, log: &str, records: Vec<NewRecord>) -> Result<Vec<u32>> {
+        self.appender.append(log, &records).await
+    }
+
+    async fn read(
+        &self,
+        log: &str,
+        partition: u32,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<Batch> {
+        self.catch_up.read(log, partition, offset, max_bytes).await
+    }
+
+    async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>> {
+        let partitions = self.cluster.describe(log).await?.partitions;
+        self.cluster.bounds(log, 0..partitions).await
+    }
+
+    async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>> {
+        self.cluster.offsets_at(log, timestamp).await
+    }
+
+    async fn join(&self) -> Result<Box<dyn Membership>> {
+        Ok(Box::new(GroupMembership::join(&self.cluster, self.checkpoints.clone()).await?))
+    }
+
+    async fn checkpoints(&self, log: &str) -> Result<BTreeMap<u32, Bytes>> {
+        self.checkpoints.newest(log).await
+    }
+
+    async fn journal(&self, name: &str) -> Result<Arc<dyn Journal>> {
+        Ok(Arc::new(TopicJournal::open(self.cluster.clone(), self.producer.clone(), name).await?))
+    }
+
+    async fn campaign(&self) -> Result<Leadership> {
+        election::campaign(&self.cluster).await
+    }
+
+    async fn close(&self) {
+        self.producer.close().await;
+        self.catch_up.close();
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.cluster.threads.finish()).await;
+        self.cluster.disconnect();
+    }
+}

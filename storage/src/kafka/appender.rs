@@ -1,0 +1,236 @@
+//! Appending events within each topic's limits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::message::OwnedHeaders;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+use super::cluster::Cluster;
+use super::config::{BATCH_BYTES, DELIVERY_TIMEOUT};
+use super::diagnostics::{closed, refusal, timed_out};
+use super::producer::{Delivery, Outgoing, Producer};
+use super::records;
+use crate::{NewRecord, Result, StorageError};
+
+/// How long what we know of a topic in use goes unchecked.
+const TARGET_LIFETIME: Duration = Duration::from_secs(10);
+/// A record is refused only on knowledge this fresh, in case the limit has been raised.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Appender {
+    cluster: Arc<Cluster>,
+    producer: Arc<Producer>,
+    targets: DashMap<String, Arc<OnceCell<Result<Arc<Target>>>>>,
+}
+
+/// What we know of a topic.
+struct Target {
+    partitions: u32,
+    max_bytes: usize,
+    /// Kafka holds a whole batch to the topic's limit. Where that is less than a full batch, the
+    /// bytes in flight are kept under it, so that records that fit alone never fail together.
+    in_flight: Option<Arc<Semaphore>>,
+    /// The partition for records with no key. It moves on at each acknowledgement, so records
+    /// sent together share a request.
+    turn: AtomicU32,
+    learnt: Instant,
+    refreshing: AtomicBool,
+}
+
+impl Appender {
+    pub(super) fn new(cluster: Arc<Cluster>, producer: Arc<Producer>) -> Arc<Self> {
+        Arc::new(Self { cluster, producer, targets: DashMap::new() })
+    }
+
+    pub(super) async fn append(
+        self: &Arc<Self>,
+        topic: &str,
+        records: &[NewRecord],
+    ) -> Result<Vec<u32>> {
+        let deadline = Instant::now() + DELIVERY_TIMEOUT;
+        let target = self.target(topic, deadline).await?;
+        let mut deliveries = self.send(topic, &target, records.iter(), deadline).await;
+        if is_outdated(&target, &deliveries) && Instant::now() < deadline {
+            self.targets.remove_if(topic, |_, cell| holds(cell, &target));
+            // Boxed, as this rare path would double the size of every append's future.
+            deliveries = Box::pin(self.send_again(topic, records, deliveries, deadline)).await;
+        }
+        let partition = |delivery: Delivery| match delivery {
+            Ok((partition, _)) => Ok(partition),
+            Err(code) => Err(refusal("writing to", topic, code)),
+        };
+        deliveries?.into_iter().map(partition).collect()
+    }
+
+    /// Learns the topic afresh, and returns once the producer can write to all of it.
+    pub(super) async fn refresh(&self, topic: &str) -> Result<()> {
+        let target = self.look_up(topic).await;
+        match &target {
+            Ok(_) => _ = self.targets.insert(topic.into(), Arc::new(target.clone().into())),
+            Err(StorageError::NoSuchLog(_)) => self.forget(topic),
+            Err(_) => {}
+        }
+        target.map(drop)
+    }
+
+    pub(super) fn forget(&self, topic: &str) {
+        self.targets.remove(topic);
+    }
+
+    /// Sends what Kafka turned down, by what is now known of the topic.
+    async fn send_again(
+        self: &Arc<Self>,
+        topic: &str,
+        records: &[NewRecord],
+        first: Result<Vec<Delivery>>,
+        deadline: Instant,
+    ) -> Result<Vec<Delivery>> {
+        let target = self.target(topic, deadline).await?;
+        let Ok(mut deliveries) = first else {
+            return self.send(topic, &target, records.iter(), deadline).await;
+        };
+        let failed: Vec<&NewRecord> = (records.iter().zip(&deliveries))
+            .filter_map(|(record, delivery)| delivery.is_err().then_some(record))
+            .collect();
+        let second = self.send(topic, &target, failed.into_iter(), deadline).await?;
+        for (delivery, outcome) in deliveries.iter_mut().filter(|d| d.is_err()).zip(second) {
+            *delivery = outcome;
+        }
+        Ok(deliveries)
+    }
+
+    async fn send(
+        &self,
+        topic: &str,
+        target: &Target,
+        records: impl Iterator<Item = &NewRecord>,
+        deadline: Instant,
+    ) -> Result<Vec<Delivery>> {
+        let encoded = encode_within(topic, target.max_bytes, records)?;
+        let first_turn = target.turn.load(Relaxed);
+        let mut turn = first_turn;
+        let mut receipts = Vec::with_capacity(encoded.len());
+        for (record, headers, size) in encoded {
+            let partition = record.key.is_none().then(|| {
+                turn = turn.wrapping_add(1);
+                turn % target.partitions.max(1)
+            });
+            let outgoing = Outgoing {
+                partition,
+                key: record.key.as_deref(),
+                value: record.event.data().map(|data| &data[..]),
+                headers: Some(headers),
+                permit: target.room(topic, size, deadline).await?,
+            };
+            receipts.push(self.producer.enqueue(topic, outgoing, deadline).await?);
+        }
+        let mut deliveries = Vec::with_capacity(receipts.len());
+        for receipt in receipts {
+            deliveries.push(receipt.wait(deadline).await);
+        }
+        let _ = target.turn.compare_exchange(first_turn, turn, Relaxed, Relaxed);
+        Ok(deliveries)
+    }
+
+    async fn target(self: &Arc<Self>, topic: &str, deadline: Instant) -> Result<Arc<Target>> {
+        let known = self.targets.get(topic).and_then(|cell| cell.get()?.clone().ok());
+        if let Some(target) = known {
+            if target.learnt.elapsed() > TARGET_LIFETIME && !target.refreshing.swap(true, Relaxed) {
+                let (appender, topic, old) = (self.clone(), topic.to_owned(), target.clone());
+                tokio::spawn(async move {
+                    let _ = appender.refresh(&topic).await;
+                    old.refreshing.store(false, Relaxed);
+                });
+            }
+            return Ok(target);
+        }
+        // Concurrent callers share one look-up, and its failure too.
+        let cell = self.targets.entry(topic.to_owned()).or_default().clone();
+        let shared = timeout_at(deadline, cell.get_or_init(|| Box::pin(self.look_up(topic)))).await;
+        let target = shared.map_or_else(|_| Err(timed_out("describing", topic)), Clone::clone);
+        if target.is_err() {
+            self.targets.remove_if(topic, |_, current| Arc::ptr_eq(current, &cell));
+        }
+        target
+    }
+
+    async fn look_up(&self, topic: &str) -> Result<Arc<Target>> {
+        let partitions = self.cluster.describe(topic).await?.partitions;
+        let (settings, ()) = tokio::try_join!(
+            self.cluster.settings(topic),
+            self.producer.learn(&self.cluster, topic, partitions)
+        )?;
+        let limit = settings.effective.get("max.message.bytes").and_then(|text| text.parse().ok());
+        let max_bytes = limit.unwrap_or(usize::MAX).min(self.cluster.config.record_ceiling());
+        let in_flight = (max_bytes < 2 * BATCH_BYTES).then(|| {
+            // Records sent on the old knowledge may still be in flight.
+            let old = self.targets.get(topic).and_then(|cell| cell.get()?.clone().ok());
+            let gate = old.filter(|old| old.max_bytes == max_bytes).map(|o| o.in_flight.clone());
+            gate.flatten().unwrap_or_else(|| Arc::new(Semaphore::new(max_bytes)))
+        });
+        Ok(Arc::new(Target {
+            partitions,
+            max_bytes,
+            in_flight,
+            turn: AtomicU32::new(fastrand::u32(..)),
+            learnt: Instant::now(),
+            refreshing: AtomicBool::new(false),
+        }))
+    }
+}
+
+impl Target {
+    async fn room(
+        &self,
+        topic: &str,
+        size: usize,
+        deadline: Instant,
+    ) -> Result<Option<OwnedSemaphorePermit>> {
+        let Some(in_flight) = &self.in_flight else { return Ok(None) };
+        let permit = in_flight.clone().acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
+        let permit = timeout_at(deadline, permit).await.map_err(|_| timed_out("writing to", topic));
+        permit?.map(Some).map_err(|_| closed())
+    }
+}
+
+fn encode_within<'a>(
+    topic: &str,
+    max_bytes: usize,
+    records: impl Iterator<Item = &'a NewRecord>,
+) -> Result<Vec<(&'a NewRecord, OwnedHeaders, usize)>> {
+    let encode = |record| match records::encode(record) {
+        (headers, size) if size <= max_bytes => Ok((record, headers, size)),
+        (_, size) => Err(StorageError::TooLarge(format!(
+            "it takes {size} bytes, and the limit of topic {topic} (max.message.bytes) is \
+             {max_bytes}"
+        ))),
+    };
+    records.map(encode).collect()
+}
+
+/// Whether a failure suggests that the topic has changed since we looked.
+fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
+    match outcome {
+        Ok(deliveries) => deliveries.iter().any(|delivery| {
+            matches!(
+                delivery,
+                Err(Code::MessageSizeTooLarge
+                    | Code::UnknownTopic
+                    | Code::UnknownTopicId
+                    | Code::UnknownPartition
+                    | Code::UnknownTopicOrPartition)
+            )
+        }),
+        Err(StorageError::TooLarge(_)) => target.learnt.elapsed() > REFUSAL_LIFETIME,
+        Err(error) => matches!(error, StorageError::NoSuchLog(_)),
+    }
+}
+
+fn holds(cell: &OnceCell<Result<Arc<Target>>>, target: &Arc<Target>) -> bool {
+    matches!(cell.get(), Some(Ok(current)) if Arc::ptr_eq(current, target))
+}

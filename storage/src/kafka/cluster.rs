@@ -1,0 +1,248 @@
+//! One cluster and credential: questions about its topics, and the clients that ask them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigSource, ResourceSpecifier};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{Offset as Position, TopicPartitionList};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
+use super::diagnostics::{Diagnostics, bad_client, closed, failure, refusal, timed_out};
+use super::ffi::{self, Description};
+use super::threads::{DropAside, Threads, blocking};
+use crate::{Offset, Result, StorageError};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Blocking questions in progress at once. Each takes a thread.
+const MAX_QUERIES: usize = 8;
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+pub(super) struct Cluster {
+    pub(super) config: KafkaConfig,
+    pub(super) threads: Threads,
+    clients: Mutex<Option<Arc<DropAside<Clients>>>>,
+    queries: Arc<Semaphore>,
+}
+
+pub(super) struct Clients {
+    pub(super) admin: AdminClient<Diagnostics>,
+    query: BaseConsumer<Diagnostics>,
+}
+
+/// A topic's configuration.
+#[derive(Debug, Default)]
+pub(super) struct Settings {
+    pub(super) effective: BTreeMap<String, String>,
+    /// Those set on the topic itself.
+    pub(super) overrides: BTreeMap<String, String>,
+}
+
+impl Cluster {
+    pub(super) async fn connect(config: KafkaConfig) -> Result<Self> {
+        config.check()?;
+        blocking(move || {
+            let clients = Clients::new(&config)?;
+            clients.reach(&config)?;
+            Ok(Self {
+                config,
+                threads: Threads::default(),
+                clients: Mutex::new(Some(Arc::new(DropAside::new(clients)))),
+                queries: Arc::new(Semaphore::new(MAX_QUERIES)),
+            })
+        })
+        .await
+    }
+
+    pub(super) fn clients(&self) -> Result<Arc<DropAside<Clients>>> {
+        self.clients.lock().clone().ok_or_else(closed)
+    }
+
+    pub(super) fn disconnect(&self) {
+        self.clients.lock().take();
+    }
+
+    /// Runs a blocking question about `topic` when its turn comes.
+    pub(super) async fn query<T: Send + 'static>(
+        &self,
+        topic: &str,
+        ask: impl FnOnce(&BaseConsumer<Diagnostics>, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if !is_topic_name(topic) {
+            return Err(StorageError::NoSuchLog(topic.into()));
+        }
+        let (clients, name) = (self.clients()?, topic.to_owned());
+        let answer = async {
+            let turn = self.queries.clone().acquire_owned().await.map_err(|_| closed())?;
+            blocking(move || {
+                let _turn = turn;
+                clients.serve_events();
+                ask(&clients.query, &name)
+            })
+            .await
+        };
+        timeout(REQUEST_TIMEOUT, answer).await.map_err(|_| timed_out("asking about", topic))?
+    }
+
+    pub(super) async fn describe(&self, topic: &str) -> Result<Description> {
+        self.query(topic, |query, topic| {
+            ffi::describe_topic(query.client(), topic, REQUEST_TIMEOUT)
+                .map_err(|code| refusal("describing", topic, code))
+        })
+        .await
+    }
+
+    /// Empty if Kafka will not say, as when we may use the topic but not see its configuration.
+    pub(super) async fn settings(&self, topic: &str) -> Result<Settings> {
+        let (clients, resources) = (self.clients()?, [ResourceSpecifier::Topic(topic)]);
+        let resources = clients.admin.describe_configs(&resources, &admin_options()).await;
+        let resources = resources.map_err(|error| failure("describing", topic, &error))?;
+        let mut settings = Settings::default();
+        for entry in resources.into_iter().flatten().flat_map(|resource| resource.entries) {
+            let Some(value) = entry.value else { continue };
+            if entry.source == ConfigSource::DynamicTopic {
+                settings.overrides.insert(entry.name.clone(), value.clone());
+            }
+            settings.effective.insert(entry.name, value);
+        }
+        Ok(settings)
+    }
+
+    pub(super) async fn bounds(
+        &self,
+        topic: &str,
+        partitions: Range<u32>,
+    ) -> Result<Vec<Range<Offset>>> {
+        // Starts first: both only rise, so no start is past its end.
+        let starts = self.offsets(topic, partitions.clone(), Position::Beginning).await?;
+        let ends = self.offsets(topic, partitions, Position::End).await?;
+        let range = |(start, end): (Option<Offset>, Option<Offset>)| Some(start?..end?.max(start?));
+        let bounds: Option<_> = starts.into_iter().zip(ends).map(range).collect();
+        bounds.ok_or_else(|| refusal("listing offsets of", topic, Code::OffsetNotAvailable))
+    }
+
+    /// The bounds of a partition that may not exist.
+    pub(super) async fn partition_bounds(
+        &self,
+        topic: &str,
+        partition: u32,
+    ) -> Result<Range<Offset>> {
+        self.check_partition(topic, partition).await?;
+        Ok(self.bounds(topic, partition..partition + 1).await?.pop().unwrap_or_default())
+    }
+
+    pub(super) async fn check_partition(&self, topic: &str, partition: u32) -> Result<()> {
+        if partition < self.describe(topic).await?.partitions {
+            return Ok(());
+        }
+        Err(StorageError::Invalid(format!("log {topic} has no partition {partition}")))
+    }
+
+    pub(super) async fn offsets_at(&self, topic: &str, timestamp: u64) -> Result<Vec<Offset>> {
+        let partitions = 0..self.describe(topic).await?.partitions;
+        // Ends first, or a record appended between the two questions would be skipped.
+        let bounds = self.bounds(topic, partitions.clone()).await?;
+        let time = Position::Offset(i64::try_from(timestamp).unwrap_or(i64::MAX));
+        let found = self.offsets(topic, partitions, time).await?;
+        Ok(found.into_iter().zip(bounds).map(|(found, range)| found.unwrap_or(range.end)).collect())
+    }
+
+    /// Asks each leader once for all its partitions, and again while leaders are changing.
+    async fn offsets(
+        &self,
+        topic: &str,
+        partitions: Range<u32>,
+        at: Position,
+    ) -> Result<Vec<Option<Offset>>> {
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        loop {
+            let partitions = partitions.clone();
+            let ask = move |query: &_, topic: &str| list_offsets(query, topic, partitions, at);
+            let error = match self.query(topic, ask).await {
+                Ok(offsets) => return Ok(offsets),
+                Err(error) => error,
+            };
+            if Instant::now() >= deadline {
+                return Err(StorageError::Unavailable(error.to_string()));
+            }
+            // A leader that is still starting also calls its partition unknown.
+            self.describe(topic).await?;
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+impl Clients {
+    fn new(config: &KafkaConfig) -> Result<Self> {
+        let admin = config.client(Role::Admin).create_with_context(Diagnostics::default());
+        let query = config.client(Role::Query).create_with_context(Diagnostics::default());
+        Ok(Self { admin: admin.map_err(bad_client)?, query: query.map_err(bad_client)? })
+    }
+
+    fn reach(&self, config: &KafkaConfig) -> Result<()> {
+        // Whether the topic exists does not matter, only that the cluster answers.
+        let topic = config.own_name("checkpoints");
+        let deadline = std::time::Instant::now() + CONNECT_TIMEOUT;
+        loop {
+            let left = deadline.saturating_duration_since(std::time::Instant::now());
+            let Err(error) = self.query.fetch_metadata(Some(&topic), left) else { return Ok(()) };
+            self.serve_events();
+            if left < Duration::from_secs(1) {
+                let reason = self.query.context().last_failure();
+                return Err(StorageError::Unavailable(format!(
+                    "cannot reach Kafka at {}: {}",
+                    config.bootstrap,
+                    reason.unwrap_or_else(|| error.to_string())
+                )));
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
+    }
+
+    fn serve_events(&self) {
+        ffi::discard_events(self.admin.inner());
+        // A poll ends at each log line, so one is not enough to tell that none is left.
+        for _ in 0..16 {
+            self.query.poll(Duration::ZERO);
+        }
+    }
+}
+
+pub(super) fn admin_options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .operation_timeout(Some(REQUEST_TIMEOUT))
+}
+
+fn list_offsets(
+    query: &BaseConsumer<Diagnostics>,
+    topic: &str,
+    partitions: Range<u32>,
+    at: Position,
+) -> Result<Vec<Option<Offset>>> {
+    let ask = || -> KafkaResult<_> {
+        let mut list = TopicPartitionList::with_capacity(partitions.len());
+        for partition in partitions.clone() {
+            list.add_partition(topic, partition.cast_signed()).set_offset(at)?;
+        }
+        let answer = query.offsets_for_times(list, REQUEST_TIMEOUT)?;
+        let mut elements = answer.elements();
+        elements.sort_by_key(|element| element.partition());
+        let offset = |position| match position {
+            Position::Offset(offset) => Offset::try_from(offset).ok(),
+            _ => None,
+        };
+        elements.iter().map(|element| element.error().map(|()| offset(element.offset()))).collect()
+    };
+    ask().map_err(|error| {
+        // The client's idea of the topic may be out of date.
+        let _ = query.fetch_metadata(Some(topic), Duration::from_secs(1));
+        failure("listing offsets of", topic, &error)
+    })
+}

@@ -1,0 +1,210 @@
+//! The settings of every Kafka client, in one place.
+
+use std::fmt;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+
+use crate::{MAX_JOURNAL_ENTRY, Result, StorageError};
+
+/// How long a record may wait for its acknowledgement.
+pub(super) const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long any other call may take.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a silent member keeps its partitions, or a silent leader its lead.
+pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
+/// Several records share a Kafka batch only up to this size.
+pub(super) const BATCH_BYTES: usize = 128 * 1024;
+/// Bytes of records that may wait in the producer, unless two of the largest need more.
+const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
+/// librdkafka takes no larger `message.max.bytes`.
+const CLIENT_MAX_BYTES: usize = 1_000_000_000;
+/// Leaves room in a topic's name for the suffixes.
+const MAX_INSTALLATION: usize = 128;
+const MAX_TOPIC_NAME: usize = 249;
+
+/// Options on which delivery guarantees rest, with their aliases.
+const RESERVED_OPTIONS: &[&str] = &[
+    "acks",
+    "allow.auto.create.topics",
+    "auto.commit.enable",
+    "auto.offset.reset",
+    "batch.size",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "group.instance.id",
+    "group.protocol",
+    "partition.assignment.strategy",
+    "request.required.acks",
+    "transactional.id",
+];
+
+/// Which cluster to use, and as whom.
+#[derive(Clone)]
+pub struct KafkaConfig {
+    /// `host:port`, separated by commas.
+    pub bootstrap: String,
+    /// The prefix of this installation's own topics and groups.
+    pub installation: String,
+    /// librdkafka properties for every client. They override the defaults here.
+    pub options: Vec<(String, String)>,
+    /// For topics that do not name their own. `None` is the cluster's default.
+    pub replication_factor: Option<u16>,
+    /// The largest record of any log.
+    pub max_record_bytes: usize,
+}
+
+/// What a client is for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Role<'a> {
+    Admin,
+    /// Asks for metadata and offsets. It never fetches, so nothing waits behind a long poll.
+    Query,
+    Producer,
+    /// Follows partitions as they grow.
+    Tail,
+    CatchUp,
+    /// Belongs to this group and fetches nothing.
+    Member(&'a str),
+}
+
+impl KafkaConfig {
+    pub(super) fn check(&self) -> Result<()> {
+        if self.bootstrap.trim().is_empty() {
+            return Err(StorageError::Invalid("no Kafka bootstrap servers are given".into()));
+        }
+        if !is_topic_name(&self.installation) || self.installation.len() > MAX_INSTALLATION {
+            return Err(StorageError::Invalid(format!(
+                "installation name {:?} must be 1 to {MAX_INSTALLATION} of A-Z a-z 0-9 . _ -",
+                self.installation
+            )));
+        }
+        let reserved = |key: &str| RESERVED_OPTIONS.contains(&key.trim_start_matches("topic."));
+        match self.options.iter().find(|(key, _)| reserved(key)) {
+            Some((key, _)) => Err(StorageError::Invalid(format!(
+                "Kafka option {key} cannot be changed: delivery guarantees depend on it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The name of one of the installation's own topics or groups.
+    pub(super) fn own_name(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.installation)
+    }
+
+    pub(super) fn option(&self, key: &str) -> Option<&str> {
+        self.options.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// The most that the producer sends as one record, whatever the topic would take.
+    pub(super) fn record_ceiling(&self) -> usize {
+        self.max_record_bytes.saturating_add(2 * MAX_JOURNAL_ENTRY).min(CLIENT_MAX_BYTES)
+    }
+
+    pub(super) fn client(&self, role: Role<'_>) -> ClientConfig {
+        let mut client = ClientConfig::new();
+        client
+            .set("bootstrap.servers", &self.bootstrap)
+            .set("client.id", "switchyard")
+            .set("allow.auto.create.topics", "false")
+            .set("socket.keepalive.enable", "true")
+            .set("socket.connection.setup.timeout.ms", "10000")
+            .set("reconnect.backoff.max.ms", "1000")
+            .set("topic.metadata.refresh.interval.ms", "60000")
+            .set("topic.metadata.propagation.max.ms", "3000")
+            .set_log_level(RDKafkaLogLevel::Warning);
+        match role {
+            // The wrapper gives this client no way to hand over its log.
+            Role::Admin => _ = client.set_log_level(RDKafkaLogLevel::Emerg),
+            Role::Query => {}
+            Role::Producer => self.set_producer(&mut client),
+            Role::Tail => self.set_fetcher(&mut client, "200", 1024 * 1024),
+            Role::CatchUp => self.set_fetcher(&mut client, "5", 256 * 1024),
+            Role::Member(group) => set_member(&mut client, group),
+        }
+        for (key, value) in &self.options {
+            client.set(key, value);
+        }
+        if self.option("debug").is_some() && !matches!(role, Role::Admin) {
+            client.set_log_level(RDKafkaLogLevel::Debug);
+        }
+        client
+    }
+
+    fn set_producer(&self, client: &mut ClientConfig) {
+        let queue_bytes = PRODUCER_QUEUE_BYTES.max(2 * self.record_ceiling());
+        client
+            .set("enable.idempotence", "true")
+            .set("acks", "all")
+            .set("partitioner", "murmur2")
+            .set("linger.ms", "1")
+            .set("batch.size", BATCH_BYTES.to_string())
+            .set("message.max.bytes", self.record_ceiling().to_string())
+            .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .set("request.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .set("queue.buffering.max.kbytes", (queue_bytes / 1024).to_string());
+    }
+
+    fn set_fetcher(&self, client: &mut ClientConfig, wait_ms: &str, partition_bytes: usize) {
+        client
+            .set("auto.offset.reset", "error")
+            .set("enable.auto.commit", "false")
+            .set("auto.commit.enable", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("enable.partition.eof", "true")
+            .set("check.crcs", "true")
+            .set("socket.timeout.ms", "15000")
+            .set("fetch.wait.max.ms", wait_ms)
+            .set("fetch.error.backoff.ms", "100")
+            .set("fetch.queue.backoff.ms", "5")
+            .set("fetch.max.bytes", (4 * 1024 * 1024).to_string())
+            .set("max.partition.fetch.bytes", partition_bytes.to_string())
+            .set("queued.max.messages.kbytes", (partition_bytes / 1024).to_string())
+            .set("queued.min.messages", "2000")
+            .set("receive.message.max.bytes", (self.record_ceiling() + 100_000_000).to_string());
+    }
+}
+
+fn set_member(client: &mut ClientConfig, group: &str) {
+    client
+        .set("group.id", group)
+        .set("group.protocol", "classic")
+        .set("partition.assignment.strategy", "cooperative-sticky")
+        .set("enable.auto.commit", "false")
+        .set("session.timeout.ms", SESSION_TIMEOUT.as_millis().to_string())
+        .set("heartbeat.interval.ms", "300")
+        // Also how long a rebalance waits for a member, so it exceeds the longest drain.
+        .set("max.poll.interval.ms", "45000");
+}
+
+/// Options may hold passwords, so only their names are shown.
+impl fmt::Debug for KafkaConfig {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("KafkaConfig")
+            .field("bootstrap", &self.bootstrap)
+            .field("installation", &self.installation)
+            .field("options", &self.options.iter().map(|(key, _)| key).collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}
+
+pub(super) fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_TOPIC_NAME).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+pub(super) fn check_topic_name(name: &str) -> Result<()> {
+    if is_topic_name(name) {
+        return Ok(());
+    }
+    Err(StorageError::Invalid(format!(
+        "log name {name:?} must be 1 to {MAX_TOPIC_NAME} of A-Z a-z 0-9 . _ -"
+    )))
+}

@@ -1,0 +1,61 @@
+//! The parts of librdkafka that its Rust wrapper lacks. All `unsafe` code is in this module.
+//!
+//! The wrapper cannot give a topic's id, does not say which topic an error or an end of partition
+//! belongs to, and panics on a header name that is not UTF-8.
+
+#![allow(unsafe_code)]
+
+mod describe;
+mod fetcher;
+mod message;
+
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+
+pub(super) use describe::{Description, describe_topic, discard_events};
+pub(super) use fetcher::{Fetcher, Waker};
+pub(super) use message::{Content, Fetched, Message};
+
+/// A librdkafka object and the function that frees it.
+struct Owned<T> {
+    pointer: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T),
+}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `pointer` is null, or owned by the caller and to be freed by `destroy`.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        NonNull::new(pointer).map(|pointer| Self { pointer, destroy })
+    }
+
+    fn get(&self) -> *mut T {
+        self.pointer.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the contract of `new`.
+        unsafe { (self.destroy)(self.get()) }
+    }
+}
+
+// SAFETY: librdkafka's objects are not tied to the thread that made them.
+unsafe impl<T> Send for Owned<T> {}
+
+impl Owned<sys::rd_kafka_queue_t> {
+    fn poll(&self, timeout: Duration) -> Option<Owned<sys::rd_kafka_event_t>> {
+        // SAFETY: the queue is live, and the event that it gives is ours to destroy.
+        unsafe {
+            let event = sys::rd_kafka_queue_poll(self.get(), millis(timeout));
+            Owned::new(event, sys::rd_kafka_event_destroy)
+        }
+    }
+}
+
+fn millis(timeout: Duration) -> i32 {
+    i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,97 @@
+//! Sharing partitions through the group `<installation>.dispatcher`.
+
+mod owner;
+mod subscription;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::Thread;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::checkpoints::CheckpointTopic;
+use super::cluster::Cluster;
+use super::group::Member;
+use super::records;
+use super::tail::{Tail, Tails};
+use super::threads::blocking;
+use crate::{Batch, Grant, HeadReader, Membership, Offset, Record, Result};
+use owner::Owner;
+
+/// How long to wait for Kafka to hear that we have left.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Logs and their partition counts.
+type Logs = BTreeMap<String, u32>;
+
+pub(super) struct GroupMembership {
+    /// Dropping it tells the thread to leave.
+    logs: watch::Sender<Logs>,
+    /// Holds at most one grant for each partition.
+    grants: mpsc::UnboundedReceiver<Grant>,
+    thread: Thread,
+    left: CancellationToken,
+}
+
+impl GroupMembership {
+    pub(super) async fn join(
+        cluster: &Arc<Cluster>,
+        checkpoints: Arc<CheckpointTopic>,
+    ) -> Result<Self> {
+        let heads = Tails::start(cluster, records::decode).await?;
+        let cluster = cluster.clone();
+        blocking(move || {
+            let member = Member::new(&cluster.config, &cluster.config.own_name("dispatcher"))?;
+            let (logs, followed) = watch::channel(Logs::new());
+            let (granter, grants) = mpsc::unbounded_channel();
+            let left = CancellationToken::new();
+            let on_leaving = left.clone().drop_guard();
+            let owner = Owner::new(member, heads, checkpoints, granter);
+            let closing = cluster.threads.closing.clone();
+            let thread = cluster.threads.spawn("kafka-group", move || {
+                owner.run(followed, &closing);
+                drop(on_leaving);
+            })?;
+            Ok(Self { logs, grants, thread, left })
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Membership for GroupMembership {
+    fn follow(&mut self, logs: Logs) {
+        if *self.logs.borrow() != logs {
+            self.logs.send_replace(logs);
+            self.thread.unpark();
+        }
+    }
+
+    async fn next_grant(&mut self) -> Grant {
+        while let Some(grant) = self.grants.recv().await {
+            if !grant.revoked.is_cancelled() && self.logs.borrow().contains_key(&grant.log) {
+                return grant;
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn leave(self: Box<Self>) {
+        let Self { logs, grants, thread, left } = *self;
+        drop((logs, grants));
+        thread.unpark();
+        let _ = timeout(Grant::RELEASE_DEADLINE + FAREWELL_TIMEOUT, left.cancelled()).await;
+    }
+}
+
+#[async_trait]
+impl HeadReader for Tail<Record> {
+    async fn read_from(&mut self, offset: Offset) -> Result<Batch> {
+        let chunk = Tail::read_from(self, offset).await?;
+        Ok(Batch { start: chunk.start, next: chunk.next, records: chunk.items })
+    }
+}

@@ -1,0 +1,68 @@
+//! Keeps the member subscribed to the followed logs, with few rebalances.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::Logs;
+use crate::kafka::config::is_topic_name;
+use crate::kafka::group::Member;
+
+/// Changes this close together share a rebalance.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+/// How soon to look again for partitions that Kafka did not show.
+const RECHECK: Duration = Duration::from_secs(1);
+/// With more new topics than this, one question about all topics is cheaper.
+const MAX_SINGLE_QUESTIONS: usize = 32;
+
+pub(super) struct Subscription {
+    pub(super) logs: Logs,
+    /// Logs whose partitions the member has not yet seen in full.
+    unseen: BTreeSet<String>,
+    changed: bool,
+    next_turn: Instant,
+}
+
+impl Subscription {
+    pub(super) fn new() -> Self {
+        let next_turn = Instant::now();
+        Self { logs: Logs::new(), unseen: BTreeSet::new(), changed: false, next_turn }
+    }
+
+    pub(super) fn set(&mut self, mut logs: Logs) {
+        // librdkafka would take a name that starts with ^ as a pattern.
+        logs.retain(|log, _| is_topic_name(log));
+        self.unseen.retain(|log| logs.contains_key(log));
+        let new = logs.iter().filter(|&(log, count)| self.logs.get(log) != Some(count));
+        self.unseen.extend(new.map(|(log, _)| log.clone()));
+        self.logs = logs;
+        self.changed = true;
+        self.next_turn = self.next_turn.min(Instant::now() + DEBOUNCE);
+    }
+
+    pub(super) fn update(&mut self, member: &Member) {
+        if (!self.changed && self.unseen.is_empty()) || Instant::now() < self.next_turn {
+            return;
+        }
+        let unseen = self.unseen.len();
+        self.look_for_partitions(member);
+        if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
+            member.subscribe(&self.logs.keys().map(String::as_str).collect::<Vec<_>>());
+        }
+        self.next_turn = Instant::now() + if self.unseen.is_empty() { DEBOUNCE } else { RECHECK };
+    }
+
+    /// The member's cached metadata would hide new partitions for up to a minute.
+    fn look_for_partitions(&mut self, member: &Member) {
+        let questions: Vec<Option<String>> = if self.unseen.len() > MAX_SINGLE_QUESTIONS {
+            vec![None]
+        } else {
+            self.unseen.iter().cloned().map(Some).collect()
+        };
+        let answers = questions.iter().map_while(|log| member.count_partitions(log.as_deref()));
+        for (log, count) in answers.flatten() {
+            if self.logs.get(&log).is_some_and(|&wanted| count >= wanted as usize) {
+                self.unseen.remove(&log);
+            }
+        }
+    }
+}

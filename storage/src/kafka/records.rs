@@ -1,0 +1,49 @@
+//! Events as Kafka records, in the CloudEvents Kafka binding.
+
+use bytes::Bytes;
+use rdkafka::message::{Header, OwnedHeaders};
+use switchyard_event::kafka;
+
+use super::ffi::Message;
+use crate::{NewRecord, Record};
+
+/// A batch's header, and the most that a record's length, flags, time and offset can take.
+const FRAMING_BYTES: usize = 61 + 5 + 1 + 10 + 5;
+/// What holding a record costs beyond its bytes.
+pub(super) const HOLDING_BYTES: usize = 128;
+
+/// A record's headers, and no less than the size of a batch that holds only this record.
+pub(super) fn encode(record: &NewRecord) -> (OwnedHeaders, usize) {
+    let mut headers = Some(OwnedHeaders::new_with_capacity(12));
+    let (mut size, mut count) = (FRAMING_BYTES, 0);
+    kafka::encode_headers(&record.event, |key, value| {
+        size += prefixed(key.len()) + prefixed(value.len());
+        count += 1;
+        headers = headers.take().map(|headers| headers.insert(Header { key, value: Some(value) }));
+    });
+    size += varint_len(count)
+        + prefixed(record.key.as_ref().map_or(0, Bytes::len))
+        + prefixed(record.event.data().map_or(0, Bytes::len));
+    (headers.unwrap_or_default(), size)
+}
+
+/// A record and the memory that it takes.
+pub(super) fn decode(message: &Message<'_>) -> (Record, usize) {
+    let headers = message.headers();
+    let headers = headers.iter().map(|(name, value)| (name.as_ref(), *value));
+    let event = kafka::decode(headers, message.value()).map_err(|error| error.to_string());
+    let key = message.key().map(Bytes::copy_from_slice);
+    let size = HOLDING_BYTES
+        + key.as_ref().map_or(0, Bytes::len)
+        + event.as_ref().map_or_else(String::len, |event| event.size());
+    (Record { offset: message.offset(), timestamp: message.timestamp(), key, event }, size)
+}
+
+fn prefixed(length: usize) -> usize {
+    varint_len(length) + length
+}
+
+/// Kafka's varints hold seven bits a byte, and one bit is the sign.
+fn varint_len(value: usize) -> usize {
+    (usize::BITS - value.leading_zeros() + 1).div_ceil(7) as usize
+}

@@ -1,0 +1,166 @@
+//! Following many partitions with one consumer, each into a bounded buffer of its own.
+
+mod buffer;
+mod pump;
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use super::cluster::Cluster;
+use super::config::Role;
+use super::diagnostics::{bad_client, closed, warn};
+use super::ffi::{Fetcher, Message, Waker};
+use super::threads::blocking;
+use crate::{Offset, Result, StorageError};
+pub(super) use buffer::Chunk;
+use buffer::{Buffer, Flow};
+use pump::Pump;
+
+/// The wait before fetching again after an error, or from past the end.
+const RECOVERY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Turns a record into an item and the memory that it takes.
+pub(super) type Decode<T> = fn(&Message<'_>) -> (T, usize);
+
+/// One consumer and its thread, which end with the last handle.
+pub(super) struct Tails<T> {
+    cluster: Arc<Cluster>,
+    /// Slots whose flow has changed. A slot is queued only on a change, so this stays short.
+    changed: mpsc::Sender<Arc<Slot<T>>>,
+    waker: Waker,
+    buffered: Arc<AtomicUsize>,
+    opened: AtomicU64,
+}
+
+/// What one reader shares with the thread.
+struct Slot<T> {
+    topic: String,
+    partition: u32,
+    /// Of two readers of a partition, the later one is served.
+    number: u64,
+    buffer: Mutex<Buffer<T>>,
+    news: Notify,
+}
+
+/// A reader of one partition.
+pub(super) struct Tail<T> {
+    tails: Arc<Tails<T>>,
+    slot: Arc<Slot<T>>,
+    /// An offset that retention has removed, and the first one left.
+    gap: Option<(Offset, Offset)>,
+}
+
+impl<T: Send + 'static> Tails<T> {
+    pub(super) async fn start(cluster: &Arc<Cluster>, decode: Decode<T>) -> Result<Arc<Self>> {
+        let cluster = cluster.clone();
+        blocking(move || {
+            let fetcher = Fetcher::new(&cluster.config.client(Role::Tail)).map_err(bad_client)?;
+            let (changed, changes) = mpsc::channel();
+            let (waker, buffered) = (fetcher.waker(), Arc::<AtomicUsize>::default());
+            let pump = Pump::new(fetcher, decode, buffered.clone());
+            let closing = cluster.threads.closing.clone();
+            cluster.threads.spawn("kafka-tail", move || pump.run(&changes, &closing))?;
+            Ok(Arc::new(Self { cluster, changed, waker, buffered, opened: AtomicU64::new(0) }))
+        })
+        .await
+    }
+
+    /// Nothing is fetched until the first read.
+    pub(super) fn open(self: &Arc<Self>, topic: &str, partition: u32) -> Tail<T> {
+        let slot = Arc::new(Slot {
+            topic: topic.to_owned(),
+            partition,
+            number: self.opened.fetch_add(1, Relaxed),
+            buffer: Mutex::new(Buffer::new(self.buffered.clone())),
+            news: Notify::new(),
+        });
+        Tail { tails: self.clone(), slot, gap: None }
+    }
+}
+
+impl<T> Tail<T> {
+    /// Waits until there is something at or after `offset`. Safe to cancel.
+    pub(super) async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
+        loop {
+            let from = self.gap.filter(|gap| gap.0 == offset).map_or(offset, |gap| gap.1);
+            let (chunk, flow) = self.take(from);
+            match (chunk, flow) {
+                (Some(chunk), _) => return Ok(chunk),
+                (None, Flow::Closed) => return Err(StorageError::Fenced),
+                (None, Flow::Failed(code)) => {
+                    if let Some(chunk) = self.recover(offset, from, code).await? {
+                        return Ok(chunk);
+                    }
+                }
+                (None, _) => self.wait_for_news().await?,
+            }
+        }
+    }
+
+    fn take(&self, offset: Offset) -> (Option<Chunk<T>>, Flow) {
+        let mut buffer = self.slot.buffer.lock();
+        let before = buffer.flow;
+        let chunk = buffer.take(offset);
+        let flow = buffer.flow;
+        drop(buffer);
+        if flow != before {
+            self.tell_thread();
+        }
+        (chunk, flow)
+    }
+
+    async fn wait_for_news(&self) -> Result<()> {
+        let closing = &self.tails.cluster.threads.closing;
+        closing.run_until_cancelled(self.slot.news.notified()).await.ok_or_else(closed)
+    }
+
+    /// Finds out why fetching `from` failed. Returns a chunk if retention has left nothing.
+    async fn recover(
+        &mut self,
+        asked: Offset,
+        from: Offset,
+        code: Code,
+    ) -> Result<Option<Chunk<T>>> {
+        let Slot { topic, partition, .. } = &*self.slot;
+        let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
+        if from < bounds.start {
+            self.gap = Some((asked, bounds.start));
+            let empty = || Chunk { start: bounds.start, next: bounds.start, items: Vec::new() };
+            return Ok(bounds.is_empty().then(empty));
+        }
+        let problem = format!("reading topic {topic} [{partition}] at offset {from}");
+        sleep(RECOVERY_PAUSE).await;
+        self.slot.buffer.lock().stop();
+        match code {
+            Code::AutoOffsetReset if from > bounds.end => {
+                warn(format_args!("{problem}: waiting, as it ends at {}", bounds.end));
+            }
+            // The partition exists and holds the offset, so these are already over.
+            Code::AutoOffsetReset
+            | Code::UnknownPartition
+            | Code::UnknownTopic
+            | Code::UnknownTopicOrPartition => {}
+            _ => return Err(StorageError::Unavailable(format!("{problem}: {code}"))),
+        }
+        Ok(None)
+    }
+
+    fn tell_thread(&self) {
+        // The thread is gone only after a close, which readers see for themselves.
+        let _ = self.tails.changed.send(self.slot.clone());
+        self.tails.waker.wake();
+    }
+}
+
+impl<T> Drop for Tail<T> {
+    fn drop(&mut self) {
+        self.slot.buffer.lock().close();
+        self.tell_thread();
+    }
+}
