@@ -1,1 +1,196 @@
-//! The embedded back end.
+//! Storage in one folder, for one process. docs/storage-embedded.md has its behaviour and formats.
+
+mod catalog;
+mod checkpoint;
+mod disk;
+mod files;
+mod folder;
+mod frame;
+mod index;
+mod janitor;
+mod journal;
+mod log;
+mod membership;
+mod partition;
+mod partitioner;
+mod pool;
+mod recovery;
+mod segment;
+mod settings;
+mod tail;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::catalog::Catalog;
+use self::disk::Disk;
+use self::files::AtPath;
+use self::janitor::Janitor;
+use self::journal::EmbeddedJournal;
+use self::membership::SoleMember;
+use crate::{
+    Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
+    StorageError,
+};
+
+/// Start-up reads the last segment of each partition, so segments stay modest.
+const LOG_SEGMENT_BYTES: u64 = 16 * 1024 * 1024;
+/// Truncation removes whole segments, so a journal's are small.
+const JOURNAL_SEGMENT_BYTES: u64 = 128 * 1024;
+
+/// The embedded back end.
+pub struct EmbeddedStorage {
+    disk: Arc<Disk>,
+    logs: Arc<Catalog>,
+    journals: Arc<Catalog>,
+    member_seat: Arc<Semaphore>,
+    leader_seat: Arc<Semaphore>,
+    closed: CancellationToken,
+    _janitor: Janitor,
+}
+
+impl EmbeddedStorage {
+    /// Opens or creates the folder, locks it, and repairs writes that a crash left unfinished.
+    /// A damaged log does not fail this: calls on that log report it.
+    pub async fn open(dir: &Path) -> Result<Self> {
+        let dir = std::path::absolute(dir).at(dir)?;
+        tokio::task::spawn_blocking(move || Self::open_now(dir))
+            .await
+            .map_err(|error| StorageError::Unavailable(error.to_string()))?
+    }
+
+    fn open_now(dir: PathBuf) -> Result<Self> {
+        let disk = Arc::new(Disk::start(folder::acquire(&dir)?)?);
+        let catalog = |name, segment_bytes| {
+            Catalog::open(dir.join(name), segment_bytes, disk.clone()).map(Arc::new)
+        };
+        let logs = catalog("logs", LOG_SEGMENT_BYTES)?;
+        Ok(Self {
+            journals: catalog("journals", JOURNAL_SEGMENT_BYTES)?,
+            member_seat: Arc::new(Semaphore::new(1)),
+            leader_seat: Arc::new(Semaphore::new(1)),
+            closed: CancellationToken::new(),
+            _janitor: Janitor::start(&logs)?,
+            logs,
+            disk,
+        })
+    }
+
+    /// The log, or `None` if there is none and so no checkpoints either.
+    fn log_if_any(&self, name: &str) -> Result<Option<Arc<log::Log>>> {
+        match self.logs.get(name) {
+            Err(StorageError::NoSuchLog(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+#[async_trait]
+impl Storage for EmbeddedStorage {
+    async fn ensure_log(&self, spec: &LogSpec) -> Result<LogInfo> {
+        let settings = &self.logs.ensure(spec.clone()).await?.settings;
+        let incarnation = settings.incarnation.clone();
+        Ok(LogInfo { partitions: settings.partitions, incarnation, warnings: Vec::new() })
+    }
+
+    async fn delete_log(&self, log: &str) -> Result<()> {
+        self.logs.delete(log).await
+    }
+
+    async fn forget_log(&self, log: &str) -> Result<()> {
+        let Some(log) = self.log_if_any(log)? else { return Ok(()) };
+        let forget = move || log.partitions.iter().try_for_each(|each| each.checkpoint.forget());
+        self.disk.manager.run(forget).await
+    }
+
+    async fn append(&self, log: &str, records: Vec<NewRecord>) -> Result<Vec<u32>> {
+        Ok(self.logs.get(log)?.append(records).await?.0)
+    }
+
+    async fn read(
+        &self,
+        log: &str,
+        partition: u32,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<Batch> {
+        self.logs.partition(log, partition)?.read(offset, max_bytes).await
+    }
+
+    async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>> {
+        self.logs.get(log)?.partitions.iter().map(|partition| partition.bounds()).collect()
+    }
+
+    async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>> {
+        let mut offsets = Vec::new();
+        for partition in &self.logs.get(log)?.partitions {
+            offsets.push(partition.offset_at(timestamp).await?);
+        }
+        Ok(offsets)
+    }
+
+    async fn join(&self) -> Result<Box<dyn Membership>> {
+        let seat = self.member_seat.clone().try_acquire_owned();
+        let seat =
+            seat.map_err(|_| StorageError::Invalid("this process has already joined".into()))?;
+        Ok(Box::new(SoleMember::new(self.logs.clone(), seat)))
+    }
+
+    async fn checkpoints(&self, log: &str) -> Result<BTreeMap<u32, Bytes>> {
+        let mut checkpoints = BTreeMap::new();
+        let Some(log) = self.log_if_any(log)? else { return Ok(checkpoints) };
+        for (number, partition) in (0..).zip(&log.partitions) {
+            let checkpoint = match partition.checkpoint.cached() {
+                Some(cached) => cached,
+                None => {
+                    let partition = partition.clone();
+                    self.disk.checkpointers.run(move || partition.checkpoint.load()).await?
+                }
+            };
+            checkpoints.extend(checkpoint.map(|checkpoint| (number, checkpoint)));
+        }
+        Ok(checkpoints)
+    }
+
+    async fn journal(&self, name: &str) -> Result<Arc<dyn Journal>> {
+        Ok(Arc::new(EmbeddedJournal::open(self.journals.clone(), name).await?))
+    }
+
+    async fn campaign(&self) -> Result<Leadership> {
+        let seat = self.leader_seat.clone().acquire_owned().await.map_err(|_| disk::closed())?;
+        let lost = self.closed.child_token();
+        let leadership = Leadership { lost: lost.clone(), resign: lost.clone().drop_guard() };
+        tokio::spawn(async move {
+            lost.cancelled().await;
+            drop(seat);
+        });
+        Ok(leadership)
+    }
+
+    async fn close(&self) {
+        self.leader_seat.close();
+        self.closed.cancel();
+        let (logs, journals, disk) = (self.logs.clone(), self.journals.clone(), self.disk.clone());
+        let close = move || {
+            logs.close();
+            journals.close();
+            disk.unlock();
+            Ok(())
+        };
+        if let Err(error) = self.disk.manager.run(close).await {
+            tracing::warn!(%error, "the embedded log did not close in time");
+        }
+    }
+}
+
+fn now_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}

@@ -1,0 +1,145 @@
+//! With one process there is nobody to share with: it is granted every partition it follows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::catalog::Catalog;
+use super::checkpoint::next_ticket;
+use crate::{Batch, Checkpoints, Grant, HeadReader, Membership, Offset, Result, StorageError};
+
+/// A log and one of its partitions.
+type Key = (String, u32);
+
+pub(super) struct SoleMember {
+    catalog: Arc<Catalog>,
+    followed: BTreeMap<String, u32>,
+    /// Followed and not granted.
+    free: BTreeSet<Key>,
+    /// Granted and not released. Taking the guard revokes the grant.
+    granted: BTreeMap<Key, Option<DropGuard>>,
+    releases: FuturesUnordered<BoxFuture<'static, Key>>,
+    _seat: OwnedSemaphorePermit,
+}
+
+impl SoleMember {
+    pub(super) fn new(catalog: Arc<Catalog>, seat: OwnedSemaphorePermit) -> Self {
+        Self {
+            catalog,
+            followed: BTreeMap::new(),
+            free: BTreeSet::new(),
+            granted: BTreeMap::new(),
+            releases: FuturesUnordered::new(),
+            _seat: seat,
+        }
+    }
+
+    fn grant(&mut self, key: Key) -> Grant {
+        let (revoked, released) = (CancellationToken::new(), CancellationToken::new());
+        let (log, partition) = key.clone();
+        let access = || Access {
+            catalog: self.catalog.clone(),
+            log: log.clone(),
+            partition,
+            epoch: AtomicU64::new(0),
+        };
+        let (head, checkpoints) = (Box::new(access()), Arc::new(access()));
+        let release = released.clone().drop_guard();
+        self.granted.insert(key.clone(), Some(revoked.clone().drop_guard()));
+        self.releases.push(Box::pin(async move {
+            released.cancelled().await;
+            key
+        }));
+        Grant { log, partition, head, checkpoints, revoked, release }
+    }
+}
+
+fn includes(logs: &BTreeMap<String, u32>, (log, partition): &Key) -> bool {
+    logs.get(log).is_some_and(|partitions| partition < partitions)
+}
+
+#[async_trait]
+impl Membership for SoleMember {
+    fn follow(&mut self, logs: BTreeMap<String, u32>) {
+        for (_, guard) in self.granted.iter_mut().filter(|(key, _)| !includes(&logs, key)) {
+            guard.take();
+        }
+        self.free.retain(|key| includes(&logs, key));
+        for (log, &partitions) in &logs {
+            let known = self.followed.get(log).copied().unwrap_or(0);
+            let added = (known..partitions).map(|partition| (log.clone(), partition));
+            self.free.extend(added.filter(|key| !self.granted.contains_key(key)));
+        }
+        self.followed = logs;
+    }
+
+    async fn next_grant(&mut self) -> Grant {
+        loop {
+            if let Some(key) = self.free.pop_first() {
+                return self.grant(key);
+            }
+            let Some(key) = self.releases.next().await else { return std::future::pending().await };
+            self.granted.remove(&key);
+            if includes(&self.followed, &key) {
+                self.free.insert(key);
+            }
+        }
+    }
+
+    async fn leave(mut self: Box<Self>) {
+        self.granted.clear();
+        let released = self.releases.by_ref().count();
+        if tokio::time::timeout(Grant::RELEASE_DEADLINE, released).await.is_err() {
+            tracing::warn!("leaving with partitions that were not released in time");
+        }
+    }
+}
+
+/// Reaches a partition by name on each call, since its log may come and go under a grant.
+struct Access {
+    catalog: Arc<Catalog>,
+    log: String,
+    partition: u32,
+    /// Zero until claimed.
+    epoch: AtomicU64,
+}
+
+#[async_trait]
+impl HeadReader for Access {
+    async fn read_from(&mut self, offset: Offset) -> Result<Batch> {
+        self.catalog.partition(&self.log, self.partition)?.read_head(offset).await
+    }
+}
+
+#[async_trait]
+impl Checkpoints for Access {
+    async fn claim(&self) -> Result<Option<Bytes>> {
+        let partition = self.catalog.partition(&self.log, self.partition)?;
+        let epoch = next_ticket();
+        let claim = move || partition.checkpoint.claim(epoch);
+        let checkpoint = self.catalog.disk.checkpointers.run(claim).await?;
+        self.epoch.fetch_max(epoch, Ordering::AcqRel);
+        Ok(checkpoint)
+    }
+
+    async fn save(&self, checkpoint: Bytes) -> Result<()> {
+        let partition = self.catalog.partition(&self.log, self.partition)?;
+        let (epoch, ticket) = (self.epoch.load(Ordering::Acquire), next_ticket());
+        if epoch == 0 {
+            return Err(StorageError::Invalid("a checkpoint was saved before a claim".into()));
+        }
+        let save = move || partition.checkpoint.save(epoch, ticket, &checkpoint);
+        self.catalog.disk.checkpointers.run(save).await
+    }
+
+    /// No outside monitor can see the embedded log.
+    fn report_position(&self, _offset: Offset) {}
+}
