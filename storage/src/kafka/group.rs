@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset as Position, TopicPartitionList};
 
 use super::config::{KafkaConfig, Role};
 use super::diagnostics::{Diagnostics, bad_client, warn};
+use super::ffi::start_commit;
 use crate::{Offset, Result};
 
 const POLLS_PER_TURN: usize = 16;
@@ -87,7 +88,7 @@ impl Member {
             let offset = Position::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
             report(list.add_partition(topic, partition.cast_signed()).set_offset(offset));
         }
-        list.count() > 0 && self.0.commit(&list, CommitMode::Async).is_ok()
+        list.count() > 0 && start_commit(&self.0, &list)
     }
 }
 

@@ -64,6 +64,10 @@ impl CheckpointTopic {
         Arc::new(Self { cluster, producer, topic, follower: OnceCell::new() })
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.topic
+    }
+
     pub(super) fn of(
         self: &Arc<Self>,
         log: &str,

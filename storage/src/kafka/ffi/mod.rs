@@ -1,10 +1,12 @@
 //! The parts of librdkafka that its Rust wrapper lacks. All `unsafe` code is in this module.
 //!
 //! The wrapper cannot give a topic's id, does not say which topic an error or an end of partition
-//! belongs to, and panics on a header name that is not UTF-8.
+//! belongs to, hides the outcome of a commit that does not block, and panics on a header name
+//! that is not UTF-8.
 
 #![allow(unsafe_code)]
 
+mod commit;
 mod describe;
 mod fetcher;
 mod message;
@@ -14,6 +16,7 @@ use std::time::Duration;
 
 use rdkafka::bindings as sys;
 
+pub(super) use commit::start_commit;
 pub(super) use describe::{Description, describe_topic, discard_events};
 pub(super) use fetcher::{Fetcher, Waker};
 pub(super) use message::{Content, Fetched, Message};

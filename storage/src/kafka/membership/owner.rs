@@ -51,11 +51,11 @@ impl Owner {
         granter: mpsc::UnboundedSender<Grant>,
     ) -> Self {
         Self {
+            subscription: Subscription::new(checkpoints.name().to_owned()),
             member,
             heads,
             checkpoints,
             granter,
-            subscription: Subscription::new(),
             assigned: BTreeSet::new(),
             held: HashMap::new(),
             handing_over: None,
@@ -117,8 +117,14 @@ impl Owner {
     fn handle_events(&mut self) {
         for event in self.member.events() {
             match event {
-                GroupEvent::Assigned(partitions) => self.assigned.extend(partitions),
-                GroupEvent::Lost(partitions) => self.revoke(&partitions),
+                GroupEvent::Assigned(partitions) => {
+                    self.assigned.extend(partitions);
+                    self.subscription.on_rebalance();
+                }
+                GroupEvent::Lost(partitions) => {
+                    self.revoke(&partitions);
+                    self.subscription.on_loss();
+                }
                 GroupEvent::Revoked(partitions) => {
                     self.revoke(&partitions);
                     let deadline = Instant::now() + Grant::RELEASE_DEADLINE;

@@ -20,12 +20,35 @@ pub(super) struct Subscription {
     unseen: BTreeSet<String>,
     changed: bool,
     next_turn: Instant,
+    /// A topic that exists and is never followed. Subscribing to it forces a rebalance.
+    lever: String,
+    lever_pulled: bool,
+    /// Since when partitions are lost with no rebalance to follow.
+    stalled: Option<Instant>,
 }
 
 impl Subscription {
-    pub(super) fn new() -> Self {
-        let next_turn = Instant::now();
-        Self { logs: Logs::new(), unseen: BTreeSet::new(), changed: false, next_turn }
+    pub(super) fn new(lever: String) -> Self {
+        Self {
+            logs: Logs::new(),
+            unseen: BTreeSet::new(),
+            changed: false,
+            next_turn: Instant::now(),
+            lever,
+            lever_pulled: false,
+            stalled: None,
+        }
+    }
+
+    /// When librdkafka finds an owned topic gone, it may not rejoin the group, even for topics
+    /// and partitions that it learnt of in the same answer.
+    pub(super) fn on_loss(&mut self) {
+        self.stalled.get_or_insert_with(Instant::now);
+    }
+
+    pub(super) fn on_rebalance(&mut self) {
+        self.stalled = None;
+        self.changed |= std::mem::take(&mut self.lever_pulled);
     }
 
     pub(super) fn set(&mut self, mut logs: Logs) {
@@ -40,13 +63,18 @@ impl Subscription {
     }
 
     pub(super) fn update(&mut self, member: &Member) {
+        if self.stalled.take_if(|since| since.elapsed() >= RECHECK).is_some() {
+            (self.lever_pulled, self.changed) = (!self.lever_pulled, true);
+        }
         if (!self.changed && self.unseen.is_empty()) || Instant::now() < self.next_turn {
             return;
         }
         let unseen = self.unseen.len();
         self.look_for_partitions(member);
         if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
-            member.subscribe(&self.logs.keys().map(String::as_str).collect::<Vec<_>>());
+            let lever = (self.lever_pulled && !self.logs.is_empty()).then_some(&self.lever);
+            let topics: Vec<&str> = self.logs.keys().chain(lever).map(String::as_str).collect();
+            member.subscribe(&topics);
         }
         self.next_turn = Instant::now() + if self.unseen.is_empty() { DEBOUNCE } else { RECHECK };
     }
