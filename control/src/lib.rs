@@ -1,1 +1,18 @@
+//! The control plane: the standalone resource store and its API, `-f`, and the reconcilers that
+//! turn Brokers and Triggers into logs, routes and statuses.
 
+mod api;
+mod backoff;
+mod config;
+mod control;
+mod error;
+mod key;
+mod manifests;
+mod reconcile;
+mod secret;
+mod store;
+
+pub use config::{ControlConfig, ServiceAddress};
+pub use control::Control;
+pub use error::ControlError;
+pub use manifests::check_manifests;

@@ -1,0 +1,208 @@
+//! The standalone resource API: Kubernetes's paths, verbs and errors in front of the store.
+
+mod body;
+mod discovery;
+mod read;
+mod selector;
+mod target;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, post};
+use axum::{Json, Router};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::body::{JSON, MERGE_PATCH};
+use self::discovery::Discovery;
+use self::read::Watch;
+use self::selector::Selector;
+use self::target::{Collection, Target, nothing_at};
+use crate::error::ApiError;
+use crate::key::{Key, text};
+use crate::secret::conceal;
+use crate::store::{FORWARD_PATH, MAX_FORWARDED_BYTES, MAX_OBJECT_BYTES, Store, Verb, Write};
+
+/// How many objects of a deleted namespace are removed at a time.
+const CONCURRENT_DELETES: usize = 128;
+
+type Answer = Result<Response, ApiError>;
+
+pub(crate) fn router(store: Arc<Store>) -> Router {
+    let paths = ["/api", "/api/", "/api/{*rest}", "/apis", "/apis/", "/apis/{*rest}"];
+    let router =
+        paths.into_iter().fold(Router::new(), |router, path| router.route(path, any(serve)));
+    router.route(FORWARD_PATH, post(receive)).with_state(store)
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let code = StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (code, Json(self.to_status())).into_response()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Options {
+    watch: String,
+    resource_version: String,
+    timeout_seconds: Option<u64>,
+    label_selector: String,
+    field_selector: String,
+    dry_run: Option<String>,
+}
+
+impl Options {
+    fn selector(&self) -> Result<Selector, ApiError> {
+        Selector::parse(&self.label_selector, &self.field_selector)
+    }
+
+    fn watches(&self) -> bool {
+        !matches!(self.watch.to_lowercase().as_str(), "" | "0" | "false")
+    }
+
+    fn is_dry_run(&self) -> Result<bool, ApiError> {
+        match self.dry_run.as_deref() {
+            None => Ok(false),
+            Some("All") => Ok(true),
+            Some(other) => Err(ApiError::bad_request(format!("dryRun must be All, not {other:?}"))),
+        }
+    }
+}
+
+async fn serve(State(store): State<Arc<Store>>, request: Request) -> Answer {
+    let (parts, body) = request.into_parts();
+    let (method, path) = (&parts.method, parts.uri.path());
+    let target = Target::parse(path)?;
+    let Query(options) = Query::<Options>::try_from_uri(&parts.uri)
+        .map_err(|error| ApiError::bad_request(error.body_text()))?;
+    if method == Method::GET || method == Method::HEAD {
+        return get(store, path, target, &options);
+    }
+    let media_type = if method == Method::PATCH { MERGE_PATCH } else { JSON };
+    let mut body: Value = body::read(&parts.headers, body, media_type, MAX_OBJECT_BYTES).await?;
+    let mut dry_run = options.is_dry_run()?;
+    let (collection, key, verb) = match (method.as_str(), target) {
+        ("POST", Target::Collection(collection)) => {
+            let key = collection.key(generate_name(&mut body));
+            (collection, key, Verb::Create)
+        }
+        ("PUT", Target::Object { collection, key, status }) => {
+            (collection, key, if status { Verb::ReplaceStatus } else { Verb::Replace })
+        }
+        ("PATCH", Target::Object { collection, key, status }) => {
+            (collection, key, if status { Verb::PatchStatus } else { Verb::Patch })
+        }
+        ("DELETE", Target::Object { collection, key, status: false }) => {
+            dry_run |= body["dryRun"].as_array().is_some_and(|stages| !stages.is_empty());
+            body = json!({"metadata": body["preconditions"]});
+            (collection, key, Verb::Delete)
+        }
+        _ => {
+            let message = format!("{method} is not allowed on {path}");
+            return Err(ApiError::new(405, "MethodNotAllowed", message));
+        }
+    };
+    check_api_version(&collection, &body)?;
+    write(&store, Write { key, verb, body, dry_run }).await
+}
+
+fn get(store: Arc<Store>, path: &str, target: Target, options: &Options) -> Answer {
+    let document = match target {
+        Target::Collection(collection) if options.watches() => {
+            return watch(store, &collection, options.selector()?, options);
+        }
+        Target::Collection(collection) => {
+            return Ok(respond(
+                StatusCode::OK,
+                read::list(&store, &collection, options.selector()?),
+            ));
+        }
+        Target::Object { collection, key, .. } if options.watches() => {
+            return watch(store, &collection, options.selector()?.named(key.name()), options);
+        }
+        Target::Object { key, .. } => {
+            let entry = store.get(&key).ok_or_else(|| ApiError::not_found(&key))?;
+            return Ok(respond(StatusCode::OK, conceal(&key, entry.json())));
+        }
+        Target::CoreVersions => Some(json!({"kind": "APIVersions", "versions": ["v1"]})),
+        Target::Groups => Some(Discovery::of(&store).groups()),
+        Target::Group(name) => Discovery::of(&store).group(name),
+        Target::Resources { group, version } => Discovery::of(&store).resources(group, version),
+    };
+    Ok(Json(document.ok_or_else(|| nothing_at(path))?).into_response())
+}
+
+fn watch(store: Arc<Store>, of: &Collection, selector: Selector, options: &Options) -> Answer {
+    let since = match options.resource_version.as_str() {
+        "" | "0" => None,
+        version => Some(version.parse().map_err(|_| {
+            ApiError::bad_request(format!("resourceVersion {version:?} is not a number"))
+        })?),
+    };
+    let timeout = options.timeout_seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
+    let watch = Watch::start(store, of.prefix(), selector, since)?;
+    Ok(respond(StatusCode::OK, watch.into_body(timeout)))
+}
+
+async fn write(store: &Store, write: Write) -> Answer {
+    let (key, verb) = (write.key.clone(), write.verb);
+    if verb != Verb::Delete && !write.body.is_object() {
+        return Err(ApiError::bad_request("the body must be a JSON object"));
+    }
+    if verb == Verb::Delete && key.is("", "namespaces") && !write.dry_run {
+        // The Namespace goes last, so that a deletion that is cut short can be repeated.
+        store.write(Write { dry_run: true, ..write.clone() }).await?;
+        empty_namespace(store, key.name()).await?;
+    }
+    let code = if verb == Verb::Create { StatusCode::CREATED } else { StatusCode::OK };
+    Ok(respond(code, conceal(&key, store.write(write).await?)))
+}
+
+async fn empty_namespace(store: &Store, namespace: &str) -> Result<(), ApiError> {
+    let inside = |key: &&Key| key.namespace() == namespace;
+    let keys: Vec<_> = store.read().list("").map(|(key, _)| key).filter(inside).cloned().collect();
+    let delete = |key| async move {
+        match store.write(Write::new(key, Verb::Delete, Value::Null)).await {
+            Err(error) if error.code != 404 => Err(error),
+            _ => Ok(()),
+        }
+    };
+    stream::iter(keys).map(Ok).try_for_each_concurrent(CONCURRENT_DELETES, delete).await
+}
+
+/// The name of a new object, made from `metadata.generateName` if it has none.
+fn generate_name(object: &mut Value) -> &str {
+    let stem = text(object, "/metadata/generateName");
+    if text(object, "/metadata/name").is_empty() && !stem.is_empty() {
+        let name = format!("{stem}{:.8}", uuid::Uuid::new_v4().to_string());
+        object["metadata"]["name"] = name.into();
+    }
+    text(object, "/metadata/name")
+}
+
+fn check_api_version(collection: &Collection, body: &Value) -> Result<(), ApiError> {
+    let (given, expected) = (text(body, "/apiVersion"), collection.api_version());
+    if given.is_empty() || given == expected {
+        return Ok(());
+    }
+    Err(ApiError::bad_request(format!("the body is of {given}, but the path is of {expected}")))
+}
+
+async fn receive(State(store): State<Arc<Store>>, request: Request) -> Answer {
+    let (parts, body) = request.into_parts();
+    let forwarded = body::read(&parts.headers, body, JSON, MAX_FORWARDED_BYTES).await?;
+    Ok(Json(store.receive(forwarded).await?).into_response())
+}
+
+fn respond(code: StatusCode, json: impl Into<Body>) -> Response {
+    (code, [(CONTENT_TYPE, JSON)], json.into()).into_response()
+}

@@ -1,0 +1,140 @@
+//! Lists and watches, both streamed so that a long one is never copied whole.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::discovery::Discovery;
+use super::selector::Selector;
+use super::target::Collection;
+use crate::error::ApiError;
+use crate::key::Key;
+use crate::secret::conceal;
+use crate::store::{Entry, Event, Store};
+
+const LONGEST_WATCH: Duration = Duration::from_secs(24 * 3600);
+/// How many changes a watch takes from the history at a time.
+const WATCH_STEP: usize = 256;
+
+fn snapshot(store: &Store, prefix: &str) -> (u64, Vec<(Key, Entry)>) {
+    let state = store.read();
+    (state.version(), state.list(prefix).map(|(key, entry)| (key.clone(), entry.clone())).collect())
+}
+
+pub(super) fn list(store: &Store, collection: &Collection, selector: Selector) -> Body {
+    let (version, objects) = snapshot(store, &collection.prefix());
+    let head = format!(
+        r#"{{"apiVersion":{},"kind":{},"metadata":{{"resourceVersion":"{version}"}},"items":["#,
+        json!(collection.api_version()),
+        json!(format!("{}List", Discovery::of(store).kind_of(collection))),
+    );
+    let selected = objects.into_iter().filter(move |(key, entry)| selector.matches(key, entry));
+    let items = selected.enumerate().flat_map(|(index, (key, entry))| {
+        (index > 0).then(|| Bytes::from(",")).into_iter().chain([conceal(&key, entry.json())])
+    });
+    let chunks = [Bytes::from(head)].into_iter().chain(items).chain([Bytes::from("]}")]);
+    Body::from_stream(stream::iter(chunks.map(Ok::<_, Infallible>)))
+}
+
+pub(super) struct Watch {
+    store: Arc<Store>,
+    commits: watch::Receiver<u64>,
+    prefix: String,
+    selector: Selector,
+    /// Every change up to this version is in `pending` or already sent.
+    version: u64,
+    pending: VecDeque<Event>,
+}
+
+impl Watch {
+    /// Watches from `since`, or else from the present, starting with every object as added.
+    pub(super) fn start(
+        store: Arc<Store>,
+        prefix: String,
+        selector: Selector,
+        since: Option<u64>,
+    ) -> Result<Self, ApiError> {
+        let commits = store.commits();
+        let (version, objects) = since.map_or_else(|| snapshot(&store, &prefix), |at| (at, vec![]));
+        let added = |(key, entry)| Event { version, key, before: None, after: Some(entry) };
+        let pending = objects.into_iter().map(added).collect();
+        let mut watch = Self { store, commits, prefix, selector, version, pending };
+        watch.refill()?;
+        Ok(watch)
+    }
+
+    pub(super) fn into_body(self, timeout: Option<Duration>) -> Body {
+        let store = self.store.clone();
+        let lasts = timeout.map_or(LONGEST_WATCH, |timeout| timeout.min(LONGEST_WATCH));
+        let end = async move { tokio::time::timeout(lasts, store.closed()).await };
+        let lines = stream::unfold(Some(self), |watch| async move {
+            let mut watch = watch?;
+            Some(match watch.next().await {
+                Ok(line) => (line, Some(watch)),
+                Err(error) => (line("ERROR", error.to_status().to_string().as_bytes()), None),
+            })
+        });
+        Body::from_stream(lines.take_until(end).map(Ok::<_, Infallible>))
+    }
+
+    async fn next(&mut self) -> Result<Bytes, ApiError> {
+        loop {
+            while let Some(event) = self.pending.pop_front() {
+                if let Some(line) = self.render(event) {
+                    return Ok(line);
+                }
+            }
+            self.refill()?;
+            if self.pending.is_empty() {
+                let _ = self.commits.changed().await;
+            }
+        }
+    }
+
+    fn refill(&mut self) -> Result<(), ApiError> {
+        let state = self.store.read();
+        let events = state.events_after(self.version).ok_or_else(|| {
+            let message = format!("resource version {} is too old; list again", self.version);
+            ApiError::new(410, "Expired", message)
+        })?;
+        for event in events {
+            if self.pending.len() >= WATCH_STEP {
+                break;
+            }
+            self.version = event.version;
+            if event.key.as_str().starts_with(&self.prefix) {
+                self.pending.push_back(event.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// An object that enters or leaves the selection is added or deleted, to this watcher.
+    fn render(&self, Event { version, key, before, after }: Event) -> Option<Bytes> {
+        let selected = |entry: &Entry| self.selector.matches(&key, entry);
+        let (kind, json) = match (before.filter(selected), after.filter(selected)) {
+            (None, None) => return None,
+            (None, Some(after)) => ("ADDED", after.json()),
+            (Some(_), Some(after)) => ("MODIFIED", after.json()),
+            (Some(before), None) => {
+                // Clients resume from the version in the last event they saw.
+                let mut object = before.value();
+                *object.pointer_mut("/metadata/resourceVersion")? =
+                    Value::from(version.to_string());
+                ("DELETED", object.to_string().into())
+            }
+        };
+        Some(line(kind, &conceal(&key, json)))
+    }
+}
+
+fn line(kind: &str, object: &[u8]) -> Bytes {
+    [br#"{"type":""#, kind.as_bytes(), br#"","object":"#, object, b"}\n"].concat().into()
+}

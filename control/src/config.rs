@@ -1,0 +1,70 @@
+//! What the control plane is told at start.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use url::Url;
+
+#[derive(Clone, Debug)]
+pub struct ControlConfig {
+    /// The prefix of topic names.
+    pub installation: String,
+    /// The base of each Broker's address.
+    pub ingress_url: Url,
+    /// Where other nodes reach this node's admin port.
+    pub advertise_url: Url,
+    pub services: Vec<ServiceAddress>,
+    /// `None` on the embedded log.
+    pub kafka_bootstrap: Option<String>,
+    /// For Brokers that set none.
+    pub partitions: u32,
+    pub replication_factor: Option<u16>,
+    pub max_event_size: usize,
+    /// Holds ConfigMaps that any Broker may name.
+    pub system_namespace: String,
+    /// Whether this node may lead.
+    pub controller: bool,
+    /// Files and folders to apply at start and when they change.
+    pub manifests: Vec<PathBuf>,
+    /// Delete what was applied from `manifests` and is no longer in them.
+    pub prune: bool,
+}
+
+/// Where a reference to a Service points: `[NS/]NAME=URL`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServiceAddress {
+    /// `None` stands for every namespace.
+    pub namespace: Option<String>,
+    pub name: String,
+    pub url: Url,
+}
+
+impl FromStr for ServiceAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let malformed = || format!("expected [NAMESPACE/]NAME=URL, found {text:?}");
+        let (service, address) = text.split_once('=').ok_or_else(malformed)?;
+        let (namespace, name) = match service.split_once('/') {
+            Some((namespace, name)) => (Some(namespace), name),
+            None => (None, service),
+        };
+        if name.is_empty() || name.contains('/') || namespace == Some("") {
+            return Err(malformed());
+        }
+        Ok(Self {
+            namespace: namespace.map(Into::into),
+            name: name.into(),
+            url: http_url(address)?,
+        })
+    }
+}
+
+/// Parses a URL that events can be delivered to.
+pub(crate) fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).map_err(|error| format!("{text:?} is not a URL: {error}"))?;
+    match url.scheme() {
+        "http" | "https" => Ok(url),
+        _ => Err(format!("{text:?} is not an http or https URL")),
+    }
+}

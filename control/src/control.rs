@@ -1,0 +1,75 @@
+//! Starting and stopping a node's share of the control plane.
+
+use std::sync::Arc;
+
+use switchyard_routing::Routes;
+use switchyard_storage::Storage;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::manifests::Files;
+use crate::store::{Candidate, Store};
+use crate::{ControlConfig, ControlError, api};
+
+/// Dropping it stops it too, without waiting.
+pub struct Control {
+    store: Arc<Store>,
+    config: Arc<ControlConfig>,
+    /// Cancelled once the manifests have been applied for the first time.
+    applied: CancellationToken,
+    tasks: TaskTracker,
+    stop: DropGuard,
+}
+
+impl Control {
+    /// Loads the resources and checks the manifests. Leading and applying go on in the background.
+    pub async fn start(
+        storage: Arc<dyn Storage>,
+        routes: Routes,
+        config: ControlConfig,
+    ) -> Result<Self, ControlError> {
+        let (config, tasks, stop) =
+            (Arc::new(config), TaskTracker::new(), CancellationToken::new());
+        let guard = stop.clone().drop_guard();
+        let store = Store::open(&*storage, &tasks, &stop).await?;
+
+        let applied = CancellationToken::new();
+        if config.manifests.is_empty() {
+            applied.cancel();
+        } else {
+            let files = Files { store: store.clone(), config: config.clone() };
+            let (content, pending) = files.read().await;
+            let pending = pending.map_err(ControlError::Manifests)?;
+            let follower = files.follow(content, pending, applied.clone());
+            tasks.spawn(stop.clone().run_until_cancelled_owned(follower));
+        }
+        if config.controller {
+            let candidate =
+                Candidate { store: store.clone(), storage, routes, config: config.clone() };
+            tasks.spawn(stop.run_until_cancelled_owned(candidate.run()));
+        }
+        Ok(Self { store, config, applied, tasks, stop: guard })
+    }
+
+    /// The resource API, and the path on which other nodes forward writes.
+    pub fn api(&self) -> axum::Router {
+        api::router(self.store.clone())
+    }
+
+    /// Resolves once the manifests are applied and, if this node leads, everything has been
+    /// reconciled or tried once. The wait for a leader is bounded. Serve [`Self::api`] meanwhile.
+    pub async fn settled(&self) {
+        self.applied.cancelled().await;
+        if self.config.controller {
+            self.store.reconciled().await;
+        }
+    }
+
+    /// Resigns, ends watches and refuses further writes. Call it before draining the admin
+    /// server, which open watches would hold up.
+    pub async fn shutdown(self) {
+        drop(self.stop);
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}

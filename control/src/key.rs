@@ -1,0 +1,103 @@
+//! The identity of a resource. API versions are not part of it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use switchyard_resources::{GROUP, group_of, is_namespaced, plural_of};
+
+/// `group/plural/namespace/name`, so that keys sort into lists.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key(Arc<str>);
+
+impl Key {
+    pub(crate) fn new(group: &str, plural: &str, namespace: &str, name: &str) -> Self {
+        Self(format!("{group}/{plural}/{namespace}/{name}").into())
+    }
+
+    pub(crate) fn parse(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub(crate) fn broker(namespace: &str, name: &str) -> Self {
+        Self::new(GROUP, "brokers", namespace, name)
+    }
+
+    pub(crate) fn trigger(namespace: &str, name: &str) -> Self {
+        Self::new(GROUP, "triggers", namespace, name)
+    }
+
+    /// Where an object belongs, going by what it says of itself.
+    pub(crate) fn of(object: &Value) -> Self {
+        let (api_version, kind) = (text(object, "/apiVersion"), text(object, "/kind"));
+        let namespace = match text(object, "/metadata/namespace") {
+            _ if !is_namespaced(api_version, kind) => "",
+            "" => "default",
+            namespace => namespace,
+        };
+        Self::new(
+            group_of(api_version),
+            &plural_of(kind),
+            namespace,
+            text(object, "/metadata/name"),
+        )
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn group(&self) -> &str {
+        self.part(0)
+    }
+
+    pub(crate) fn plural(&self) -> &str {
+        self.part(1)
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.part(2)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.part(3)
+    }
+
+    pub(crate) fn is_broker(&self) -> bool {
+        self.is(GROUP, "brokers")
+    }
+
+    pub(crate) fn is_trigger(&self) -> bool {
+        self.is(GROUP, "triggers")
+    }
+
+    pub(crate) fn is(&self, group: &str, plural: &str) -> bool {
+        self.group() == group && self.plural() == plural
+    }
+
+    fn part(&self, index: usize) -> &str {
+        self.0.splitn(4, '/').nth(index).unwrap_or_default()
+    }
+}
+
+/// As Kubernetes names an object in messages: `triggers.eventing.knative.dev "a"`.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dot = if self.group().is_empty() { "" } else { "." };
+        write!(f, "{}{dot}{} {:?}", self.plural(), self.group(), self.name())
+    }
+}
+
+/// What the keys of one resource start with, in one namespace or in all.
+pub(crate) fn prefix(group: &str, plural: &str, namespace: Option<&str>) -> String {
+    match namespace {
+        Some(namespace) => format!("{group}/{plural}/{namespace}/"),
+        None => format!("{group}/{plural}/"),
+    }
+}
+
+/// The string at a JSON pointer, or an empty one.
+pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}

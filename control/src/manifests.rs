@@ -1,0 +1,196 @@
+//! Applying the manifests given with `-f`, at start and whenever their content changes.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+use switchyard_resources::FieldError;
+use switchyard_resources::manifest::{self, Manifest, ManifestError};
+use switchyard_telemetry::Throttle;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::ControlConfig;
+use crate::error::{ApiError, lines};
+use crate::key::Key;
+use crate::store::{Effect, Entry, Store, Verb, Write};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const CONCURRENT_WRITES: usize = 128;
+
+/// Checks manifests as the server would, short of comparing them with what it holds.
+pub fn check_manifests(manifests: &[Manifest]) -> Result<(), Vec<ManifestError>> {
+    plan(manifests, |_| None).map(drop)
+}
+
+/// The writes that would bring the store in line with the manifests.
+fn plan(
+    manifests: &[Manifest],
+    stored: impl Fn(&Key) -> Option<Entry>,
+) -> Result<Vec<Write>, Vec<ManifestError>> {
+    let (mut writes, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+    for manifest in manifests {
+        let key = Key::of(&manifest.object);
+        let write = Write::new(key.clone(), Verb::Apply, manifest.object.clone());
+        match write.clone().plan(stored(&key), 0) {
+            Ok(Effect::Unchanged(_)) => {}
+            Ok(_) => writes.push(write),
+            Err(error) => {
+                errors.extend(error.into_field_errors().iter().map(|it| manifest.locate(it)));
+                continue;
+            }
+        }
+        if let Some(first) = seen.insert(key.clone(), manifest) {
+            let error =
+                FieldError::new("metadata.name", format!("{key} is defined more than once"));
+            errors.extend([first.locate(&error), manifest.locate(&error)]);
+        }
+    }
+    if errors.is_empty() { Ok(writes) } else { Err(errors) }
+}
+
+type Reading = Result<Pending, Vec<ManifestError>>;
+
+/// What one reading of the files asks for.
+pub(crate) struct Pending {
+    writes: Vec<Write>,
+    keys: HashSet<Key>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Files {
+    pub(crate) store: Arc<Store>,
+    pub(crate) config: Arc<ControlConfig>,
+}
+
+impl Files {
+    /// Reads and checks every file. The number stands for the content as it was beforehand.
+    pub(crate) async fn read(&self) -> (u64, Reading) {
+        let files = self.clone();
+        off_thread(move || (fingerprint(&files.config.manifests), files.load())).await
+    }
+
+    fn load(&self) -> Reading {
+        let manifests = manifest::gather(self.config.manifests.iter().map(|path| load(path)))?;
+        let writes = plan(&manifests, |key| self.store.get(key))?;
+        Ok(Pending { writes, keys: manifests.iter().map(|it| Key::of(&it.object)).collect() })
+    }
+
+    /// Applies `first`, cancels `applied`, and follows the files from then on.
+    pub(crate) async fn follow(self, mut content: u64, first: Pending, applied: CancellationToken) {
+        let mut pending: Reading = Ok(first);
+        let throttle = Throttle::new();
+        loop {
+            let outcome = match pending {
+                Ok(pending) => self.apply(pending).await,
+                Err(errors) => {
+                    tracing::error!("invalid manifests; nothing was changed:\n{}", lines(&errors));
+                    Ok(())
+                }
+            };
+            let mut done = Some(content);
+            match outcome {
+                Ok(()) => applied.cancel(),
+                Err(error) => {
+                    if throttle.allows() {
+                        tracing::warn!(%error, "cannot apply the manifests; trying again");
+                    }
+                    done = None;
+                }
+            }
+            (content, pending) = self.next_reading(done).await;
+        }
+    }
+
+    /// Waits for content other than `done` that holds still, so that a file is never taken at
+    /// the moment an editor has emptied it.
+    async fn next_reading(&self, done: Option<u64>) -> (u64, Reading) {
+        let mut last = None;
+        loop {
+            sleep(POLL_INTERVAL).await;
+            let now = Some(self.fingerprint().await);
+            if now != done && now == last {
+                let (content, pending) = self.read().await;
+                if Some(content) == now && content == self.fingerprint().await {
+                    return (content, pending);
+                }
+            }
+            last = now;
+        }
+    }
+
+    async fn fingerprint(&self) -> u64 {
+        let config = self.config.clone();
+        off_thread(move || fingerprint(&config.manifests)).await
+    }
+
+    async fn apply(&self, Pending { writes, keys }: Pending) -> Result<(), ApiError> {
+        let changed = self.write_all(writes).await?;
+        let mut prunes = Vec::new();
+        if self.config.prune {
+            let state = self.store.read();
+            let dropped =
+                state.list("").filter(|(key, it)| it.is_from_manifest() && !keys.contains(key));
+            prunes
+                .extend(dropped.map(|(key, _)| Write::new(key.clone(), Verb::Prune, Value::Null)));
+        }
+        let pruned = self.write_all(prunes).await?;
+        tracing::info!(objects = keys.len(), changed, pruned, "applied the manifests");
+        Ok(())
+    }
+
+    async fn write_all(&self, writes: Vec<Write>) -> Result<usize, ApiError> {
+        let count = writes.len();
+        let writes = stream::iter(writes).map(|write| self.store.write(write));
+        let mut results = writes.buffer_unordered(CONCURRENT_WRITES);
+        while let Some(result) = results.next().await {
+            result?;
+        }
+        Ok(count)
+    }
+}
+
+fn load(path: &Path) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    // A pipe would be empty at the second reading, and its objects pruned.
+    if path.exists() && !path.is_file() && !path.is_dir() {
+        let message = "is read again when it changes, so it must be a plain file or a folder";
+        return Err(vec![ManifestError::in_file(path.display(), message)]);
+    }
+    manifest::load(path)
+}
+
+fn content(file: &Path) -> Option<Vec<u8>> {
+    let file = file.is_file().then(|| File::open(file))?.ok()?;
+    let mut bytes = Vec::new();
+    file.take(manifest::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Goes by content, since editors and mounted ConfigMaps replace files rather than write to them.
+fn fingerprint(paths: &[PathBuf]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for path in paths {
+        let files = manifest::files(path).ok();
+        files.hash(&mut hasher);
+        for file in files.iter().flatten() {
+            content(file).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

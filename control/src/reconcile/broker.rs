@@ -1,0 +1,214 @@
+//! Reconciling a Broker.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use switchyard_resources::{Addressable, Broker, BrokerSpec, BrokerStatus, Condition, READY};
+use switchyard_routing::{BrokerRoute, Change, RuleVersion, TriggerRoute, Uid};
+
+use super::Reconciler;
+use super::destination::{Resolved, broker_url, shown};
+use super::log_plan::LogPlan;
+use super::resources::Claim;
+use super::retire::topic_key;
+use super::status::{Problem, Verdict, condition};
+use super::upkeep::LogState;
+use crate::key::Key;
+
+pub(super) struct BrokerState {
+    pub(super) uid: Uid,
+    pub(super) log: LogState,
+    pub(super) view: Option<BrokerView>,
+}
+
+impl BrokerState {
+    pub(super) fn new(uid: Uid, claim: Option<Claim>) -> Self {
+        Self { uid, log: LogState::with_claim(claim), view: None }
+    }
+}
+
+/// All that other objects depend on. They are reconciled again only when it changes.
+#[derive(PartialEq)]
+pub(super) struct BrokerView {
+    /// With only its `spec`.
+    pub(super) broker: Broker,
+    pub(super) ready: Verdict,
+    /// The log is failing, so its end offsets may be long in coming.
+    pub(super) troubled: bool,
+    routed: bool,
+}
+
+impl Reconciler {
+    pub(super) fn reconcile_broker(
+        &mut self,
+        key: &Key,
+        broker: Option<Broker>,
+        dependencies: &mut Vec<Key>,
+    ) {
+        let mut state = self.brokers.remove(key);
+        let uid = broker.as_ref().map(|broker| broker.metadata.uid.as_str());
+        if let Some(deleted) = state.take_if(|state| uid != Some(&state.uid)) {
+            self.retire(deleted);
+            self.queue.push_dependents_of(key);
+        }
+        let Some(broker) = broker else { return };
+        let mut state =
+            state.unwrap_or_else(|| BrokerState::new(broker.metadata.uid.as_str().into(), None));
+
+        let plan = self.plan_log(&broker, &mut state, dependencies);
+        // Until the log has been seen to, the stored status stands.
+        let mut status = None;
+        if plan.is_err() || !state.log.is_pending() {
+            if let (Ok(plan), Some(info)) = (&plan, &state.log.info) {
+                self.route_broker(plan.route(&broker, info));
+            }
+            let sink = broker.spec.delivery.as_ref().and_then(|it| it.dead_letter_sink.as_ref());
+            let sink = self.lookup(dependencies).resolve_optional(sink, key.namespace());
+            status = Some(self.broker_status(&broker, &state, &plan, &sink));
+        }
+
+        let view = self.view(&broker, &state, status.as_ref());
+        if state.view.as_ref() != Some(&view) {
+            state.view = Some(view);
+            self.queue.push_dependents_of(key);
+        }
+        self.brokers.insert(key.clone(), state);
+        self.to_visit.insert(key.clone());
+        self.report(key, &broker.metadata, status.filter(|status| *status != broker.status));
+    }
+
+    fn plan_log(
+        &mut self,
+        broker: &Broker,
+        state: &mut BrokerState,
+        dependencies: &mut Vec<Key>,
+    ) -> Verdict<LogPlan> {
+        let mut plan = LogPlan::of(broker, &mut self.lookup(dependencies))?;
+        if let Some(route) = self.table.brokers().get(&state.uid) {
+            plan.keep(route)?;
+        }
+        if let Some(topic) = &plan.claim.external {
+            dependencies.push(topic_key(topic));
+            if *self.topic_holders.entry(topic.clone()).or_insert(state.uid.clone()) != state.uid {
+                let message = format!("external topic {topic} is held by another Broker");
+                return Err(Problem::new("TopicInUse", message));
+            }
+        }
+        state.log.wanted = Some(plan.log.clone());
+        state.log.claim = Some(plan.claim.clone());
+        Ok(plan)
+    }
+
+    fn route_broker(&mut self, route: BrokerRoute) {
+        let stored = self.table.brokers().get(&route.uid);
+        if stored.is_some_and(|stored| **stored == route) {
+            return;
+        }
+        if stored.is_some_and(|stored| stored.incarnation != route.incarnation) {
+            tracing::warn!(
+                namespace = %route.namespace, broker = %route.name,
+                "the log was lost and made anew; its Triggers start from its beginning"
+            );
+            self.rewind_triggers(&route.uid);
+        }
+        self.stage(Change::PutBroker(Arc::new(route)));
+    }
+
+    fn rewind_triggers(&mut self, broker: &Uid) {
+        let revision = self.revisions.next_revision();
+        for trigger in self.table.triggers_of(broker).values() {
+            let rule = trigger.rules.last().map(|last| last.rule.clone()).unwrap_or_default();
+            let rules = vec![RuleVersion { revision, from: Vec::new(), rule }];
+            self.stage(Change::PutTrigger(Arc::new(TriggerRoute { rules, ..(**trigger).clone() })));
+            self.queue.push(Key::trigger(&trigger.namespace, &trigger.name));
+        }
+    }
+
+    fn broker_status(
+        &self,
+        broker: &Broker,
+        state: &BrokerState,
+        plan: &Verdict<LogPlan>,
+        sink: &Verdict<Option<Resolved>>,
+    ) -> BrokerStatus {
+        let route = self.table.brokers().get(&state.uid);
+        let routed = route.ok_or_else(|| Problem::pending("NoLog", "the Broker has no log yet"));
+        let topic = state.log.trouble.clone().map_or(routed.clone(), Err);
+        let mut conditions = vec![
+            condition("ConfigParsed", plan),
+            condition("TopicReady", &topic),
+            condition("DeadLetterSinkResolved", sink),
+            condition("Addressable", &routed),
+        ];
+        conditions.extend(remarks(state, plan));
+
+        let mut status = BrokerStatus {
+            observed_generation: broker.metadata.generation,
+            conditions: broker.status.conditions.clone(),
+            ..BrokerStatus::default()
+        };
+        status.conditions.update(conditions, Timestamp::now());
+        (
+            status.dead_letter_sink_uri,
+            status.dead_letter_sink_ca_certs,
+            status.dead_letter_sink_audience,
+        ) = shown(sink.as_ref().ok().and_then(Option::as_ref));
+        if let Some(route) = route {
+            let ingress = &self.config.ingress_url;
+            let address = Addressable {
+                name: Some(ingress.scheme().into()),
+                url: Some(broker_url(ingress, &route.namespace, &route.name)),
+                ..Addressable::default()
+            };
+            (status.address, status.addresses) = (Some(address.clone()), vec![address]);
+            status.annotations = self.annotations(route).collect();
+        }
+        status
+    }
+
+    fn annotations(&self, route: &BrokerRoute) -> impl Iterator<Item = (String, String)> {
+        let kafka = self.config.kafka_bootstrap.clone();
+        let replicas = route.dead_letters.replication_factor.filter(|_| kafka.is_some());
+        let annotations = [
+            ("default.topic", Some(route.log.clone())),
+            ("default.topic.partitions", Some(route.partitions.to_string())),
+            ("default.topic.replication.factor", replicas.map(|replicas| replicas.to_string())),
+            ("bootstrap.servers", kafka),
+        ];
+        annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)))
+    }
+
+    fn view(&self, broker: &Broker, state: &BrokerState, new: Option<&BrokerStatus>) -> BrokerView {
+        let routed = self.table.brokers().contains_key(&state.uid);
+        let conditions = &new.unwrap_or(&broker.status).conditions;
+        let name = &broker.metadata.name;
+        let ready = match conditions.get(READY) {
+            Some(ready) if ready.is_true() && routed => Ok(()),
+            // The cause stays in the Broker's status, or each new wording would rewrite them all.
+            Some(ready) if !ready.is_true() => Err(Problem::new(
+                "BrokerNotReady",
+                format!("Broker {name} is not ready ({})", ready.reason),
+            )),
+            _ => Err(Problem::pending("BrokerNotReady", format!("Broker {name} is being set up"))),
+        };
+        let spec = BrokerSpec { config: None, delivery: broker.spec.delivery.clone() };
+        let broker = Broker { spec, ..Broker::default() };
+        BrokerView { broker, ready, troubled: state.log.trouble.is_some(), routed }
+    }
+}
+
+/// Conditions that Ready does not depend on.
+fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
+    let mut remarks = Vec::new();
+    if let Some(info) = state.log.info.as_ref().filter(|info| !info.warnings.is_empty()) {
+        let weak = Condition::failed("Durable", "WeakDurability", info.warnings.join("; "));
+        remarks.push(weak.warning());
+    }
+    if let Some(plan) = plan.as_ref().ok().filter(|plan| !plan.ignored.is_empty()) {
+        let message = format!("ignored on the embedded log: {}", plan.ignored.join(", "));
+        let note =
+            condition::<()>("KafkaSettingsApplied", &Err(Problem::new("EmbeddedLog", message)));
+        remarks.push(Condition { severity: "Info".into(), ..note });
+    }
+    remarks
+}

@@ -1,0 +1,153 @@
+//! Resolving a destination to a URL.
+
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Deserialize;
+use serde_json::Value;
+use switchyard_resources::{Addressable, Destination, Reference, group_of, plural_of};
+use switchyard_routing::{Endpoint, RoutingTable};
+use url::Url;
+
+use super::resources::Resources;
+use super::status::{Problem, Verdict};
+use crate::ControlConfig;
+use crate::config::http_url;
+use crate::key::Key;
+
+const CLUSTER_DOMAIN: &str = "cluster.local";
+
+/// Reads other objects for the one being reconciled, and notes each as a dependency.
+pub(super) struct Lookup<'a> {
+    pub(super) config: &'a ControlConfig,
+    pub(super) resources: &'a dyn Resources,
+    pub(super) table: &'a RoutingTable,
+    pub(super) dependencies: &'a mut Vec<Key>,
+}
+
+pub(super) struct Resolved {
+    pub(super) endpoint: Endpoint,
+    pub(super) audience: Option<String>,
+}
+
+impl Lookup<'_> {
+    pub(super) fn object(&mut self, key: Key) -> Option<Value> {
+        let json = self.resources.get(&key);
+        self.dependencies.push(key);
+        serde_json::from_slice(&json?).ok()
+    }
+
+    /// `owner` is the namespace of the object that holds the destination.
+    pub(super) fn resolve(&mut self, destination: &Destination, owner: &str) -> Verdict<Resolved> {
+        let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
+        let ca_certs = given(&destination.ca_certs);
+        let (target, relative) = match &destination.reference {
+            Some(reference) => {
+                (self.address(reference, owner, ca_certs.is_some())?, given(&destination.uri))
+            }
+            None => (Addressable { url: destination.uri.clone(), ..Default::default() }, None),
+        };
+        let invalid = |message| Problem::new("InvalidAddress", message);
+        let mut text = target.url.unwrap_or_default();
+        let mut url = http_url(&text).map_err(invalid)?;
+        if let Some(relative) = relative {
+            url = url.join(&relative).map_err(|error| invalid(format!("{relative:?}: {error}")))?;
+        }
+        // Knative shows a bare host with no slash after it. All else is shown as it is sent.
+        if url.as_str().strip_suffix('/') != Some(&text) {
+            text = url.to_string();
+        }
+        let ca_certs = ca_certs.or(given(&target.ca_certs));
+        ca_certs.as_deref().map_or(Ok(()), check_certificates)?;
+        Ok(Resolved {
+            endpoint: Endpoint { url: text, ca_certs, own_broker: self.is_own_broker(&url) },
+            audience: given(&destination.audience).or(given(&target.audience)),
+        })
+    }
+
+    pub(super) fn resolve_optional(
+        &mut self,
+        destination: Option<&Destination>,
+        owner: &str,
+    ) -> Verdict<Option<Resolved>> {
+        destination.map(|destination| self.resolve(destination, owner)).transpose()
+    }
+
+    fn address(&mut self, reference: &Reference, owner: &str, tls: bool) -> Verdict<Addressable> {
+        let Reference { api_version, kind, name, .. } = reference;
+        let namespace = reference.namespace_or(owner);
+        let key = Key::new(group_of(api_version), &plural_of(kind), namespace, name);
+        let at = |url| Ok(Addressable { url: Some(url), ..Default::default() });
+        let what = format!("{kind} {namespace}/{name}");
+        if key.is("", "services") {
+            if let Some(url) = self.flagged_service(namespace, name) {
+                return at(url.to_string());
+            }
+            let hint = format!("{what} does not exist, and no --service names it");
+            self.object(key).ok_or_else(|| Problem::new("ServiceNotFound", hint))?;
+            let scheme = if tls { "https" } else { "http" };
+            return at(format!("{scheme}://{name}.{namespace}.svc.{CLUSTER_DOMAIN}"));
+        }
+        let is_broker = key.is_broker();
+        let object = (self.object(key))
+            .ok_or_else(|| Problem::new("DestinationNotFound", format!("{what} does not exist")))?;
+        // A Broker's status may be a batch behind its route.
+        if is_broker && self.table.broker_named(namespace, name).is_some() {
+            return at(broker_url(&self.config.ingress_url, namespace, name));
+        }
+        let wanted = reference.address.as_deref().filter(|name| !name.is_empty());
+        chosen_address(&object["status"], wanted).filter(|_| !is_broker).ok_or_else(|| {
+            let named = wanted.map(|name| format!(" named {name:?}")).unwrap_or_default();
+            Problem::new("NotAddressable", format!("{what} has no address{named} in its status"))
+        })
+    }
+
+    fn flagged_service(&self, namespace: &str, name: &str) -> Option<&Url> {
+        let services = &self.config.services;
+        let find =
+            |scope| services.iter().rfind(|it| it.name == name && it.namespace.as_deref() == scope);
+        find(Some(namespace)).or_else(|| find(None)).map(|service| &service.url)
+    }
+
+    /// Goes by the URL alone, so that it holds for a Broker that is made later.
+    fn is_own_broker(&self, url: &Url) -> bool {
+        let ingress = &self.config.ingress_url;
+        let rest = url.path().strip_prefix(ingress.path().trim_end_matches('/'));
+        let names = rest.and_then(|rest| rest.strip_prefix('/')).unwrap_or_default();
+        let loopback =
+            |url: &Url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        (url.host() == ingress.host() || (loopback(url) && loopback(ingress)))
+            && url.port_or_known_default() == ingress.port_or_known_default()
+            && names.trim_end_matches('/').split('/').count() == 2
+    }
+}
+
+pub(super) fn broker_url(ingress: &Url, namespace: &str, name: &str) -> String {
+    format!("{}/{namespace}/{name}", ingress.as_str().trim_end_matches('/'))
+}
+
+fn chosen_address(status: &Value, name: Option<&str>) -> Option<Addressable> {
+    let mut addresses =
+        status["addresses"].as_array().into_iter().flatten().chain([&status["address"]]);
+    let address = addresses.find(|address| name.is_none_or(|name| address["name"] == name))?;
+    Addressable::deserialize(address).ok().filter(|address| address.url.is_some())
+}
+
+fn check_certificates(pem: &str) -> Verdict {
+    let invalid = |cause: String| Problem::new("InvalidCACerts", format!("CACerts: {cause}"));
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+        let certificate = certificate.map_err(|error| invalid(format!("not PEM: {error}")))?;
+        roots.add(certificate).map_err(|error| invalid(error.to_string()))?;
+    }
+    if roots.is_empty() { Err(invalid("holds no PEM certificate".into())) } else { Ok(()) }
+}
+
+/// The URL, certificates and audience that a status shows: none while unresolved.
+pub(super) fn shown(
+    resolved: Option<&Resolved>,
+) -> (Option<String>, Option<String>, Option<String>) {
+    resolved.map_or((None, None, None), |Resolved { endpoint, audience }| {
+        (Some(endpoint.url.clone()), endpoint.ca_certs.clone(), audience.clone())
+    })
+}

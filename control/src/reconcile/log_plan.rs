@@ -1,0 +1,202 @@
+//! The logs that a Broker should have, from its annotations, its ConfigMap and the server's flags.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use switchyard_resources::{Broker, BrokerConfig, BrokerSettings, DEFAULT_RETENTION, Reference};
+use switchyard_routing::{BrokerRoute, dead_letter_limit, record_limit};
+use switchyard_storage::{LogInfo, LogSpec};
+
+use super::destination::Lookup;
+use super::resources::Claim;
+use super::status::{Problem, Verdict};
+use crate::ControlConfig;
+use crate::error::describe;
+use crate::key::Key;
+
+const DEAD_LETTER_RETENTION: Duration = Duration::from_secs(14 * 24 * 3600);
+const MAX_LOG_NAME: usize = 249;
+/// How much of the UID ends a log's name: 48 random bits.
+const UID_DIGITS: usize = 12;
+/// Where Knative keeps the ConfigMaps that its Brokers share.
+const KNATIVE_NAMESPACE: &str = "knative-eventing";
+
+pub(super) struct LogPlan {
+    pub(super) log: LogSpec,
+    pub(super) claim: Claim,
+    /// Settings that mean nothing on the embedded log, in words for the user.
+    pub(super) ignored: Vec<String>,
+    dead_letters: LogSpec,
+    settings: BrokerSettings,
+}
+
+impl LogPlan {
+    pub(super) fn of(broker: &Broker, lookup: &mut Lookup) -> Verdict<Self> {
+        let server = lookup.config;
+        let mut settings = BrokerSettings::of(broker).map_err(Problem::invalid_spec)?;
+        let mut ignored = Vec::new();
+        let mut config = match &broker.spec.config {
+            Some(reference) => read_config(reference, &broker.metadata.namespace, lookup),
+            None => Ok(BrokerConfig::default()),
+        };
+        match &server.kafka_bootstrap {
+            Some(bootstrap) => {
+                check_cluster(config.as_ref().map_err(Clone::clone)?, bootstrap)?;
+                check_external_topic(&settings, &server.installation)?;
+            }
+            None => config = Ok(without_kafka(config, &mut settings, &mut ignored)),
+        }
+        Ok(Self { ignored, ..Self::build(broker, settings, config?, server) })
+    }
+
+    fn build(
+        broker: &Broker,
+        settings: BrokerSettings,
+        mut config: BrokerConfig,
+        server: &ControlConfig,
+    ) -> Self {
+        let name = |kind| log_name(&server.installation, kind, broker);
+        let (own, dead) = (name("broker"), name("dead-letters"));
+        if settings.retention.is_some() {
+            config.topic_config.remove("retention.ms");
+        }
+        let replication_factor = config.replication_factor.or(server.replication_factor);
+        let mut dead_letters = LogSpec {
+            name: dead.clone(),
+            partitions: 1,
+            retention: Some(DEAD_LETTER_RETENTION),
+            max_record_bytes: dead_letter_limit(server.max_event_size),
+            replication_factor,
+            ..LogSpec::default()
+        };
+        let in_sync = config.topic_config.get_key_value("min.insync.replicas");
+        dead_letters.topic_config.extend(in_sync.map(|(key, value)| (key.clone(), value.clone())));
+        let log = LogSpec {
+            name: settings.external_topic.clone().unwrap_or_else(|| own.clone()),
+            partitions: settings.partitions.or(config.partitions).unwrap_or(server.partitions),
+            retention: Some(settings.retention.or(config.retention).unwrap_or(DEFAULT_RETENTION)),
+            max_record_bytes: record_limit(server.max_event_size),
+            replication_factor,
+            topic_config: config.topic_config,
+            external: settings.external_topic.is_some(),
+        };
+        let claim = Claim {
+            namespace: broker.metadata.namespace.clone(),
+            name: broker.metadata.name.clone(),
+            logs: if log.external { vec![dead] } else { vec![own, dead] },
+            external: settings.external_topic.clone(),
+        };
+        Self { log, claim, ignored: Vec::new(), dead_letters, settings }
+    }
+
+    /// Fits the plan to a log that exists: lowering a default does not ask it to shrink.
+    pub(super) fn keep(&mut self, route: &BrokerRoute) -> Verdict {
+        if self.log.name != route.log {
+            let message =
+                format!("the Broker's log is {} and cannot become {}", route.log, self.log.name);
+            return Err(Problem::new("TopicChanged", message));
+        }
+        if self.settings.partitions.is_none() && !self.log.external {
+            self.log.partitions = self.log.partitions.max(route.partitions);
+        }
+        Ok(())
+    }
+
+    pub(super) fn route(&self, broker: &Broker, info: &LogInfo) -> BrokerRoute {
+        BrokerRoute {
+            uid: broker.metadata.uid.as_str().into(),
+            namespace: broker.metadata.namespace.clone(),
+            name: broker.metadata.name.clone(),
+            log: self.log.name.clone(),
+            incarnation: info.incarnation.clone(),
+            partitions: info.partitions,
+            external: self.log.external,
+            partition_by: self.settings.partition_by.clone(),
+            max_hops: self.settings.max_hops,
+            dead_letters: self.dead_letters.clone(),
+        }
+    }
+}
+
+/// A namespace has no dots and the UID comes last, so no two Brokers share a name.
+fn log_name(installation: &str, kind: &str, broker: &Broker) -> String {
+    let metadata = &broker.metadata;
+    let uid: String = metadata.uid.chars().filter(|c| *c != '-').take(UID_DIGITS).collect();
+    let stem = format!("{installation}.{kind}.{}.{}", metadata.namespace, metadata.name);
+    let room = MAX_LOG_NAME - UID_DIGITS - 1;
+    format!("{stem:.room$}.{uid}")
+}
+
+fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdict<BrokerConfig> {
+    if (reference.api_version.as_str(), reference.kind.as_str()) != ("v1", "ConfigMap") {
+        let message = format!("spec.config names a {}, not a v1 ConfigMap", reference.kind);
+        return Err(Problem::new("InvalidConfig", message));
+    }
+    let (namespace, system) = (reference.namespace_or(owner), &lookup.config.system_namespace);
+    let name = format!("ConfigMap {namespace}/{}", reference.name);
+    if ![owner, system, KNATIVE_NAMESPACE].contains(&namespace) {
+        let message = format!("{name} must be in {owner}, {system} or {KNATIVE_NAMESPACE}");
+        return Err(Problem::new("ConfigNotAllowed", message));
+    }
+    let config_map: Value = (lookup.object(Key::new("", "configmaps", namespace, &reference.name)))
+        .ok_or_else(|| Problem::new("ConfigNotFound", format!("{name} does not exist")))?;
+    BrokerConfig::of(&config_map)
+        .map_err(|errors| Problem::new("InvalidConfig", format!("{name}: {}", describe(&errors))))
+}
+
+fn check_cluster(config: &BrokerConfig, bootstrap: &str) -> Verdict {
+    let servers = &config.bootstrap_servers;
+    let ours =
+        |server: &String| bootstrap.split(',').any(|own| own.trim().eq_ignore_ascii_case(server));
+    if !servers.is_empty() && !servers.iter().any(ours) {
+        let message = format!(
+            "bootstrap.servers ({}) shares no address with --kafka ({bootstrap}); \
+             Brokers on other clusters are not supported",
+            servers.join(",")
+        );
+        return Err(Problem::new("UnsupportedCluster", message));
+    }
+    match &config.auth_secret {
+        None => Ok(()),
+        Some(secret) => Err(Problem::new(
+            "UnsupportedAuth",
+            format!("auth.secret.ref.name ({secret}): a Broker cannot have credentials of its own"),
+        )),
+    }
+}
+
+fn check_external_topic(settings: &BrokerSettings, installation: &str) -> Verdict {
+    match &settings.external_topic {
+        Some(topic) if topic.starts_with(&format!("{installation}.")) => Err(Problem::new(
+            "TopicReserved",
+            format!("external topic {topic}: names that start with `{installation}.` are reserved"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps what the embedded log can honour, so that production manifests run on a laptop.
+fn without_kafka(
+    config: Verdict<BrokerConfig>,
+    settings: &mut BrokerSettings,
+    ignored: &mut Vec<String>,
+) -> BrokerConfig {
+    let config = config.unwrap_or_else(|problem| {
+        ignored.push(format!("spec.config ({})", problem.message));
+        BrokerConfig::default()
+    });
+    let given = [
+        ("external.topic", settings.external_topic.take().is_some()),
+        ("bootstrap.servers", !config.bootstrap_servers.is_empty()),
+        ("auth.secret.ref.name", config.auth_secret.is_some()),
+        ("default.topic.replication.factor", config.replication_factor.is_some()),
+    ];
+    ignored.extend(given.iter().filter(|(_, given)| *given).map(|(key, _)| (*key).to_owned()));
+    let topic_keys = config.topic_config.keys().filter(|key| *key != "retention.ms");
+    ignored.extend(topic_keys.map(|key| format!("default.topic.config.{key}")));
+    BrokerConfig {
+        partitions: config.partitions,
+        retention: config.retention,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,228 @@
+//! The reconcilers, which turn Brokers and Triggers into logs, routes and statuses.
+//!
+//! One loop takes a batch from the work queue, works it out in memory, commits one revision, and
+//! only then writes the statuses. Calls to a Broker's log run beside the loop, as jobs.
+
+mod broker;
+mod destination;
+mod jobs;
+mod log_plan;
+mod queue;
+mod resources;
+mod retire;
+mod rules;
+mod status;
+mod trigger;
+mod upkeep;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use switchyard_resources::{GROUP, ObjectMeta};
+use switchyard_routing::{Change, RevisionWriter, Routes, RoutingTable, Uid};
+use switchyard_storage::{Result, Storage, StorageError};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep_until};
+
+use self::broker::BrokerState;
+use self::destination::Lookup;
+use self::jobs::{Done, Jobs};
+use self::queue::WorkQueue;
+pub(crate) use self::resources::{ChangeFeed, Claim, Resources, StatusUpdate};
+use self::retire::Retired;
+use self::trigger::{Start, Ticket};
+use crate::ControlConfig;
+use crate::key::{Key, prefix};
+
+/// How many objects are reconciled for one revision.
+const MAX_BATCH: usize = 256;
+
+struct Reconciler {
+    config: Arc<ControlConfig>,
+    resources: Arc<dyn Resources>,
+    routes: Routes,
+    revisions: RevisionWriter,
+    /// The stored table with `staged` applied.
+    table: RoutingTable,
+    queue: WorkQueue,
+    brokers: HashMap<Key, BrokerState>,
+    /// The Triggers that have routes, or had them.
+    triggers: HashMap<Key, Uid>,
+    /// End offsets that have come for Triggers now in the queue.
+    starts: HashMap<Key, (Ticket, Arc<Start>)>,
+    /// Which Broker has each external topic.
+    topic_holders: HashMap<String, Uid>,
+
+    jobs: Arc<Jobs>,
+    running: JoinSet<Result<Done>>,
+    urgent_visits: usize,
+    timers: BTreeSet<(Instant, Key)>,
+
+    // What the current batch has led to.
+    staged: Vec<Change>,
+    statuses: Vec<StatusUpdate>,
+    retired: Vec<Retired>,
+    to_visit: HashSet<Key>,
+}
+
+/// Reconciles until a revision or a status cannot be stored.
+pub(crate) async fn run(
+    resources: Arc<dyn Resources>,
+    storage: Arc<dyn Storage>,
+    routes: Routes,
+    config: Arc<ControlConfig>,
+) -> Result<()> {
+    let revisions = RevisionWriter::take_over(&*storage).await?;
+    // The last leader may have stored a revision and none of its statuses.
+    routes.catch_up().await?;
+    let mut reconciler = Reconciler {
+        config,
+        jobs: Arc::new(Jobs::new(storage, resources.clone())),
+        resources,
+        routes,
+        table: revisions.table().clone(),
+        revisions,
+        queue: WorkQueue::default(),
+        brokers: HashMap::new(),
+        triggers: HashMap::new(),
+        starts: HashMap::new(),
+        topic_holders: HashMap::new(),
+        running: JoinSet::new(),
+        urgent_visits: 0,
+        timers: BTreeSet::new(),
+        staged: Vec::new(),
+        statuses: Vec::new(),
+        retired: Vec::new(),
+        to_visit: HashSet::new(),
+    };
+    reconciler.queue_everything();
+    loop {
+        reconciler.gather()?;
+        reconciler.reconcile_batch();
+        reconciler.publish().await?;
+        reconciler.wait().await?;
+    }
+}
+
+impl Reconciler {
+    fn queue_everything(&mut self) {
+        self.inherit_brokers();
+        for (uid, route) in self.table.triggers() {
+            self.triggers.insert(Key::trigger(&route.namespace, &route.name), uid.clone());
+        }
+        let stored =
+            ["brokers", "triggers"].map(|it| self.resources.keys(&prefix(GROUP, it, None)));
+        for key in stored.into_iter().flatten().chain(self.triggers.keys().cloned()) {
+            self.queue.push(key);
+        }
+    }
+
+    /// Takes in changed objects, finished jobs and timers that have run out.
+    fn gather(&mut self) -> Result<()> {
+        for key in self.resources.changes().take() {
+            // A Broker wakes its many dependents itself, if the change matters to them.
+            if !key.is_broker() {
+                self.queue.push_dependents_of(&key);
+            }
+            if key.is_broker() || key.is_trigger() {
+                self.queue.push(key);
+            }
+        }
+        while let Some(done) = self.running.try_join_next() {
+            self.finish(done)?;
+        }
+        while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now()) {
+            self.to_visit.extend(self.timers.pop_first().map(|(_, broker)| broker));
+        }
+        Ok(())
+    }
+
+    fn reconcile_batch(&mut self) {
+        for _ in 0..MAX_BATCH {
+            let Some(key) = self.queue.pop() else { break };
+            let mut dependencies = Vec::new();
+            let reconciled = if key.is_broker() {
+                self.read(&key).map(|it| self.reconcile_broker(&key, it, &mut dependencies))
+            } else {
+                self.read(&key).map(|it| self.reconcile_trigger(&key, it, &mut dependencies))
+            };
+            if let Err(error) = reconciled {
+                let namespace = key.namespace();
+                tracing::warn!(namespace, %error, "cannot read {key}; its route stays as it is");
+            }
+            self.queue.set_dependencies(&key, dependencies);
+        }
+        for broker in std::mem::take(&mut self.to_visit) {
+            self.visit_log(broker);
+        }
+    }
+
+    /// The order is the promise: by the time an object reads as Ready, its route is in force.
+    async fn publish(&mut self) -> Result<()> {
+        if !self.staged.is_empty() {
+            self.revisions.commit(std::mem::take(&mut self.staged)).await?;
+            self.routes.catch_up().await?;
+        }
+        self.sweep_retired();
+        self.resources.write_statuses(std::mem::take(&mut self.statuses)).await
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        if !self.queue.is_empty() {
+            tokio::task::yield_now().await;
+            return Ok(());
+        }
+        if self.urgent_visits == 0 {
+            self.resources.changes().all_taken_are_done();
+        }
+        let timer = self.timers.first().map(|(at, _)| *at);
+        tokio::select! {
+            () = self.resources.changes().announced() => Ok(()),
+            () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
+            Some(done) = self.running.join_next() => self.finish(done),
+        }
+    }
+
+    fn finish(&mut self, done: std::result::Result<Result<Done>, JoinError>) -> Result<()> {
+        match done.map_err(|error| StorageError::Unavailable(error.to_string()))?? {
+            Done::Visit(visited) => self.finish_visit(*visited),
+            Done::FirstSweep(uid, claim) => {
+                claim.external.iter().for_each(|topic| self.release_topic(topic, &uid));
+                self.running.spawn(self.jobs.clone().second_sweep(uid, claim));
+            }
+            Done::SecondSweep => {}
+        }
+        Ok(())
+    }
+
+    fn stage(&mut self, change: Change) {
+        self.table.apply(change.clone());
+        self.staged.push(change);
+    }
+
+    fn read<T: DeserializeOwned>(&self, key: &Key) -> serde_json::Result<Option<T>> {
+        self.resources.get(key).map(|json| serde_json::from_slice(&json)).transpose()
+    }
+
+    fn lookup<'a>(&'a self, dependencies: &'a mut Vec<Key>) -> Lookup<'a> {
+        Lookup {
+            config: &self.config,
+            resources: &*self.resources,
+            table: &self.table,
+            dependencies,
+        }
+    }
+
+    /// Sets the status to write once the batch is stored. `None` leaves the stored one.
+    fn report(&mut self, key: &Key, metadata: &ObjectMeta, status: Option<impl Serialize>) {
+        // An object may come up twice in a batch, and only its last status counts.
+        self.statuses.retain(|update| update.key != *key);
+        self.statuses.extend(status.map(|status| StatusUpdate {
+            key: key.clone(),
+            uid: metadata.uid.as_str().into(),
+            status: serde_json::json!(status),
+        }));
+    }
+}

@@ -1,0 +1,57 @@
+//! Which Brokers and Triggers need reconciling, and which of them depend on what.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use crate::key::Key;
+
+#[derive(Default)]
+pub(super) struct WorkQueue {
+    brokers: VecDeque<Key>,
+    triggers: VecDeque<Key>,
+    queued: HashSet<Key>,
+    dependencies: HashMap<Key, Vec<Key>>,
+    dependents: HashMap<Key, HashSet<Key>>,
+}
+
+impl WorkQueue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queued.is_empty()
+    }
+
+    /// Queues a Broker or Trigger, unless it is already waiting.
+    pub(super) fn push(&mut self, key: Key) {
+        if self.queued.insert(key.clone()) {
+            if key.is_broker() { &mut self.brokers } else { &mut self.triggers }.push_back(key);
+        }
+    }
+
+    /// Brokers go first, so that Triggers see them as they are now.
+    pub(super) fn pop(&mut self) -> Option<Key> {
+        let key = self.brokers.pop_front().or_else(|| self.triggers.pop_front())?;
+        self.queued.remove(&key);
+        Some(key)
+    }
+
+    pub(super) fn push_dependents_of(&mut self, key: &Key) {
+        let dependents: Vec<_> = self.dependents.get(key).into_iter().flatten().cloned().collect();
+        dependents.into_iter().for_each(|dependent| self.push(dependent));
+    }
+
+    /// Replaces the objects, present or not, that `key` was last worked out from.
+    pub(super) fn set_dependencies(&mut self, key: &Key, dependencies: Vec<Key>) {
+        for old in self.dependencies.remove(key).unwrap_or_default() {
+            if let Some(dependents) = self.dependents.get_mut(&old)
+                && dependents.remove(key)
+                && dependents.is_empty()
+            {
+                self.dependents.remove(&old);
+            }
+        }
+        for new in &dependencies {
+            self.dependents.entry(new.clone()).or_default().insert(key.clone());
+        }
+        if !dependencies.is_empty() {
+            self.dependencies.insert(key.clone(), dependencies);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What the reconcilers need of a resource store.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use switchyard_routing::Uid;
+use switchyard_storage::Result;
+use tokio::sync::{Notify, watch};
+
+use crate::key::Key;
+
+/// A store for the length of one term. Reads come from memory; an error ends the term.
+#[async_trait]
+pub(crate) trait Resources: Send + Sync + 'static {
+    /// An object's JSON. Later changes to it are announced in [`Self::changes`].
+    fn get(&self, key: &Key) -> Option<Bytes>;
+
+    fn keys(&self, prefix: &str) -> Vec<Key>;
+
+    /// Changes made by [`Self::write_statuses`] need not be announced.
+    fn changes(&self) -> &ChangeFeed;
+
+    /// Skips objects that are gone or have another UID.
+    async fn write_statuses(&self, updates: Vec<StatusUpdate>) -> Result<()>;
+
+    /// The claims that were stored when the term began, by Broker.
+    fn inherited_claims(&self) -> Vec<(Uid, Claim)>;
+
+    /// Durably stores or removes a Broker's claim, which must outlive the Broker.
+    async fn set_claim(&self, broker: &str, claim: Option<&Claim>) -> Result<()>;
+}
+
+pub(crate) struct StatusUpdate {
+    pub(crate) key: Key,
+    pub(crate) uid: Uid,
+    pub(crate) status: Value,
+}
+
+/// What a Broker may have in storage. It is stored before any of that is made and removed after
+/// all of it is gone, so a crash at any point leaves nothing that the next leader cannot find.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    /// Deleted with the Broker.
+    pub(crate) logs: Vec<String>,
+    /// Someone else's topic, of which only the checkpoints are the Broker's.
+    pub(crate) external: Option<String>,
+}
+
+/// The objects that have changed and await the reconcilers, each listed once.
+#[derive(Default)]
+pub(crate) struct ChangeFeed {
+    changed: Mutex<BTreeSet<Key>>,
+    wake: Notify,
+    idle: watch::Sender<bool>,
+}
+
+impl ChangeFeed {
+    pub(crate) fn announce(&self, keys: Vec<Key>) {
+        if !keys.is_empty() {
+            let mut changed = self.changed.lock();
+            changed.extend(keys);
+            self.idle.send_replace(false);
+            self.wake.notify_one();
+        }
+    }
+
+    /// Waits until everything announced has been reconciled, or tried once.
+    pub(crate) async fn idle(&self) {
+        let _ = self.idle.subscribe().wait_for(|idle| *idle).await;
+    }
+
+    pub(super) fn take(&self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.changed.lock())
+    }
+
+    pub(super) async fn announced(&self) {
+        self.wake.notified().await;
+    }
+
+    pub(super) fn all_taken_are_done(&self) {
+        let changed = self.changed.lock();
+        self.idle.send_replace(changed.is_empty());
+    }
+}

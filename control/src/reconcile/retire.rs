@@ -1,0 +1,79 @@
+//! Removing what a deleted Broker leaves behind: first its routes, then its logs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use switchyard_routing::{Change, Uid};
+use tokio::sync::Mutex;
+
+use super::Reconciler;
+use super::broker::BrokerState;
+use super::resources::Claim;
+use crate::key::{Key, text};
+
+/// A Broker whose logs go once the revision that removes its route is stored.
+pub(super) struct Retired {
+    uid: Uid,
+    claim: Claim,
+    turn: Arc<Mutex<()>>,
+}
+
+impl Reconciler {
+    /// Takes on the routes and claims of earlier leaders, and retires those of deleted Brokers.
+    pub(super) fn inherit_brokers(&mut self) {
+        let mut inherited = HashMap::new();
+        for (uid, route) in self.table.brokers() {
+            inherited.insert(uid.clone(), (Key::broker(&route.namespace, &route.name), None));
+            if route.external {
+                self.topic_holders.insert(route.log.clone(), uid.clone());
+            }
+        }
+        for (uid, claim) in self.resources.inherited_claims() {
+            if let Some(topic) = &claim.external {
+                self.topic_holders.entry(topic.clone()).or_insert(uid.clone());
+            }
+            inherited.insert(uid, (Key::broker(&claim.namespace, &claim.name), Some(claim)));
+        }
+        for (uid, (key, claim)) in inherited {
+            let stored = self.read(&key).ok().flatten();
+            let broker = BrokerState::new(uid, claim);
+            if stored.is_some_and(|stored| text(&stored, "/metadata/uid") == &*broker.uid) {
+                self.brokers.insert(key, broker);
+            } else {
+                self.retire(broker);
+            }
+        }
+    }
+
+    pub(super) fn retire(&mut self, broker: BrokerState) {
+        let BrokerState { uid, log, .. } = broker;
+        for trigger in self.table.triggers_of(&uid).keys() {
+            self.stage(Change::DeleteTrigger(trigger.clone()));
+        }
+        if self.table.brokers().contains_key(&uid) {
+            self.stage(Change::DeleteBroker(uid.clone()));
+        }
+        if let Some(mut claim) = log.claim {
+            claim.external.take_if(|topic| self.topic_holders.get(topic) != Some(&uid));
+            self.retired.push(Retired { uid, claim, turn: log.turn });
+        }
+    }
+
+    pub(super) fn sweep_retired(&mut self) {
+        for Retired { uid, claim, turn } in self.retired.drain(..) {
+            self.running.spawn(self.jobs.clone().first_sweep(uid, claim, turn));
+        }
+    }
+
+    pub(super) fn release_topic(&mut self, topic: &str, holder: &Uid) {
+        if self.topic_holders.get(topic) == Some(holder) {
+            self.topic_holders.remove(topic);
+            self.queue.push_dependents_of(&topic_key(topic));
+        }
+    }
+}
+
+/// Stands for an external topic among a Broker's dependencies.
+pub(super) fn topic_key(topic: &str) -> Key {
+    Key::new("", "", "", topic)
+}

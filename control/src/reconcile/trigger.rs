@@ -1,0 +1,242 @@
+//! Reconciling a Trigger.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use switchyard_resources::{
+    BackoffPolicy, Broker, DeliveryFormat, EffectiveDelivery, Trigger, TriggerSettings,
+    TriggerStatus,
+};
+use switchyard_routing::{
+    BrokerRoute, Change, Delivery, RetryPolicy, Rule, RuleVersion, TriggerRoute, Uid,
+};
+use switchyard_storage::Offset;
+
+use super::Reconciler;
+use super::destination::{Resolved, shown};
+use super::rules::MAX_RULE_VERSIONS;
+use super::status::{Problem, Verdict, condition};
+use crate::key::Key;
+
+/// How soon old filter versions are looked at when a Trigger has no room for another.
+const PRUNE_SOON: Duration = Duration::from_secs(1);
+
+/// A Trigger as it was when it asked for end offsets. They are no use to a later edit, which
+/// would then apply to events from before it.
+#[derive(PartialEq, Eq)]
+pub(super) struct Ticket {
+    uid: String,
+    generation: i64,
+}
+
+impl Ticket {
+    fn of(trigger: &Trigger) -> Self {
+        Self { uid: trigger.metadata.uid.clone(), generation: trigger.metadata.generation }
+    }
+}
+
+/// Where new filter versions begin.
+pub(super) struct Start {
+    pub(super) broker: Uid,
+    pub(super) incarnation: String,
+    pub(super) ends: Vec<Offset>,
+}
+
+/// A Trigger's destinations and policy.
+struct Dispatch {
+    policy: EffectiveDelivery,
+    subscriber: Verdict<Resolved>,
+    sink: Verdict<Option<Resolved>>,
+}
+
+enum Subscription {
+    Decided(Verdict),
+    /// End offsets are on their way, and the Trigger is reconciled again when they come.
+    Imminent,
+}
+
+impl Reconciler {
+    pub(super) fn reconcile_trigger(
+        &mut self,
+        key: &Key,
+        trigger: Option<Trigger>,
+        dependencies: &mut Vec<Key>,
+    ) {
+        let start = self.starts.remove(key);
+        self.unroute_predecessor(key, trigger.as_ref());
+        let Some(trigger) = trigger else { return };
+        let start = start.filter(|(ticket, _)| *ticket == Ticket::of(&trigger)).map(|it| it.1);
+
+        let broker_key = Key::broker(key.namespace(), &trigger.spec.broker);
+        dependencies.push(broker_key.clone());
+        let view = self.brokers.get(&broker_key).and_then(|broker| broker.view.as_ref());
+        let broker_ready = view.map(|view| view.ready.clone()).unwrap_or_else(|| {
+            let message = format!("Broker {} does not exist", trigger.spec.broker);
+            Err(Problem::new("BrokerDoesNotExist", message))
+        });
+        let policy =
+            EffectiveDelivery::of(&trigger, view.map_or(&Broker::default(), |it| &it.broker));
+        let mut lookup = self.lookup(dependencies);
+        let dispatch = Dispatch {
+            subscriber: lookup.resolve(&trigger.spec.subscriber, key.namespace()),
+            sink: lookup.resolve_optional(policy.dead_letter_sink.as_ref(), key.namespace()),
+            policy,
+        };
+        if let Subscription::Decided(subscribed) =
+            self.subscribe(key, &trigger, &broker_key, start, dispatch.delivery())
+        {
+            let status = trigger_status(&trigger, &broker_ready, &subscribed, &dispatch);
+            self.report(key, &trigger.metadata, Some(status).filter(|it| *it != trigger.status));
+        }
+    }
+
+    /// Removes the route of a Trigger that is deleted, or replaced by a namesake.
+    fn unroute_predecessor(&mut self, key: &Key, trigger: Option<&Trigger>) {
+        let uid = trigger.map(|trigger| trigger.metadata.uid.as_str());
+        if self.triggers.get(key).is_some_and(|routed| uid != Some(routed))
+            && let Some(routed) = self.triggers.remove(key)
+            && self.table.triggers().contains_key(&routed)
+        {
+            self.stage(Change::DeleteTrigger(routed));
+        }
+    }
+
+    /// Brings the Trigger's route in line, as far as is possible now.
+    fn subscribe(
+        &mut self,
+        key: &Key,
+        trigger: &Trigger,
+        broker_key: &Key,
+        start: Option<Arc<Start>>,
+        delivery: Option<Delivery>,
+    ) -> Subscription {
+        let no_log = || Problem::pending("WaitingForBroker", "the Broker's log is not available");
+        let Some(state) = self.brokers.get(broker_key) else {
+            return Subscription::Decided(Err(no_log()));
+        };
+        let troubled = state.view.as_ref().is_some_and(|view| view.troubled);
+        let broker = self.table.brokers().get(&state.uid).cloned();
+        let stored = self.table.triggers().get(trigger.metadata.uid.as_str());
+        let mut rules = stored.map(|route| route.rules.clone()).unwrap_or_default();
+        let start = start.filter(|start| {
+            broker
+                .as_ref()
+                .is_some_and(|it| it.uid == start.broker && it.incarnation == start.incarnation)
+        });
+
+        let rule = rule_of(trigger);
+        let delivery = delivery.filter(|_| rule.is_ok());
+        let verdict = match (rule, start) {
+            (Err(problem), _) => Err(problem),
+            (Ok(rule), _) if rules.last().is_some_and(|last| last.rule == rule) => Ok(()),
+            _ if rules.len() >= MAX_RULE_VERSIONS => {
+                self.visit_within(broker_key, PRUNE_SOON);
+                Err(too_many_versions())
+            }
+            (Ok(rule), Some(start)) => {
+                let revision = self.revisions.next_revision();
+                rules.push(RuleVersion { revision, from: start.ends.clone(), rule });
+                Ok(())
+            }
+            (Ok(_), None) => {
+                self.ask_for_start(key, trigger, broker_key);
+                if broker.is_some() && !troubled {
+                    return Subscription::Imminent;
+                }
+                Err(no_log())
+            }
+        };
+        if let Some(broker) = broker.filter(|_| !rules.is_empty()) {
+            self.route_trigger(key, trigger, &broker, rules, delivery);
+        }
+        Subscription::Decided(verdict)
+    }
+
+    fn ask_for_start(&mut self, key: &Key, trigger: &Trigger, broker_key: &Key) {
+        if let Some(broker) = self.brokers.get_mut(broker_key) {
+            broker.log.waiting.insert(key.clone(), Ticket::of(trigger));
+            self.to_visit.insert(broker_key.clone());
+        }
+    }
+
+    fn route_trigger(
+        &mut self,
+        key: &Key,
+        trigger: &Trigger,
+        broker: &BrokerRoute,
+        rules: Vec<RuleVersion>,
+        delivery: Option<Delivery>,
+    ) {
+        let route = TriggerRoute {
+            uid: trigger.metadata.uid.as_str().into(),
+            broker: broker.uid.clone(),
+            namespace: key.namespace().into(),
+            name: key.name().into(),
+            rules,
+            delivery,
+        };
+        if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {
+            self.triggers.insert(key.clone(), route.uid.clone());
+            self.stage(Change::PutTrigger(Arc::new(route)));
+        }
+    }
+}
+
+fn rule_of(trigger: &Trigger) -> Verdict<Rule> {
+    TriggerSettings::of(trigger).map_err(Problem::invalid_spec)?;
+    Ok(Rule { attributes: trigger.spec.filter.attributes.clone() })
+}
+
+fn too_many_versions() -> Problem {
+    let message = format!(
+        "the backlog spans {MAX_RULE_VERSIONS} filters; the last stays in force until it shrinks"
+    );
+    Problem::new("TooManyFilterVersions", message)
+}
+
+impl Dispatch {
+    fn delivery(&self) -> Option<Delivery> {
+        let policy = &self.policy;
+        Some(Delivery {
+            subscriber: self.subscriber.as_ref().ok()?.endpoint.clone(),
+            dead_letter_sink: self.sink.as_ref().ok()?.as_ref().map(|sink| sink.endpoint.clone()),
+            retry: RetryPolicy {
+                retries: policy.retries,
+                linear: policy.backoff_policy == BackoffPolicy::Linear,
+                delay: policy.backoff_delay,
+                retry_after_max: policy.retry_after_max,
+            },
+            timeout: policy.timeout,
+            structured: policy.format == DeliveryFormat::Json,
+        })
+    }
+}
+
+fn trigger_status(
+    trigger: &Trigger,
+    broker_ready: &Verdict,
+    subscribed: &Verdict,
+    Dispatch { subscriber, sink, .. }: &Dispatch,
+) -> TriggerStatus {
+    let mut status = TriggerStatus {
+        observed_generation: trigger.metadata.generation,
+        conditions: trigger.status.conditions.clone(),
+        ..TriggerStatus::default()
+    };
+    let conditions = vec![
+        condition("BrokerReady", broker_ready),
+        condition("SubscriberResolved", subscriber),
+        condition("DeadLetterSinkResolved", sink),
+        condition("SubscriptionReady", subscribed),
+    ];
+    status.conditions.update(conditions, Timestamp::now());
+    (status.subscriber_uri, status.subscriber_ca_certs, status.subscriber_audience) =
+        shown(subscriber.as_ref().ok());
+    (
+        status.dead_letter_sink_uri,
+        status.dead_letter_sink_ca_certs,
+        status.dead_letter_sink_audience,
+    ) = shown(sink.as_ref().ok().and_then(Option::as_ref));
+    status
+}

@@ -1,0 +1,166 @@
+//! Keeping each Broker's log as it should be: when to visit it, and what to make of the result.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchyard_routing::{Change, TriggerRoute, Uid};
+use switchyard_storage::{LogInfo, LogSpec, StorageError};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::Reconciler;
+use super::jobs::{Visit, Visited};
+use super::resources::Claim;
+use super::rules::{Horizon, MAX_RULE_VERSIONS};
+use super::status::Problem;
+use super::trigger::{Start, Ticket};
+use crate::backoff::Backoff;
+use crate::key::Key;
+
+/// How often a healthy log is checked, on average, and old filter versions are pruned.
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct LogState {
+    /// The last valid settings.
+    pub(super) wanted: Option<LogSpec>,
+    /// The settings that `info` or `trouble` is the outcome of.
+    pub(super) attempted: Option<LogSpec>,
+    pub(super) info: Option<LogInfo>,
+    pub(super) trouble: Option<Problem>,
+    pub(super) claim: Option<Claim>,
+    /// Triggers that need the log's end offsets, taken after they were seen.
+    pub(super) waiting: HashMap<Key, Ticket>,
+    pub(super) turn: Arc<Mutex<()>>,
+    stored_claim: Option<Claim>,
+    next_visit: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl LogState {
+    pub(super) fn with_claim(claim: Option<Claim>) -> Self {
+        Self { stored_claim: claim.clone(), claim, ..Self::default() }
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.wanted != self.attempted
+    }
+}
+
+impl Reconciler {
+    /// Visits the log if there is a reason to, and no visit is under way.
+    pub(super) fn visit_log(&mut self, key: Key) {
+        let Some(broker) = self.brokers.get_mut(&key) else { return };
+        let (log, route) = (&mut broker.log, self.table.brokers().get(&broker.uid));
+        let due = log.next_visit.is_some_and(|at| at <= Instant::now());
+        let urgent = log.is_pending()
+            || (!log.waiting.is_empty() && route.is_some() && log.trouble.is_none());
+        if !urgent && !due {
+            return;
+        }
+        let Ok(turn) = log.turn.clone().try_lock_owned() else { return };
+        let has_old_rules = |trigger: &Arc<TriggerRoute>| trigger.rules.len() > 1;
+        let visit = Visit {
+            broker: key,
+            uid: broker.uid.clone(),
+            urgent,
+            claim: log.claim.clone().filter(|_| log.claim != log.stored_claim),
+            ensure: log.wanted.clone().filter(|_| due || log.is_pending()),
+            routed_log: route.map(|route| route.log.clone()),
+            tickets: std::mem::take(&mut log.waiting),
+            read_checkpoints: due
+                && self.table.triggers_of(&broker.uid).values().any(has_old_rules),
+            _turn: turn,
+        };
+        log.stored_claim.clone_from(&log.claim);
+        if due && let Some(at) = log.next_visit.take() {
+            self.timers.remove(&(at, visit.broker.clone()));
+        }
+        self.urgent_visits += usize::from(urgent);
+        self.running.spawn(self.jobs.clone().visit(visit));
+    }
+
+    pub(super) fn finish_visit(&mut self, visited: Visited) {
+        let Visited { visit, ensured, bounds, checkpoints } = visited;
+        self.urgent_visits -= usize::from(visit.urgent);
+        let key = visit.broker;
+        let Some(broker) = self.brokers.get_mut(&key).filter(|it| it.uid == visit.uid) else {
+            return;
+        };
+        let log = &mut broker.log;
+        let failure = (ensured.as_ref().and_then(|result| result.as_ref().err()))
+            .or(bounds.as_ref().and_then(|result| result.as_ref().err()));
+        log.trouble = failure.map(trouble);
+        if let Some(ensured) = ensured {
+            (log.attempted, log.info) = (visit.ensure, ensured.ok());
+        }
+        let wait = if log.trouble.is_some() {
+            log.backoff.fail()
+        } else {
+            log.backoff = Backoff::default();
+            CHECK_INTERVAL.mul_f64(0.75 + fastrand::f64() / 2.0)
+        };
+        let route = self.table.brokers().get(&visit.uid);
+        let incarnation = (log.info.as_ref().map(|info| info.incarnation.clone()))
+            .or(route.map(|route| route.incarnation.clone()));
+        let mut tickets = visit.tickets;
+        if let (Some(Ok(bounds)), Some(incarnation)) = (bounds, incarnation) {
+            if route.is_none() {
+                // Nothing is accepted before there is a route, so these ends suit latecomers too.
+                tickets.extend(log.waiting.drain());
+            }
+            if let Some(checkpoints) = checkpoints {
+                self.prune_rules(&visit.uid, &Horizon::new(&incarnation, &bounds, &checkpoints));
+            }
+            let ends = bounds.iter().map(|range| range.end).collect();
+            let start = Arc::new(Start { broker: visit.uid, incarnation, ends });
+            for (trigger, ticket) in tickets {
+                self.starts.insert(trigger.clone(), (ticket, start.clone()));
+                self.queue.push(trigger);
+            }
+        } else {
+            tickets.extend(log.waiting.drain());
+            log.waiting = tickets;
+        }
+        self.visit_within(&key, wait);
+        self.queue.push(key);
+    }
+
+    /// Brings the next visit forward, if it is further off than `wait`.
+    pub(super) fn visit_within(&mut self, key: &Key, wait: Duration) {
+        let Some(broker) = self.brokers.get_mut(key) else { return };
+        let at = Instant::now() + wait;
+        if broker.log.next_visit.is_none_or(|planned| at < planned) {
+            if let Some(planned) = broker.log.next_visit.replace(at) {
+                self.timers.remove(&(planned, key.clone()));
+            }
+            self.timers.insert((at, key.clone()));
+        }
+    }
+
+    fn prune_rules(&mut self, broker: &Uid, horizon: &Horizon) {
+        for route in self.table.triggers_of(broker).values() {
+            let obsolete = horizon.obsolete(&route.rules);
+            if obsolete == 0 {
+                continue;
+            }
+            if route.rules.len() >= MAX_RULE_VERSIONS {
+                self.queue.push(Key::trigger(&route.namespace, &route.name));
+            }
+            let mut route = TriggerRoute::clone(route);
+            route.rules.drain(..obsolete);
+            self.stage(Change::PutTrigger(Arc::new(route)));
+        }
+    }
+}
+
+fn trouble(error: &StorageError) -> Problem {
+    let reason = match error {
+        StorageError::NoSuchLog(_) => "TopicNotFound",
+        StorageError::Invalid(_) => "InvalidTopicSettings",
+        StorageError::Damaged(_) => "TopicDamaged",
+        _ => "StorageUnavailable",
+    };
+    Problem::new(reason, error.to_string())
+}

@@ -1,0 +1,136 @@
+//! One node's copy of the resources, with the recent changes that watches are served from.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use switchyard_storage::Result;
+use switchyard_storage::ledger::Commit;
+
+use super::entry::{Entry, LEADER, Leader, OBJECTS};
+use crate::key::Key;
+
+/// A resource version is its commit's number times this, plus its place in the commit.
+pub(super) const VERSIONS_PER_COMMIT: u64 = 1000;
+const MAX_HISTORY_EVENTS: usize = 8192;
+const MAX_HISTORY_BYTES: usize = 8 << 20;
+
+/// One change to one object.
+#[derive(Clone, Debug)]
+pub(crate) struct Event {
+    pub(crate) version: u64,
+    pub(crate) key: Key,
+    pub(crate) before: Option<Entry>,
+    pub(crate) after: Option<Entry>,
+}
+
+impl Event {
+    fn size(&self) -> usize {
+        self.before.iter().chain(&self.after).map(|entry| entry.json().len()).sum()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(super) commit: u64,
+    pub(super) leader: Option<Leader>,
+    objects: BTreeMap<Key, Entry>,
+    history: VecDeque<Event>,
+    history_bytes: usize,
+    /// `history` has every change after this version.
+    history_start: u64,
+}
+
+impl State {
+    /// At or after every change so far, and before every later one.
+    pub(crate) fn version(&self) -> u64 {
+        self.commit * VERSIONS_PER_COMMIT + (VERSIONS_PER_COMMIT - 1)
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Entry> {
+        self.objects.get(key).cloned()
+    }
+
+    pub(crate) fn list<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Entry)> + 'a {
+        let rest = self.objects.range(Key::parse(prefix)..);
+        rest.take_while(move |(key, _)| key.as_str().starts_with(prefix))
+    }
+
+    /// One object of each resource that has any.
+    pub(crate) fn samples(&self) -> Vec<(Key, Entry)> {
+        let mut samples = Vec::new();
+        let mut from = Key::parse("");
+        while let Some((key, entry)) = self.objects.range(from..).next() {
+            // `0` is the character after `/`.
+            from = Key::parse(&format!("{}/{}0", key.group(), key.plural()));
+            samples.push((key.clone(), entry.clone()));
+        }
+        samples
+    }
+
+    /// The changes after `version`, or `None` if some are forgotten.
+    pub(crate) fn events_after(&self, version: u64) -> Option<impl Iterator<Item = &Event>> {
+        let first = self.history.partition_point(|event| event.version <= version);
+        (version >= self.history_start).then(|| self.history.range(first..))
+    }
+
+    /// Applies all of a commit or none of it. One that is already applied is ignored.
+    pub(super) fn apply(&mut self, commit: Commit) -> Result<()> {
+        if commit.number <= self.commit {
+            return Ok(());
+        }
+        let mut changes = Vec::with_capacity(commit.changes.len());
+        for (key, bytes) in commit.changes {
+            let entry = bytes.map(|bytes| Entry::decode(&key, bytes)).transpose()?;
+            changes.push((key, entry));
+        }
+        self.commit = commit.number;
+        if commit.reset {
+            *self = Self { commit: self.commit, history_start: self.version(), ..Self::default() };
+        }
+        for ((key, entry), version) in changes.into_iter().zip(self.commit * VERSIONS_PER_COMMIT..)
+        {
+            if let Some(key) = key.strip_prefix(OBJECTS) {
+                let event = self.put(Key::parse(key), entry, version);
+                if !commit.reset {
+                    self.remember(event);
+                }
+            } else if key == LEADER {
+                self.leader = entry.and_then(|entry| entry.parse());
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops this copy of an object for the leader's equal one, so that only one is in memory.
+    pub(super) fn share(&mut self, key: &str, bytes: &Bytes) {
+        if let Some(object) = key.strip_prefix(OBJECTS)
+            && let Some(held) = self.objects.get_mut(&Key::parse(object))
+            && let Ok(entry) = Entry::decode(key, bytes.clone())
+            && *held == entry
+        {
+            *held = entry;
+        }
+    }
+
+    fn put(&mut self, key: Key, after: Option<Entry>, version: u64) -> Event {
+        let before = match &after {
+            Some(entry) => self.objects.insert(key.clone(), entry.clone()),
+            None => self.objects.remove(&key),
+        };
+        Event { version, key, before, after }
+    }
+
+    fn remember(&mut self, event: Event) {
+        self.history_bytes += event.size();
+        self.history.push_back(event);
+        while (self.history.len() > MAX_HISTORY_EVENTS || self.history_bytes > MAX_HISTORY_BYTES)
+            && let Some(oldest) = self.history.pop_front()
+        {
+            self.history_bytes -= oldest.size();
+            self.history_start = oldest.version;
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Leading: campaigning, taking over the ledger, and running the writer and the reconcilers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use serde_json::json;
+use switchyard_routing::{Routes, Uid};
+use switchyard_storage::ledger::LedgerWriter;
+use switchyard_storage::{Result, Storage, StorageError};
+use switchyard_telemetry::Throttle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::entry::{CLAIMS, Entry, LEADER, Leader};
+use super::write::{Verb, Write};
+use super::writer::{Attempt, MAX_QUEUED_WRITES, Operation, Request, Writer};
+use super::{JOURNAL, Store};
+use crate::ControlConfig;
+use crate::backoff::Backoff;
+use crate::key::Key;
+use crate::reconcile::{self, ChangeFeed, Claim, Resources, StatusUpdate};
+
+/// How long a new leader waits for its own copy of the resources to catch up.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(60);
+/// A term that lasts this long shows that earlier failures are over.
+const HEALTHY_TERM: Duration = Duration::from_secs(30);
+
+/// The way to the writer while this node leads.
+#[derive(Clone)]
+pub(super) struct Term {
+    pub(super) id: String,
+    pub(super) feed: Arc<ChangeFeed>,
+    requests: mpsc::Sender<Request>,
+}
+
+impl Term {
+    pub(super) fn is_over(&self) -> bool {
+        self.requests.is_closed()
+    }
+
+    pub(super) async fn over(&self) {
+        self.requests.closed().await;
+    }
+
+    pub(super) async fn submit(&self, operation: Operation) -> Attempt {
+        let (answer, answered) = oneshot::channel();
+        if self.requests.send(Request { operation, answer }).await.is_err() {
+            return Attempt::NoLeader("the leader stepped down".into());
+        }
+        answered.await.unwrap_or_else(|_| Attempt::in_doubt("the leader stepped down"))
+    }
+}
+
+pub(crate) struct Candidate {
+    pub(crate) store: Arc<Store>,
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) routes: Routes,
+    pub(crate) config: Arc<ControlConfig>,
+}
+
+impl Candidate {
+    /// Leads whenever it can, for ever. Any failure resigns, which lets a healthier node in.
+    pub(crate) async fn run(self) {
+        let (mut backoff, throttle) = (Backoff::default(), Throttle::new());
+        loop {
+            let started = Instant::now();
+            if let Err(error) = self.campaign().await
+                && throttle.allows()
+            {
+                tracing::warn!(%error, "cannot lead; campaigning again");
+            }
+            if started.elapsed() > HEALTHY_TERM {
+                backoff = Backoff::default();
+            }
+            sleep(backoff.fail()).await;
+        }
+    }
+
+    async fn campaign(&self) -> Result<()> {
+        let leadership = self.storage.campaign().await?;
+        let led = leadership.lost.run_until_cancelled(self.lead()).await;
+        led.unwrap_or(Err(StorageError::Fenced))
+    }
+
+    async fn lead(&self) -> Result<()> {
+        let (term, mut writer) = self.take_over().await?;
+        let claims = claims_in(&writer.ledger)?;
+        self.store.term.send_replace(Some(term.clone()));
+        tracing::info!("this node leads");
+        let resources = Arc::new(Led { store: self.store.clone(), term: term.clone(), claims });
+        let reconcilers = reconcile::run(
+            resources,
+            self.storage.clone(),
+            self.routes.clone(),
+            self.config.clone(),
+        );
+        tokio::select! {
+            result = writer.run() => result,
+            result = reconcilers => result,
+            () = self.displaced(&term) => Err(StorageError::Fenced),
+        }
+    }
+
+    async fn take_over(&self) -> Result<(Term, Writer)> {
+        let ledger = LedgerWriter::take_over(self.storage.journal(JOURNAL).await?).await?;
+        timeout(CATCH_UP_WAIT, self.store.reach(ledger.number())).await.map_err(|_| {
+            StorageError::Unavailable("this node's copy of the resources is behind".into())
+        })?;
+        for (key, bytes) in ledger.entries() {
+            self.store.state.write().share(key, bytes);
+        }
+        let (sender, requests) = mpsc::channel(MAX_QUEUED_WRITES);
+        let term =
+            Term { id: uuid::Uuid::new_v4().to_string(), feed: Arc::default(), requests: sender };
+        let mut writer =
+            Writer { store: self.store.clone(), ledger, requests, feed: term.feed.clone() };
+        let leader = Leader { url: self.config.advertise_url.clone(), term: term.id.clone() };
+        writer.commit(vec![(LEADER.into(), Some(Entry::new(&leader, false).bytes()))]).await?;
+        Ok((term, writer))
+    }
+
+    /// A former leader that was frozen can take the ledger back, and draw every write to itself.
+    async fn displaced(&self, term: &Term) {
+        let mut commits = self.store.commits();
+        while self.store.leader().is_some_and(|leader| leader.term == term.id) {
+            let _ = commits.changed().await;
+        }
+    }
+}
+
+fn claims_in(ledger: &LedgerWriter) -> Result<Vec<(Uid, Claim)>> {
+    let mut claims = Vec::new();
+    for (key, bytes) in ledger.entries() {
+        let Some(uid) = key.strip_prefix(CLAIMS) else { continue };
+        let malformed = || StorageError::Damaged(format!("resource entry {key} is malformed"));
+        claims
+            .push((uid.into(), Entry::decode(key, bytes.clone())?.parse().ok_or_else(malformed)?));
+    }
+    Ok(claims)
+}
+
+/// The store as the reconcilers of one term see it.
+struct Led {
+    store: Arc<Store>,
+    term: Term,
+    claims: Vec<(Uid, Claim)>,
+}
+
+impl Led {
+    async fn store(&self, operation: Operation) -> Result<()> {
+        match self.term.submit(operation).await {
+            Attempt::NoLeader(_) => Err(StorageError::Fenced),
+            Attempt::Answered { result: Ok(_), .. } => Ok(()),
+            Attempt::Answered { result: Err(error), .. } => match error.code {
+                // The object was deleted or made anew, which the reconcilers will hear of.
+                404 | 409 => Ok(()),
+                503 => Err(StorageError::Unavailable(error.message)),
+                _ => {
+                    tracing::warn!(%error, "a status was refused");
+                    Ok(())
+                }
+            },
+        }
+    }
+}
+
+#[async_trait]
+impl Resources for Led {
+    fn get(&self, key: &Key) -> Option<Bytes> {
+        self.store.get(key).map(|entry| entry.json())
+    }
+
+    fn keys(&self, prefix: &str) -> Vec<Key> {
+        self.store.read().list(prefix).map(|(key, _)| key.clone()).collect()
+    }
+
+    fn changes(&self) -> &ChangeFeed {
+        &self.term.feed
+    }
+
+    async fn write_statuses(&self, updates: Vec<StatusUpdate>) -> Result<()> {
+        let writes = updates.into_iter().map(|StatusUpdate { key, uid, status }| {
+            let mut body = json!({"metadata": {"uid": uid}});
+            body["status"] = status;
+            self.store(Operation::Report(Write::new(key, Verb::ReplaceStatus, body)))
+        });
+        join_all(writes).await.into_iter().collect()
+    }
+
+    fn inherited_claims(&self) -> Vec<(Uid, Claim)> {
+        self.claims.clone()
+    }
+
+    async fn set_claim(&self, broker: &str, claim: Option<&Claim>) -> Result<()> {
+        let entry = claim.map(|claim| Entry::new(claim, false));
+        self.store(Operation::Set(format!("{CLAIMS}{broker}"), entry)).await
+    }
+}

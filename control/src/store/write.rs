@@ -1,0 +1,238 @@
+//! What a write does to an object, worked out with no I/O.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use switchyard_resources::{FieldError, admit, is_namespaced};
+
+use super::entry::Entry;
+use crate::error::ApiError;
+use crate::key::{Key, text};
+
+pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
+/// Well inside what the JSON parser takes, so that a stored object can always be read back.
+const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Verb {
+    Create,
+    Replace,
+    Patch,
+    ReplaceStatus,
+    PatchStatus,
+    /// Creates or replaces from a manifest, which makes the object one that `Prune` may delete.
+    Apply,
+    /// The body's `metadata` holds the preconditions.
+    Delete,
+    Prune,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Write {
+    pub(crate) key: Key,
+    pub(crate) verb: Verb,
+    pub(crate) body: Value,
+    pub(crate) dry_run: bool,
+}
+
+pub(crate) enum Effect {
+    Unchanged(Entry),
+    Put(Entry),
+    Deleted(Entry),
+}
+
+impl Write {
+    pub(crate) fn new(key: Key, verb: Verb, body: Value) -> Self {
+        Self { key, verb, body, dry_run: false }
+    }
+
+    pub(crate) fn check_depth(&self) -> Result<(), ApiError> {
+        if is_within_depth(&self.body, MAX_DEPTH) {
+            return Ok(());
+        }
+        Err(ApiError::bad_request(format!("an object may nest at most {MAX_DEPTH} levels deep")))
+    }
+
+    /// The effect on `stored`. A changed object gets `version` as its resource version.
+    pub(crate) fn plan(self, stored: Option<Entry>, version: u64) -> Result<Effect, ApiError> {
+        self.check_depth()?;
+        let Self { key, verb, body, .. } = self;
+        let Some(stored) = stored else {
+            return match verb {
+                Verb::Create | Verb::Apply => {
+                    seal(admitted(&key, body, None)?, version, verb == Verb::Apply)
+                }
+                _ => Err(ApiError::not_found(&key)),
+            };
+        };
+        let previous = stored.value();
+        if !matches!(verb, Verb::Create | Verb::Apply) {
+            check_preconditions(&key, &body, &previous)?;
+        }
+        let object = match verb {
+            Verb::Create => return Err(ApiError::already_exists(&key)),
+            Verb::Prune if !stored.is_from_manifest() => return Ok(Effect::Unchanged(stored)),
+            Verb::Delete | Verb::Prune => return Ok(Effect::Deleted(stored)),
+            Verb::Apply => admitted(&key, keep_unsaid(body, &previous, false), Some(&previous))?,
+            Verb::Replace => {
+                let body = keep_unsaid(body, &previous, key.is("", "secrets"));
+                admitted(&key, body, Some(&previous))?
+            }
+            Verb::Patch => admitted(&key, merged(previous.clone(), body), Some(&previous))?,
+            Verb::ReplaceStatus => with_status_of(&key, body, &previous)?,
+            Verb::PatchStatus => with_status_of(&key, merged(previous.clone(), body), &previous)?,
+        };
+        let from_manifest = verb == Verb::Apply || stored.is_from_manifest();
+        if object == previous && from_manifest == stored.is_from_manifest() {
+            return Ok(Effect::Unchanged(stored));
+        }
+        seal(object, version, from_manifest)
+    }
+}
+
+fn is_within_depth(value: &Value, levels: usize) -> bool {
+    let within = |child| is_within_depth(child, levels - 1);
+    match value {
+        Value::Array(items) => levels > 0 && items.iter().all(within),
+        Value::Object(fields) => levels > 0 && fields.values().all(within),
+        _ => true,
+    }
+}
+
+fn check_preconditions(key: &Key, body: &Value, previous: &Value) -> Result<(), ApiError> {
+    for field in ["uid", "resourceVersion"] {
+        let wanted = &body["metadata"][field];
+        if !wanted.is_null() && wanted != "" && *wanted != previous["metadata"][field] {
+            return Err(ApiError::conflict(key, field));
+        }
+    }
+    Ok(())
+}
+
+/// Keeps the status if the body has none, and a Secret's values, which a read does not show.
+fn keep_unsaid(mut body: Value, previous: &Value, secret: bool) -> Value {
+    let Some(fields) = body.as_object_mut() else { return body };
+    if secret && !fields.contains_key("data") && !fields.contains_key("stringData") {
+        copy_field(fields, previous, "data");
+        copy_field(fields, previous, "stringData");
+    }
+    if !fields.contains_key("status") {
+        copy_field(fields, previous, "status");
+    }
+    body
+}
+
+fn copy_field(to: &mut Map<String, Value>, from: &Value, field: &str) {
+    match from.get(field).filter(|value| !value.is_null()) {
+        Some(value) => to.insert(field.into(), value.clone()),
+        None => to.remove(field),
+    };
+}
+
+/// JSON Merge Patch (RFC 7386).
+fn merged(target: Value, patch: Value) -> Value {
+    let Value::Object(patch) = patch else { return patch };
+    let mut fields = if let Value::Object(fields) = target { fields } else { Map::new() };
+    for (name, value) in patch {
+        let old = fields.remove(&name).unwrap_or_default();
+        if !value.is_null() {
+            fields.insert(name, merged(old, value));
+        }
+    }
+    Value::Object(fields)
+}
+
+fn with_status_of(key: &Key, body: Value, previous: &Value) -> Result<Value, ApiError> {
+    if !matches!(body["status"], Value::Object(_) | Value::Null) {
+        return Err(invalid(key, "status", "must be an object"));
+    }
+    let mut fields = previous.as_object().cloned().unwrap_or_default();
+    copy_field(&mut fields, &body, "status");
+    Ok(Value::Object(fields))
+}
+
+fn invalid(key: &Key, path: &str, message: &str) -> ApiError {
+    ApiError::invalid(key, vec![FieldError::new(path, message)])
+}
+
+/// The object with its defaults and the fields that the server owns, if it is valid.
+fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Value, ApiError> {
+    let reconciled = key.is_broker() || key.is_trigger();
+    let Some(fields) = object.as_object_mut() else {
+        return Err(ApiError::bad_request("the body must be a JSON object"));
+    };
+    if reconciled {
+        fields.remove("status");
+    }
+    if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+        place(metadata, key);
+    }
+    admit(&mut object, previous).map_err(|errors| ApiError::invalid(key, errors))?;
+    check_place(key, &object)?;
+    let newborn = newborn();
+    let previous = previous.unwrap_or(&newborn);
+    let generation = previous["metadata"]["generation"].as_u64().unwrap_or(0)
+        + u64::from(!content(&object).eq(content(previous)));
+    let Some(Value::Object(metadata)) = object.get_mut("metadata") else {
+        return Err(invalid(key, "metadata", "must be an object"));
+    };
+    for field in ["uid", "creationTimestamp", "resourceVersion", "deletionTimestamp"] {
+        copy_field(metadata, &previous["metadata"], field);
+    }
+    metadata.insert("generation".into(), generation.max(1).into());
+    if reconciled && let Some(fields) = object.as_object_mut() {
+        copy_field(fields, previous, "status");
+    }
+    Ok(object)
+}
+
+/// What a new object is a change to.
+fn newborn() -> Value {
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    json!({"metadata": {"uid": uuid::Uuid::new_v4(), "creationTimestamp": now}})
+}
+
+fn check_place(key: &Key, object: &Value) -> Result<(), ApiError> {
+    let (kind, actual) = (text(object, "/kind"), Key::of(object));
+    let message = if is_namespaced(text(object, "/apiVersion"), kind) == key.namespace().is_empty()
+    {
+        let needs = if key.namespace().is_empty() { "needs a" } else { "takes no" };
+        format!("the path of a {kind} {needs} namespace")
+    } else if actual != *key {
+        format!(
+            "the body is {actual} in namespace {:?}, but the path names {key} in {:?}",
+            actual.namespace(),
+            key.namespace(),
+        )
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::bad_request(message))
+}
+
+/// Fills in the namespace from the path.
+fn place(metadata: &mut Map<String, Value>, key: &Key) {
+    if key.namespace().is_empty() {
+        metadata.remove("namespace");
+    } else if metadata.get("namespace").is_none_or(|given| given.is_null() || given == "") {
+        metadata.insert("namespace".into(), key.namespace().into());
+    }
+}
+
+/// The fields whose change makes a new generation.
+fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields.filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "metadata" | "status"))
+}
+
+fn seal(mut object: Value, version: u64, from_manifest: bool) -> Result<Effect, ApiError> {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.insert("resourceVersion".into(), version.to_string().into());
+    }
+    // The status has a limit of its own, so that a large object can still report one.
+    let status_bytes = object.get("status").map_or(0, |status| status.to_string().len());
+    let entry = Entry::new(&object, from_manifest);
+    if status_bytes.max(entry.json().len() - status_bytes) > MAX_OBJECT_BYTES {
+        return Err(ApiError::too_large(MAX_OBJECT_BYTES));
+    }
+    Ok(Effect::Put(entry))
+}
