@@ -1,0 +1,24 @@
+//! `switchyard serve`.
+
+use std::io::Write;
+
+use anyhow::{Result, anyhow};
+
+pub(crate) use crate::server::Flags as Args;
+use crate::server::{Server, termination};
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    switchyard_telemetry::init_logs(&args.log_level).map_err(|cause| anyhow!(cause))?;
+    let mut terminated = Box::pin(termination()?);
+    let server = tokio::select! {
+        server = Server::start(args) => server?,
+        () = &mut terminated => return Ok(()),
+    };
+    for (name, addr) in [("ingress", server.ingress_addr), ("admin", Some(server.admin_addr))] {
+        if let Some(addr) = addr {
+            // A closed standard output is no reason to stop serving.
+            drop(writeln!(std::io::stdout(), "{name} listening on http://{addr}"));
+        }
+    }
+    server.run_until(terminated).await
+}
