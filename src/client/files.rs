@@ -1,0 +1,73 @@
+//! The manifests that `-f` names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use serde_json::Value;
+use switchyard_resources::manifest::{self, Manifest, ManifestError};
+use switchyard_resources::{FieldError, is_namespaced};
+
+use super::DEFAULT_NAMESPACE;
+use super::output::{counted, remark, text};
+
+/// How many errors are printed; the rest are counted.
+const MAX_SHOWN: usize = 100;
+
+/// Reads files, folders and `-`, and puts each object that names no namespace in `namespace`.
+pub(crate) fn load(
+    paths: &[PathBuf],
+    namespace: Option<&str>,
+) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    let mut manifests = manifest::gather(paths.iter().map(|path| read(path)))?;
+    if manifests.is_empty() {
+        let empty = |path: &PathBuf| ManifestError::in_file(name(path), "holds no resources");
+        return Err(paths.iter().map(empty).collect());
+    }
+    let errors: Vec<_> = (manifests.iter_mut())
+        .filter_map(|each| place(&mut each.object, namespace).err().map(|e| each.locate(&e)))
+        .collect();
+    if errors.is_empty() { Ok(manifests) } else { Err(errors) }
+}
+
+/// Like [`load`], and checks all that can be checked with no server.
+pub(crate) fn load_valid(
+    paths: &[PathBuf],
+    namespace: Option<&str>,
+) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    let manifests = load(paths, namespace)?;
+    switchyard_control::check_manifests(&manifests)?;
+    Ok(manifests)
+}
+
+fn name(path: &Path) -> String {
+    if path == "-" { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+fn read(path: &Path) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    if path == "-" { manifest::read(&name(path), std::io::stdin()) } else { manifest::load(path) }
+}
+
+fn place(object: &mut Value, wanted: Option<&str>) -> Result<(), FieldError> {
+    let namespaced = is_namespaced(text(object, "/apiVersion"), text(object, "/kind"));
+    let Some(Value::Object(metadata)) = object.get_mut("metadata").filter(|_| namespaced) else {
+        return Ok(());
+    };
+    let given = metadata.entry("namespace").or_insert(Value::Null);
+    if given.is_null() || given == "" {
+        *given = wanted.unwrap_or(DEFAULT_NAMESPACE).into();
+    }
+    match wanted {
+        Some(wanted) if given != wanted => {
+            let message = format!("is {given}, but --namespace is {wanted:?}");
+            Err(FieldError::new("metadata.namespace", message))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints each error on a line of its own, and gives the error to end the command with.
+pub(crate) fn refuse(errors: &[ManifestError], consequence: &str) -> anyhow::Error {
+    errors.iter().take(MAX_SHOWN).for_each(remark);
+    let shown = if errors.len() > MAX_SHOWN { format!(" ({MAX_SHOWN} shown)") } else { "".into() };
+    anyhow!("{}{shown}; {consequence}", counted(errors.len(), "problem"))
+}

@@ -1,0 +1,81 @@
+//! What the commands that talk to a server share.
+
+mod api;
+pub(crate) mod files;
+pub(crate) mod kinds;
+pub(crate) mod output;
+pub(crate) mod table;
+pub(crate) mod target;
+
+use anyhow::{Context, anyhow, bail};
+use switchyard_resources::names::{check_label, check_path_segment};
+use url::Url;
+
+pub(crate) use self::api::{Client, ClientError};
+pub(crate) use self::output::Output;
+
+/// How many requests a command keeps in flight when it has many objects.
+pub(crate) const CONCURRENT_REQUESTS: usize = 48;
+
+const DEFAULT_NAMESPACE: &str = "default";
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct ClientArgs {
+    /// The server's admin address.
+    #[arg(long, env = "SWITCHYARD_SERVER", value_name = "URL")]
+    #[arg(default_value = "http://127.0.0.1:8081", value_parser = server_url)]
+    pub(crate) server: Url,
+    /// The namespace, in place of `NS/` before a name [default: default].
+    #[arg(short, long, env = "SWITCHYARD_NAMESPACE", value_parser = namespace_name)]
+    pub(crate) namespace: Option<String>,
+    /// How to print the result.
+    #[arg(short, long, env = "SWITCHYARD_OUTPUT", default_value = "text")]
+    pub(crate) output: Output,
+}
+
+impl ClientArgs {
+    pub(crate) fn client(&self) -> Client {
+        Client::new(self.server.clone())
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    /// The namespace and name in `NS/NAME`, or in `NAME` with `-n`. Both are safe in a path.
+    pub(crate) fn qualify(&self, text: &str) -> anyhow::Result<(String, String)> {
+        let (namespace, name) = text.split_once('/').unwrap_or((self.namespace(), text));
+        check_label(namespace).map_err(|why| anyhow!("the namespace in {text:?}: {why}"))?;
+        check_path_segment(name).map_err(|why| anyhow!("the name in {text:?}: {why}"))?;
+        Ok((namespace.to_owned(), name.to_owned()))
+    }
+}
+
+fn server_url(text: &str) -> anyhow::Result<Url> {
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    let url = Url::parse(&format!("{scheme}{text}")).context("expected http://HOST:PORT")?;
+    if url.scheme() != "http" || url.query().is_some() || url.fragment().is_some() {
+        bail!("expected http://HOST:PORT");
+    }
+    Ok(url)
+}
+
+pub(crate) fn namespace_name(text: &str) -> Result<String, String> {
+    check_label(text).map(|()| text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_takes_its_namespace_from_its_prefix_or_the_flag() {
+        let server = server_url("localhost:1").unwrap();
+        let args = ClientArgs { server, namespace: Some("shop".into()), output: Output::Text };
+        assert_eq!(args.qualify("orders").unwrap(), ("shop".into(), "orders".into()));
+        assert_eq!(args.qualify("bank/orders").unwrap(), ("bank".into(), "orders".into()));
+        for bad in ["", "/orders", "shop/", "a/b/c", "..", "a?watch=1", "a b"] {
+            assert!(args.qualify(bad).is_err(), "{bad}");
+        }
+    }
+}

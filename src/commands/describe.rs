@@ -1,0 +1,118 @@
+//! `switchyard describe`: objects in full, with their conditions and a Broker's Triggers.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use switchyard_resources::API_VERSION;
+use switchyard_resources::manifest::to_yaml;
+
+use crate::client::kinds::Kind;
+use crate::client::output::{list, print, remark, text};
+use crate::client::target::Selection;
+use crate::client::{Client, ClientArgs, Output, table};
+
+const HEADING: [(&str, &str); 6] = [
+    ("Name:", "/metadata/name"),
+    ("Namespace:", "/metadata/namespace"),
+    ("Kind:", "/kind"),
+    ("API version:", "/apiVersion"),
+    ("UID:", "/metadata/uid"),
+    ("Created:", "/metadata/creationTimestamp"),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    if args.client.output != Output::Text {
+        return super::get::print_objects(&args.selection, &args.client).await;
+    }
+    let client = args.client.client();
+    let mut triggers = Triggers::default();
+    let mut descriptions = Vec::new();
+    for (kind, objects) in args.selection.fetch(&client, &args.client).await? {
+        for object in objects {
+            let mut description = describe(&object);
+            if kind.is_ours("Broker") {
+                description += &section("Triggers", &triggers.table(&client, &object).await?);
+            }
+            descriptions.push(description);
+        }
+    }
+    if descriptions.is_empty() {
+        remark(args.selection.nothing_found(&args.client));
+    }
+    print(&descriptions.join("\n\n"))
+}
+
+fn describe(object: &Value) -> String {
+    let heading = HEADING.map(|(title, pointer)| (title, text(object, pointer)));
+    let present = heading.into_iter().filter(|(_, value)| !value.is_empty());
+    let mut description = table::align(present.map(|(t, v)| vec![t.to_owned(), v.to_owned()]));
+    description += &yaml_section("Labels", &object["metadata"]["labels"]);
+    description += &yaml_section("Annotations", &object["metadata"]["annotations"]);
+    for (name, value) in object.as_object().into_iter().flatten() {
+        if !matches!(name.as_str(), "apiVersion" | "kind" | "metadata" | "status") {
+            description += &yaml_section(&title(name), value);
+        }
+    }
+    let mut status = object["status"].clone();
+    if let Some(fields) = status.as_object_mut() {
+        fields.remove("conditions");
+    }
+    description + &yaml_section("Status", &status) + &conditions(object)
+}
+
+fn title(field: &str) -> String {
+    let mut title = to_yaml(&field.into());
+    if let Some(first) = title.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    title
+}
+
+fn conditions(object: &Value) -> String {
+    let conditions = list(object, "/status/conditions");
+    if conditions.is_empty() {
+        return String::new();
+    }
+    let header = ["TYPE", "STATUS", "AGE", "REASON", "MESSAGE"].map(str::to_owned).to_vec();
+    let row = |condition| {
+        let cell = |pointer| text(condition, pointer).to_owned();
+        let age = table::age(text(condition, "/lastTransitionTime"));
+        vec![cell("/type"), cell("/status"), age, cell("/reason"), cell("/message")]
+    };
+    section("Conditions", &table::align(std::iter::once(header).chain(conditions.iter().map(row))))
+}
+
+fn yaml_section(title: &str, value: &Value) -> String {
+    if value.is_null() { String::new() } else { section(title, &to_yaml(value)) }
+}
+
+fn section(title: &str, body: &str) -> String {
+    format!("\n{title}:\n  {}", body.replace('\n', "\n  "))
+}
+
+/// Triggers by namespace, each listed once.
+#[derive(Default)]
+struct Triggers(HashMap<String, Vec<Value>>);
+
+impl Triggers {
+    async fn table(&mut self, client: &Client, broker: &Value) -> anyhow::Result<String> {
+        let kind = Kind::new(API_VERSION, "Trigger");
+        let namespace = text(broker, "/metadata/namespace");
+        if !self.0.contains_key(namespace) {
+            self.0.insert(namespace.to_owned(), client.list(&kind.path(Some(namespace))).await?);
+        }
+        let own: Vec<_> = (self.0.get(namespace).into_iter().flatten())
+            .filter(|trigger| trigger["spec"]["broker"] == broker["metadata"]["name"])
+            .cloned()
+            .collect();
+        Ok(if own.is_empty() { "none".to_owned() } else { table::of_objects(&kind, &own, false) })
+    }
+}
