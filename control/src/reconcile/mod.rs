@@ -50,8 +50,8 @@ struct Reconciler {
     brokers: HashMap<Key, BrokerState>,
     /// The Triggers that have routes, or had them.
     triggers: HashMap<Key, Uid>,
-    /// End offsets that have come for Triggers now in the queue.
-    starts: HashMap<Key, (Ticket, Arc<Start>)>,
+    /// End offsets that have come for Triggers now in the queue; with no ticket, for any edit.
+    starts: HashMap<Key, (Option<Ticket>, Arc<Start>)>,
     /// Which Broker has each external topic.
     topic_holders: HashMap<String, Uid>,
 

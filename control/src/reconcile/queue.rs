@@ -32,9 +32,12 @@ impl WorkQueue {
         Some(key)
     }
 
+    pub(super) fn dependents_of(&self, key: &Key) -> Vec<Key> {
+        self.dependents.get(key).into_iter().flatten().cloned().collect()
+    }
+
     pub(super) fn push_dependents_of(&mut self, key: &Key) {
-        let dependents: Vec<_> = self.dependents.get(key).into_iter().flatten().cloned().collect();
-        dependents.into_iter().for_each(|dependent| self.push(dependent));
+        self.dependents_of(key).into_iter().for_each(|dependent| self.push(dependent));
     }
 
     /// Replaces the objects, present or not, that `key` was last worked out from.

@@ -66,7 +66,8 @@ impl Reconciler {
         let start = self.starts.remove(key);
         self.unroute_predecessor(key, trigger.as_ref());
         let Some(trigger) = trigger else { return };
-        let start = start.filter(|(ticket, _)| *ticket == Ticket::of(&trigger)).map(|it| it.1);
+        let current = |ticket: &Ticket| *ticket == Ticket::of(&trigger);
+        let start = start.filter(|(ticket, _)| ticket.as_ref().is_none_or(current)).map(|it| it.1);
 
         let broker_key = Key::broker(key.namespace(), &trigger.spec.broker);
         dependencies.push(broker_key.clone());

@@ -106,18 +106,18 @@ impl Reconciler {
             .or(route.map(|route| route.incarnation.clone()));
         let mut tickets = visit.tickets;
         if let (Some(Ok(bounds)), Some(incarnation)) = (bounds, incarnation) {
-            if route.is_none() {
-                // Nothing is accepted before there is a route, so these ends suit latecomers too.
-                tickets.extend(log.waiting.drain());
-            }
+            let first = route.is_none();
             if let Some(checkpoints) = checkpoints {
                 self.prune_rules(&visit.uid, &Horizon::new(&incarnation, &bounds, &checkpoints));
             }
             let ends = bounds.iter().map(|range| range.end).collect();
             let start = Arc::new(Start { broker: visit.uid, incarnation, ends });
             for (trigger, ticket) in tickets {
-                self.starts.insert(trigger.clone(), (ticket, start.clone()));
+                self.starts.insert(trigger.clone(), (Some(ticket), start.clone()));
                 self.queue.push(trigger);
+            }
+            if first {
+                self.start_together(&key, &start);
             }
         } else {
             tickets.extend(log.waiting.drain());
@@ -125,6 +125,18 @@ impl Reconciler {
         }
         self.visit_within(&key, wait);
         self.queue.push(key);
+    }
+
+    /// Nothing is accepted before a Broker has a route, so its first ends suit every Trigger that
+    /// is there by then, however far back in the queue.
+    fn start_together(&mut self, key: &Key, start: &Arc<Start>) {
+        if let Some(broker) = self.brokers.get_mut(key) {
+            broker.log.waiting.clear();
+        }
+        for trigger in self.queue.dependents_of(key).into_iter().filter(Key::is_trigger) {
+            self.starts.entry(trigger.clone()).or_insert((None, start.clone()));
+            self.queue.push(trigger);
+        }
     }
 
     /// Brings the next visit forward, if it is further off than `wait`.

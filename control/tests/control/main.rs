@@ -1,0 +1,11 @@
+//! The control plane on the embedded log, driven through its API.
+
+mod api;
+mod brokers;
+mod destinations;
+mod faults;
+mod manifests;
+mod nodes;
+mod rig;
+mod triggers;
+mod watches;
