@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::append::Writer;
+use parking_lot::MutexGuard;
+
 use super::{Partition, State};
 use crate::embedded::files;
 use crate::embedded::segment::Segment;
@@ -11,7 +12,7 @@ use crate::{Offset, Result};
 impl State {
     /// Whether the oldest segment may go, which `may_start` judges by the one after it.
     fn can_drop_oldest(&self, may_start: &impl Fn(Segment) -> bool) -> bool {
-        !self.closed_segments.is_empty() && may_start(self.segment(1))
+        self.retired.is_none() && !self.closed_segments.is_empty() && may_start(self.segment(1))
     }
 }
 
@@ -31,31 +32,32 @@ impl Partition {
         }
         drop(state);
 
-        let mut writer = self.writer.lock();
-        if self.state.lock().retired.is_some() {
-            return Ok(());
-        }
         // Removal comes first, because on a full disk it makes the room that the rest needs.
-        self.drop_oldest(&mut writer, &expired)?;
-        if aged(&self.state.lock()) {
+        self.drop_oldest(&expired)?;
+        let mut writer = self.writer.lock();
+        let state = self.state.lock();
+        let due = state.retired.is_none() && aged(&state);
+        drop(state);
+        if due {
             self.roll(&mut writer)?;
         }
-        self.drop_oldest(&mut writer, &expired)
+        drop(writer);
+        self.drop_oldest(&expired)
     }
 
     /// Removes the closed segments that lie wholly before `offset`.
     pub(in crate::embedded) fn truncate(&self, offset: Offset) -> Result<()> {
-        let mut writer = self.writer.lock();
         self.check_sound()?;
         self.state.lock().check_in_use()?;
-        self.drop_oldest(&mut writer, &|next| next.base <= offset)
+        self.drop_oldest(&|next| next.base <= offset)
     }
 
-    fn drop_oldest(&self, writer: &mut Writer, may_start: &impl Fn(Segment) -> bool) -> Result<()> {
+    fn drop_oldest(&self, may_start: &impl Fn(Segment) -> bool) -> Result<()> {
+        let mut writer = self.writer.lock();
         while self.state.lock().can_drop_oldest(may_start) {
             // Some file must always remain to say which offset comes next.
             if !writer.has_segment() && self.state.lock().closed_segments.len() == 1 {
-                self.mend(writer)?;
+                self.mend(&mut writer)?;
             }
             let Some(oldest) = self.state.lock().closed_segments.pop_front() else { break };
             if let Err(error) = oldest.remove(&self.dir) {
@@ -64,6 +66,8 @@ impl Partition {
             }
             // One at a time, so that a power cut cannot bring back a segment before a hole.
             files::sync_dir(&self.dir)?;
+            // Appends need not wait for a long run of removals.
+            MutexGuard::bump(&mut writer);
         }
         Ok(())
     }
