@@ -38,7 +38,7 @@ use membership::GroupMembership;
 use producer::Producer;
 
 /// How long a close waits to leave the groups. Without Kafka, the sessions expire instead.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Logs as topics of one Kafka cluster.
 pub struct KafkaStorage {

@@ -23,7 +23,7 @@ use crate::{Batch, Grant, HeadReader, Membership, Offset, Record, Result};
 use owner::Owner;
 
 /// How long to wait for Kafka to hear that we have left.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Logs and their partition counts.
 type Logs = BTreeMap<String, u32>;
@@ -34,6 +34,7 @@ pub(super) struct GroupMembership {
     /// Holds at most one grant for each partition.
     grants: mpsc::UnboundedReceiver<Grant>,
     thread: Thread,
+    drained: CancellationToken,
     left: CancellationToken,
 }
 
@@ -48,15 +49,18 @@ impl GroupMembership {
             let member = Member::new(&cluster.config, &cluster.config.own_name("dispatcher"))?;
             let (logs, followed) = watch::channel(Logs::new());
             let (granter, grants) = mpsc::unbounded_channel();
-            let left = CancellationToken::new();
-            let on_leaving = left.clone().drop_guard();
-            let owner = Owner::new(member, heads, checkpoints, granter);
+            let (drained, left) = (CancellationToken::new(), CancellationToken::new());
+            let (on_draining, on_leaving) =
+                (drained.clone().drop_guard(), left.clone().drop_guard());
+            let mut owner = Owner::new(member, heads, checkpoints, granter);
             let closing = cluster.threads.closing.clone();
             let thread = cluster.threads.spawn("kafka-group", move || {
                 owner.run(followed, &closing);
+                drop(on_draining);
+                drop(owner);
                 drop(on_leaving);
             })?;
-            Ok(Self { logs, grants, thread, left })
+            Ok(Self { logs, grants, thread, drained, left })
         })
         .await
     }
@@ -81,10 +85,11 @@ impl Membership for GroupMembership {
     }
 
     async fn leave(self: Box<Self>) {
-        let Self { logs, grants, thread, left } = *self;
+        let Self { logs, grants, thread, drained, left } = *self;
         drop((logs, grants));
         thread.unpark();
-        let _ = timeout(Grant::RELEASE_DEADLINE + FAREWELL_TIMEOUT, left.cancelled()).await;
+        let _ = timeout(Grant::RELEASE_DEADLINE, drained.cancelled()).await;
+        let _ = timeout(FAREWELL_TIMEOUT, left.cancelled()).await;
     }
 }
 

@@ -20,6 +20,7 @@ const TICK: Duration = Duration::from_millis(200);
 const DRAINING_TICK: Duration = Duration::from_millis(20);
 const COMMIT_PERIOD: Duration = Duration::from_secs(1);
 
+/// Dropping it leaves the group.
 pub(super) struct Owner {
     member: Member,
     heads: Arc<Tails<Record>>,
@@ -64,8 +65,8 @@ impl Owner {
         }
     }
 
-    /// Runs until `followed` loses its sender, or the storage closes, and then leaves the group.
-    pub(super) fn run(mut self, mut followed: watch::Receiver<Logs>, closing: &CancellationToken) {
+    /// Runs until `followed` loses its sender, or the storage closes, and then drains.
+    pub(super) fn run(&mut self, mut followed: watch::Receiver<Logs>, closing: &CancellationToken) {
         self.member.wake_this_thread();
         while !closing.is_cancelled()
             && let Ok(changed) = followed.has_changed()
