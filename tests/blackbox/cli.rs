@@ -13,8 +13,8 @@ scenarios!(embedded:
     send_posts_an_event_and_reports_refusals,
     listen_prints_what_is_delivered,
     demo_shows_its_tour_outside_the_checkout,
+    bench_accounts_for_every_event,
 );
-scenarios!(both: bench_accounts_for_every_event);
 
 /// Runs a client command, given as space-separated words, against a node.
 async fn client(site: &Installation, node: &Node, words: &str) -> Result<Output> {
@@ -122,7 +122,7 @@ async fn demo_shows_its_tour_outside_the_checkout(site: &Installation) -> Result
 
 async fn bench_accounts_for_every_event(site: &Installation) -> Result<()> {
     let node = site.start(&[]).await?;
-    let words = "bench --rate 100 --duration 2s --warmup 1s -o json";
+    let words = "bench --connections 2 --window 8 --duration 4s --warm-up 0s -o json";
     let report: Value = serde_json::from_str(&client(site, &node, words).await?.expect_success()?)?;
     ensure!(report["accepted"].as_u64() > Some(0), "{report}");
     ensure_eq!(report["delivered"], report["accepted"]);

@@ -20,7 +20,7 @@ register! {
 
 /// An object that a standalone server stores as given, status included.
 fn addressable(cx: &Context, status: Value) -> Resource {
-    cx.object("conformance.switchyard.dev/v1", "Mailbox", "box").field("status", status)
+    cx.object("conformance.switchyard.dev/v1", "Receiver", "inbox").field("status", status)
 }
 
 fn addressable_at(cx: &Context, url: &str) -> Resource {
@@ -69,9 +69,9 @@ async fn a_service_resolves_to_its_cluster_name_once_it_exists(cx: &Context) -> 
 
 async fn a_trigger_follows_its_addressable(cx: &Context) -> Result<()> {
     let (first, second) = (Subscriber::accepting()?, Subscriber::accepting()?);
-    let mailbox = addressable_at(cx, &format!("{}base/", first.url));
-    cx.apply(&mailbox).await?;
-    let trigger = trigger_to(cx, json!({ "ref": mailbox.reference(), "uri": "inbox?a=1" }));
+    let receiver = addressable_at(cx, &format!("{}base/", first.url));
+    cx.apply(&receiver).await?;
+    let trigger = trigger_to(cx, json!({ "ref": receiver.reference(), "uri": "inbox?a=1" }));
     let inlet = cx.open_with(&trigger).await?;
     inlet.send(Message::event("a")).await?;
     ensure_eq!(first.wait_for("a").await?.path, "/base/inbox?a=1");
@@ -91,10 +91,10 @@ async fn the_first_of_several_addresses_wins(cx: &Context) -> Result<()> {
     let port = ClosedPort::reserve()?;
     let address = |name| json!({ "name": name, "url": format!("{}{name}", port.url) });
     let status = json!({ "address": address("old"), "addresses": [address("a"), address("b")] });
-    let mailbox = addressable(cx, status);
-    cx.apply(&mailbox).await?;
+    let receiver = addressable(cx, status);
+    cx.apply(&receiver).await?;
     cx.open(&cx.broker()).await?;
-    let mut reference = mailbox.reference();
+    let mut reference = receiver.reference();
     let first = cx.ready(&trigger_to(cx, json!({ "ref": reference }))).await?;
     ensure_eq!(first["status"]["subscriberUri"], address("a")["url"]);
     reference["address"] = json!("b");
@@ -106,12 +106,12 @@ async fn the_first_of_several_addresses_wins(cx: &Context) -> Result<()> {
 async fn an_unready_trigger_keeps_its_backlog(cx: &Context) -> Result<()> {
     let (inlet, witness) = cx.pipe().await?;
     let subscriber = Subscriber::accepting()?;
-    let mailbox = addressable_at(cx, &subscriber.url);
-    let trigger = trigger_to(cx, json!({ "ref": mailbox.reference() }));
-    cx.apply(&mailbox).await?;
+    let receiver = addressable_at(cx, &subscriber.url);
+    let trigger = trigger_to(cx, json!({ "ref": receiver.reference() }));
+    cx.apply(&receiver).await?;
     cx.ready(&trigger).await?;
 
-    cx.target.delete(&mailbox).await?;
+    cx.target.delete(&receiver).await?;
     let unready = cx.target.wait_condition(&trigger, "Ready", "False").await?;
     ensure_eq!(unready["status"]["subscriberUri"], Value::Null);
     let ids = crate::numbered("e", 50);
@@ -119,6 +119,6 @@ async fn an_unready_trigger_keeps_its_backlog(cx: &Context) -> Result<()> {
     witness.wait_ids(&ids).await?;
     ensure_eq!(subscriber.count(), 0, "deliveries while unready");
 
-    cx.apply(&mailbox).await?;
+    cx.apply(&receiver).await?;
     subscriber.expect_exactly(&ids).await
 }
