@@ -67,6 +67,8 @@ fn place(object: &mut Value, wanted: Option<&str>) -> Result<(), FieldError> {
 
 /// Prints each error on a line of its own, and gives the error to end the command with.
 pub(crate) fn refuse(errors: &[ManifestError], consequence: &str) -> anyhow::Error {
+    let mut errors: Vec<_> = errors.iter().collect();
+    errors.sort_by_key(|error| (&error.file, error.line));
     errors.iter().take(MAX_SHOWN).for_each(remark);
     let shown = if errors.len() > MAX_SHOWN { format!(" ({MAX_SHOWN} shown)") } else { "".into() };
     anyhow!("{}{shown}; {consequence}", counted(errors.len(), "problem"))

@@ -51,7 +51,13 @@ pub(super) fn add_objects(
             return items.iter().try_for_each(|item| add_objects(item, file, manifests));
         }
         Content::Mapping(nodes) => entries(nodes)?,
-        _ => return Err(Fault::at(node.line, "expected a resource with `apiVersion` and `kind`")),
+        Content::Plain(text) | Content::Text(text) => {
+            // Quoting shows a stray `//` comment or a no-break space for what it is.
+            let start = format!("{text:.40}");
+            let message =
+                format!("expected a resource with `apiVersion` and `kind`, not {start:?}");
+            return Err(Fault::at(node.line, message));
+        }
     };
     let text = |key| entries.get(key).and_then(|(_, value)| value.text()).unwrap_or_default();
     if let Some((_, items)) = entries.get("items").filter(|_| text("kind").ends_with("List")) {

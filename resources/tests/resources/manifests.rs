@@ -113,6 +113,7 @@ fn mistakes_are_refused_with_their_line() {
     assert_refused("a: &a [*a]", "its own anchor");
     assert_refused("a: {<<: 1}", "`<<` takes a mapping");
     assert_refused("a: 1\n---\nhello", "m.yaml:3: expected a resource");
+    assert_refused("kind:\u{a0}Broker", r#"not "kind:\u{a0}Broker""#);
     assert_refused(b"a: 1\nb: Z\xfcrich", "m.yaml:2: is not valid UTF-8");
     assert_refused("a: 1\nb: \0", "m.yaml:2: has a NUL byte");
 }
