@@ -31,7 +31,8 @@ impl Entry {
     pub(super) fn new(value: &impl Serialize, from_manifest: bool) -> Self {
         let mut bytes = vec![FORMAT, if from_manifest { FROM_MANIFEST } else { 0 }];
         serde_json::to_writer(&mut bytes, value).expect("stored types have string keys");
-        Self(bytes.into_boxed_slice().into())
+        // A copy, because allocators may shrink a buffer in place and keep its spare half.
+        Self(Bytes::copy_from_slice(&bytes))
     }
 
     pub(super) fn decode(key: &str, bytes: Bytes) -> Result<Self> {
