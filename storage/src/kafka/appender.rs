@@ -213,13 +213,15 @@ fn encode_within<'a>(
     records.map(encode).collect()
 }
 
-/// Whether a failure suggests that the topic has changed since we looked.
+/// Whether a failure suggests that the topic has changed since we looked. Records that are queued
+/// for a partition as it vanishes fail with `BrokerDestroy`.
 fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
     match outcome {
         Ok(deliveries) => deliveries.iter().any(|delivery| {
             matches!(
                 delivery,
                 Err(Code::MessageSizeTooLarge
+                    | Code::BrokerDestroy
                     | Code::UnknownTopic
                     | Code::UnknownTopicId
                     | Code::UnknownPartition
