@@ -64,15 +64,18 @@ async fn a_trigger_may_precede_and_outlive_its_broker(cx: &Context) -> Result<()
 }
 
 async fn an_edited_filter_applies_once_ready(cx: &Context) -> Result<()> {
-    let subscriber = Subscriber::accepting()?;
-    let trigger = |kind| cx.trigger("main", &subscriber.url).filter(json!({ "type": kind }));
-    let event = |id, kind| Message::event(id).with("type", kind);
-    let inlet = cx.open_with(&trigger("old")).await?;
-    inlet.send_all([event("old-before", "old"), event("new-before", "new")]).await?;
-    cx.ready(&trigger("new")).await?;
-    inlet.send(event("old-after", "old")).await?;
-    inlet.send(event("new-after", "new")).await?;
-    subscriber.expect_exactly(&["old-before", "new-after"]).await
+    let (inlet, subscriber) = (cx.open(&cx.broker()).await?, Subscriber::accepting()?);
+    let event = |id: &str, kind| Message::event(id).with("type", kind);
+    let kinds = numbered("kind", 32);
+    // Many edits, since an event meets the wrong filter only if it wins a race.
+    for edit in kinds.windows(3) {
+        let (previous, current, next) = (&edit[0], &edit[1], &edit[2]);
+        cx.ready(&cx.trigger("main", &subscriber.url).filter(json!({ "type": current }))).await?;
+        inlet.send(event(&format!("late-{previous}"), previous)).await?;
+        inlet.send(event(&format!("early-{next}"), next)).await?;
+        inlet.send(event(current, current)).await?;
+    }
+    subscriber.expect_exactly(&kinds[1..kinds.len() - 1]).await
 }
 
 async fn a_deleted_trigger_gets_nothing_more(cx: &Context) -> Result<()> {
