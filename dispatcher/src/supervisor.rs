@@ -15,6 +15,8 @@ use crate::clock::Clock;
 use crate::delivery::Clients;
 use crate::worker::WorkerHandle;
 
+const MAX_LARGE_REPLIES: usize = 16;
+
 pub struct Dispatcher {
     pub storage: Arc<dyn Storage>,
     pub routes: Routes,
@@ -33,6 +35,8 @@ pub(crate) struct Services {
     pub(crate) budget: Arc<Budget>,
     pub(crate) clients: Clients,
     pub(crate) clock: Clock,
+    /// Turns at holding a large reply in memory.
+    pub(crate) large_replies: Semaphore,
     /// Turns at compiling filters, so that threads do not follow the number of Brokers.
     pub(crate) compiler: Arc<Semaphore>,
 }
@@ -52,6 +56,7 @@ impl Dispatcher {
             budget: Budget::new(memory_budget),
             clients: Clients::default(),
             clock: Clock::start(),
+            large_replies: Semaphore::new(MAX_LARGE_REPLIES),
             compiler: Arc::new(Semaphore::new(2)),
         });
         let mut supervisor =
@@ -110,7 +115,8 @@ impl Supervisor {
     }
 
     fn hand_over(&mut self, grant: Grant) {
-        if !self.workers.contains_key(&grant.log) {
+        // A panic releases the worker's partitions, so they come back here for its successor.
+        if self.workers.get(&grant.log).is_none_or(WorkerHandle::has_panicked) {
             let mut brokers = self.table.brokers().values();
             let Some(broker) = brokers.find(|broker| broker.log == grant.log) else { return };
             let worker = WorkerHandle::spawn(self.services.clone(), broker.clone());

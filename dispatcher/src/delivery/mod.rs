@@ -8,6 +8,7 @@ mod target;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use switchyard_event::Event;
@@ -158,7 +159,7 @@ impl Courier {
             return Box::pin(self.route_reply(target, event, response, deadline)).await;
         }
         if !response.body().is_end_stream() {
-            let ignored = read_ignored(response.into_body(), MAX_IGNORED_BODY).await;
+            let ignored = read_ignored(response.into_body()).await;
             if may_be_reply && !ignored.is_empty() {
                 self.count(Tally::ReplyNotAnEvent, 1);
             }
@@ -166,12 +167,7 @@ impl Courier {
         Outcome::Settled
     }
 
-    fn encode(
-        &self,
-        target: &Target,
-        event: &Event,
-        structured: bool,
-    ) -> (HeaderMap, bytes::Bytes) {
+    fn encode(&self, target: &Target, event: &Event, structured: bool) -> (HeaderMap, Bytes) {
         // A chain that passes through another of our Brokers is still one chain.
         let hops = event.note(HOPS_NOTE).filter(|_| target.own_broker);
         let counted = hops.map(|hops| event.edit(|_, _| true).attribute(HOPS_LEFT, hops).build());
@@ -190,14 +186,16 @@ impl Courier {
 }
 
 /// The start of a body whose status has already decided the attempt.
-async fn read_ignored(body: Incoming, limit: usize) -> bytes::Bytes {
-    let read = tokio::time::timeout(IGNORED_BODY_PATIENCE, read_body(body, limit)).await;
-    read.ok().and_then(Result::ok).unwrap_or_default()
+async fn read_ignored(mut body: Incoming) -> BytesMut {
+    let mut read = BytesMut::new();
+    let reading = read_body(&mut body, &mut read, MAX_IGNORED_BODY);
+    drop(tokio::time::timeout(IGNORED_BODY_PATIENCE, reading).await);
+    read
 }
 
 async fn refused(target: &Target, response: Response<Incoming>) -> Outcome {
     let (head, body) = response.into_parts();
-    let body = read_ignored(body, MAX_IGNORED_BODY).await;
+    let body = read_ignored(body).await;
     let failure = Failure {
         destination: target.name.clone(),
         reason: format!("answered {}", head.status),

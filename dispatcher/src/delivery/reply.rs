@@ -1,5 +1,6 @@
 //! Putting a subscriber's reply back into the Broker.
 
+use bytes::BytesMut;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use switchyard_event::{Event, FieldKind};
@@ -14,6 +15,9 @@ use crate::engine::Outcome;
 use crate::failure::{Failure, MAX_ERROR_BODY};
 use crate::metrics::Tally;
 
+/// A longer reply waits for one of a few turns, so that replies cannot outgrow the budget.
+const SMALL_REPLY: usize = 32 * 1024;
+
 impl Courier {
     /// The delivery of `original` succeeds only once its reply is stored.
     pub(super) async fn route_reply(
@@ -24,11 +28,20 @@ impl Courier {
         deadline: Instant,
     ) -> Outcome {
         let intake = &self.services.intake;
-        let (head, body) = response.into_parts();
+        let (head, mut body) = response.into_parts();
         // Base64 and the envelope make a structured reply larger than its record.
         let limit = switchyard_routing::record_limit(intake.max_event_size()).saturating_mul(2);
-        let body = match timeout_at(deadline, read_body(body, limit)).await {
-            Ok(Ok(body)) if body.len() <= limit => body,
+        let mut read = BytesMut::new();
+        let reading = async {
+            read_body(&mut body, &mut read, SMALL_REPLY).await?;
+            if read.len() <= SMALL_REPLY {
+                return Ok(None);
+            }
+            let turn = self.services.large_replies.acquire().await.ok();
+            read_body(&mut body, &mut read, limit).await.map(|()| turn)
+        };
+        let (body, _turn) = match timeout_at(deadline, reading).await {
+            Ok(Ok(turn)) if read.len() <= limit => (read.freeze(), turn),
             Ok(Ok(_)) => {
                 let reason = format!("the reply is longer than {limit} bytes");
                 return unroutable(target, StatusCode::PAYLOAD_TOO_LARGE, reason);

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
@@ -41,15 +41,18 @@ pub(super) fn error_extensions(headers: &HeaderMap) -> Vec<(String, String)> {
     extensions.take(MAX_ERROR_EXTENSIONS).collect()
 }
 
-/// Reads a body to its end, or until it is longer than `limit`.
-pub(super) async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, hyper::Error> {
-    let mut read = BytesMut::new();
+/// Reads on until the body ends or `read` is longer than `limit`.
+pub(super) async fn read_body(
+    body: &mut Incoming,
+    read: &mut BytesMut,
+    limit: usize,
+) -> Result<(), hyper::Error> {
     while read.len() <= limit
         && let Some(frame) = body.frame().await
     {
         read.extend_from_slice(frame?.data_ref().map_or(&[][..], |data| data));
     }
-    Ok(read.freeze())
+    Ok(())
 }
 
 /// An error with its causes, since the outermost seldom says anything.

@@ -4,23 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use switchyard_filter::Candidate;
 use switchyard_storage::Offset;
 
 use super::Leg;
-use crate::budget::Usage;
+use crate::budget::{Parcel, Usage};
 use crate::checkpoint::SavedEntry;
 use crate::clock::Millis;
 use crate::failure::Failure;
 
 /// What an entry and its places in the queues take, in bytes.
 const ENTRY_COST: usize = 128;
-/// What holding an event takes besides its own bytes.
-const EVENT_COST: usize = 256;
-
-pub(super) fn cost_of_loading(candidate: &Candidate) -> usize {
-    ENTRY_COST + EVENT_COST + candidate.event.size()
-}
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -31,24 +24,18 @@ pub(super) struct Entry {
     pub(super) due: Millis,
     pub(super) failure: Option<Arc<Failure>>,
     /// `None` while parked: the event is read again when it is due.
-    pub(super) candidate: Option<Arc<Candidate>>,
+    pub(super) parcel: Option<Arc<Parcel>>,
 }
 
 impl Entry {
-    pub(super) fn new(candidate: Arc<Candidate>) -> Self {
-        Self {
-            leg: Leg::Subscriber,
-            attempts: 0,
-            due: 0,
-            failure: None,
-            candidate: Some(candidate),
-        }
+    pub(super) fn new(parcel: Arc<Parcel>) -> Self {
+        Self { leg: Leg::Subscriber, attempts: 0, due: 0, failure: None, parcel: Some(parcel) }
     }
 
     fn usage(&self) -> Usage {
         let failure = self.failure.as_deref().map_or(0, Failure::size);
-        match &self.candidate {
-            Some(candidate) => Usage { loaded: cost_of_loading(candidate) + failure, parked: 0 },
+        match &self.parcel {
+            Some(parcel) => Usage { loaded: parcel.cost() + failure, parked: 0 },
             None => Usage { loaded: 0, parked: ENTRY_COST + failure },
         }
     }
@@ -94,14 +81,14 @@ impl Cursor {
 
     /// The parked entries within `offsets`, with their due times.
     pub(super) fn parked(&self, offsets: Range<Offset>) -> Vec<(Offset, Millis)> {
-        let parked = self.entries.range(offsets).filter(|(_, entry)| entry.candidate.is_none());
+        let parked = self.entries.range(offsets).filter(|(_, entry)| entry.parcel.is_none());
         parked.map(|(&offset, entry)| (offset, entry.due)).collect()
     }
 
     pub(super) fn insert(&mut self, offset: Offset, entry: Entry) {
         if entry.due > 0 {
             self.waiting.insert((entry.due, offset));
-        } else if entry.candidate.is_some() {
+        } else if entry.parcel.is_some() {
             self.ready.push_back(offset);
         } else {
             self.unloaded.insert(offset);
@@ -139,6 +126,13 @@ impl Cursor {
         }
     }
 
+    /// Brings each waiting entry forward to the time that `due` gives it, if that is sooner.
+    pub(super) fn hasten(&mut self, due: impl Fn(&Entry) -> Millis) {
+        for (_, offset) in self.waiting.clone() {
+            self.requeue(offset, |entry| entry.due = entry.due.min(due(entry)));
+        }
+    }
+
     /// Puts the next ready entry in flight.
     pub(super) fn start(&mut self) -> Option<&Entry> {
         self.entries.get(&self.ready.pop_front()?)
@@ -150,7 +144,7 @@ impl Cursor {
             && self.has_spare()
             && let Some(offset) = self.ready.pop_back()
         {
-            self.requeue(offset, |entry| entry.candidate = None);
+            self.requeue(offset, |entry| entry.parcel = None);
         }
     }
 
@@ -178,7 +172,7 @@ impl Cursor {
             last_failure = failure.or(last_failure);
             let failure = last_failure.clone().filter(|_| leg != Leg::Subscriber);
             if !cursor.contains(offset) {
-                cursor.insert(offset, Entry { leg, attempts, due, failure, candidate: None });
+                cursor.insert(offset, Entry { leg, attempts, due, failure, parcel: None });
             }
         }
         cursor

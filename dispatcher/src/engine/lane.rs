@@ -1,15 +1,16 @@
 //! One Trigger's way through one partition. A lane exists only while it differs from the head.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use switchyard_filter::Candidate;
 use switchyard_routing::{Delivery, Revision};
 use switchyard_storage::Offset;
 
-use super::cursor::{Cursor, Entry, cost_of_loading};
+use super::cursor::{Cursor, Entry};
 use super::page::Page;
 use super::{Leg, Outcome, Unread, backoff};
-use crate::budget::Room;
+use crate::budget::{Parcel, Room};
 use crate::checkpoint::SavedLane;
 use crate::clock::{Millis, millis};
 use crate::failure::Failure;
@@ -27,6 +28,8 @@ pub(super) struct Lane {
     backlog_reads_next: bool,
     /// The cost of the event that last did not fit. Reading again is futile until it would.
     turned_away: usize,
+    /// Whether that was a retry, for which fresh events must then make way.
+    retry_turned_away: bool,
 }
 
 impl Lane {
@@ -47,14 +50,14 @@ impl Lane {
     }
 
     /// Takes a matching event from the head, or falls behind.
-    pub(super) fn offer(&mut self, candidate: &Arc<Candidate>, room: Room) {
+    pub(super) fn offer(&mut self, parcel: &Arc<Parcel>, room: Room) {
         if self.unread.is_behind() {
             return;
         }
         // Fresh events would otherwise keep the lane too full ever to read what it owes.
         let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
-        if crowds_out_reads || !self.admit(candidate, room) {
-            self.unread.fall_behind(candidate.offset);
+        if crowds_out_reads || !self.admit(parcel, room) {
+            self.unread.fall_behind(parcel.candidate.offset);
         }
     }
 
@@ -73,6 +76,17 @@ impl Lane {
         if self.cursor.usage().loaded / 2 > room.limit.loaded {
             self.cursor.shed(room.limit.loaded);
         }
+    }
+
+    /// Applies a changed delivery to the waits that the old one set.
+    pub(super) fn reschedule(&mut self, delivery: &Delivery, moved: bool, now: Millis) {
+        self.cursor.hasten(|entry| match moved {
+            true => 0,
+            false => {
+                let wait = backoff::wait(&delivery.retry, entry.attempts, Some(Duration::MAX));
+                now.saturating_add(millis(wait))
+            }
+        });
     }
 
     pub(super) fn took_read_turn(&mut self) {
@@ -96,11 +110,13 @@ impl Lane {
                 continue;
             }
             match page.event(offset) {
-                Some(candidate) => {
-                    if !self.fits(candidate, room) {
+                Some(parcel) if due > now && !self.has_room_for(parcel.cost(), room) => {}
+                Some(parcel) => {
+                    self.retry_turned_away = !self.fits(parcel, room);
+                    if self.retry_turned_away {
                         break;
                     }
-                    self.cursor.requeue(offset, |entry| entry.candidate = Some(candidate.clone()));
+                    self.cursor.requeue(offset, |entry| entry.parcel = Some(parcel.hold()));
                 }
                 None => lost += u64::from(self.cursor.remove(offset).is_some()),
             }
@@ -120,11 +136,12 @@ impl Lane {
             && page.offsets.contains(&stretch.from)
         {
             let end = stretch.to.unwrap_or(head).min(page.offsets.end);
-            for candidate in page.events(stretch.from..end) {
+            for parcel in page.events(stretch.from..end) {
+                let candidate = &*parcel.candidate;
                 let owed = selects(candidate, Revision::MAX)
                     && !stretch.taken_as_of.is_some_and(|as_of| selects(candidate, as_of))
                     && !self.cursor.contains(candidate.offset);
-                if owed && !self.admit(candidate, room) {
+                if owed && !self.admit(parcel, room) {
                     self.unread.advance(candidate.offset, head);
                     return;
                 }
@@ -160,35 +177,37 @@ impl Lane {
             // One more, since `now` is rounded down and a retry must never come early.
             entry.due = now.saturating_add(wait).saturating_add(1);
             if wait > LONGEST_LOADED_WAIT || !self.is_half_empty(room) {
-                entry.candidate = None;
+                entry.parcel = None;
             }
         }
         self.cursor.insert(offset, entry);
     }
 
-    fn admit(&mut self, candidate: &Arc<Candidate>, room: Room) -> bool {
-        let admitted = self.takes_more(room) && self.fits(candidate, room);
+    fn admit(&mut self, parcel: &Arc<Parcel>, room: Room) -> bool {
+        let admitted = self.takes_more(room) && self.fits(parcel, room);
         if admitted {
-            self.cursor.insert(candidate.offset, Entry::new(candidate.clone()));
+            self.cursor.insert(parcel.candidate.offset, Entry::new(parcel.hold()));
         }
         admitted
     }
 
     fn takes_more(&self, room: Room) -> bool {
         let parked = self.cursor.usage().parked;
-        parked == 0 || parked < room.limit.parked
+        let makes_way = self.retry_turned_away && self.cursor.first_unloaded().is_some();
+        !makes_way && (parked == 0 || parked < room.limit.parked)
     }
 
-    fn fits(&mut self, candidate: &Candidate, room: Room) -> bool {
-        let cost = cost_of_loading(candidate);
-        let fits = self.has_room_for(cost, room);
-        self.turned_away = if fits { 0 } else { cost };
+    fn fits(&mut self, parcel: &Parcel, room: Room) -> bool {
+        // An event that another lane holds is already paid for.
+        let shared = parcel.is_charged() && self.cursor.usage().loaded == 0;
+        let fits = self.has_room_for(if shared { 1 } else { parcel.cost() }, room);
+        self.turned_away = if fits { 0 } else { parcel.cost() };
         fits
     }
 
     fn has_room_for(&self, cost: usize, room: Room) -> bool {
         let loaded = self.cursor.usage().loaded;
-        loaded + cost <= room.limit.loaded || (loaded == 0 && room.overdraft)
+        loaded + cost <= room.limit.loaded || (loaded == 0 && cost <= room.overdraft)
     }
 
     fn is_half_empty(&self, room: Room) -> bool {

@@ -25,10 +25,10 @@ use switchyard_storage::Offset;
 pub(crate) use self::action::{Action, Attempt, Leg, Outcome};
 use self::lane::Lane;
 use self::ownership::Partition;
-pub(crate) use self::rules::Update;
+pub(crate) use self::rules::{Aftermath, Update};
 use self::trigger::Trigger;
 pub(crate) use self::unread::Unread;
-use crate::budget::{Budget, Room};
+use crate::budget::{Budget, Room, Tenant};
 use crate::clock::Millis;
 
 /// How often a lane with a backlog looks at its share, which other Brokers change unannounced.
@@ -37,7 +37,7 @@ const ROOM_RECHECK: Millis = 250;
 pub(crate) struct Engine {
     broker: Arc<BrokerRoute>,
     revision: Revision,
-    budget: Arc<Budget>,
+    tenant: Arc<Tenant>,
     matcher: Matcher,
     triggers: Slab<Trigger>,
     slots: HashMap<Uid, Slot>,
@@ -49,11 +49,11 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(broker: Arc<BrokerRoute>, budget: Arc<Budget>) -> Self {
+    pub(crate) fn new(broker: Arc<BrokerRoute>, budget: &Arc<Budget>) -> Self {
         Self {
+            tenant: budget.tenant(&broker.namespace),
             broker,
             revision: 0,
-            budget,
             matcher: Matcher::default(),
             triggers: Slab::new(),
             slots: HashMap::new(),

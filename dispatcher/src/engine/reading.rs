@@ -7,6 +7,7 @@ use switchyard_storage::{Batch, Offset};
 
 use super::page::Page;
 use super::{Action, Engine};
+use crate::budget::Parcel;
 use crate::clock::Millis;
 
 impl Engine {
@@ -30,8 +31,9 @@ impl Engine {
                 }
             };
             self.matcher.find(&candidate, &mut matches);
+            let parcel = Parcel::new(candidate, &self.tenant);
             for &slot in &matches {
-                self.change_lane(slot, partition, |lane, room, _| lane.offer(&candidate, room));
+                self.change_lane(slot, partition, |lane, room, _| lane.offer(&parcel, room));
             }
         }
     }
@@ -41,7 +43,7 @@ impl Engine {
         let Some(owned) = self.partitions.get_mut(&partition) else { return };
         let (Some(asked), Some(batch)) = (owned.reading.take(), batch) else { return };
         let head = owned.head;
-        let page = Page::new(partition, batch);
+        let page = Page::new(partition, batch, self.tenant.clone());
         // Lanes keep the matcher busy while they themselves are changed.
         let matcher = std::mem::take(&mut self.matcher);
         let readers = std::mem::take(&mut owned.readers);

@@ -1,13 +1,15 @@
 //! Following revisions, including those that arrive after the head has passed their offsets.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use switchyard_filter::{Selection, Slot};
-use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Triggers, Uid};
+use switchyard_routing::{BrokerRoute, Delivery, Revision, TriggerRoute, Triggers, Uid};
 
 use super::Engine;
 use super::trigger::Trigger;
+use crate::clock::Millis;
 
 /// The step from one routing table to a later one, for one Broker.
 pub(crate) struct Update {
@@ -38,23 +40,37 @@ impl Update {
     }
 }
 
+/// What an update means for the attempts in flight.
+#[derive(Default)]
+pub(crate) struct Aftermath {
+    /// Their attempts no longer count, and must not be reported.
+    pub(crate) deleted: HashSet<Slot>,
+    /// Their attempts are at a destination that they no longer have.
+    pub(crate) moved: HashSet<Slot>,
+}
+
 impl Engine {
-    /// Applies an update. Returns the slots of deleted Triggers, whose attempts no longer count
-    /// and must not be reported.
-    pub(crate) fn update(&mut self, update: Update) -> Vec<Slot> {
+    pub(crate) fn update(&mut self, update: Update, now: Millis) -> Aftermath {
         let had_triggers = !self.triggers.is_empty();
         let known = std::mem::replace(&mut self.revision, update.revision);
         self.broker = update.broker;
         let deleted = update.deleted.iter().filter_map(|uid| self.delete(uid)).collect();
-        let changed: Vec<Slot> =
-            update.changed.into_iter().map(|(route, rules)| self.put(route, rules)).collect();
+        let mut aftermath = Aftermath { deleted, ..Aftermath::default() };
+        let mut changed = Vec::new();
+        for (route, selection) in update.changed {
+            let (slot, old) = self.put(route, selection);
+            if self.follow_delivery(slot, old.delivery.as_ref(), now) {
+                aftermath.moved.insert(slot);
+            }
+            changed.push(slot);
+        }
         for partition in self.partitions.keys().copied().collect::<Vec<_>>() {
             self.apply_late_rules(partition, &changed, known);
             if !had_triggers {
                 self.skip_unwanted_start(partition);
             }
         }
-        deleted
+        aftermath
     }
 
     /// Sends lanes back over what the head matched when it knew only revision `known`.
@@ -90,15 +106,29 @@ impl Engine {
         }
     }
 
-    fn put(&mut self, route: Arc<TriggerRoute>, selection: Selection) -> Slot {
+    /// Returns the Trigger's slot and the route it had, or has if it is new.
+    fn put(&mut self, route: Arc<TriggerRoute>, selection: Selection) -> (Slot, Arc<TriggerRoute>) {
         let slot = *self.slots.entry(route.uid.clone()).or_insert_with(|| {
-            let account = self.budget.open_account(&route.namespace);
-            self.triggers.insert(Trigger::new(route.clone(), account))
+            self.triggers.insert(Trigger::new(route.clone(), self.tenant.open_account()))
         });
-        self.triggers[slot].route = route;
         self.matcher.insert(slot, selection);
         self.touch(slot);
-        slot
+        (slot, std::mem::replace(&mut self.triggers[slot].route, route))
+    }
+
+    /// Has a changed delivery apply to what waits. Returns whether a destination changed.
+    fn follow_delivery(&mut self, slot: Slot, old: Option<&Delivery>, now: Millis) -> bool {
+        let route = self.triggers[slot].route.clone();
+        let Some((old, new)) = old.zip(route.delivery.as_ref()).filter(|(old, new)| old != new)
+        else {
+            return false;
+        };
+        let moved =
+            old.subscriber != new.subscriber || old.dead_letter_sink != new.dead_letter_sink;
+        for partition in self.triggers[slot].lanes.keys().copied().collect::<Vec<_>>() {
+            self.change_lane(slot, partition, |lane, _, _| lane.reschedule(new, moved, now));
+        }
+        moved
     }
 
     fn delete(&mut self, uid: &Uid) -> Option<Slot> {

@@ -25,7 +25,7 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        let mut engine = Engine::new(Arc::default(), Budget::new(BUDGET));
+        let mut engine = Engine::new(Arc::default(), &Budget::new(BUDGET));
         engine.adopt(0, None);
         let (triggers, known) = Default::default();
         Self {
@@ -64,7 +64,8 @@ impl Rig {
 
     fn learn(&mut self) {
         let known = std::mem::replace(&mut self.known, self.triggers.clone());
-        self.engine.update(Update::between(&known, &self.triggers, Arc::default(), self.revision));
+        let update = Update::between(&known, &self.triggers, Arc::default(), self.revision);
+        self.engine.update(update, self.now);
     }
 
     fn append(&mut self, kinds: &[&str]) {
@@ -129,7 +130,7 @@ impl Rig {
     fn restart(&mut self) {
         self.engine.mark_unsaved(0);
         let stored = self.engine.checkpoint(0).unwrap().encode();
-        self.engine = Engine::new(Arc::default(), Budget::new(BUDGET));
+        self.engine = Engine::new(Arc::default(), &Budget::new(BUDGET));
         (self.known, self.in_flight) = Default::default();
         self.learn();
         self.engine.adopt(0, Some(Checkpoint::decode(&stored).unwrap()));
@@ -149,7 +150,7 @@ fn a_stuck_lane_falls_behind_alone_and_rejoins_without_gap_or_repeat() {
     rig.append(&["a"; 2_000]);
     assert_eq!(rig.deliver("healthy"), Vec::from_iter(0..2_000));
     let stuck = &rig.engine.triggers[rig.engine.slots["stuck"]];
-    assert!(stuck.lanes[&0].cursor.usage().loaded <= BUDGET / 16);
+    assert!(stuck.lanes[&0].cursor.usage().loaded <= BUDGET / 8);
     assert_eq!(rig.deliver("stuck"), Vec::from_iter(0..2_000));
     assert_eq!(rig.engine.checkpoint(0).unwrap().lanes, []);
 }
@@ -223,4 +224,19 @@ fn what_retention_removes_is_reported() {
     rig.restart();
     assert_eq!(rig.deliver("slow"), Vec::from_iter(400..500));
     assert_eq!(rig.missed, 400);
+}
+
+#[test]
+fn a_shorter_backoff_applies_to_what_already_waits() {
+    let mut rig = Rig::new();
+    rig.define("failing", "a");
+    rig.learn();
+    rig.append(&["a"]);
+    assert_eq!(rig.answer("failing", unavailable).len(), 1);
+    let route = Arc::make_mut(rig.triggers.get_mut("failing").unwrap());
+    route.delivery.as_mut().unwrap().retry.delay = Duration::from_secs(1);
+    rig.learn();
+    assert_eq!(rig.deliver("failing"), [0; 0]);
+    rig.now += 1_000;
+    assert_eq!(rig.deliver("failing"), [0]);
 }

@@ -9,7 +9,7 @@ use switchyard_routing::TriggerRoute;
 
 use super::Attempt;
 use super::lane::Lane;
-use crate::budget::{Account, Room, Usage};
+use crate::budget::{Account, Room};
 use crate::clock::Millis;
 
 /// Requests that one Trigger has in flight from one process.
@@ -53,11 +53,9 @@ impl Trigger {
     /// A Trigger that cannot deliver has no room, so its backlog stays in the log.
     pub(super) fn room(&self, partition: u32) -> Room {
         if self.route.delivery.is_none() {
-            return Room { limit: Usage::default(), overdraft: false };
+            return Room::default();
         }
-        let held = self.lanes.get(&partition).map(|lane| lane.cursor.usage());
-        let lanes = self.lanes.len() + usize::from(held.is_none());
-        self.account.room(lanes, held.unwrap_or_default())
+        self.account.room(self.lanes.len() + usize::from(!self.lanes.contains_key(&partition)))
     }
 
     pub(super) fn shed(&mut self) {
@@ -77,7 +75,7 @@ impl Trigger {
                 let Some(entry) = lane.cursor.start() else { continue };
                 self.in_flight += 1;
                 self.last_served = partition;
-                let candidate = entry.candidate.clone()?;
+                let candidate = entry.parcel.as_ref()?.candidate.clone();
                 return Some(Attempt {
                     slot,
                     candidate,

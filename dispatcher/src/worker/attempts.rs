@@ -15,18 +15,22 @@ pub(super) struct Ticket {
     pub(super) slot: Slot,
     pub(super) partition: u32,
     pub(super) offset: Offset,
+    /// Counts the attempts started before it.
+    pub(super) number: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Attempts {
     tasks: JoinSet<Outcome>,
     tickets: HashMap<Id, (Ticket, AbortHandle)>,
+    pub(super) started: u64,
 }
 
 impl Attempts {
     pub(super) fn start(&mut self, courier: Arc<Courier>, attempt: Attempt) {
         let (partition, offset) = (attempt.candidate.partition, attempt.candidate.offset);
-        let ticket = Ticket { slot: attempt.slot, partition, offset };
+        let ticket = Ticket { slot: attempt.slot, partition, offset, number: self.started };
+        self.started += 1;
         let task = self.tasks.spawn(async move { courier.attempt(attempt).await });
         self.tickets.insert(task.id(), (ticket, task));
     }

@@ -1,8 +1,10 @@
 //! What a worker waits for from storage. Each errand rides out faults by itself.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use switchyard_filter::Slot;
 use switchyard_routing::Triggers;
 use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, Offset, StorageError};
 use switchyard_telemetry::Throttle;
@@ -28,7 +30,7 @@ pub(super) enum News {
     /// `None` if the grant was revoked before it could be claimed.
     Claimed(Option<Box<Claim>>),
     Compiled {
-        update: Option<Update>,
+        update: Update,
         triggers: Triggers,
     },
     /// `batch` is `None` if the read was interrupted.
@@ -46,6 +48,11 @@ pub(super) enum News {
         result: Result<(), StorageError>,
     },
     Revoked(TenureId),
+    /// These Triggers' attempts numbered below `before` have had their time at an old address.
+    Overstayed {
+        slots: HashSet<Slot>,
+        before: u64,
+    },
 }
 
 pub(super) struct Claim {

@@ -4,8 +4,9 @@ mod attempts;
 mod errands;
 mod tenure;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -22,12 +23,14 @@ use self::errands::{Claim, News};
 use self::tenure::Tenure;
 use crate::clock::Millis;
 use crate::delivery::Courier;
-use crate::engine::{Action, Engine, Outcome, Update};
+use crate::engine::{Action, Aftermath, Engine, Outcome, Update};
 use crate::metrics::{self, Tally};
 use crate::supervisor::Services;
 
 /// How often a partition that changes is saved. A crash repeats what was settled since.
 const CHECKPOINT_INTERVAL: Millis = 500;
+/// How long a request may go on at a destination that its Trigger no longer has.
+const OLD_ADDRESS_GRACE: Duration = Duration::from_secs(3);
 
 /// Dropping it stops the worker at once, as when its Broker is deleted.
 pub(crate) struct WorkerHandle {
@@ -47,6 +50,11 @@ impl WorkerHandle {
 
     pub(crate) fn grant(&self, grant: Grant) {
         drop(self.grants.send(grant));
+    }
+
+    /// Only a bug ends a worker that is still held.
+    pub(crate) fn has_panicked(&self) -> bool {
+        self.grants.is_closed()
     }
 
     pub(crate) fn refresh(&self) {
@@ -79,7 +87,7 @@ impl Worker {
     fn new(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
         Self {
             log: broker.log.as_str().into(),
-            engine: Engine::new(broker, services.budget.clone()),
+            engine: Engine::new(broker, &services.budget),
             services,
             tenures: BTreeMap::new(),
             serial: 0,
@@ -147,6 +155,13 @@ impl Worker {
         self.engine.on_outcome(ticket.slot, ticket.partition, ticket.offset, outcome, now);
     }
 
+    /// Ends the chosen attempts. They are made again, and do not count as retries.
+    fn postpone(&mut self, chosen: impl Fn(&Ticket) -> bool) {
+        for ticket in self.attempts.abandon(chosen) {
+            self.on_outcome(ticket, Outcome::Postponed);
+        }
+    }
+
     fn on_news(&mut self, news: News) {
         let now = self.services.clock.now();
         match news {
@@ -163,6 +178,9 @@ impl Worker {
             }
             News::Saved { tenure, result } => self.on_saved(tenure, result),
             News::Revoked(tenure) => self.on_revoked(tenure, now),
+            News::Overstayed { slots, before } => {
+                self.postpone(|ticket| ticket.number < before && slots.contains(&ticket.slot));
+            }
         }
     }
 
@@ -179,18 +197,25 @@ impl Worker {
         let current = triggers.clone();
         let compiling = self.services.compiler.clone().acquire_owned().then(async move |_turn| {
             let compile = move || Update::between(&known, &current, broker, table.revision);
-            News::Compiled { update: tokio::task::spawn_blocking(compile).await.ok(), triggers }
+            match tokio::task::spawn_blocking(compile).await {
+                Ok(update) => News::Compiled { update, triggers },
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                Err(_runtime_is_stopping) => std::future::pending().await,
+            }
         });
         self.errands.push(compiling.boxed());
         self.compiling = Some(std::mem::take(&mut self.claims));
     }
 
-    fn on_compiled(&mut self, update: Option<Update>, triggers: Triggers) {
+    fn on_compiled(&mut self, update: Update, triggers: Triggers) {
         let claims = self.compiling.take().unwrap_or_default();
-        let Some(update) = update else { return self.claims.extend(claims) };
         self.triggers = triggers;
         let heads: Vec<_> = self.tenures.keys().map(|&p| self.engine.head(p)).collect();
-        let deleted: HashSet<Slot> = self.engine.update(update).into_iter().collect();
+        let Aftermath { deleted, moved } = self.engine.update(update, self.services.clock.now());
+        if !moved.is_empty() {
+            let news = News::Overstayed { slots: moved, before: self.attempts.started };
+            self.errands.push(tokio::time::sleep(OLD_ADDRESS_GRACE).map(|()| news).boxed());
+        }
         if !deleted.is_empty() {
             self.attempts.abandon(|ticket| deleted.contains(&ticket.slot));
             self.couriers.retain(|slot, _| !deleted.contains(slot));

@@ -9,7 +9,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Worker;
 use super::errands::{self, Claim, News, TenureId};
 use crate::clock::Millis;
-use crate::engine::Outcome;
 
 /// How long attempts in flight may take once a partition is revoked.
 const DRAIN_DEADLINE: Millis = 10_000;
@@ -122,7 +121,7 @@ impl Worker {
         let draining = self.tenures.iter().filter_map(|(&p, t)| Some((p, t.drain_deadline?)));
         for (partition, deadline) in draining.collect::<Vec<_>>() {
             if now >= deadline {
-                self.abandon_attempts(partition, now);
+                self.postpone(|ticket| ticket.partition == partition);
             }
             let finished = !self.attempts.any_on(partition) && !self.save(partition);
             if finished || now >= deadline + LAST_SAVE_DEADLINE {
@@ -142,14 +141,8 @@ impl Worker {
     fn end_tenure(&mut self, partition: u32) -> Option<Tenure> {
         let tenure = self.tenures.remove(&partition)?;
         tenure.interrupt.cancel();
-        self.abandon_attempts(partition, self.services.clock.now());
+        self.postpone(|ticket| ticket.partition == partition);
         self.engine.release(partition);
         Some(tenure)
-    }
-
-    fn abandon_attempts(&mut self, partition: u32, now: Millis) {
-        for ticket in self.attempts.abandon(|ticket| ticket.partition == partition) {
-            self.engine.on_outcome(ticket.slot, partition, ticket.offset, Outcome::Postponed, now);
-        }
     }
 }
