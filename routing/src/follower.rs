@@ -72,6 +72,14 @@ impl Routes {
         })
     }
 
+    /// Resolves if the revisions can no longer be read, as when a newer release wrote one.
+    pub async fn broken(&self) -> StorageError {
+        let mut position = self.0.published.position.subscribe();
+        let failed = position.wait_for(Result::is_err).await.ok();
+        let cause = failed.and_then(|position| position.clone().err());
+        cause.unwrap_or_else(|| StorageError::Unavailable("the follower has stopped".into()))
+    }
+
     async fn reach_end(&self) -> Result<()> {
         let end = self.journal_end().await?;
         let mut position = self.0.published.position.subscribe();
@@ -104,7 +112,6 @@ async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
         match read.and_then(|commit| commit.map_or(Ok(()), |commit| published.apply(&commit))) {
             Ok(()) => drop(published.position.send_replace(Ok(reader.position()))),
             Err(error @ StorageError::Damaged(_)) => {
-                tracing::error!(%error, "the routing table can no longer be followed");
                 drop(published.position.send_replace(Err(error)));
                 return;
             }

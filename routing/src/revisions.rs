@@ -75,7 +75,7 @@ fn encode(route: &impl Serialize) -> Result<Bytes> {
     let mut stored = vec![FORMAT_VERSION];
     serde_json::to_writer(&mut stored, route)
         .map_err(|error| StorageError::Invalid(error.to_string()))?;
-    Ok(stored.into_boxed_slice().into())
+    Ok(Bytes::copy_from_slice(&stored))
 }
 
 fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<Arc<T>> {

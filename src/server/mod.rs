@@ -100,6 +100,7 @@ impl Server {
         let mut result = tokio::select! {
             () = stop => Ok(()),
             () = serving => Ok(()),
+            error = self.routes.broken() => Err(error).context("cannot follow the routing table"),
             Some(ended) = data_plane.tasks.join_next() => ended.unwrap_or_else(|e| Err(e.into())),
         };
         tracing::info!("shutting down");
@@ -107,6 +108,7 @@ impl Server {
         result = result.and(data_plane.finish().await);
         self.control.shutdown().await;
         drop(tokio::time::timeout(ADMIN_DRAIN, self.admin.finish()).await);
+        drop(self.routes);
         self.storage.close().await;
         result
     }
