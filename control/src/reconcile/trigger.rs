@@ -230,6 +230,9 @@ fn trigger_status(
         condition("SubscriberResolved", subscriber),
         condition("DeadLetterSinkResolved", sink),
         condition("SubscriptionReady", subscribed),
+        // Knative's Triggers always carry these, true where there is nothing to wait for.
+        condition("DependencyReady", &Ok(())),
+        condition("OIDCIdentityCreated", &Ok(())),
     ];
     status.conditions.update(conditions, Timestamp::now());
     (status.subscriber_uri, status.subscriber_ca_certs, status.subscriber_audience) =
