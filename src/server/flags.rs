@@ -66,6 +66,9 @@ pub(crate) struct Flags {
     /// Memory for events on their way to subscribers, whatever the backlog
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = budget, env = "SWITCHYARD_MEMORY_BUDGET")]
     pub(crate) memory_budget: usize,
+    /// Threads that carry events [default: one per core]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024), env = "SWITCHYARD_THREADS")]
+    pub(crate) threads: Option<u16>,
     /// What this process does
     #[arg(long, value_enum, value_delimiter = ',', num_args = 1.., default_value = "ingress,dispatcher,controller", env = "SWITCHYARD_ROLES")]
     pub(crate) roles: Vec<Role>,

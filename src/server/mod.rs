@@ -2,6 +2,7 @@
 
 mod admin;
 mod flags;
+mod threads;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use url::Url;
 use self::admin::Admin;
 pub(crate) use self::flags::Flags;
 use self::flags::Role;
+use self::threads::EventThreads;
 
 const KAFKA_PARTITIONS: u32 = 10;
 /// How long admin requests in progress may take once everything else has stopped.
@@ -41,6 +43,7 @@ pub(crate) struct Server {
     ready: Arc<AtomicBool>,
     data_plane: Part,
     admin: Part,
+    event_threads: EventThreads,
 }
 
 /// Tasks that run until they are told to stop.
@@ -78,8 +81,9 @@ impl Server {
             ready: Arc::default(),
             data_plane: Part::default(),
             admin: Part::default(),
+            event_threads: EventThreads::start(flags.threads).context("cannot start threads")?,
         };
-        server.start_data_plane(&flags, ingress);
+        server.start_data_plane(&flags, ingress.map(TcpListener::into_std).transpose()?)?;
         server.start_admin(admin_listener);
         Ok(server)
     }
@@ -113,7 +117,12 @@ impl Server {
         result
     }
 
-    fn start_data_plane(&mut self, flags: &Flags, ingress: Option<TcpListener>) {
+    fn start_data_plane(
+        &mut self,
+        flags: &Flags,
+        ingress: Option<std::net::TcpListener>,
+    ) -> Result<()> {
+        let _on_event_threads = self.event_threads.handle.enter();
         let Part { tasks, stop } = &mut self.data_plane;
         let intake = Intake::new(self.storage.clone(), flags.max_event_size);
         let header_encoding = match flags.strict_header_encoding {
@@ -123,7 +132,8 @@ impl Server {
         if let Some(listener) = ingress {
             let (routes, ready) = (self.routes.clone(), self.ready.clone());
             let ingress = Ingress { routes, intake: intake.clone(), header_encoding, ready };
-            let serving = switchyard_ingress::serve(listener, ingress, stop.clone());
+            let serving =
+                switchyard_ingress::serve(TcpListener::from_std(listener)?, ingress, stop.clone());
             tasks.spawn(async move {
                 serving.await;
                 Ok(())
@@ -140,6 +150,7 @@ impl Server {
             let running = dispatcher.run(stop.clone());
             tasks.spawn(async move { running.await.context("the dispatcher cannot start") });
         }
+        Ok(())
     }
 
     fn start_admin(&mut self, listener: TcpListener) {
