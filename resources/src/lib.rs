@@ -9,6 +9,7 @@ mod delivery;
 mod destination;
 mod duration;
 mod error;
+mod filter;
 pub mod manifest;
 mod meta;
 pub mod names;
@@ -25,6 +26,7 @@ pub use delivery::{BackoffPolicy, DeliveryFormat, DeliverySpec, EffectiveDeliver
 pub use destination::{Addressable, Destination, MAX_URI_BYTES, Reference};
 pub use duration::{IsoDuration, MAX_DURATION};
 pub use error::{FieldError, field_path, from_value, nearest};
+pub use filter::{AttributeTests, Filter};
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
 pub use settings::{

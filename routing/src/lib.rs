@@ -11,6 +11,7 @@ pub use follower::Routes;
 pub use intake::{HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, dead_letter_limit, record_limit};
 pub use revisions::RevisionWriter;
 pub use route::{
-    BrokerRoute, Delivery, Endpoint, RetryPolicy, Revision, Rule, RuleVersion, TriggerRoute, Uid,
+    BrokerRoute, Claim, Delivery, Endpoint, RetryPolicy, Revision, Rule, RuleVersion, Source,
+    TriggerRoute, Uid,
 };
 pub use table::{Change, RoutingTable, Triggers};

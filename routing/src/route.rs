@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use switchyard_resources::Filter;
 use switchyard_storage::{LogSpec, Offset};
 
 /// A resource's `metadata.uid`.
@@ -42,6 +43,10 @@ pub struct TriggerRoute {
     pub rules: Vec<RuleVersion>,
     /// `None` while the Trigger cannot deliver; it then keeps its backlog.
     pub delivery: Option<Delivery>,
+    /// The Trigger is gone and has no lanes. Its rules stay while others are behind, so that a
+    /// fallback does not get what this Trigger had claimed. The last of them matches nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +70,38 @@ pub struct Rule {
     /// `spec.filter.attributes`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attributes: BTreeMap<String, String>,
+    /// All must pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    #[serde(default)]
+    pub claim: Claim,
+    /// For a deleted Trigger, and one whose selector has never found its object.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub matches_nothing: bool,
+}
+
+/// The object that a selector names. An event is from it if its `sourceid` is `uid`. So is one
+/// with no `sourceid` whose `source` is among `names`: its ingress had not yet heard of this rule.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub uid: Uid,
+    /// The sources in the object's `status.ceAttributes`.
+    pub names: Vec<String>,
+}
+
+/// How a Trigger stands to the others that match the same event.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    /// Within a route, only the matching Triggers with the lowest `order` get the event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
+    pub order: i32,
+    /// In a route it ranks after all that are not fallbacks. Outside one it gets the event only
+    /// if no Trigger of the Broker matched, other such fallbacks aside.
+    pub fallback: bool,
 }
 
 /// Where and how a Trigger delivers, with every default filled in.

@@ -176,6 +176,7 @@ impl Reconciler {
             name: key.name().into(),
             rules,
             delivery,
+            deleted: false,
         };
         if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.triggers.insert(key.clone(), route.uid.clone());
@@ -186,7 +187,7 @@ impl Reconciler {
 
 fn rule_of(trigger: &Trigger) -> Verdict<Rule> {
     TriggerSettings::of(trigger).map_err(Problem::invalid_spec)?;
-    Ok(Rule { attributes: trigger.spec.filter.attributes.clone() })
+    Ok(Rule { attributes: trigger.spec.filter.attributes.clone(), ..Rule::default() })
 }
 
 fn too_many_versions() -> Problem {

@@ -1,0 +1,39 @@
+//! What an event must be like to pass a filter, in terms that the index can look up.
+
+/// A condition that every event which passes the filter meets. The converse need not hold, so
+/// `Always` is right for anything that the index cannot express.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Guard {
+    Always,
+    Term(Key, Test),
+    All(Vec<Guard>),
+    /// With no alternatives, no event meets it.
+    Any(Vec<Guard>),
+}
+
+/// Where in the event a value is. A term is not met if the value is absent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Key {
+    /// As `Subject::attribute` gives it.
+    Attribute(String),
+    /// A path into JSON data, as `Payload::key_text` gives it.
+    Data(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Test {
+    Exact(String),
+    /// An empty prefix asks only that the value be present.
+    Prefix(String),
+    Suffix(String),
+}
+
+impl Test {
+    pub(crate) fn passes(&self, value: &str) -> bool {
+        match self {
+            Self::Exact(text) => value == text,
+            Self::Prefix(text) => value.starts_with(text.as_str()),
+            Self::Suffix(text) => value.ends_with(text.as_str()),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! An event while it is being matched.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use crate::Candidate;
+use crate::cel::Payload;
+
+/// Holds the parsed data, so that all Triggers share one parse and no lane keeps it.
+pub struct Subject {
+    pub candidate: Arc<Candidate>,
+    payload: OnceCell<Payload>,
+}
+
+impl Subject {
+    pub fn new(candidate: Arc<Candidate>) -> Self {
+        Self { candidate, payload: OnceCell::new() }
+    }
+
+    pub(crate) fn attribute(&self, name: &str) -> Option<&str> {
+        self.candidate.attribute(name)
+    }
+
+    pub(crate) fn payload(&self) -> &Payload {
+        self.payload.get_or_init(|| Payload::parse(&self.candidate.event))
+    }
+}
