@@ -1,0 +1,64 @@
+//! Bounds the time and memory of one evaluation.
+
+use std::cell::Cell;
+
+use cel::common::types::{CelBytes, CelList, CelMap, CelString};
+use cel::common::value::{CowVal, Val};
+
+use super::eval::Fault;
+use super::operators::Value;
+
+pub(super) const MAX_STEPS: usize = 1_000_000;
+/// One step reads or allocates about this much, so the limit on steps limits memory too.
+const BYTES_PER_STEP: usize = 32;
+/// What a hash table takes for itself, and for each entry beyond its key and value.
+const MAP_STEPS: usize = 4;
+const ENTRY_STEPS: usize = 2;
+
+pub(super) struct Budget {
+    left: Cell<usize>,
+}
+
+impl Budget {
+    pub(super) fn new() -> Self {
+        Self { left: Cell::new(MAX_STEPS) }
+    }
+
+    pub(super) fn spend(&self, steps: usize) -> Result<(), Fault> {
+        self.left.set(self.left.get().checked_sub(steps).ok_or(Fault::TooCostly)?);
+        Ok(())
+    }
+
+    pub(super) fn spend_bytes(&self, bytes: usize) -> Result<(), Fault> {
+        self.spend(bytes / BYTES_PER_STEP)
+    }
+
+    /// Pays for reading or copying all of a value.
+    pub(super) fn spend_on(&self, value: &dyn Val) -> Result<(), Fault> {
+        if let Some(items) = value.downcast_ref::<CelList>() {
+            self.spend(2)?;
+            items.iter().try_for_each(|item| self.spend_on(item.as_ref()))
+        } else if let Some(entries) = value.downcast_ref::<CelMap>() {
+            self.spend(MAP_STEPS + ENTRY_STEPS * entries.len())?;
+            entries.iter().try_for_each(|(key, item)| {
+                self.spend_on(key.inner())?;
+                self.spend_on(item.as_ref())
+            })
+        } else {
+            self.spend(byte_length(value).map_or(1, |bytes| 2 + bytes / BYTES_PER_STEP))
+        }
+    }
+
+    /// A value to put in a list or a map.
+    pub(super) fn own(&self, value: Value) -> Result<Box<dyn Val>, Fault> {
+        if let CowVal::Borrowed(borrowed) = value {
+            self.spend_on(borrowed)?;
+        }
+        Ok(value.into_owned())
+    }
+}
+
+pub(super) fn byte_length(value: &dyn Val) -> Option<usize> {
+    let text = value.downcast_ref::<CelString>().map(|text| text.len());
+    text.or_else(|| value.downcast_ref::<CelBytes>().map(|bytes| bytes.inner().len()))
+}
