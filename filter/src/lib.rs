@@ -1,17 +1,24 @@
 //! Which Triggers an event is for.
 
-mod attributes;
 mod candidate;
 mod cel;
+pub mod cesql;
+mod claims;
+mod compile;
 mod error;
+mod explain;
 mod guard;
+mod index;
 mod matcher;
 mod pattern;
 mod selection;
 mod subject;
+mod tree;
 
 pub use candidate::{Candidate, HOPS_NOTE};
+pub use compile::{FilterError, check};
 pub use error::{RuntimeError, SyntaxError};
-pub use matcher::{Matcher, Slot};
+pub use explain::{Explanation, explain};
+pub use matcher::{Found, Matcher, Slot};
 pub use selection::Selection;
 pub use subject::Subject;

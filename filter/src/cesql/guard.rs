@@ -1,0 +1,73 @@
+//! What the index may assume of an expression. It rests on stored attributes being strings.
+
+use super::like::Pattern;
+use super::tree::{Binary, Logic, Node};
+use super::value::Value;
+use crate::guard::{Guard, Key, Test};
+
+/// What holds whenever `node` gives, with no error, a value that casts to true.
+pub(super) fn when_true(node: &Node) -> Guard {
+    match node {
+        Node::Exists(name) => term(name, Test::Prefix(String::new())),
+        Node::Binary(Binary::Equal, left, right) => when_equal(left, right),
+        Node::In(operand, set) => any(set.iter().map(|member| when_equal(member, operand))),
+        Node::Like(operand, pattern) => match &**operand {
+            Node::Attribute(name) => when_like(name, pattern),
+            _ => Guard::Always,
+        },
+        Node::Logic(links, last) => {
+            let runs = links.chunk_by(|(_, one), (_, next)| one == next);
+            runs.rfold(when_true(last), |right, run| {
+                let operands = run.iter().map(|(operand, _)| when_true(operand)).chain([right]);
+                match run.first() {
+                    Some((_, Logic::And)) => all(operands),
+                    // XOR too needs a true operand.
+                    _ => any(operands),
+                }
+            })
+        }
+        _ => Guard::Always,
+    }
+}
+
+/// `cast` is the side that takes the type of `target`.
+fn when_equal(cast: &Node, target: &Node) -> Guard {
+    match (cast, target) {
+        (Node::Literal(literal), Node::Attribute(name))
+        | (Node::Attribute(name), Node::Literal(literal @ Value::String(_))) => {
+            term(name, Test::Exact(literal.borrowed().into_text().into_owned()))
+        }
+        // "10", "010" and "+10" are all 10, and they end alike.
+        (Node::Attribute(name), Node::Literal(Value::Integer(number))) => {
+            term(name, Test::Suffix(number.unsigned_abs().to_string()))
+        }
+        _ => Guard::Always,
+    }
+}
+
+fn when_like(name: &str, pattern: &Pattern) -> Guard {
+    let (prefix, suffix) = (pattern.prefix().to_owned(), pattern.suffix().to_owned());
+    if !pattern.has_wildcards() {
+        term(name, Test::Exact(prefix))
+    } else if suffix.is_empty() {
+        term(name, Test::Prefix(prefix))
+    } else if prefix.is_empty() {
+        term(name, Test::Suffix(suffix))
+    } else {
+        Guard::All(vec![term(name, Test::Prefix(prefix)), term(name, Test::Suffix(suffix))])
+    }
+}
+
+fn term(name: &str, test: Test) -> Guard {
+    Guard::Term(Key::Attribute(name.to_owned()), test)
+}
+
+fn all(guards: impl Iterator<Item = Guard>) -> Guard {
+    let guards: Vec<_> = guards.filter(|guard| *guard != Guard::Always).collect();
+    if guards.is_empty() { Guard::Always } else { Guard::All(guards) }
+}
+
+fn any(guards: impl Iterator<Item = Guard>) -> Guard {
+    let guards: Vec<_> = guards.collect();
+    if guards.contains(&Guard::Always) { Guard::Always } else { Guard::Any(guards) }
+}

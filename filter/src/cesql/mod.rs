@@ -1,0 +1,66 @@
+//! CloudEvents SQL 1.0.
+
+mod eval;
+mod function;
+mod guard;
+mod lexer;
+mod like;
+mod parser;
+mod tree;
+mod value;
+
+pub use self::eval::Attributes;
+use self::parser::UnknownCalls;
+use self::tree::Node;
+pub use self::value::{ErrorKind, Failure, Value};
+use crate::guard::Guard;
+use crate::{RuntimeError, Subject, SyntaxError};
+
+pub const MAX_SOURCE_BYTES: usize = 16 << 10;
+/// Operators, calls and parentheses within each other.
+pub const MAX_DEPTH: usize = 64;
+/// Literals, attributes, calls and operators, where a run of AND, OR and XOR counts once.
+pub const MAX_NODES: usize = 2048;
+/// The `_` wildcards in one LIKE pattern, each of which may be tried at every character.
+pub const MAX_LIKE_UNDERSCORES: usize = 128;
+/// The longest string that a function may build.
+pub const MAX_STRING_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+pub struct Expression {
+    root: Node,
+}
+
+impl Expression {
+    pub fn parse(source: &str) -> Result<Self, SyntaxError> {
+        parser::parse(source, UnknownCalls::Refuse).map(|root| Self { root })
+    }
+
+    /// As `parse`, but a call that fits no function fails only when it is evaluated.
+    pub fn parse_lenient(source: &str) -> Result<Self, SyntaxError> {
+        parser::parse(source, UnknownCalls::Defer).map(|root| Self { root })
+    }
+
+    /// Stops at the first error.
+    pub fn evaluate<'a>(&'a self, event: &'a dyn Attributes) -> Result<Value<'a>, Failure<'a>> {
+        eval::evaluate(&self.root, event)
+    }
+
+    pub(crate) fn passes(&self, subject: &Subject) -> Result<bool, RuntimeError> {
+        match self.evaluate(subject) {
+            Ok(Value::Boolean(passes)) => Ok(passes),
+            Ok(other) => Err(RuntimeError(format!("the result, {other}, is not a Boolean"))),
+            Err(failure) => Err(RuntimeError(failure.message)),
+        }
+    }
+
+    pub(crate) fn guard(&self) -> Guard {
+        guard::when_true(&self.root)
+    }
+}
+
+impl Attributes for Subject {
+    fn get(&self, name: &str) -> Option<Value<'_>> {
+        self.attribute(name).map(Value::from)
+    }
+}
