@@ -14,6 +14,8 @@ mod operators;
 mod parse;
 mod payload;
 mod search;
+#[cfg(test)]
+mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
