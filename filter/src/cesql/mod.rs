@@ -6,6 +6,8 @@ mod guard;
 mod lexer;
 mod like;
 mod parser;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod value;
 
