@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use switchyard_routing::Uid;
+use switchyard_routing::{Revision, Uid};
 use switchyard_storage::Offset;
 
 use crate::clock::Millis;
@@ -19,6 +19,8 @@ const FORMAT_VERSION: u8 = 1;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     pub(crate) progress: Progress,
+    /// The revision by whose rules the records before the head were matched.
+    pub(crate) revision: Revision,
     /// Only the lanes that differ from the head.
     pub(crate) lanes: Vec<(Uid, SavedLane)>,
 }

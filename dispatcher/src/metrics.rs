@@ -16,6 +16,13 @@ static ATTEMPTS: LazyLock<CounterFamily> = LazyLock::new(|| {
 static REPLIES: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter("switchyard_replies_total", "What subscribers answered with status 200.", BY_OUTCOME)
 });
+static FILTER_ERRORS: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_filter_errors_total",
+        "Events on which a Trigger's filter could not be evaluated.",
+        &["namespace", "broker", "trigger"],
+    )
+});
 static DISCARDED: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter(
         "switchyard_discarded_records_total",
@@ -71,4 +78,8 @@ impl Tallies {
 
 pub(crate) fn count_discarded(broker: &BrokerRoute) {
     DISCARDED.with_label_values(&[&broker.namespace, &broker.name]).inc();
+}
+
+pub(crate) fn count_filter_errors(broker: &BrokerRoute, route: &TriggerRoute, events: u64) {
+    FILTER_ERRORS.with_label_values(&[&route.namespace, &broker.name, &route.name]).inc_by(events);
 }

@@ -11,7 +11,7 @@ pub struct Progress {
     pub broker: Uid,
     /// The log's, since offsets mean nothing in a log that was made anew.
     pub incarnation: String,
-    /// The revision by whose rules the records before `head` were matched.
+    /// The oldest revision whose rules any lane may yet have to compare with.
     pub revision: Revision,
     /// The next offset that the reader at the head will match.
     pub head: Offset,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use switchyard_filter::{Candidate, Slot};
+use switchyard_filter::{Candidate, RuntimeError, Slot};
 use switchyard_storage::Offset;
 
 use crate::failure::Failure;
@@ -16,6 +16,8 @@ pub(crate) enum Action {
     Read { partition: u32, offset: Offset },
     /// Retention removed records before this Trigger had settled them.
     Missed { slot: Slot, partition: u32, records: u64 },
+    /// A filter could not be evaluated on some events, and so did not match them.
+    FilterFailed { slot: Slot, events: u64, error: RuntimeError },
     /// A record on the log is not an event.
     Discarded { partition: u32, offset: Offset, cause: String },
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_filter::Candidate;
+use switchyard_filter::Subject;
 use switchyard_routing::{Delivery, Revision};
 use switchyard_storage::Offset;
 
 use super::cursor::{Cursor, Entry};
-use super::page::Page;
+use super::page::{Page, Prepared};
 use super::{Leg, Outcome, Unread, backoff};
 use crate::budget::{Parcel, Room};
 use crate::checkpoint::SavedLane;
@@ -130,16 +130,16 @@ impl Lane {
         page: &Page,
         head: Offset,
         room: Room,
-        selects: impl Fn(&Candidate, Revision) -> bool,
+        selects: impl Fn(&Subject, Revision) -> bool,
     ) {
         while let Some(stretch) = self.unread.first()
             && page.offsets.contains(&stretch.from)
         {
             let end = stretch.to.unwrap_or(head).min(page.offsets.end);
-            for parcel in page.events(stretch.from..end) {
+            for Prepared { subject, parcel } in page.events(stretch.from..end) {
                 let candidate = &*parcel.candidate;
-                let owed = selects(candidate, Revision::MAX)
-                    && !stretch.taken_as_of.is_some_and(|as_of| selects(candidate, as_of))
+                let owed = selects(subject, Revision::MAX)
+                    && !stretch.taken_as_of.is_some_and(|as_of| selects(subject, as_of))
                     && !self.cursor.contains(candidate.offset);
                 if owed && !self.admit(parcel, room) {
                     self.unread.advance(candidate.offset, head);

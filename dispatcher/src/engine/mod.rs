@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use slab::Slab;
-use switchyard_filter::{Matcher, Slot};
+use switchyard_filter::{Matcher, RuntimeError, Slot};
 use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
 use switchyard_storage::Offset;
 
@@ -45,6 +45,8 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Millis, Slot)>,
     /// The Triggers to which something has happened since the last poll.
     touched: Vec<Slot>,
+    /// How often each filter has failed since the last poll, and the first cause.
+    filter_errors: BTreeMap<Slot, (u64, RuntimeError)>,
     actions: Vec<Action>,
 }
 
@@ -60,6 +62,7 @@ impl Engine {
             partitions: BTreeMap::new(),
             timers: BTreeSet::new(),
             touched: Vec::new(),
+            filter_errors: BTreeMap::new(),
             actions: Vec::new(),
         }
     }
@@ -100,6 +103,9 @@ impl Engine {
             self.advance(slot, now);
         }
         self.request_reads();
+        while let Some((slot, (events, error))) = self.filter_errors.pop_first() {
+            self.actions.push(Action::FilterFailed { slot, events, error });
+        }
         actions.append(&mut self.actions);
     }
 
@@ -145,13 +151,18 @@ impl Engine {
         change: impl FnOnce(&mut Lane, Room, &TriggerRoute),
     ) {
         if let Some(owned) = self.partitions.get_mut(&partition)
-            && let Some(trigger) = self.triggers.get_mut(slot)
+            && let Some(trigger) = self.triggers.get_mut(slot).filter(|it| !it.route.deleted)
         {
             trigger.with_lane(partition, change);
             owned.lanes.insert(slot);
             owned.dirty = true;
             self.touch(slot);
         }
+    }
+
+    /// Those that are not kept only for their claims.
+    fn live_triggers(&self) -> impl Iterator<Item = (Slot, &Trigger)> {
+        self.triggers.iter().filter(|(_, trigger)| !trigger.route.deleted)
     }
 
     fn touch(&mut self, slot: Slot) {

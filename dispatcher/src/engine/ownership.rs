@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use switchyard_filter::Slot;
+use switchyard_routing::Revision;
 use switchyard_storage::Offset;
 
 use super::Engine;
@@ -33,7 +34,7 @@ impl Engine {
             saved.progress.broker == self.broker.uid
                 && saved.progress.incarnation == self.broker.incarnation
         };
-        let Checkpoint { progress, lanes } = checkpoint.filter(ours).unwrap_or_default();
+        let Checkpoint { progress, revision, lanes } = checkpoint.filter(ours).unwrap_or_default();
         self.partitions
             .insert(partition, Partition { head: progress.head, ..Partition::default() });
         for (uid, saved) in lanes {
@@ -42,7 +43,7 @@ impl Engine {
             }
         }
         let slots: Vec<Slot> = self.slots.values().copied().collect();
-        self.apply_late_rules(partition, &slots, progress.revision);
+        self.apply_late_rules(partition, &slots, revision);
         self.skip_unwanted_start(partition);
     }
 
@@ -82,21 +83,22 @@ impl Engine {
         let owned = self.partitions.get_mut(&partition).filter(|owned| owned.dirty)?;
         owned.dirty = false;
         let mut lanes = Vec::new();
-        let mut rematch_from = owned.head;
+        let (mut rematch_from, mut oldest_revision) = (owned.head, self.revision);
         owned.lanes.retain(|&slot| {
             let Some(trigger) = self.triggers.get(slot) else { return false };
             let Some(lane) = trigger.lanes.get(&partition) else { return false };
             rematch_from = lane.unread.first().map_or(rematch_from, |s| s.from.min(rematch_from));
+            oldest_revision = lane.unread.revisions().fold(oldest_revision, Revision::min);
             lanes.push((trigger.route.uid.clone(), lane.save()));
             true
         });
         let progress = Progress {
             broker: self.broker.uid.clone(),
             incarnation: self.broker.incarnation.clone(),
-            revision: self.revision,
+            revision: oldest_revision,
             head: owned.head,
             rematch_from,
         };
-        Some(Checkpoint { progress, lanes })
+        Some(Checkpoint { progress, revision: self.revision, lanes })
     }
 }

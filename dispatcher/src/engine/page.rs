@@ -4,16 +4,35 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use switchyard_filter::Candidate;
+use switchyard_event::Event;
+use switchyard_filter::{Candidate, Subject};
 use switchyard_storage::{Batch, Offset, Record};
 
 use crate::budget::{Parcel, Tenant};
+
+/// An event in the forms that filters read and that lanes hold.
+pub(super) struct Prepared {
+    pub(super) subject: Subject,
+    pub(super) parcel: Arc<Parcel>,
+}
+
+impl Prepared {
+    pub(super) fn new(
+        record: &Record,
+        event: &Event,
+        partition: u32,
+        tenant: &Arc<Tenant>,
+    ) -> Self {
+        let candidate = Arc::new(Candidate::new(event, partition, record.offset));
+        Self { subject: Subject::new(candidate.clone()), parcel: Parcel::new(candidate, tenant) }
+    }
+}
 
 pub(super) struct Page {
     pub(super) offsets: Range<Offset>,
     partition: u32,
     tenant: Arc<Tenant>,
-    records: Vec<(Record, OnceCell<Arc<Parcel>>)>,
+    records: Vec<(Record, OnceCell<Prepared>)>,
 }
 
 impl Page {
@@ -23,17 +42,18 @@ impl Page {
     }
 
     /// The events within `range`. Each is prepared once, and only if some lane gets to it.
-    pub(super) fn events(&self, range: Range<Offset>) -> impl Iterator<Item = &Arc<Parcel>> {
+    pub(super) fn events(&self, range: Range<Offset>) -> impl Iterator<Item = &Prepared> {
         let first = self.records.partition_point(|(record, _)| record.offset < range.start);
         let within = self.records[first..].iter().take_while(move |(r, _)| r.offset < range.end);
-        within.filter_map(|(record, parcel)| {
+        within.filter_map(|(record, prepared)| {
             let event = record.event.as_ref().ok()?;
-            let candidate = || Arc::new(Candidate::new(event, self.partition, record.offset));
-            Some(parcel.get_or_init(|| Parcel::new(candidate(), &self.tenant)))
+            Some(
+                prepared.get_or_init(|| Prepared::new(record, event, self.partition, &self.tenant)),
+            )
         })
     }
 
     pub(super) fn event(&self, offset: Offset) -> Option<&Arc<Parcel>> {
-        self.events(offset..offset.saturating_add(1)).next()
+        self.events(offset..offset.saturating_add(1)).next().map(|prepared| &prepared.parcel)
     }
 }

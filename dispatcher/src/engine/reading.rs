@@ -1,13 +1,10 @@
 //! Matching records once at the head, and again for the lanes that fell behind.
 
-use std::sync::Arc;
-
-use switchyard_filter::{Candidate, Slot};
+use switchyard_filter::{Found, Slot};
 use switchyard_storage::{Batch, Offset};
 
-use super::page::Page;
+use super::page::{Page, Prepared};
 use super::{Action, Engine};
-use crate::budget::Parcel;
 use crate::clock::Millis;
 
 impl Engine {
@@ -20,20 +17,22 @@ impl Engine {
         if batch.start > head {
             self.report_gap_at_head(partition, head, batch.start);
         }
-        let mut matches = Vec::new();
-        for record in batch.records.into_iter().filter(|record| record.offset >= head) {
-            let offset = record.offset;
-            let candidate = match record.event {
-                Ok(event) => Arc::new(Candidate::new(&event, partition, offset)),
+        let mut found = Found::default();
+        for record in batch.records.iter().filter(|record| record.offset >= head) {
+            let Prepared { subject, parcel } = match &record.event {
+                Ok(event) => Prepared::new(record, event, partition, &self.tenant),
                 Err(cause) => {
+                    let (offset, cause) = (record.offset, cause.clone());
                     self.actions.push(Action::Discarded { partition, offset, cause });
                     continue;
                 }
             };
-            self.matcher.find(&candidate, &mut matches);
-            let parcel = Parcel::new(candidate, &self.tenant);
-            for &slot in &matches {
+            self.matcher.find(&subject, &mut found);
+            for &slot in &found.slots {
                 self.change_lane(slot, partition, |lane, room, _| lane.offer(&parcel, room));
+            }
+            for (slot, error) in found.errors.drain(..) {
+                self.filter_errors.entry(slot).or_insert((0, error)).0 += 1;
             }
         }
     }
@@ -88,11 +87,12 @@ impl Engine {
 
     /// Tells each Trigger that had begun how much retention removed before the head got there.
     fn report_gap_at_head(&mut self, partition: u32, head: Offset, first_retained: Offset) {
-        let missed = self.triggers.iter().filter_map(|(slot, trigger): (Slot, _)| {
+        let missed = self.live_triggers().filter_map(|(slot, trigger): (Slot, _)| {
             let from = trigger.route.rules.first()?.start(partition).max(head);
             let records = first_retained.checked_sub(from).filter(|&records| records > 0)?;
             Some(Action::Missed { slot, partition, records })
         });
+        let missed: Vec<_> = missed.collect();
         self.actions.extend(missed);
     }
 }

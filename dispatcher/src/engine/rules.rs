@@ -1,11 +1,12 @@
 //! Following revisions, including those that arrive after the head has passed their offsets.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use switchyard_filter::{Selection, Slot};
 use switchyard_routing::{BrokerRoute, Delivery, Revision, TriggerRoute, Triggers, Uid};
+use switchyard_storage::Offset;
 
 use super::Engine;
 use super::trigger::Trigger;
@@ -51,13 +52,17 @@ pub(crate) struct Aftermath {
 
 impl Engine {
     pub(crate) fn update(&mut self, update: Update, now: Millis) -> Aftermath {
-        let had_triggers = !self.triggers.is_empty();
+        let had_triggers = self.live_triggers().next().is_some();
         let known = std::mem::replace(&mut self.revision, update.revision);
         self.broker = update.broker;
         let deleted = update.deleted.iter().filter_map(|uid| self.delete(uid)).collect();
         let mut aftermath = Aftermath { deleted, ..Aftermath::default() };
         let mut changed = Vec::new();
         for (route, selection) in update.changed {
+            if route.deleted {
+                // Its lanes go now. It comes back below, empty, to go on claiming.
+                aftermath.deleted.extend(self.delete(&route.uid));
+            }
             let (slot, old) = self.put(route, selection);
             if self.follow_delivery(slot, old.delivery.as_ref(), now) {
                 aftermath.moved.insert(slot);
@@ -76,6 +81,7 @@ impl Engine {
     /// Sends lanes back over what the head matched when it knew only revision `known`.
     pub(super) fn apply_late_rules(&mut self, partition: u32, changed: &[Slot], known: Revision) {
         let Some(head) = self.head(partition) else { return };
+        let mut again = BTreeMap::<Slot, Offset>::new();
         for &slot in changed {
             let rules = &self.triggers[slot].route.rules;
             let unheard = rules.iter().filter(|version| version.revision > known);
@@ -84,21 +90,28 @@ impl Engine {
             };
             let is_new = rules.iter().all(|version| version.revision > known);
             self.mark_unsaved(partition);
-            if from < head {
-                self.change_lane(slot, partition, |lane, _, _| {
-                    if is_new && lane.is_at_head() {
-                        lane.unread.fall_behind(from);
-                    } else {
-                        lane.unread.look_again(from..head, known);
-                    }
-                });
+            if from >= head {
+                continue;
             }
+            if is_new && !self.triggers[slot].lanes.contains_key(&partition) {
+                self.change_lane(slot, partition, |lane, _, _| lane.unread.fall_behind(from));
+                continue;
+            }
+            // What an edited Trigger no longer claims may now be another's.
+            for affected in self.matcher.yielding_to(slot).into_iter().chain([slot]) {
+                again.entry(affected).and_modify(|first| *first = from.min(*first)).or_insert(from);
+            }
+        }
+        for (slot, from) in again {
+            self.change_lane(slot, partition, |lane, _, _| {
+                lane.unread.look_again(from..head, known)
+            });
         }
     }
 
     /// Moves the head past records from before any Trigger began, as an external topic has.
     pub(super) fn skip_unwanted_start(&mut self, partition: u32) {
-        let firsts = self.triggers.iter().filter_map(|(_, trigger)| trigger.route.rules.first());
+        let firsts = self.live_triggers().filter_map(|(_, trigger)| trigger.route.rules.first());
         if let Some(start) = firsts.map(|version| version.start(partition)).min()
             && let Some(owned) = self.partitions.get_mut(&partition)
         {

@@ -57,7 +57,7 @@ impl Rig {
         let fresh =
             TriggerRoute { uid: name.into(), delivery: Some(delivery), ..Default::default() };
         let mut route = self.triggers.get(name).map_or(fresh, |route| (**route).clone());
-        let rule = Rule { attributes: [("type".into(), kind.into())].into() };
+        let rule = Rule { attributes: [("type".into(), kind.into())].into(), ..Rule::default() };
         route.rules.push(RuleVersion { revision: self.revision, from: vec![self.end()], rule });
         self.triggers.insert(name.into(), Arc::new(route));
     }
@@ -100,7 +100,9 @@ impl Rig {
                         self.engine.on_read(0, Some(self.read(offset)), self.now);
                     }
                     Action::Missed { records, .. } => self.missed += records,
-                    Action::Discarded { .. } => unreachable!("every record is an event"),
+                    Action::Discarded { .. } | Action::FilterFailed { .. } => {
+                        unreachable!("every record and filter is sound")
+                    }
                 }
             }
         }
@@ -239,4 +241,28 @@ fn a_shorter_backoff_applies_to_what_already_waits() {
     assert_eq!(rig.deliver("failing"), [0; 0]);
     rig.now += 1_000;
     assert_eq!(rig.deliver("failing"), [0]);
+}
+
+#[test]
+fn a_fallback_gets_what_a_late_edit_or_deletion_leaves_unclaimed() {
+    let mut rig = Rig::new();
+    rig.define("first", "a");
+    rig.define("rest", "");
+    Arc::make_mut(rig.triggers.get_mut("rest").unwrap()).rules[0].rule.claim.fallback = true;
+    rig.learn();
+    rig.append(&["a", "b"]);
+    rig.define("first", "c");
+    rig.append(&["a", "b"]);
+    assert_eq!(rig.deliver("rest"), [1, 3]);
+    rig.learn();
+    assert_eq!(rig.deliver("rest"), [2]);
+
+    rig.append(&["c"]);
+    rig.define("first", "");
+    let first = Arc::make_mut(rig.triggers.get_mut("first").unwrap());
+    (first.deleted, first.delivery, first.rules[2].rule.matches_nothing) = (true, None, true);
+    rig.append(&["c"]);
+    assert_eq!(rig.deliver("rest"), [0; 0]);
+    rig.restart();
+    assert_eq!(rig.deliver("rest"), [5]);
 }

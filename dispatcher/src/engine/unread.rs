@@ -27,6 +27,11 @@ impl Unread {
         self.stretches.first().copied()
     }
 
+    /// The earlier revisions that stretches are to be compared with.
+    pub(super) fn revisions(&self) -> impl Iterator<Item = Revision> {
+        self.stretches.iter().filter_map(|stretch| stretch.taken_as_of)
+    }
+
     pub(super) fn is_behind(&self) -> bool {
         self.stretches.last().is_some_and(|last| last.to.is_none())
     }

@@ -81,6 +81,7 @@ struct Worker {
     compiling: Option<Vec<Claim>>,
     next_save: Option<Millis>,
     junk_warnings: Throttle,
+    filter_warnings: Throttle,
 }
 
 impl Worker {
@@ -100,6 +101,7 @@ impl Worker {
             compiling: None,
             next_save: None,
             junk_warnings: Throttle::new(),
+            filter_warnings: Throttle::new(),
         }
     }
 
@@ -263,6 +265,19 @@ impl Worker {
                     records,
                     "retention removed records before the Trigger had settled them"
                 );
+            }
+            Action::FilterFailed { slot, events, error } => {
+                let Some(route) = self.engine.route(slot) else { return };
+                metrics::count_filter_errors(self.engine.broker(), route, events);
+                if self.filter_warnings.allows() {
+                    let (namespace, trigger) = (&route.namespace, &route.name);
+                    tracing::warn!(
+                        namespace,
+                        trigger,
+                        error = error.0,
+                        "a filter could not be evaluated"
+                    );
+                }
             }
             Action::Discarded { partition, offset, cause } => {
                 metrics::count_discarded(self.engine.broker());
