@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchyard_resources::{GROUP, group_of, is_namespaced, plural_of};
+use switchyard_resources::{GROUP, Reference, group_of, is_namespaced, plural_of};
 
 /// `group/plural/namespace/name`, so that keys sort into lists.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,6 +26,12 @@ impl Key {
 
     pub(crate) fn trigger(namespace: &str, name: &str) -> Self {
         Self::new(GROUP, "triggers", namespace, name)
+    }
+
+    /// What a reference names. `owner` is the namespace of the object that holds it.
+    pub(crate) fn referred(reference: &Reference, owner: &str) -> Self {
+        let Reference { api_version, kind, name, .. } = reference;
+        Self::new(group_of(api_version), &plural_of(kind), reference.namespace_or(owner), name)
     }
 
     /// Where an object belongs, going by what it says of itself.

@@ -3,11 +3,14 @@
 
 mod api;
 mod backoff;
+mod blocking;
 mod config;
 mod control;
 mod error;
+mod filters;
 mod key;
 mod manifests;
+mod preview;
 mod reconcile;
 mod secret;
 mod store;
@@ -16,3 +19,4 @@ pub use config::{ControlConfig, ServiceAddress};
 pub use control::Control;
 pub use error::ControlError;
 pub use manifests::check_manifests;
+pub use preview::preview;

@@ -1,6 +1,6 @@
 //! Applying the manifests given with `-f`, at start and whenever their content changes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
@@ -13,11 +13,11 @@ use serde_json::Value;
 use switchyard_resources::FieldError;
 use switchyard_resources::manifest::{self, Manifest, ManifestError};
 use switchyard_telemetry::Throttle;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::ControlConfig;
+use crate::blocking::off_thread;
 use crate::error::{ApiError, lines};
 use crate::key::Key;
 use crate::store::{Effect, Entry, Store, Verb, Write};
@@ -27,41 +27,45 @@ const CONCURRENT_WRITES: usize = 128;
 
 /// Checks manifests as the server would, short of comparing them with what it holds.
 pub fn check_manifests(manifests: &[Manifest]) -> Result<(), Vec<ManifestError>> {
-    plan(manifests, |_| None).map(drop)
-}
-
-/// The writes that would bring the store in line with the manifests.
-fn plan(
-    manifests: &[Manifest],
-    stored: impl Fn(&Key) -> Option<Entry>,
-) -> Result<Vec<Write>, Vec<ManifestError>> {
-    let (mut writes, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
-    for manifest in manifests {
-        let key = Key::of(&manifest.object);
-        let write = Write::new(key.clone(), Verb::Apply, manifest.object.clone());
-        match write.clone().plan(stored(&key), 0) {
-            Ok(Effect::Unchanged(_)) => {}
-            Ok(_) => writes.push(write),
-            Err(error) => {
-                errors.extend(error.into_field_errors().iter().map(|it| manifest.locate(it)));
-                continue;
-            }
-        }
-        if let Some(first) = seen.insert(key.clone(), manifest) {
-            let error =
-                FieldError::new("metadata.name", format!("{key} is defined more than once"));
-            errors.extend([first.locate(&error), manifest.locate(&error)]);
-        }
-    }
-    if errors.is_empty() { Ok(writes) } else { Err(errors) }
+    let mut pending = Pending::default();
+    manifests.iter().for_each(|manifest| pending.add(manifest, |_| None));
+    pending.checked().map(drop)
 }
 
 type Reading = Result<Pending, Vec<ManifestError>>;
 
 /// What one reading of the files asks for.
+#[derive(Default)]
 pub(crate) struct Pending {
-    writes: Vec<Write>,
-    keys: HashSet<Key>,
+    /// The objects to write. As text they take a tenth of the memory of JSON trees.
+    changed: Vec<(Key, Box<str>)>,
+    /// Every object, with the file and line that name it.
+    places: HashMap<Key, (Arc<str>, Option<usize>)>,
+    errors: Vec<ManifestError>,
+}
+
+impl Pending {
+    fn add(&mut self, manifest: &Manifest, stored: impl Fn(&Key) -> Option<Entry>) {
+        let key = Key::of(&manifest.object);
+        match Write::new(key.clone(), Verb::Apply, manifest.object.clone()).plan(stored(&key), 0) {
+            Ok(Effect::Unchanged(_)) => {}
+            Ok(_) => self.changed.push((key.clone(), manifest.object.to_string().into())),
+            Err(error) => {
+                self.errors.extend(error.into_field_errors().iter().map(|it| manifest.locate(it)));
+                return;
+            }
+        }
+        let message = format!("{key} is defined more than once");
+        let again = manifest.locate(&FieldError::new("metadata.name", message));
+        if let Some((file, line)) = self.places.insert(key, (manifest.file.clone(), again.line)) {
+            let first = ManifestError { file: file.to_string(), line, ..again.clone() };
+            self.errors.extend([first, again]);
+        }
+    }
+
+    fn checked(self) -> Reading {
+        if self.errors.is_empty() { Ok(self) } else { Err(self.errors) }
+    }
 }
 
 #[derive(Clone)]
@@ -78,9 +82,12 @@ impl Files {
     }
 
     fn load(&self) -> Reading {
-        let manifests = manifest::gather(self.config.manifests.iter().map(|path| load(path)))?;
-        let writes = plan(&manifests, |key| self.store.get(key))?;
-        Ok(Pending { writes, keys: manifests.iter().map(|it| Key::of(&it.object)).collect() })
+        let mut pending = Pending::default();
+        for path in &self.config.manifests {
+            let read = for_each(path, &mut |it| pending.add(&it, |key| self.store.get(key)));
+            pending.errors.extend(read.err().into_iter().flatten());
+        }
+        pending.checked()
     }
 
     /// Applies `first`, cancels `applied`, and follows the files from then on.
@@ -131,22 +138,30 @@ impl Files {
         off_thread(move || fingerprint(&config.manifests)).await
     }
 
-    async fn apply(&self, Pending { writes, keys }: Pending) -> Result<(), ApiError> {
+    async fn apply(&self, Pending { changed, places, .. }: Pending) -> Result<(), ApiError> {
+        let writes = changed.into_iter().map(|(key, json)| {
+            // It was JSON a moment ago, and a null body would be refused.
+            Write::new(key, Verb::Apply, serde_json::from_str(&json).unwrap_or_default())
+        });
         let changed = self.write_all(writes).await?;
         let mut prunes = Vec::new();
         if self.config.prune {
             let state = self.store.read();
-            let dropped =
-                state.list("").filter(|(key, it)| it.is_from_manifest() && !keys.contains(key));
+            let dropped = state
+                .list("")
+                .filter(|(key, it)| it.is_from_manifest() && !places.contains_key(key));
             prunes
                 .extend(dropped.map(|(key, _)| Write::new(key.clone(), Verb::Prune, Value::Null)));
         }
-        let pruned = self.write_all(prunes).await?;
-        tracing::info!(objects = keys.len(), changed, pruned, "applied the manifests");
+        let pruned = self.write_all(prunes.into_iter()).await?;
+        tracing::info!(objects = places.len(), changed, pruned, "applied the manifests");
         Ok(())
     }
 
-    async fn write_all(&self, writes: Vec<Write>) -> Result<usize, ApiError> {
+    async fn write_all(
+        &self,
+        writes: impl ExactSizeIterator<Item = Write>,
+    ) -> Result<usize, ApiError> {
         let count = writes.len();
         let writes = stream::iter(writes).map(|write| self.store.write(write));
         let mut results = writes.buffer_unordered(CONCURRENT_WRITES);
@@ -157,13 +172,13 @@ impl Files {
     }
 }
 
-fn load(path: &Path) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+fn for_each(path: &Path, found: &mut dyn FnMut(Manifest)) -> Result<(), Vec<ManifestError>> {
     // A pipe would be empty at the second reading, and its objects pruned.
     if path.exists() && !path.is_file() && !path.is_dir() {
         let message = "is read again when it changes, so it must be a plain file or a folder";
         return Err(vec![ManifestError::in_file(path.display(), message)]);
     }
-    manifest::load(path)
+    manifest::for_each(path, found)
 }
 
 fn content(file: &Path) -> Option<Vec<u8>> {
@@ -184,13 +199,4 @@ fn fingerprint(paths: &[PathBuf]) -> u64 {
         }
     }
     hasher.finish()
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

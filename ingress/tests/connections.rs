@@ -37,9 +37,10 @@ impl Server {
         let folder = tempfile::tempdir().unwrap();
         let storage: Arc<dyn Storage> =
             Arc::new(EmbeddedStorage::open(folder.path()).await.unwrap());
+        let routes = Routes::follow(&*storage).await.unwrap();
         let ingress = Ingress {
-            routes: Routes::follow(&*storage).await.unwrap(),
-            intake: Intake::new(storage.clone(), MAX_EVENT_SIZE),
+            intake: Intake::new(storage.clone(), routes.clone(), MAX_EVENT_SIZE),
+            routes,
             header_encoding: Default::default(),
             ready: Arc::new(AtomicBool::new(true)),
         };

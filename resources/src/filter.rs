@@ -9,7 +9,7 @@ pub type AttributeTests = BTreeMap<String, String>;
 
 /// One entry of `spec.filters`. Admission allows at most one dialect; with none it passes.
 /// It is stored in revisions, so fields are never renamed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Dialects", into = "Dialects")]
 pub enum Filter {
     #[default]

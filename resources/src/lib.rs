@@ -10,6 +10,7 @@ mod destination;
 mod duration;
 mod error;
 mod filter;
+mod filter_shape;
 pub mod manifest;
 mod meta;
 pub mod names;
@@ -17,6 +18,7 @@ mod settings;
 mod shape;
 pub mod text;
 mod trigger;
+mod trigger_settings;
 
 pub use admission::{BROKER_LABEL, admit, check_identity};
 pub use broker::{Broker, BrokerSpec, BrokerStatus};
@@ -27,13 +29,15 @@ pub use destination::{Addressable, Destination, MAX_URI_BYTES, Reference};
 pub use duration::{IsoDuration, MAX_DURATION};
 pub use error::{FieldError, field_path, from_value, nearest};
 pub use filter::{AttributeTests, Filter};
+pub use filter_shape::{MAX_FILTER_DEPTH, MAX_FILTERS};
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
 pub use settings::{
     BROKER_CLASS, BrokerSettings, DEFAULT_BROKER_CLASS, DEFAULT_MAX_HOPS, DEFAULT_RETENTION,
-    DeliveryOrder, MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION, TriggerSettings,
+    MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION,
 };
 pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
+pub use trigger_settings::{DeliveryOrder, TriggerSettings};
 
 pub const GROUP: &str = "eventing.knative.dev";
 /// The `apiVersion` of Brokers and Triggers.

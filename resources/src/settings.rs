@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::error::{Problems, hint};
 use crate::meta::annotation_path;
-use crate::{Broker, FieldError, IsoDuration, ObjectMeta, Trigger, names};
+use crate::{Broker, FieldError, IsoDuration, ObjectMeta, names};
 
 pub const BROKER_CLASS: &str = "eventing.knative.dev/broker.class";
 pub const DEFAULT_BROKER_CLASS: &str = "Switchyard";
@@ -54,45 +54,24 @@ impl BrokerSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DeliveryOrder {
-    #[default]
-    Unordered,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TriggerSettings {
-    pub order: DeliveryOrder,
-}
-
-impl TriggerSettings {
-    pub fn of(trigger: &Trigger) -> Result<Self, Vec<FieldError>> {
-        let mut annotations = Annotations::of(&trigger.metadata);
-        annotations.read("knative.dev/dependency", |_| Err::<(), _>(crate::UNSUPPORTED.to_owned()));
-        annotations.read("eventing.knative.dev/injection", |text| injection(text, trigger));
-        let order = annotations.read("kafka.eventing.knative.dev/delivery.order", order);
-        annotations.finish("Trigger", Self { order: order.unwrap_or_default() })
-    }
-}
-
 /// Objects of other kinds take none of our annotations.
 pub(crate) fn check_none(metadata: &ObjectMeta, kind: &str) -> Result<(), Vec<FieldError>> {
     Annotations::of(metadata).finish(kind, ())
 }
 
 /// Remembers which annotations were asked for, so that any other of ours can be refused.
-struct Annotations<'a> {
+pub(crate) struct Annotations<'a> {
     metadata: &'a ObjectMeta,
     known: Vec<&'static str>,
-    problems: Problems,
+    pub(crate) problems: Problems,
 }
 
 impl<'a> Annotations<'a> {
-    fn of(metadata: &'a ObjectMeta) -> Self {
+    pub(crate) fn of(metadata: &'a ObjectMeta) -> Self {
         Self { metadata, known: Vec::new(), problems: Problems::default() }
     }
 
-    fn read<T>(
+    pub(crate) fn read<T>(
         &mut self,
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, String>,
@@ -102,7 +81,17 @@ impl<'a> Annotations<'a> {
         self.problems.check(&annotation_path(key), parse(text))
     }
 
-    fn finish<T>(mut self, kind: &str, settings: T) -> Result<T, Vec<FieldError>> {
+    /// For a value with fields of its own. `parse` is also given the annotation's path.
+    pub(crate) fn read_nested<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&str, &str) -> Result<T, Vec<FieldError>>,
+    ) -> Option<T> {
+        let parsed = self.read(key, |text| Ok(parse(text, &annotation_path(key))))?;
+        self.problems.absorb(parsed)
+    }
+
+    pub(crate) fn finish<T>(mut self, kind: &str, settings: T) -> Result<T, Vec<FieldError>> {
         for key in self.metadata.annotations.keys() {
             let Some((prefix, name)) = key.split_at_checked(OWN_PREFIX.len()) else { continue };
             let message = if prefix == OWN_PREFIX && !self.known.contains(&name) {
@@ -140,20 +129,4 @@ fn retention(text: &str) -> Result<Duration, String> {
         return Err(format!("{text:?} is shorter than the least retention, `PT1S`"));
     }
     Ok(retention)
-}
-
-fn order(text: &str) -> Result<DeliveryOrder, String> {
-    match text.to_lowercase().as_str() {
-        "unordered" => Ok(DeliveryOrder::Unordered),
-        "ordered" => Err(format!("ordered delivery {}", crate::UNSUPPORTED)),
-        _ => Err(format!("{text:?} is neither `unordered` nor `ordered`")),
-    }
-}
-
-fn injection(text: &str, trigger: &Trigger) -> Result<(), String> {
-    match text {
-        "enabled" | "disabled" if trigger.spec.broker == "default" => Ok(()),
-        "enabled" | "disabled" => Err("is only for Triggers of the Broker `default`".to_owned()),
-        _ => Err(format!("{text:?} is neither `enabled` nor `disabled`")),
-    }
 }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use crate::error::{Problems, field_path, hint};
-use crate::{API_VERSION, IsoDuration, UNSUPPORTED};
+use crate::{API_VERSION, IsoDuration, UNSUPPORTED, filter_shape};
 
 /// Knative's counts are 32-bit and signed.
 const MAX_COUNT: u64 = i32::MAX as u64;
@@ -19,6 +19,9 @@ pub(crate) enum Shape {
     Duration,
     OneOf(&'static [&'static str]),
     TextMap,
+    /// A list of filters, which is checked whole.
+    Filters,
+    Filter,
     /// A mapping of these fields and no others.
     Closed(Fields),
     /// A mapping of these fields and any others.
@@ -56,6 +59,12 @@ const REFERENCE: Shape = Closed(&[
     ("group", Unsupported),
 ]);
 
+const LOCAL_REFERENCE: Fields =
+    &[("apiVersion", Text), ("kind", Text), ("name", Text), ("namespace", Text)];
+pub(crate) const SELECTOR: Shape = Closed(LOCAL_REFERENCE);
+/// Knative takes any field of an object reference here.
+pub(crate) const DEPENDENCY: Shape = Open(LOCAL_REFERENCE);
+
 const DESTINATION: Shape =
     Closed(&[("ref", REFERENCE), ("uri", Text), ("CACerts", Text), ("audience", Text)]);
 
@@ -79,10 +88,10 @@ const BROKER: Shape = Closed(&[
 
 const TRIGGER_SPEC: Shape = Closed(&[
     ("broker", Text),
-    ("filter", Closed(&[("attributes", TextMap), ("selector", Unsupported)])),
+    ("filter", Closed(&[("attributes", TextMap), ("selector", SELECTOR)])),
     ("subscriber", DESTINATION),
     ("delivery", DELIVERY),
-    ("filters", Unsupported),
+    ("filters", Shape::Filters),
     ("brokerRef", Unsupported),
 ]);
 
@@ -118,8 +127,14 @@ impl Shape {
             Closed(fields) => find(fields),
             Open(fields) => find(fields).or(Some(Any)),
             TextMap => Some(Text),
+            Shape::Filter => filter_shape::operand_of(name),
             _ => Some(Any),
         }
+    }
+
+    /// The shape of a list's items.
+    pub(crate) fn item(self) -> Self {
+        if matches!(self, Shape::Filters) { Shape::Filter } else { Any }
     }
 
     pub(crate) fn is_text(self) -> bool {
@@ -128,6 +143,9 @@ impl Shape {
 
     /// Reports what does not fit, and drops known fields that are null, as Kubernetes does.
     pub(crate) fn check(self, value: &mut Value, path: &str, problems: &mut Problems) {
+        if matches!(self, Shape::Filters) {
+            return filter_shape::check(value, path, problems);
+        }
         let (Closed(_) | Open(_) | TextMap, Value::Object(fields)) = (self, &mut *value) else {
             problems.check(path, self.check_leaf(value));
             return;
@@ -162,7 +180,8 @@ impl Shape {
             (Text | OneOf(_), _) => "a string".to_owned(),
             (Shape::Duration, _) => "an ISO 8601 duration such as `PT5S`".to_owned(),
             (Count, _) => format!("a whole number from 0 to {MAX_COUNT}"),
-            (TextMap | Closed(_) | Open(_), _) => "a mapping".to_owned(),
+            (Shape::Filters, _) => "a list".to_owned(),
+            (TextMap | Shape::Filter | Closed(_) | Open(_), _) => "a mapping".to_owned(),
         };
         Err(format!("must be {expected}, not {}", describe(value)))
     }

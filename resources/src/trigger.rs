@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::status_or_empty;
 use crate::error::{Problems, field_path};
-use crate::{Conditions, DeliverySpec, Destination, ObjectMeta, TriggerSettings, names};
+use crate::{
+    Conditions, DeliverySpec, Destination, Filter, ObjectMeta, Reference, TriggerSettings, names,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +24,9 @@ pub struct Trigger {
 pub struct TriggerSpec {
     pub broker: String,
     pub filter: TriggerFilter,
+    /// All must pass. If there are any, `filter.attributes` is ignored.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
     pub subscriber: Destination,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliverySpec>,
@@ -33,6 +38,9 @@ pub struct TriggerFilter {
     /// Every attribute must be present and equal. An empty value stands for any.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attributes: BTreeMap<String, String>,
+    /// Only events from this object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Reference>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

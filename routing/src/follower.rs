@@ -61,6 +61,11 @@ impl Routes {
         self.0.published.current.load_full()
     }
 
+    /// Cheaper than [`Self::current`], for a short look.
+    pub(crate) fn with_current<T>(&self, look: impl FnOnce(&RoutingTable) -> T) -> T {
+        look(&self.0.published.current.load())
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<Arc<RoutingTable>> {
         self.0.published.changes.subscribe()
     }

@@ -8,10 +8,12 @@ use switchyard_event::{Event, FieldKind};
 use switchyard_storage::{NewRecord, Storage, StorageError};
 use switchyard_telemetry::{Counter, CounterFamily, counter};
 
-use crate::{BrokerRoute, Uid};
+use crate::sources::Sources;
+use crate::{BrokerRoute, Routes, Uid};
 
 /// How many more events the reply chain may hold, this one included.
 pub const HOPS_LEFT: &str = "knativebrokerttl";
+const SOURCE_ID: &str = "sourceid";
 const ARRIVAL_TIME: &str = "knativearrivaltime";
 
 /// The most that one event's attributes and passed headers may take, in bytes.
@@ -51,14 +53,15 @@ pub struct Intake(Arc<Shared>);
 
 struct Shared {
     storage: Arc<dyn Storage>,
+    routes: Routes,
     max_event_size: usize,
     /// Saves finding a counter by its labels for every event.
     produced: DashMap<(Uid, u32), Counter>,
 }
 
 impl Intake {
-    pub fn new(storage: Arc<dyn Storage>, max_event_size: usize) -> Self {
-        Self(Arc::new(Shared { storage, max_event_size, produced: DashMap::new() }))
+    pub fn new(storage: Arc<dyn Storage>, routes: Routes, max_event_size: usize) -> Self {
+        Self(Arc::new(Shared { storage, routes, max_event_size, produced: DashMap::new() }))
     }
 
     /// The most data that one event may carry, in bytes.
@@ -72,13 +75,14 @@ impl Intake {
             return Ok(());
         }
         let arrival = jiff::Timestamp::now().to_string();
-        let records = events
-            .iter()
-            .map(|event| {
+        let records = self.0.routes.with_current(|table| {
+            let sources = table.sources_of(&broker.uid);
+            let record = |event| {
                 check_size(event, self.0.max_event_size)?;
-                stamp(event, broker, &arrival)
-            })
-            .collect::<Result<_, _>>()?;
+                stamp(event, broker, sources, &arrival)
+            };
+            events.iter().map(record).collect::<Result<_, _>>()
+        })?;
         drop(events);
         let stored = self.0.storage.append(&broker.log, records).await;
         let partitions = stored.map_err(|error| match error {
@@ -112,7 +116,12 @@ fn check_size(event: &Event, max_event_size: usize) -> Result<(), Refusal> {
     }
 }
 
-fn stamp(event: &Event, broker: &BrokerRoute, arrival: &str) -> Result<NewRecord, Refusal> {
+fn stamp(
+    event: &Event,
+    broker: &BrokerRoute,
+    sources: Option<&Sources>,
+    arrival: &str,
+) -> Result<NewRecord, Refusal> {
     let max_hops = i64::from(broker.max_hops);
     let hops_left = match event.attribute(HOPS_LEFT).and_then(|hops| hops.parse::<i64>().ok()) {
         Some(hops) => hops.saturating_sub(1).min(max_hops),
@@ -121,11 +130,15 @@ fn stamp(event: &Event, broker: &BrokerRoute, arrival: &str) -> Result<NewRecord
     if hops_left <= 0 {
         return Err(Refusal::HopLimit);
     }
-    let event = event
-        .edit(|_, name| name != HOPS_LEFT && name != ARRIVAL_TIME)
-        .attribute(ARRIVAL_TIME, arrival)
-        .attribute(HOPS_LEFT, &hops_left.to_string())
-        .build();
+    let mut stamped = event.edit(|_, name| name != HOPS_LEFT && name != ARRIVAL_TIME);
+    stamped.attribute(ARRIVAL_TIME, arrival).attribute(HOPS_LEFT, &hops_left.to_string());
+    if let Some(sources) = sources
+        && event.attribute(SOURCE_ID).is_none()
+        && let Some(uid) = event.attribute("source").and_then(|source| sources.id_of(source))
+    {
+        stamped.attribute(SOURCE_ID, uid);
+    }
+    let event = stamped.build();
     let key = event.field(FieldKind::Attribute, &broker.partition_by);
     Ok(NewRecord { key: key.map(|key| event.packed_fields().slice_ref(key)), event })
 }
@@ -139,7 +152,7 @@ mod tests {
     fn stamped(name: &str, value: &str) -> Result<NewRecord, Refusal> {
         let broker =
             BrokerRoute { max_hops: 10, partition_by: "host".into(), ..Default::default() };
-        stamp(&EventBuilder::default().attribute(name, value).build(), &broker, "now")
+        stamp(&EventBuilder::default().attribute(name, value).build(), &broker, None, "now")
     }
 
     #[test]
@@ -150,6 +163,27 @@ mod tests {
         }
         for given in ["1", "0", "-9223372036854775808"] {
             assert!(matches!(stamped(HOPS_LEFT, given), Err(Refusal::HopLimit)), "{given}");
+        }
+    }
+
+    #[test]
+    fn a_listed_source_gets_its_objects_uid_unless_the_event_has_one() {
+        let source = Some(crate::Source { uid: "u".into(), names: vec!["/ping".into()] });
+        let rule = crate::Rule { source, ..Default::default() };
+        let rules = vec![crate::RuleVersion { rule, ..Default::default() }];
+        let mut sources = Sources::default();
+        sources.add(&crate::TriggerRoute { rules, ..Default::default() });
+        let broker = BrokerRoute { max_hops: 1, ..Default::default() };
+        for (source, own, expected) in
+            [("/ping", None, Some("u")), ("/ping", Some("v"), Some("v")), ("/pong", None, None)]
+        {
+            let mut event = EventBuilder::default();
+            if let Some(own) = own {
+                event.attribute(SOURCE_ID, own);
+            }
+            let event = event.attribute("source", source).build();
+            let record = stamp(&event, &broker, Some(&sources), "now").unwrap();
+            assert_eq!(record.event.attribute(SOURCE_ID), expected);
         }
     }
 

@@ -5,6 +5,7 @@ mod follower;
 mod intake;
 mod revisions;
 mod route;
+mod sources;
 mod table;
 
 pub use follower::Routes;

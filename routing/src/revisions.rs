@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage, StorageError};
 
-use crate::{Change, Revision, RoutingTable};
+use crate::{Change, Revision, TriggerRoute};
 
 pub(crate) const JOURNAL: &str = "revisions";
 const FORMAT_VERSION: u8 = 1;
@@ -18,22 +18,12 @@ const TRIGGER_KEY: &str = "trigger/";
 /// The one writer of revisions. Taking over fences the writer before it.
 pub struct RevisionWriter {
     ledger: LedgerWriter,
-    table: RoutingTable,
 }
 
 impl RevisionWriter {
     pub async fn take_over(storage: &dyn Storage) -> Result<Self> {
         let ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
-        let mut table = RoutingTable::default();
-        for (key, value) in ledger.entries() {
-            table.apply(decode_change(key, Some(value))?);
-        }
-        table.revision = ledger.number();
-        Ok(Self { ledger, table })
-    }
-
-    pub fn table(&self) -> &RoutingTable {
-        &self.table
+        Ok(Self { ledger })
     }
 
     /// The number that the next commit will have.
@@ -44,11 +34,7 @@ impl RevisionWriter {
     /// Stores the changes as one revision. After an error, take over again.
     pub async fn commit(&mut self, changes: Vec<Change>) -> Result<Revision> {
         let entries = changes.iter().map(encode_change).collect::<Result<_>>()?;
-        self.table.revision = self.ledger.commit(entries).await?;
-        for change in changes {
-            self.table.apply(change);
-        }
-        Ok(self.table.revision)
+        self.ledger.commit(entries).await
     }
 }
 
@@ -63,12 +49,22 @@ fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {
 
 pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> {
     match (key.strip_prefix(BROKER_KEY), key.strip_prefix(TRIGGER_KEY), value) {
-        (Some(_), _, Some(value)) => decode(key, value).map(Change::PutBroker),
+        (Some(_), _, Some(value)) => Ok(Change::PutBroker(Arc::new(decode(key, value)?))),
         (Some(uid), _, None) => Ok(Change::DeleteBroker(uid.into())),
-        (_, Some(_), Some(value)) => decode(key, value).map(Change::PutTrigger),
+        (_, Some(_), Some(value)) => Ok(Change::PutTrigger(compact(decode(key, value)?))),
         (_, Some(uid), None) => Ok(Change::DeleteTrigger(uid.into())),
         _ => Err(damaged(key, "it is of an unknown kind")),
     }
+}
+
+/// Parsing leaves room for four items in a list, and most of these have one.
+fn compact(mut route: TriggerRoute) -> Arc<TriggerRoute> {
+    route.rules.shrink_to_fit();
+    for version in &mut route.rules {
+        version.from.shrink_to_fit();
+        version.rule.filters.shrink_to_fit();
+    }
+    Arc::new(route)
 }
 
 fn encode(route: &impl Serialize) -> Result<Bytes> {
@@ -78,10 +74,10 @@ fn encode(route: &impl Serialize) -> Result<Bytes> {
     Ok(Bytes::copy_from_slice(&stored))
 }
 
-fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<Arc<T>> {
+fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<T> {
     match stored.split_first() {
         Some((&FORMAT_VERSION, json)) => {
-            serde_json::from_slice(json).map(Arc::new).map_err(|error| damaged(key, error))
+            serde_json::from_slice(json).map_err(|error| damaged(key, error))
         }
         _ => Err(damaged(key, "it was written by a newer Switchyard")),
     }
@@ -94,7 +90,7 @@ fn damaged(key: &str, cause: impl std::fmt::Display) -> StorageError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{BrokerRoute, TriggerRoute};
+    use crate::BrokerRoute;
 
     #[test]
     fn every_change_survives_storage() {

@@ -44,7 +44,8 @@ pub struct TriggerRoute {
     /// `None` while the Trigger cannot deliver; it then keeps its backlog.
     pub delivery: Option<Delivery>,
     /// The Trigger is gone and has no lanes. Its rules stay while others are behind, so that a
-    /// fallback does not get what this Trigger had claimed. The last of them matches nothing.
+    /// fallback does not get what this Trigger had claimed. Once the log's end is known, a moment
+    /// later, the last of them matches nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deleted: bool,
 }
@@ -65,7 +66,7 @@ impl RuleVersion {
 }
 
 /// Which events a Trigger selects.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rule {
     /// `spec.filter.attributes`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -84,7 +85,7 @@ pub struct Rule {
 
 /// The object that a selector names. An event is from it if its `sourceid` is `uid`. So is one
 /// with no `sourceid` whose `source` is among `names`: its ingress had not yet heard of this rule.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
     pub uid: Uid,
     /// The sources in the object's `status.ceAttributes`.
@@ -92,7 +93,7 @@ pub struct Source {
 }
 
 /// How a Trigger stands to the others that match the same event.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Claim {
     /// Within a route, only the matching Triggers with the lowest `order` get the event.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use imbl::{HashMap, OrdMap};
 
+use crate::sources::Sources;
 use crate::{BrokerRoute, Revision, TriggerRoute, Uid};
 
 /// One entry of a revision.
@@ -24,7 +25,20 @@ pub struct RoutingTable {
     brokers: OrdMap<Uid, Arc<BrokerRoute>>,
     brokers_by_namespace: HashMap<String, HashMap<String, Arc<BrokerRoute>>>,
     triggers: Triggers,
-    triggers_by_broker: OrdMap<Uid, Triggers>,
+    triggers_by_broker: OrdMap<Uid, Siblings>,
+}
+
+/// One Broker's Triggers, and what is known of them together.
+#[derive(Clone, Debug, Default)]
+struct Siblings {
+    triggers: Triggers,
+    sources: Sources,
+    fallbacks: usize,
+}
+
+fn is_brokers_fallback(trigger: &TriggerRoute) -> bool {
+    let mut claims = trigger.rules.iter().map(|version| &version.rule.claim);
+    !trigger.deleted && claims.any(|claim| claim.fallback && claim.route.is_none())
 }
 
 impl RoutingTable {
@@ -41,7 +55,22 @@ impl RoutingTable {
     }
 
     pub fn triggers_of(&self, broker: &str) -> Triggers {
-        self.triggers_by_broker.get(broker).cloned().unwrap_or_default()
+        self.triggers_by_broker.get(broker).map(|it| it.triggers.clone()).unwrap_or_default()
+    }
+
+    /// The object that lists `source`, among those that the Broker's selectors name. Of several,
+    /// those whose Triggers deliver come first, and then the lowest UID.
+    pub fn source_id(&self, broker: &str, source: &str) -> Option<&Uid> {
+        self.sources_of(broker)?.id_of(source)
+    }
+
+    pub(crate) fn sources_of(&self, broker: &str) -> Option<&Sources> {
+        self.triggers_by_broker.get(broker).map(|it| &it.sources).filter(|it| !it.is_empty())
+    }
+
+    /// Whether a Trigger of the Broker is, in any of its versions, a fallback outside a route.
+    pub fn has_fallback(&self, broker: &str) -> bool {
+        self.triggers_by_broker.get(broker).is_some_and(|siblings| siblings.fallbacks > 0)
     }
 
     pub fn apply(&mut self, change: Change) {
@@ -56,10 +85,10 @@ impl RoutingTable {
             Change::PutTrigger(trigger) => {
                 // It moves when its Broker is made anew.
                 self.remove_trigger(&trigger.uid);
-                self.triggers_by_broker
-                    .entry(trigger.broker.clone())
-                    .or_default()
-                    .insert(trigger.uid.clone(), trigger.clone());
+                let siblings = self.triggers_by_broker.entry(trigger.broker.clone()).or_default();
+                siblings.triggers.insert(trigger.uid.clone(), trigger.clone());
+                siblings.sources.add(&trigger);
+                siblings.fallbacks += usize::from(is_brokers_fallback(&trigger));
                 self.triggers.insert(trigger.uid.clone(), trigger);
             }
             Change::DeleteBroker(uid) => self.remove_broker(&uid),
@@ -82,8 +111,10 @@ impl RoutingTable {
     fn remove_trigger(&mut self, uid: &Uid) {
         let Some(trigger) = self.triggers.remove(uid) else { return };
         let Some(siblings) = self.triggers_by_broker.get_mut(&trigger.broker) else { return };
-        siblings.remove(uid);
-        if siblings.is_empty() {
+        siblings.triggers.remove(uid);
+        siblings.sources.remove(&trigger);
+        siblings.fallbacks -= usize::from(is_brokers_fallback(&trigger));
+        if siblings.triggers.is_empty() {
             self.triggers_by_broker.remove(&trigger.broker);
         }
     }

@@ -124,7 +124,7 @@ impl Server {
     ) -> Result<()> {
         let _on_event_threads = self.event_threads.handle.enter();
         let Part { tasks, stop } = &mut self.data_plane;
-        let intake = Intake::new(self.storage.clone(), flags.max_event_size);
+        let intake = Intake::new(self.storage.clone(), self.routes.clone(), flags.max_event_size);
         let header_encoding = match flags.strict_header_encoding {
             true => HeaderEncoding::Strict,
             false => HeaderEncoding::Lenient,

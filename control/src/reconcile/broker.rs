@@ -117,6 +117,10 @@ impl Reconciler {
     fn rewind_triggers(&mut self, broker: &Uid) {
         let revision = self.revisions.next_revision();
         for trigger in self.table.triggers_of(broker).values() {
+            if trigger.deleted {
+                self.stage(Change::DeleteTrigger(trigger.uid.clone()));
+                continue;
+            }
             let rule = trigger.rules.last().map(|last| last.rule.clone()).unwrap_or_default();
             let rules = vec![RuleVersion { revision, from: Vec::new(), rule }];
             self.stage(Change::PutTrigger(Arc::new(TriggerRoute { rules, ..(**trigger).clone() })));

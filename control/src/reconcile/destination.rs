@@ -5,7 +5,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::Value;
-use switchyard_resources::{Addressable, Destination, Reference, group_of, plural_of};
+use switchyard_resources::{Addressable, Destination, Reference};
 use switchyard_routing::{Endpoint, RoutingTable};
 use url::Url;
 
@@ -74,9 +74,9 @@ impl Lookup<'_> {
     }
 
     fn address(&mut self, reference: &Reference, owner: &str, tls: bool) -> Verdict<Addressable> {
-        let Reference { api_version, kind, name, .. } = reference;
+        let Reference { kind, name, .. } = reference;
         let namespace = reference.namespace_or(owner);
-        let key = Key::new(group_of(api_version), &plural_of(kind), namespace, name);
+        let key = Key::referred(reference, owner);
         let at = |url| Ok(Addressable { url: Some(url), ..Default::default() });
         let what = format!("{kind} {namespace}/{name}");
         if key.is("", "services") {

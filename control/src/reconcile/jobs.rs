@@ -43,6 +43,8 @@ pub(super) struct Visit {
     pub(super) routed_log: Option<String>,
     /// The Triggers that are waiting for the log's end offsets.
     pub(super) tickets: HashMap<Key, Ticket>,
+    /// The deleted Triggers that are waiting for them.
+    pub(super) ending: Vec<Uid>,
     pub(super) read_checkpoints: bool,
     /// Keeps other visits, and the log's deletion, away until this one has been dealt with.
     pub(super) _turn: OwnedMutexGuard<()>,

@@ -4,13 +4,16 @@
 //! only then writes the statuses. Calls to a Broker's log run beside the loop, as jobs.
 
 mod broker;
+mod deletion;
 mod destination;
 mod jobs;
 mod log_plan;
+mod prerequisites;
 mod queue;
 mod resources;
 mod retire;
 mod rules;
+mod selection;
 mod status;
 mod trigger;
 mod upkeep;
@@ -29,11 +32,14 @@ use tokio::time::{Instant, sleep_until};
 use self::broker::BrokerState;
 use self::destination::Lookup;
 use self::jobs::{Done, Jobs};
+use self::prerequisites::status_key;
 use self::queue::WorkQueue;
 pub(crate) use self::resources::{ChangeFeed, Claim, Resources, StatusUpdate};
 use self::retire::Retired;
+pub(crate) use self::selection::{rule_of, source_of};
 use self::trigger::{Start, Ticket};
 use crate::ControlConfig;
+use crate::blocking::off_thread;
 use crate::key::{Key, prefix};
 
 /// How many objects are reconciled for one revision.
@@ -82,7 +88,7 @@ pub(crate) async fn run(
         jobs: Arc::new(Jobs::new(storage, resources.clone())),
         resources,
         routes,
-        table: revisions.table().clone(),
+        table: RoutingTable::default(),
         revisions,
         queue: WorkQueue::default(),
         brokers: HashMap::new(),
@@ -97,20 +103,46 @@ pub(crate) async fn run(
         retired: Vec::new(),
         to_visit: HashSet::new(),
     };
+    reconciler.adopt_stored_table()?;
     reconciler.queue_everything();
     loop {
         reconciler.gather()?;
-        reconciler.reconcile_batch();
+        if !reconciler.queue.is_empty() {
+            // Checking a filter may take a while.
+            reconciler = off_thread(move || {
+                reconciler.reconcile_batch();
+                reconciler
+            })
+            .await;
+        }
+        for broker in std::mem::take(&mut reconciler.to_visit) {
+            reconciler.visit_log(broker);
+        }
         reconciler.publish().await?;
         reconciler.wait().await?;
     }
 }
 
 impl Reconciler {
+    /// Shares the table that this process follows, so that only one is in memory. It must have
+    /// caught up, with nothing staged.
+    fn adopt_stored_table(&mut self) -> Result<()> {
+        let stored = self.routes.current();
+        if stored.revision + 1 != self.revisions.next_revision() {
+            return Err(StorageError::Fenced);
+        }
+        self.table = RoutingTable::clone(&stored);
+        Ok(())
+    }
+
     fn queue_everything(&mut self) {
         self.inherit_brokers();
-        for (uid, route) in self.table.triggers() {
-            self.triggers.insert(Key::trigger(&route.namespace, &route.name), uid.clone());
+        for (uid, route) in &self.table.triggers().clone() {
+            if route.deleted {
+                self.ask_for_end(route);
+            } else {
+                self.triggers.insert(Key::trigger(&route.namespace, &route.name), uid.clone());
+            }
         }
         let stored =
             ["brokers", "triggers"].map(|it| self.resources.keys(&prefix(GROUP, it, None)));
@@ -123,9 +155,8 @@ impl Reconciler {
     fn gather(&mut self) -> Result<()> {
         for key in self.resources.changes().take() {
             // A Broker wakes its many dependents itself, if the change matters to them.
-            if !key.is_broker() {
-                self.queue.push_dependents_of(&key);
-            }
+            let changed = if key.is_broker() { status_key(&key) } else { key.clone() };
+            self.queue.push_dependents_of(&changed);
             if key.is_broker() || key.is_trigger() {
                 self.queue.push(key);
             }
@@ -154,9 +185,6 @@ impl Reconciler {
             }
             self.queue.set_dependencies(&key, dependencies);
         }
-        for broker in std::mem::take(&mut self.to_visit) {
-            self.visit_log(broker);
-        }
     }
 
     /// The order is the promise: by the time an object reads as Ready, its route is in force.
@@ -164,8 +192,12 @@ impl Reconciler {
         if !self.staged.is_empty() {
             self.revisions.commit(std::mem::take(&mut self.staged)).await?;
             self.routes.catch_up().await?;
+            self.adopt_stored_table()?;
         }
         self.sweep_retired();
+        for update in &self.statuses {
+            self.queue.push_dependents_of(&status_key(&update.key));
+        }
         self.resources.write_statuses(std::mem::take(&mut self.statuses)).await
     }
 

@@ -9,7 +9,7 @@ const MAX_MESSAGE_CHARS: usize = 1024;
 
 /// Why a condition does not hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub(super) reason: &'static str,
     pub(super) message: String,
     /// The answer is yet to come, rather than no.

@@ -1,12 +1,12 @@
 //! Reconciling a Trigger.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use switchyard_resources::{
-    BackoffPolicy, Broker, DeliveryFormat, EffectiveDelivery, Trigger, TriggerSettings,
-    TriggerStatus,
+    BackoffPolicy, Broker, DeliveryFormat, EffectiveDelivery, Trigger, TriggerStatus,
 };
 use switchyard_routing::{
     BrokerRoute, Change, Delivery, RetryPolicy, Rule, RuleVersion, TriggerRoute, Uid,
@@ -15,6 +15,7 @@ use switchyard_storage::Offset;
 
 use super::Reconciler;
 use super::destination::{Resolved, shown};
+use super::prerequisites::Wanted;
 use super::rules::MAX_RULE_VERSIONS;
 use super::status::{Problem, Verdict, condition};
 use crate::key::Key;
@@ -28,11 +29,15 @@ const PRUNE_SOON: Duration = Duration::from_secs(1);
 pub(super) struct Ticket {
     uid: String,
     generation: i64,
+    /// A hash, since annotations and other objects change the rule and not the generation.
+    rule: u64,
 }
 
 impl Ticket {
-    fn of(trigger: &Trigger) -> Self {
-        Self { uid: trigger.metadata.uid.clone(), generation: trigger.metadata.generation }
+    fn of(trigger: &Trigger, rule: &Rule) -> Self {
+        let (metadata, mut hasher) = (&trigger.metadata, DefaultHasher::new());
+        rule.hash(&mut hasher);
+        Self { uid: metadata.uid.clone(), generation: metadata.generation, rule: hasher.finish() }
     }
 }
 
@@ -66,7 +71,10 @@ impl Reconciler {
         let start = self.starts.remove(key);
         self.unroute_predecessor(key, trigger.as_ref());
         let Some(trigger) = trigger else { return };
-        let current = |ticket: &Ticket| *ticket == Ticket::of(&trigger);
+        let wanted = self.lookup(dependencies).wanted_by(key, &trigger);
+        let current = |ticket: &Ticket| {
+            wanted.rule.as_ref().is_ok_and(|rule| *ticket == Ticket::of(&trigger, rule))
+        };
         let start = start.filter(|(ticket, _)| ticket.as_ref().is_none_or(current)).map(|it| it.1);
 
         let broker_key = Key::broker(key.namespace(), &trigger.spec.broker);
@@ -84,10 +92,11 @@ impl Reconciler {
             sink: lookup.resolve_optional(policy.dead_letter_sink.as_ref(), key.namespace()),
             policy,
         };
+        let delivery = dispatch.delivery().filter(|_| wanted.may_deliver());
         if let Subscription::Decided(subscribed) =
-            self.subscribe(key, &trigger, &broker_key, start, dispatch.delivery())
+            self.subscribe(key, &trigger, &broker_key, start, wanted.rule.clone(), delivery)
         {
-            let status = trigger_status(&trigger, &broker_ready, &subscribed, &dispatch);
+            let status = trigger_status(&trigger, &broker_ready, &subscribed, wanted, &dispatch);
             self.report(key, &trigger.metadata, Some(status).filter(|it| *it != trigger.status));
         }
     }
@@ -97,9 +106,8 @@ impl Reconciler {
         let uid = trigger.map(|trigger| trigger.metadata.uid.as_str());
         if self.triggers.get(key).is_some_and(|routed| uid != Some(routed))
             && let Some(routed) = self.triggers.remove(key)
-            && self.table.triggers().contains_key(&routed)
         {
-            self.stage(Change::DeleteTrigger(routed));
+            self.unroute(routed);
         }
     }
 
@@ -110,6 +118,7 @@ impl Reconciler {
         trigger: &Trigger,
         broker_key: &Key,
         start: Option<Arc<Start>>,
+        rule: Verdict<Rule>,
         delivery: Option<Delivery>,
     ) -> Subscription {
         let no_log = || Problem::pending("WaitingForBroker", "the Broker's log is not available");
@@ -126,8 +135,9 @@ impl Reconciler {
                 .is_some_and(|it| it.uid == start.broker && it.incarnation == start.incarnation)
         });
 
-        let rule = rule_of(trigger);
-        let delivery = delivery.filter(|_| rule.is_ok());
+        // A selector that finds its object at last covers the time that it waited.
+        let waiting = rules.last().filter(|last| last.rule.matches_nothing);
+        let start = waiting.map(|it| it.from.clone()).or(start.map(|start| start.ends.clone()));
         let verdict = match (rule, start) {
             (Err(problem), _) => Err(problem),
             (Ok(rule), _) if rules.last().is_some_and(|last| last.rule == rule) => Ok(()),
@@ -135,13 +145,13 @@ impl Reconciler {
                 self.visit_within(broker_key, PRUNE_SOON);
                 Err(too_many_versions())
             }
-            (Ok(rule), Some(start)) => {
+            (Ok(rule), Some(from)) => {
                 let revision = self.revisions.next_revision();
-                rules.push(RuleVersion { revision, from: start.ends.clone(), rule });
+                rules.push(RuleVersion { revision, from, rule });
                 Ok(())
             }
-            (Ok(_), None) => {
-                self.ask_for_start(key, trigger, broker_key);
+            (Ok(rule), None) => {
+                self.ask_for_start(key, Ticket::of(trigger, &rule), broker_key);
                 if broker.is_some() && !troubled {
                     return Subscription::Imminent;
                 }
@@ -154,9 +164,9 @@ impl Reconciler {
         Subscription::Decided(verdict)
     }
 
-    fn ask_for_start(&mut self, key: &Key, trigger: &Trigger, broker_key: &Key) {
+    fn ask_for_start(&mut self, key: &Key, ticket: Ticket, broker_key: &Key) {
         if let Some(broker) = self.brokers.get_mut(broker_key) {
-            broker.log.waiting.insert(key.clone(), Ticket::of(trigger));
+            broker.log.waiting.insert(key.clone(), ticket);
             self.to_visit.insert(broker_key.clone());
         }
     }
@@ -183,11 +193,6 @@ impl Reconciler {
             self.stage(Change::PutTrigger(Arc::new(route)));
         }
     }
-}
-
-fn rule_of(trigger: &Trigger) -> Verdict<Rule> {
-    TriggerSettings::of(trigger).map_err(Problem::invalid_spec)?;
-    Ok(Rule { attributes: trigger.spec.filter.attributes.clone(), ..Rule::default() })
 }
 
 fn too_many_versions() -> Problem {
@@ -219,22 +224,28 @@ fn trigger_status(
     trigger: &Trigger,
     broker_ready: &Verdict,
     subscribed: &Verdict,
+    wanted: Wanted,
     Dispatch { subscriber, sink, .. }: &Dispatch,
 ) -> TriggerStatus {
     let mut status = TriggerStatus {
         observed_generation: trigger.metadata.generation,
         conditions: trigger.status.conditions.clone(),
+        annotations: match subscribed {
+            Ok(()) => wanted.annotations,
+            Err(_) => trigger.status.annotations.clone(),
+        },
         ..TriggerStatus::default()
     };
-    let conditions = vec![
+    let mut conditions = vec![
         condition("BrokerReady", broker_ready),
         condition("SubscriberResolved", subscriber),
         condition("DeadLetterSinkResolved", sink),
         condition("SubscriptionReady", subscribed),
         // Knative's Triggers always carry these, true where there is nothing to wait for.
-        condition("DependencyReady", &Ok(())),
+        condition("DependencyReady", &wanted.dependency),
         condition("OIDCIdentityCreated", &Ok(())),
     ];
+    conditions.extend(wanted.selector.map(|found| condition("SelectorResolved", &found)));
     status.conditions.update(conditions, Timestamp::now());
     (status.subscriber_uri, status.subscriber_ca_certs, status.subscriber_audience) =
         shown(subscriber.as_ref().ok());

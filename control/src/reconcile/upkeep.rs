@@ -32,6 +32,8 @@ pub(super) struct LogState {
     pub(super) claim: Option<Claim>,
     /// Triggers that need the log's end offsets, taken after they were seen.
     pub(super) waiting: HashMap<Key, Ticket>,
+    /// Deleted Triggers that need them too.
+    pub(super) ending: Vec<Uid>,
     pub(super) turn: Arc<Mutex<()>>,
     stored_claim: Option<Claim>,
     next_visit: Option<Instant>,
@@ -54,8 +56,8 @@ impl Reconciler {
         let Some(broker) = self.brokers.get_mut(&key) else { return };
         let (log, route) = (&mut broker.log, self.table.brokers().get(&broker.uid));
         let due = log.next_visit.is_some_and(|at| at <= Instant::now());
-        let urgent = log.is_pending()
-            || (!log.waiting.is_empty() && route.is_some() && log.trouble.is_none());
+        let awaited = !log.waiting.is_empty() || !log.ending.is_empty();
+        let urgent = log.is_pending() || (awaited && route.is_some() && log.trouble.is_none());
         if !urgent && !due {
             return;
         }
@@ -69,6 +71,7 @@ impl Reconciler {
             ensure: log.wanted.clone().filter(|_| due || log.is_pending()),
             routed_log: route.map(|route| route.log.clone()),
             tickets: std::mem::take(&mut log.waiting),
+            ending: std::mem::take(&mut log.ending),
             read_checkpoints: due
                 && self.table.triggers_of(&broker.uid).values().any(has_old_rules),
             _turn: turn,
@@ -112,6 +115,7 @@ impl Reconciler {
             }
             let ends = bounds.iter().map(|range| range.end).collect();
             let start = Arc::new(Start { broker: visit.uid, incarnation, ends });
+            self.end_claims(&key, &visit.ending, &start);
             for (trigger, ticket) in tickets {
                 self.starts.insert(trigger.clone(), (Some(ticket), start.clone()));
                 self.queue.push(trigger);
@@ -122,6 +126,7 @@ impl Reconciler {
         } else {
             tickets.extend(log.waiting.drain());
             log.waiting = tickets;
+            log.ending.extend(visit.ending);
         }
         self.visit_within(&key, wait);
         self.queue.push(key);
@@ -155,6 +160,12 @@ impl Reconciler {
         for route in self.table.triggers_of(broker).values() {
             let obsolete = horizon.obsolete(&route.rules);
             if obsolete == 0 {
+                continue;
+            }
+            let only_the_end_is_left =
+                matches!(&route.rules[obsolete..], [last] if last.rule.matches_nothing);
+            if route.deleted && only_the_end_is_left {
+                self.stage(Change::DeleteTrigger(route.uid.clone()));
                 continue;
             }
             if route.rules.len() >= MAX_RULE_VERSIONS {

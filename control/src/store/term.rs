@@ -115,8 +115,13 @@ impl Candidate {
         let (sender, requests) = mpsc::channel(MAX_QUEUED_WRITES);
         let term =
             Term { id: uuid::Uuid::new_v4().to_string(), feed: Arc::default(), requests: sender };
-        let mut writer =
-            Writer { store: self.store.clone(), ledger, requests, feed: term.feed.clone() };
+        let mut writer = Writer {
+            store: self.store.clone(),
+            ledger,
+            requests,
+            left_over: Default::default(),
+            feed: term.feed.clone(),
+        };
         let leader = Leader { url: self.config.advertise_url.clone(), term: term.id.clone() };
         writer.commit(vec![(LEADER.into(), Some(Entry::new(&leader, false).bytes()))]).await?;
         Ok((term, writer))

@@ -1,11 +1,12 @@
-//! What a write does to an object, worked out with no I/O.
+//! What a write does to an object, worked out with no I/O. Checking a filter may take a while.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use switchyard_resources::{FieldError, admit, is_namespaced};
+use switchyard_resources::{FieldError, admit, from_value, is_namespaced};
 
 use super::entry::Entry;
 use crate::error::ApiError;
+use crate::filters::checked_settings;
 use crate::key::{Key, text};
 
 pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
@@ -168,6 +169,10 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     }
     admit(&mut object, previous).map_err(|errors| ApiError::invalid(key, errors))?;
     check_place(key, &object)?;
+    if key.is_trigger() {
+        let checked = from_value(&object).and_then(|trigger| checked_settings(&trigger));
+        checked.map_err(|errors| ApiError::invalid(key, errors))?;
+    }
     let newborn = newborn();
     let previous = previous.unwrap_or(&newborn);
     let generation = previous["metadata"]["generation"].as_u64().unwrap_or(0)

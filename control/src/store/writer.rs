@@ -1,6 +1,6 @@
 //! The leader's one writer, which commits whatever is waiting as a group.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use super::Store;
 use super::entry::{Entry, OBJECTS};
 use super::state::VERSIONS_PER_COMMIT;
 use super::write::{Effect, Write};
+use crate::blocking::off_thread;
 use crate::error::ApiError;
 use crate::key::Key;
 use crate::reconcile::ChangeFeed;
@@ -53,6 +54,8 @@ impl Attempt {
 
 #[derive(Default)]
 struct Group {
+    /// The number that its commit will have.
+    commit: u64,
     changes: Vec<(String, Option<Bytes>)>,
     bytes: usize,
     /// What the group has made of each object so far.
@@ -61,66 +64,85 @@ struct Group {
     answers: Vec<(oneshot::Sender<Attempt>, std::result::Result<Bytes, ApiError>)>,
 }
 
-pub(super) struct Writer {
-    pub(super) store: Arc<Store>,
-    pub(super) ledger: LedgerWriter,
-    pub(super) requests: mpsc::Receiver<Request>,
-    pub(super) feed: Arc<ChangeFeed>,
-}
-
-impl Writer {
-    /// Writes until a commit fails.
-    pub(super) async fn run(&mut self) -> Result<()> {
-        while let Some(first) = self.requests.recv().await {
-            let mut group = Group::default();
-            self.add(&mut group, first);
-            while group.answers.len() < MAX_COMMIT_WRITES
-                && group.bytes < MAX_COMMIT_BYTES
-                && let Ok(request) = self.requests.try_recv()
-            {
-                self.add(&mut group, request);
-            }
-            self.finish(group).await?;
+impl Group {
+    /// Takes as many of the requests as fit in one commit.
+    fn of(requests: &mut VecDeque<Request>, store: &Store, commit: u64) -> Self {
+        let mut group = Self { commit, ..Self::default() };
+        while group.bytes < MAX_COMMIT_BYTES
+            && let Some(request) = requests.pop_front()
+        {
+            group.add(store, request);
         }
-        Ok(())
+        group
     }
 
-    fn add(&self, group: &mut Group, request: Request) {
+    fn add(&mut self, store: &Store, request: Request) {
         let result = match request.operation {
-            Operation::Write(write) => self.plan(group, write, true),
-            Operation::Report(write) => self.plan(group, write, false),
+            Operation::Write(write) => self.plan(store, write, true),
+            Operation::Report(write) => self.plan(store, write, false),
             Operation::Set(key, entry) => {
-                group.changes.push((key, entry.map(|entry| entry.bytes())));
+                self.changes.push((key, entry.map(|entry| entry.bytes())));
                 Ok(Bytes::new())
             }
             Operation::Ping => Ok(Bytes::new()),
         };
-        group.answers.push((request.answer, result));
+        self.answers.push((request.answer, result));
     }
 
     fn plan(
-        &self,
-        group: &mut Group,
+        &mut self,
+        store: &Store,
         write: Write,
         announce: bool,
     ) -> std::result::Result<Bytes, ApiError> {
         let (key, dry_run) = (write.key.clone(), write.dry_run);
-        let stored = group.objects.get(&key).cloned().unwrap_or_else(|| self.store.get(&key));
-        let version = (self.ledger.number() + 1) * VERSIONS_PER_COMMIT + group.changes.len() as u64;
+        let stored = self.objects.get(&key).cloned().unwrap_or_else(|| store.get(&key));
+        let version = self.commit * VERSIONS_PER_COMMIT + self.changes.len() as u64;
         let (json, after) = match write.plan(stored, version)? {
             Effect::Unchanged(entry) => return Ok(entry.json()),
             Effect::Put(entry) => (entry.json(), Some(entry)),
             Effect::Deleted(entry) => (entry.json(), None),
         };
         if !dry_run {
-            group.bytes += json.len();
-            group
-                .changes
+            self.bytes += json.len();
+            self.changes
                 .push((format!("{OBJECTS}{}", key.as_str()), after.as_ref().map(Entry::bytes)));
-            group.announce.extend(announce.then(|| key.clone()));
-            group.objects.insert(key, after);
+            self.announce.extend(announce.then(|| key.clone()));
+            self.objects.insert(key, after);
         }
         Ok(json)
+    }
+}
+
+pub(super) struct Writer {
+    pub(super) store: Arc<Store>,
+    pub(super) ledger: LedgerWriter,
+    pub(super) requests: mpsc::Receiver<Request>,
+    /// Received, and left out of the last commit for lack of room.
+    pub(super) left_over: VecDeque<Request>,
+    pub(super) feed: Arc<ChangeFeed>,
+}
+
+impl Writer {
+    /// Writes until a commit fails.
+    pub(super) async fn run(&mut self) -> Result<()> {
+        loop {
+            if self.left_over.is_empty() {
+                let Some(first) = self.requests.recv().await else { return Ok(()) };
+                self.left_over.push_back(first);
+            }
+            let mut requests = std::mem::take(&mut self.left_over);
+            while requests.len() < MAX_COMMIT_WRITES
+                && let Ok(request) = self.requests.try_recv()
+            {
+                requests.push_back(request);
+            }
+            let (store, commit) = (self.store.clone(), self.ledger.number() + 1);
+            let group;
+            (group, self.left_over) =
+                off_thread(move || (Group::of(&mut requests, &store, commit), requests)).await;
+            self.finish(group).await?;
+        }
     }
 
     async fn finish(&mut self, group: Group) -> Result<()> {
@@ -152,7 +174,8 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.requests.close();
-        while let Ok(request) = self.requests.try_recv() {
+        let queued = std::iter::from_fn(|| self.requests.try_recv().ok());
+        for request in self.left_over.drain(..).chain(queued) {
             let _ = request.answer.send(Attempt::NoLeader("the leader stepped down".into()));
         }
     }

@@ -7,5 +7,6 @@ mod faults;
 mod manifests;
 mod nodes;
 mod rig;
+mod rules;
 mod triggers;
 mod watches;

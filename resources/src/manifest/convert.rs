@@ -43,12 +43,12 @@ type Entries<'a> = BTreeMap<&'a str, (usize, &'a Node)>;
 pub(super) fn add_objects(
     node: &Node,
     file: &Arc<str>,
-    manifests: &mut Vec<Manifest>,
+    found: &mut dyn FnMut(Manifest),
 ) -> Result<(), Fault> {
     let entries = match &node.content {
         Content::Plain(text) if is_null(text) => return Ok(()),
         Content::Sequence(items) => {
-            return items.iter().try_for_each(|item| add_objects(item, file, manifests));
+            return items.iter().try_for_each(|item| add_objects(item, file, found));
         }
         Content::Mapping(nodes) => entries(nodes)?,
         Content::Plain(text) | Content::Text(text) => {
@@ -61,18 +61,18 @@ pub(super) fn add_objects(
     };
     let text = |key| entries.get(key).and_then(|(_, value)| value.text()).unwrap_or_default();
     if let Some((_, items)) = entries.get("items").filter(|_| text("kind").ends_with("List")) {
-        return add_objects(items, file, manifests);
+        return add_objects(items, file, found);
     }
     if !entries.is_empty() {
         let shape = Shape::of(text("apiVersion"), text("kind"));
         let (object, fields) = convert(node, node.line, shape)?;
         let (file, fields) = (Arc::clone(file), Arc::new(fields));
-        manifests.push(Manifest { object, file, line: node.line, fields });
+        found(Manifest { object, file, line: node.line, fields });
     }
     Ok(())
 }
 
-fn convert(node: &Node, line: usize, shape: Shape) -> Result<(Value, Lines), Fault> {
+pub(super) fn convert(node: &Node, line: usize, shape: Shape) -> Result<(Value, Lines), Fault> {
     let mut inner = Vec::new();
     let mut child = |piece: String, node, line, shape| {
         let (value, lines) = convert(node, line, shape).map_err(|mut fault: Fault| {
@@ -87,7 +87,7 @@ fn convert(node: &Node, line: usize, shape: Shape) -> Result<(Value, Lines), Fau
         Content::Plain(text) if !shape.is_text() => typed(text),
         Content::Plain(text) | Content::Text(text) => Value::from(text.as_str()),
         Content::Sequence(items) => (items.iter().enumerate())
-            .map(|(index, item)| child(format!("[{index}]"), item, item.line, Shape::Any))
+            .map(|(index, item)| child(format!("[{index}]"), item, item.line, shape.item()))
             .collect::<Result<_, Fault>>()?,
         Content::Mapping(nodes) => {
             let mut fields = Map::new();

@@ -17,6 +17,7 @@ use serde_json::Value;
 use self::convert::Lines;
 pub use self::emit::to_yaml;
 use crate::FieldError;
+use crate::shape::Shape;
 use crate::text::printable;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
@@ -25,6 +26,9 @@ pub const MAX_NODES: usize = 3_000_000;
 pub const MAX_DEPTH: usize = 64;
 /// Roughly how much memory the aliases of one file may expand to.
 pub const MAX_ALIAS_BYTES: usize = 32 << 20;
+
+/// What the YAML in one annotation may expand to, counted as aliases are.
+const MAX_FRAGMENT_BYTES: usize = 4 << 20;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -95,11 +99,27 @@ impl Fault {
 
 /// Reads a file, or the `.yaml`, `.yml` and `.json` files directly in a folder, in name order.
 pub fn load(path: &Path) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    collect(|found| for_each(path, found))
+}
+
+/// Like [`load`], but hands over each object as it is read, so that they need not all be in memory.
+pub fn for_each(path: &Path, found: &mut dyn FnMut(Manifest)) -> Result<(), Vec<ManifestError>> {
     let files = files(path).map_err(|error| vec![ManifestError::in_file(path.display(), error)])?;
-    gather(files.iter().map(|file| {
+    let read = |file: &PathBuf| {
         let name = file.display().to_string();
-        read(&name, File::open(file).map_err(|error| vec![ManifestError::in_file(&name, error)])?)
-    }))
+        let bytes = File::open(file).and_then(bounded);
+        objects(&name, &bytes.map_err(|error| ManifestError::in_file(&name, error))?, found)
+    };
+    let errors: Vec<_> = files.iter().map(read).filter_map(Result::err).collect();
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
+}
+
+fn collect<E>(
+    read: impl FnOnce(&mut dyn FnMut(Manifest)) -> Result<(), E>,
+) -> Result<Vec<Manifest>, E> {
+    let mut manifests = Vec::new();
+    read(&mut |manifest| manifests.push(manifest))?;
+    Ok(manifests)
 }
 
 /// The files that [`load`] reads.
@@ -137,32 +157,60 @@ pub fn gather(
 
 /// Reads a stream, such as standard input, no further than the size limit.
 pub fn read(file_name: &str, reader: impl Read) -> Result<Vec<Manifest>, Vec<ManifestError>> {
+    let bytes = bounded(reader).map_err(|error| vec![ManifestError::in_file(file_name, error)])?;
+    parse(file_name, &bytes)
+}
+
+fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    match reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes) {
-        Ok(_) => parse(file_name, &bytes),
-        Err(error) => Err(vec![ManifestError::in_file(file_name, error)]),
-    }
+    reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Reads every object in `bytes`. Empty documents are skipped and lists are opened.
 pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Vec<ManifestError>> {
-    if bytes.len() > MAX_FILE_BYTES {
-        let message = format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
-        return Err(vec![ManifestError::in_file(file_name, message)]);
-    }
-    objects(&Arc::from(file_name), bytes).map_err(|fault| vec![fault.in_file(file_name)])
+    collect(|found| objects(file_name, bytes, found)).map_err(|error| vec![error])
 }
 
-fn objects(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Manifest>, Fault> {
-    let text = encoding::decode(bytes)?;
-    let mut builder = tree::Builder::default();
-    let mut manifests = Vec::new();
-    let mut add = |document: &tree::Node| convert::add_objects(document, file, &mut manifests);
-    match json::as_yaml(&text) {
-        Some(values) => {
-            values.iter().try_for_each(|(line, value)| builder.read(value, *line, &mut add))?;
-        }
-        None => builder.read(&text, 1, &mut add)?,
+fn objects(name: &str, bytes: &[u8], found: &mut dyn FnMut(Manifest)) -> Result<(), ManifestError> {
+    if bytes.len() > MAX_FILE_BYTES {
+        let message = format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        return Err(ManifestError::in_file(name, message));
     }
-    Ok(manifests)
+    let file = Arc::from(name);
+    encoding::decode(bytes)
+        .and_then(|text| documents(&text, |document| convert::add_objects(document, &file, found)))
+        .map_err(|fault| fault.in_file(name))
+}
+
+fn documents(
+    text: &str,
+    mut each: impl FnMut(&tree::Node) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let mut builder = tree::Builder::default();
+    match json::as_yaml(text) {
+        Some(values) => {
+            values.iter().try_for_each(|(line, value)| builder.read(value, *line, &mut each))
+        }
+        None => builder.read(text, 1, &mut each),
+    }
+}
+
+/// Reads the one JSON or YAML value that an annotation holds. Empty text is null.
+pub(crate) fn fragment(text: &str, shape: Shape) -> Result<Value, String> {
+    let mut value = None;
+    let read = documents(text, |node| {
+        if value.is_some() {
+            return Err(Fault::at(node.line, "a second value starts here; only one is read"));
+        }
+        if node.bytes > MAX_FRAGMENT_BYTES {
+            let limit = MAX_FRAGMENT_BYTES >> 20;
+            return Err(Fault::at(node.line, format!("expands past the limit of {limit} MiB")));
+        }
+        value = Some(convert::convert(node, node.line, shape)?.0);
+        Ok(())
+    });
+    read.map(|()| value.unwrap_or_default()).map_err(|Fault { line, field, message }| {
+        format!("line {line} of its value: {}", FieldError::new(field, message))
+    })
 }

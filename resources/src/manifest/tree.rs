@@ -15,7 +15,7 @@ pub(super) struct Node {
     pub(super) line: usize,
     pub(super) content: Content,
     /// Both with aliases expanded.
-    bytes: usize,
+    pub(super) bytes: usize,
     depth: usize,
 }
 

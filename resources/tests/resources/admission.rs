@@ -11,12 +11,12 @@ fn admitted(mut object: Value) -> Value {
 }
 
 #[track_caller]
-fn assert_refused(mut object: Value, previous: Option<&Value>, expected: &str) {
+pub(crate) fn assert_refused(mut object: Value, previous: Option<&Value>, expected: &str) {
     let errors = admit(&mut object, previous).expect_err(expected);
     assert!(matches!(&errors[..], [only] if only.to_string().contains(expected)), "{errors:?}");
 }
 
-fn service() -> Value {
+pub(crate) fn service() -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "name": "billing"})
 }
 
@@ -78,8 +78,6 @@ fn a_bad_trigger_is_refused_with_the_field() {
         ("spec subscribr", json!({}), "spec.subscribr: unknown field; did you mean `subscriber`?"),
         ("metadata annotation", json!({}), "did you mean `annotations`?"),
         ("spec filter type", json!("a"), "spec.filter.type: unknown field; expected one of: attr"),
-        ("spec filters", json!([{"exact": {"type": "a"}}]), "spec.filters: is not supported"),
-        ("spec filter selector", service(), "spec.filter.selector: is not supported"),
         ("spec brokerRef", service(), "spec.brokerRef: is not supported"),
         ("spec filter attributes type", Value::Null, "attributes.type: has no value"),
         ("spec filter attributes type", json!(["a"]), "must be a string, not a list"),
@@ -129,7 +127,17 @@ fn annotations_are_never_ignored() {
         (broker(), "switchyard.dev/partition-by", "Key", "not an attribute name"),
         (broker(), "kafka.eventing.knative.dev/external.topic", "a/b", "a topic's name"),
         (trigger(), "switchyard.dev/partitions", "1", "not a supported Trigger annotation"),
-        (trigger(), "knative.dev/dependency", "{}", "is not supported"),
+        (trigger(), "knative.dev/dependency", "source", "must be a mapping"),
+        (trigger(), "switchyard.dev/selector", "", "must be a mapping"),
+        (trigger(), "switchyard.dev/filters", "", "has no value"),
+        (trigger(), "switchyard.dev/filters", "[]", "is an empty list"),
+        (trigger(), "switchyard.dev/filters", "cel: a", "must be a list of filters"),
+        (trigger(), "switchyard.dev/filters", "- cel: a\n---\n- cel: b", "a second value"),
+        (trigger(), "switchyard.dev/filters", "- cel: a\n  cel: b", "line 2 of its value"),
+        (trigger(), "switchyard.dev/route", "", "is required"),
+        (trigger(), "switchyard.dev/route-order", "first", "not a whole number"),
+        (trigger(), "switchyard.dev/route-order", "1", "without `switchyard.dev/route`"),
+        (trigger(), "switchyard.dev/fallback", "yes", "neither `true` nor `false`"),
         (trigger(), "kafka.eventing.knative.dev/delivery.order", "ordered", "is not supported"),
         (trigger(), "eventing.knative.dev/injection", "enabled", "the Broker `default`"),
         (config_map, "switchyard.dev/retention", "P1D", "not a supported ConfigMap annotation"),

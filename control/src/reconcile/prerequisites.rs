@@ -1,0 +1,107 @@
+//! The objects that a Trigger waits for: the one its selector names, and its dependency.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use switchyard_resources::{Reference, Trigger, TriggerSettings, from_value, group_of};
+use switchyard_routing::{Rule, Source};
+
+use super::destination::Lookup;
+use super::selection::{dependency_ready, rule_of, source_of};
+use super::status::{Problem, Verdict};
+use crate::filters::checked_settings;
+use crate::key::Key;
+
+/// Status annotations: the object whose events the Trigger selects, and its UID.
+const SOURCE: &str = "switchyard.dev/source";
+const SOURCE_UID: &str = "switchyard.dev/source-uid";
+/// How many Triggers one Trigger may wait for, through one another.
+const MAX_AWAITED_TRIGGERS: usize = 16;
+
+/// What a Trigger asks for, as far as can be told now.
+pub(super) struct Wanted {
+    pub(super) rule: Verdict<Rule>,
+    /// `None` if it has no selector.
+    pub(super) selector: Option<Verdict>,
+    pub(super) dependency: Verdict,
+    /// The status annotations for when `rule` is in force.
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+impl Wanted {
+    pub(super) fn may_deliver(&self) -> bool {
+        self.rule.is_ok() && self.dependency.is_ok() && !matches!(self.selector, Some(Err(_)))
+    }
+}
+
+impl Lookup<'_> {
+    pub(super) fn wanted_by(&mut self, key: &Key, trigger: &Trigger) -> Wanted {
+        let settings = checked_settings(trigger).map_err(Problem::invalid_spec);
+        let (mut selector, mut dependency, mut source) = (None, Ok(()), None);
+        let mut annotations = BTreeMap::new();
+        if let Some(named) = settings.as_ref().ok().and_then(|it| it.selector.as_ref()) {
+            let found = self.awaited(key, named).and_then(|it| source_of(named, it.as_ref()));
+            selector = Some(found.as_ref().map(drop).map_err(Problem::clone));
+            source = found.ok().or_else(|| self.last_source(trigger, named));
+            if let Some(Source { uid, .. }) = &source {
+                annotations.insert(SOURCE.into(), identity(named));
+                annotations.insert(SOURCE_UID.into(), uid.to_string());
+            }
+        }
+        if let Some(named) = settings.as_ref().ok().and_then(|it| it.dependency.as_ref()) {
+            dependency =
+                self.awaited(key, named).and_then(|it| dependency_ready(named, it.as_ref()));
+        }
+        let rule = settings.map(|settings| rule_of(trigger, &settings, source));
+        Wanted { rule, selector, dependency, annotations }
+    }
+
+    /// The source in force, unless the selector has since been pointed at another object.
+    fn last_source(&self, trigger: &Trigger, selector: &Reference) -> Option<Source> {
+        let route = self.table.triggers().get(trigger.metadata.uid.as_str())?;
+        let shown = trigger.status.annotations.get(SOURCE);
+        route.rules.last()?.rule.source.clone().filter(|_| shown == Some(&identity(selector)))
+    }
+
+    fn awaited(&mut self, waiter: &Key, reference: &Reference) -> Verdict<Option<Value>> {
+        let key = Key::referred(reference, waiter.namespace());
+        self.check_chain(&key)?;
+        if key.is_broker() || key.is_trigger() {
+            self.dependencies.push(status_key(&key));
+        }
+        Ok(self.object(key))
+    }
+
+    /// Triggers that waited for one another in a circle could pass a status round for ever.
+    fn check_chain(&mut self, first: &Key) -> Verdict {
+        let mut awaited = vec![first.clone()];
+        for _ in 0..=MAX_AWAITED_TRIGGERS {
+            awaited.retain(Key::is_trigger);
+            let Some(key) = awaited.pop() else { return Ok(()) };
+            let trigger = self.object(key).and_then(|object| from_value(&object).ok());
+            if let Some(settings) = trigger.and_then(|it| TriggerSettings::of(&it).ok()) {
+                let named = settings.selector.iter().chain(&settings.dependency);
+                awaited.extend(named.map(|it| Key::referred(it, first.namespace())));
+            }
+        }
+        let message = format!(
+            "Trigger {} leads to a circle of Triggers that wait for each other, or to more than \
+             {MAX_AWAITED_TRIGGERS} of them",
+            first.name()
+        );
+        Err(Problem::new("CircularDependency", message))
+    }
+}
+
+/// Stands among dependencies for the status of a Broker or Trigger, whose writing is not announced.
+pub(super) fn status_key(key: &Key) -> Key {
+    Key::parse(&format!("/status/{}", key.as_str()))
+}
+
+/// As kubectl would take it: `PingSource.sources.knative.dev/tick`.
+fn identity(Reference { api_version, kind, name, .. }: &Reference) -> String {
+    match group_of(api_version) {
+        "" => format!("{kind}/{name}"),
+        group => format!("{kind}.{group}/{name}"),
+    }
+}

@@ -1,0 +1,98 @@
+//! From a Trigger, and the object that its selector names, to its rule.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use switchyard_resources::{READY, Reference, Trigger, TriggerSettings};
+use switchyard_routing::{Claim, Rule, Source};
+
+use super::status::{Problem, Verdict};
+use crate::key::text;
+
+/// The sources that one object may list. Each Trigger that selects it holds a copy.
+const MAX_SOURCE_NAMES: usize = 1024;
+
+pub(super) fn nothing() -> Rule {
+    Rule { matches_nothing: true, ..Rule::default() }
+}
+
+/// A selector that has no `source` matches nothing.
+pub(crate) fn rule_of(
+    trigger: &Trigger,
+    settings: &TriggerSettings,
+    source: Option<Source>,
+) -> Rule {
+    if settings.selector.is_some() && source.is_none() {
+        return nothing();
+    }
+    let spec = &trigger.spec;
+    let attributes = spec.filters.is_empty().then(|| spec.filter.attributes.clone());
+    Rule {
+        attributes: attributes.unwrap_or_default(),
+        filters: [&spec.filters[..], &settings.filters].concat(),
+        source,
+        claim: Claim {
+            route: settings.route.clone(),
+            order: settings.route_order,
+            fallback: settings.fallback,
+        },
+        matches_nothing: false,
+    }
+}
+
+/// What a selector stands for, given the object that it names.
+pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict<Source> {
+    let object = object.ok_or_else(|| missing("SourceDoesNotExist", selector))?;
+    readiness("SourceNotReady", selector, object)?;
+    let listed = object["status"]["ceAttributes"].as_array().into_iter().flatten();
+    let names: BTreeSet<_> =
+        listed.map(|it| text(it, "/source")).filter(|name| !name.is_empty()).collect();
+    if names.len() > MAX_SOURCE_NAMES {
+        let (object, count) = (named(selector), names.len());
+        let message = format!("{object} lists {count} sources; the limit is {MAX_SOURCE_NAMES}");
+        return Err(Problem::new("TooManySources", message));
+    }
+    let names = names.into_iter().map(str::to_owned).collect();
+    Ok(Source { uid: text(object, "/metadata/uid").into(), names })
+}
+
+pub(super) fn dependency_ready(dependency: &Reference, object: Option<&Value>) -> Verdict {
+    let object = object.ok_or_else(|| missing("DependencyDoesNotExist", dependency))?;
+    let generation = object["metadata"]["generation"].as_i64().unwrap_or(0);
+    if object["status"]["observedGeneration"].as_i64().is_some_and(|seen| seen < generation) {
+        let message = format!("the status of {} is of an earlier generation", named(dependency));
+        return Err(Problem::pending("GenerationNotEqual", message));
+    }
+    readiness("DependencyNotReady", dependency, object)
+}
+
+/// An object with no conditions at all, such as a ConfigMap, is ready.
+fn readiness(reason: &'static str, reference: &Reference, object: &Value) -> Verdict {
+    let conditions = object["status"]["conditions"].as_array().filter(|all| !all.is_empty());
+    let Some(conditions) = conditions else { return Ok(()) };
+    let Some(ready) = conditions.iter().find(|condition| condition["type"] == READY) else {
+        let message = format!("{} has no Ready condition", named(reference));
+        return Err(Problem::pending(reason, message));
+    };
+    let message = || {
+        let parts = [
+            &format!("{} is not ready", named(reference)),
+            text(ready, "/reason"),
+            text(ready, "/message"),
+        ];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+    };
+    match text(ready, "/status") {
+        "True" => Ok(()),
+        "False" => Err(Problem::new(reason, message())),
+        _ => Err(Problem::pending(reason, message())),
+    }
+}
+
+fn missing(reason: &'static str, reference: &Reference) -> Problem {
+    Problem::new(reason, format!("{} does not exist", named(reference)))
+}
+
+fn named(reference: &Reference) -> String {
+    format!("{} {}", reference.kind, reference.name)
+}

@@ -1,0 +1,126 @@
+//! A Trigger's annotations, read into types.
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{Problems, from_value};
+use crate::meta::annotation_path;
+use crate::settings::{Annotations, number};
+use crate::shape::{DEPENDENCY, SELECTOR, Shape};
+use crate::{FieldError, Filter, Reference, Trigger, manifest, names};
+
+const FILTERS: &str = "switchyard.dev/filters";
+const SELECTOR_KEY: &str = "switchyard.dev/selector";
+const ROUTE: &str = "switchyard.dev/route";
+const ROUTE_ORDER: &str = "switchyard.dev/route-order";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeliveryOrder {
+    #[default]
+    Unordered,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TriggerSettings {
+    pub order: DeliveryOrder,
+    /// Those of the annotation, which must pass as well as the spec's.
+    pub filters: Vec<Filter>,
+    /// From the spec or the annotation. Like `dependency`, it is in the Trigger's namespace.
+    pub selector: Option<Reference>,
+    pub dependency: Option<Reference>,
+    pub route: Option<String>,
+    pub route_order: i32,
+    pub fallback: bool,
+}
+
+impl TriggerSettings {
+    pub fn of(trigger: &Trigger) -> Result<Self, Vec<FieldError>> {
+        let mut annotations = Annotations::of(&trigger.metadata);
+        annotations.read("eventing.knative.dev/injection", |text| injection(text, trigger));
+        let order = annotations.read("kafka.eventing.knative.dev/delivery.order", order);
+        let route_order = annotations.read(ROUTE_ORDER, |text| number(text, i32::MIN..=i32::MAX));
+        if route_order.is_some() && trigger.metadata.annotation(ROUTE).is_none() {
+            let message = format!("has no effect without `{ROUTE}`");
+            annotations.problems.add(annotation_path(ROUTE_ORDER), message);
+        }
+        let settings = Self {
+            order: order.unwrap_or_default(),
+            filters: annotations.read_nested(FILTERS, filters).unwrap_or_default(),
+            selector: selector(trigger, &mut annotations),
+            dependency: annotations.read_nested("knative.dev/dependency", |text, path| {
+                local(&nested(text, DEPENDENCY, path)?, trigger, path)
+            }),
+            route: annotations
+                .read(ROUTE, |name| names::check_path_segment(name).map(|()| name.to_owned())),
+            route_order: route_order.unwrap_or_default(),
+            fallback: annotations.read("switchyard.dev/fallback", boolean).unwrap_or_default(),
+        };
+        annotations.finish("Trigger", settings)
+    }
+
+    /// The Trigger's two lists of filters, each with its path.
+    pub fn filter_lists<'a>(&'a self, trigger: &'a Trigger) -> [(String, &'a [Filter]); 2] {
+        [("spec.filters".into(), &trigger.spec.filters), (annotation_path(FILTERS), &self.filters)]
+    }
+}
+
+/// Reads the JSON or YAML inside an annotation.
+fn nested<T: DeserializeOwned>(text: &str, shape: Shape, path: &str) -> Result<T, Vec<FieldError>> {
+    let mut value =
+        manifest::fragment(text, shape).map_err(|it| vec![FieldError::new(path, it)])?;
+    let mut problems = Problems::default();
+    shape.check(&mut value, path, &mut problems);
+    problems.finish(())?;
+    from_value(&value)
+}
+
+fn filters(text: &str, path: &str) -> Result<Vec<Filter>, Vec<FieldError>> {
+    let filters: Vec<_> = nested(text, Shape::Filters, path)?;
+    if filters.is_empty() {
+        return Err(vec![FieldError::new(path, "is an empty list; give a filter, or remove it")]);
+    }
+    Ok(filters)
+}
+
+fn selector(trigger: &Trigger, annotations: &mut Annotations) -> Option<Reference> {
+    let in_spec = trigger.spec.filter.selector.as_ref().and_then(|selector| {
+        annotations.problems.absorb(local(selector, trigger, "spec.filter.selector"))
+    });
+    let annotated = annotations.read_nested(SELECTOR_KEY, |text, path| {
+        local(&nested(text, SELECTOR, path)?, trigger, path)
+    });
+    if in_spec.is_some() && annotated.is_some() && in_spec != annotated {
+        let message = "differs from `spec.filter.selector`; keep one of them";
+        annotations.problems.add(annotation_path(SELECTOR_KEY), message);
+    }
+    in_spec.or(annotated)
+}
+
+/// Checks a reference that may not leave the Trigger's namespace.
+fn local(given: &Reference, trigger: &Trigger, path: &str) -> Result<Reference, Vec<FieldError>> {
+    let (mut problems, own) = (Problems::default(), &trigger.metadata.namespace);
+    given.validate(path, &mut problems);
+    if given.namespace_or(own) != own {
+        problems.add(format!("{path}.namespace"), format!("must be the Trigger's own, {own:?}"));
+    }
+    problems.finish(Reference { namespace: None, ..given.clone() })
+}
+
+fn boolean(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| format!("{text:?} is neither `true` nor `false`"))
+}
+
+fn order(text: &str) -> Result<DeliveryOrder, String> {
+    match text.to_lowercase().as_str() {
+        "unordered" => Ok(DeliveryOrder::Unordered),
+        "ordered" => Err(format!("ordered delivery {}", crate::UNSUPPORTED)),
+        _ => Err(format!("{text:?} is neither `unordered` nor `ordered`")),
+    }
+}
+
+fn injection(text: &str, trigger: &Trigger) -> Result<(), String> {
+    match text {
+        "enabled" | "disabled" if trigger.spec.broker == "default" => Ok(()),
+        "enabled" | "disabled" => Err("is only for Triggers of the Broker `default`".to_owned()),
+        _ => Err(format!("{text:?} is neither `enabled` nor `disabled`")),
+    }
+}

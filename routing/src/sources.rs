@@ -1,0 +1,108 @@
+//! Which object each event `source` stands for, among those that a Broker's selectors name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use crate::{Source, TriggerRoute, Uid};
+
+/// An object that lists a source. Of several, the least wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Owner {
+    /// The object may be long gone, and so gives way to one whose Trigger delivers.
+    held: bool,
+    uid: Uid,
+}
+
+/// For each source, how many Triggers name each of its owners.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sources(OrdMap<Arc<str>, Arc<BTreeMap<Owner, usize>>>);
+
+impl Sources {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn id_of(&self, source: &str) -> Option<&Uid> {
+        self.0.get(source)?.keys().next().map(|owner| &owner.uid)
+    }
+
+    pub(crate) fn add(&mut self, trigger: &TriggerRoute) {
+        let Some((owner, names)) = selected_by(trigger) else { return };
+        for name in names {
+            let owners = Arc::make_mut(self.0.entry(name.as_str().into()).or_default());
+            *owners.entry(owner.clone()).or_default() += 1;
+        }
+    }
+
+    pub(crate) fn remove(&mut self, trigger: &TriggerRoute) {
+        let Some((owner, names)) = selected_by(trigger) else { return };
+        for name in names {
+            let Some(owners) = self.0.get_mut(name.as_str()).map(Arc::make_mut) else { continue };
+            if let Some(count @ 2..) = owners.remove(&owner) {
+                owners.insert(owner.clone(), count - 1);
+            }
+            if owners.is_empty() {
+                self.0.remove(name.as_str());
+            }
+        }
+    }
+}
+
+fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &[String])> {
+    let Source { uid, names } =
+        trigger.rules.last().filter(|_| !trigger.deleted)?.rule.source.as_ref()?;
+    Some((Owner { held: trigger.delivery.is_none(), uid: uid.clone() }, names))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Change, Claim, Delivery, RoutingTable, Rule, RuleVersion};
+
+    fn pick(random: &mut fastrand::Rng, names: &str) -> String {
+        random.choice(names.split(' ').collect::<Vec<_>>()).unwrap().to_owned()
+    }
+
+    fn random_trigger(random: &mut fastrand::Rng, uid: Uid) -> TriggerRoute {
+        let mut version = || {
+            let names = (0..random.u8(..3)).map(|_| pick(random, "/a /b /c")).collect();
+            let source = random.bool().then(|| Source { uid: pick(random, "x y z").into(), names });
+            let claim = Claim { fallback: random.u8(..8) == 0, ..Claim::default() };
+            RuleVersion { rule: Rule { source, claim, ..Rule::default() }, ..Default::default() }
+        };
+        let rules = vec![version(), version()];
+        let delivery = random.bool().then(|| Delivery {
+            subscriber: Default::default(),
+            dead_letter_sink: None,
+            retry: Default::default(),
+            timeout: Default::default(),
+            structured: false,
+        });
+        let (broker, deleted) = (pick(random, "p q").into(), random.u8(..5) == 0);
+        TriggerRoute { uid, broker, rules, delivery, deleted, ..Default::default() }
+    }
+
+    #[test]
+    fn what_the_table_keeps_agrees_with_a_scan_of_its_triggers() {
+        let (mut random, mut table) = (fastrand::Rng::with_seed(3), RoutingTable::default());
+        for _ in 0..2000 {
+            let uid = random.u8(..10).to_string().into();
+            table.apply(match random.u8(..3) {
+                0 => Change::DeleteTrigger(uid),
+                _ => Change::PutTrigger(Arc::new(random_trigger(&mut random, uid))),
+            });
+            let (broker, name) = (pick(&mut random, "p q"), pick(&mut random, "/a /b /c"));
+            let live =
+                || table.triggers().values().filter(|it| *it.broker == broker && !it.deleted);
+            let owners = live().filter_map(|trigger| {
+                let source = trigger.rules[1].rule.source.as_ref()?;
+                source.names.contains(&name).then_some((trigger.delivery.is_none(), &source.uid))
+            });
+            assert_eq!(table.source_id(&broker, &name), owners.min().map(|owner| owner.1));
+            let fallback = live().flat_map(|it| &it.rules).any(|it| it.rule.claim.fallback);
+            assert_eq!(table.has_fallback(&broker), fallback);
+        }
+    }
+}
