@@ -1,5 +1,7 @@
 //! What an event must be like to pass a filter, in terms that the index can look up.
 
+use std::collections::BTreeSet;
+
 /// A condition that every event which passes the filter meets. The converse need not hold, so
 /// `Always` is right for anything that the index cannot express.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +36,16 @@ impl Test {
             Self::Exact(text) => value == text,
             Self::Prefix(text) => value.starts_with(text.as_str()),
             Self::Suffix(text) => value.ends_with(text.as_str()),
+        }
+    }
+}
+
+impl Guard {
+    pub(crate) fn keys(&self) -> BTreeSet<&Key> {
+        match self {
+            Self::Always => BTreeSet::new(),
+            Self::Term(key, _) => BTreeSet::from([key]),
+            Self::All(guards) | Self::Any(guards) => guards.iter().flat_map(Self::keys).collect(),
         }
     }
 }

@@ -1,38 +1,133 @@
 //! The Triggers of one Broker, matched together.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use switchyard_routing::Revision;
 
-use crate::{Candidate, Selection};
+use crate::claims::{Claims, Entry, Standing};
+use crate::index::Index;
+use crate::{RuntimeError, Selection, Subject};
 
 /// The caller's number for a Trigger.
 pub type Slot = usize;
 
 #[derive(Default)]
 pub struct Matcher {
-    selections: BTreeMap<Slot, Selection>,
+    selections: HashMap<Slot, Selection>,
+    claims: Claims,
+    index: Index,
+}
+
+/// What became of one event. Reuse it, and matching allocates nothing.
+#[derive(Debug, Default)]
+pub struct Found {
+    /// The Triggers that get the event, after routes and fallbacks.
+    pub slots: Vec<Slot>,
+    /// Those whose filter was evaluated, failed, and so did not match. A Trigger that the index
+    /// rules out is not evaluated.
+    pub errors: Vec<(Slot, RuntimeError)>,
+    candidates: Vec<Entry>,
 }
 
 impl Matcher {
     /// Adds or replaces a Trigger.
     pub fn insert(&mut self, slot: Slot, selection: Selection) {
+        self.remove(slot);
+        for version in selection.live_versions() {
+            let entry = self.claims.insert(slot, version.number, &version.rule.claim);
+            self.index.insert(version.guard(), entry);
+        }
         self.selections.insert(slot, selection);
     }
 
     pub fn remove(&mut self, slot: Slot) {
-        self.selections.remove(&slot);
+        let Some(selection) = self.selections.remove(&slot) else { return };
+        for version in selection.live_versions() {
+            let entry = self.claims.remove(slot, version.number, &version.rule.claim);
+            self.index.remove(version.guard(), entry);
+        }
     }
 
-    /// Replaces `matches` with the Triggers that get the event.
-    pub fn find(&self, candidate: &Candidate, matches: &mut Vec<Slot>) {
-        matches.clear();
-        let selected = self.selections.iter().filter(|(_, s)| s.matches(candidate, Revision::MAX));
-        matches.extend(selected.map(|(slot, _)| slot));
+    /// Replaces what `found` holds. A deleted Trigger claims events, but is never listed.
+    pub fn find(&self, subject: &Subject, found: &mut Found) {
+        found.slots.clear();
+        found.errors.clear();
+        self.index.candidates(subject, &mut found.candidates);
+        // In this order, whatever beats a candidate is the last match before it.
+        let mut last_match = None::<Standing<_>>;
+        for entry in &found.candidates {
+            if last_match.is_some_and(|winner| winner.beats(&entry.standing)) {
+                continue;
+            }
+            let Some(selection) = self.selections.get(&entry.slot) else { continue };
+            let listed = !selection.route.deleted;
+            match matches(selection, entry, subject, Revision::MAX) {
+                Ok(true) => {
+                    last_match = Some(entry.standing);
+                    found.slots.extend(listed.then_some(entry.slot));
+                }
+                Err(error) if listed => found.errors.push((entry.slot, error)),
+                _ => {}
+            }
+        }
     }
 
     /// Whether one Trigger gets the event, by the rules known at revision `as_of`.
-    pub fn selects(&self, slot: Slot, candidate: &Candidate, as_of: Revision) -> bool {
-        self.selections.get(&slot).is_some_and(|selection| selection.matches(candidate, as_of))
+    pub fn selects(&self, slot: Slot, subject: &Subject, as_of: Revision) -> bool {
+        let selection = self.selections.get(&slot).filter(|selection| !selection.route.deleted);
+        let Some(own) = selection.and_then(|s| s.in_force(subject, as_of)) else { return false };
+        if own.matches(subject) != Ok(true) {
+            return false;
+        }
+        let standing = self.claims.standing(&own.rule.claim);
+        if standing == Standing::Alone {
+            return true;
+        }
+        let mut candidates = Vec::new();
+        self.index.candidates(subject, &mut candidates);
+        !candidates.iter().filter(|rival| rival.standing.beats(&standing)).any(|rival| {
+            let selection = self.selections.get(&rival.slot);
+            selection.is_some_and(|its| matches(its, rival, subject, as_of) == Ok(true))
+        })
+    }
+
+    /// The Triggers from which this one, in any of its versions, could claim events.
+    pub fn yielding_to(&self, slot: Slot) -> Vec<Slot> {
+        let Some(selection) = self.selections.get(&slot) else { return Vec::new() };
+        let standings = selection.live_versions().map(|v| self.claims.standing(&v.rule.claim));
+        let mut slots: Vec<_> = standings.flat_map(|its| self.claims.beaten_by(its)).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        slots.retain(|other| {
+            *other != slot && self.selections.get(other).is_some_and(|its| !its.route.deleted)
+        });
+        slots
+    }
+}
+
+/// The index holds every version of a rule, and only the one in force counts.
+fn matches(
+    selection: &Selection,
+    entry: &Entry,
+    subject: &Subject,
+    as_of: Revision,
+) -> Result<bool, RuntimeError> {
+    match selection.in_force(subject, as_of) {
+        Some(version) if version.number == entry.version => version.matches(subject),
+        _ => Ok(false),
+    }
+}
+
+#[cfg(test)]
+impl Matcher {
+    pub(crate) fn holds_nothing(&self) -> bool {
+        self.selections.is_empty() && self.claims.is_empty() && self.index.is_empty()
+    }
+}
+
+#[cfg(test)]
+impl Found {
+    pub(crate) fn candidate_count(&self) -> usize {
+        self.candidates.len()
     }
 }

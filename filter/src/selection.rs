@@ -2,24 +2,114 @@
 
 use std::sync::Arc;
 
-use switchyard_routing::{Revision, TriggerRoute};
+use switchyard_routing::{Revision, Rule, Source, TriggerRoute};
 
-use crate::{Candidate, attributes};
+use crate::guard::{Guard, Key, Test};
+use crate::tree::{Outcome, Tree};
+use crate::{FilterError, RuntimeError, Subject, compile};
+
+pub(crate) const SOURCE_ID: &str = "sourceid";
+pub(crate) const SOURCE: &str = "source";
 
 pub struct Selection {
-    route: Arc<TriggerRoute>,
+    pub(crate) route: Arc<TriggerRoute>,
+    /// One for each of the route's rules.
+    compiled: Box<[Result<Compiled, FilterError>]>,
+}
+
+pub(crate) struct Compiled {
+    pub(crate) attributes: Tree,
+    pub(crate) filters: Box<[Tree]>,
+}
+
+/// One version of a Trigger's rule.
+#[derive(Clone, Copy)]
+pub(crate) struct Version<'a> {
+    /// Its place among the Trigger's versions.
+    pub(crate) number: usize,
+    pub(crate) rule: &'a Rule,
+    pub(crate) compiled: &'a Result<Compiled, FilterError>,
 }
 
 impl Selection {
+    /// A rule that does not compile matches nothing.
     pub fn compile(route: &Arc<TriggerRoute>) -> Self {
-        Self { route: route.clone() }
+        let compiled = route.rules.iter().map(|version| Compiled::new(&version.rule)).collect();
+        Self { route: route.clone(), compiled }
     }
 
-    /// Matches with the rule in force at the candidate's offset, as known at revision `as_of`.
-    pub(crate) fn matches(&self, candidate: &Candidate, as_of: Revision) -> bool {
-        let in_force = self.route.rules.iter().rfind(|version| {
-            version.revision <= as_of && version.start(candidate.partition) <= candidate.offset
-        });
-        in_force.is_some_and(|version| attributes::matches(&version.rule.attributes, candidate))
+    /// The version in force at the subject's offset, as known at revision `as_of`.
+    pub(crate) fn in_force(&self, subject: &Subject, as_of: Revision) -> Option<Version<'_>> {
+        let event = &subject.candidate;
+        let number = self.route.rules.iter().rposition(|version| {
+            version.revision <= as_of && version.start(event.partition) <= event.offset
+        })?;
+        Some(self.version(number))
     }
+
+    /// The versions that can match an event.
+    pub(crate) fn live_versions(&self) -> impl Iterator<Item = Version<'_>> {
+        let versions = (0..self.compiled.len()).map(|number| self.version(number));
+        versions.filter(|version| version.live().is_some())
+    }
+
+    fn version(&self, number: usize) -> Version<'_> {
+        Version { number, rule: &self.route.rules[number].rule, compiled: &self.compiled[number] }
+    }
+}
+
+impl Compiled {
+    fn new(rule: &Rule) -> Result<Self, FilterError> {
+        let filters = rule.filters.iter().enumerate().map(|(at, filter)| {
+            compile::compile(filter).map_err(|error| error.under(&format!("filters[{at}]")))
+        });
+        let filters = filters.collect::<Result<_, _>>()?;
+        Ok(Self { attributes: compile::attributes(&rule.attributes), filters })
+    }
+
+    fn trees(&self) -> impl Iterator<Item = &Tree> {
+        std::iter::once(&self.attributes).chain(&self.filters)
+    }
+}
+
+impl Version<'_> {
+    fn live(&self) -> Option<&Compiled> {
+        self.compiled.as_ref().ok().filter(|_| !self.rule.matches_nothing)
+    }
+
+    /// An error is a non-match in which a run-time error had a part.
+    pub(crate) fn matches(&self, subject: &Subject) -> Result<bool, RuntimeError> {
+        let Some(compiled) = self.live() else { return Ok(false) };
+        if self.rule.source.as_ref().is_some_and(|source| !is_from(source, subject)) {
+            return Ok(false);
+        }
+        for tree in compiled.trees() {
+            let mut error = None;
+            if tree.evaluate(subject, &mut error) != Outcome::Pass {
+                return error.map_or(Ok(false), Err);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn guard(&self) -> Guard {
+        let Some(compiled) = self.live() else { return Guard::Any(Vec::new()) };
+        let source = self.rule.source.iter().map(source_guard);
+        Guard::All(source.chain(compiled.trees().map(Tree::guard)).collect())
+    }
+}
+
+pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
+    match subject.attribute(SOURCE_ID) {
+        Some(id) => id == &*source.uid,
+        None => subject.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|n| n == its)),
+    }
+}
+
+fn source_guard(source: &Source) -> Guard {
+    let equal = |name: &str, value: &str| {
+        Guard::Term(Key::Attribute(name.into()), Test::Exact(value.into()))
+    };
+    let names = source.names.iter().map(|name| equal(SOURCE, name));
+    Guard::Any(names.chain([equal(SOURCE_ID, &source.uid)]).collect())
 }

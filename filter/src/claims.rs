@@ -1,0 +1,111 @@
+//! Who stands before whom: routes, their order, and fallbacks.
+
+use std::collections::{BTreeSet, HashMap};
+
+use switchyard_routing::Claim;
+
+use crate::Slot;
+
+/// Within a route the lowest wins: whether it is a fallback, then its order.
+pub(crate) type Rank = (bool, i32);
+
+/// A rule's `Claim`, in the order in which rules are tried. `R` stands for a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing<R> {
+    Alone,
+    InRoute(R, Rank),
+    BrokerFallback,
+}
+
+impl<R: PartialEq> Standing<R> {
+    pub(crate) fn of<'a>(claim: &'a Claim, route: impl FnOnce(&'a str) -> R) -> Self {
+        match &claim.route {
+            Some(name) => Self::InRoute(route(name), (claim.fallback, claim.order)),
+            None if claim.fallback => Self::BrokerFallback,
+            None => Self::Alone,
+        }
+    }
+
+    /// Whether a match by this rule keeps the event from `other`.
+    pub(crate) fn beats(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::InRoute(route, rank), Self::InRoute(its_route, its_rank)) => {
+                route == its_route && rank < its_rank
+            }
+            (_, Self::BrokerFallback) => *self != Self::BrokerFallback,
+            _ => false,
+        }
+    }
+}
+
+pub(crate) type RouteId = u64;
+
+/// One version of one Trigger's rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Entry {
+    pub(crate) standing: Standing<RouteId>,
+    pub(crate) slot: Slot,
+    pub(crate) version: usize,
+}
+
+/// The rules that can lose an event to another.
+#[derive(Default)]
+pub(crate) struct Claims {
+    /// Each route's number, and how many rules are in it.
+    routes: HashMap<Box<str>, (RouteId, usize)>,
+    last_route: RouteId,
+    contenders: BTreeSet<Entry>,
+}
+
+impl Claims {
+    pub(crate) fn insert(&mut self, slot: Slot, version: usize, claim: &Claim) -> Entry {
+        let standing = Standing::of(claim, |name| {
+            let (id, rules) = self.routes.entry(name.into()).or_insert_with(|| {
+                self.last_route += 1;
+                (self.last_route, 0)
+            });
+            *rules += 1;
+            *id
+        });
+        let entry = Entry { standing, slot, version };
+        if standing != Standing::Alone {
+            self.contenders.insert(entry);
+        }
+        entry
+    }
+
+    /// Takes what `insert` was given, and returns what it returned.
+    pub(crate) fn remove(&mut self, slot: Slot, version: usize, claim: &Claim) -> Entry {
+        let entry = Entry { standing: self.standing(claim), slot, version };
+        self.contenders.remove(&entry);
+        if let Some(name) = claim.route.as_deref()
+            && let Some((_, rules)) = self.routes.get_mut(name)
+        {
+            *rules -= 1;
+            if *rules == 0 {
+                self.routes.remove(name);
+            }
+        }
+        entry
+    }
+
+    pub(crate) fn standing(&self, claim: &Claim) -> Standing<RouteId> {
+        Standing::of(claim, |name| self.routes.get(name).map_or(0, |(id, _)| *id))
+    }
+
+    /// The Triggers with a rule that `standing` beats, some perhaps more than once.
+    pub(crate) fn beaten_by(&self, standing: Standing<RouteId>) -> impl Iterator<Item = Slot> {
+        let last_of_rank = Entry { standing, slot: Slot::MAX, version: usize::MAX };
+        let later = self.contenders.range(last_of_rank..);
+        let in_route = later.take_while(|entry| entry.standing != Standing::BrokerFallback);
+        let first_fallback = Entry { standing: Standing::BrokerFallback, slot: 0, version: 0 };
+        let beaten = move |entry: &&Entry| standing.beats(&entry.standing);
+        let fallbacks = self.contenders.range(first_fallback..).take_while(beaten);
+        in_route.take_while(beaten).chain(fallbacks).map(|entry| entry.slot)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.routes.is_empty() && self.contenders.is_empty()
+    }
+}

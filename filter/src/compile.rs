@@ -1,0 +1,176 @@
+//! From a filter as written to a tree, within limits.
+
+use std::collections::BTreeMap;
+
+use switchyard_resources::{AttributeTests, Filter};
+
+use crate::guard::Test;
+use crate::pattern::Pattern;
+use crate::tree::{Condition, Tree};
+use crate::{SyntaxError, cel, cesql};
+
+// Each is for one entry of `spec.filters`, with all that it holds.
+const MAX_DEPTH: usize = 16;
+/// Nested entries and attribute tests.
+const MAX_CLAUSES: usize = 4096;
+/// Patterns and expressions, which take far more memory than their text.
+const MAX_PROGRAMS: usize = 128;
+const MAX_TEXT_BYTES: usize = 128 * 1024;
+
+/// Why a filter was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}: {message}")]
+pub struct FilterError {
+    /// Below the filter, such as `all[1].cesql`.
+    pub path: String,
+    pub message: String,
+}
+
+/// Whether the filter's patterns and expressions compile, and it is within every limit.
+pub fn check(filter: &Filter) -> Result<(), FilterError> {
+    compile(filter).map(drop)
+}
+
+pub(crate) fn compile(filter: &Filter) -> Result<Tree, FilterError> {
+    Compiler::default().filter(filter, 1)
+}
+
+/// `spec.filter.attributes`, where an empty value asks only that the attribute be present.
+pub(crate) fn attributes(attributes: &BTreeMap<String, String>) -> Tree {
+    let conditions = attributes.iter().map(|(name, value)| {
+        let test = if value.is_empty() { Test::Prefix } else { Test::Exact };
+        (name.clone(), Condition::Literal(test(value.clone())))
+    });
+    Tree::Attributes("attributes", conditions.collect())
+}
+
+#[derive(Default)]
+struct Compiler {
+    clauses: usize,
+    programs: usize,
+    text_bytes: usize,
+}
+
+impl Compiler {
+    fn filter(&mut self, filter: &Filter, depth: usize) -> Result<Tree, FilterError> {
+        within(depth, MAX_DEPTH, "levels of nesting")?;
+        self.clause(0)?;
+        Ok(match filter {
+            Filter::Empty => Tree::All(Vec::new()),
+            Filter::Exact(tests) => self.literals("exact", tests, Test::Exact)?,
+            Filter::Prefix(tests) => self.literals("prefix", tests, Test::Prefix)?,
+            Filter::Suffix(tests) => self.literals("suffix", tests, Test::Suffix)?,
+            Filter::Regex(tests) => self.patterns("regex", tests, Pattern::regex)?,
+            Filter::Glob(tests) => self.patterns("glob", tests, Pattern::glob)?,
+            Filter::All(filters) => Tree::All(self.list("all", filters, depth)?),
+            // Knative reads an empty list as no filter at all.
+            Filter::Any(filters) if filters.is_empty() => Tree::All(Vec::new()),
+            Filter::Any(filters) => Tree::Any(self.list("any", filters, depth)?),
+            Filter::Not(inner) => {
+                Tree::Not(self.filter(inner, depth + 1).map_err(|e| e.under("not"))?.into())
+            }
+            // Likewise an empty expression.
+            Filter::Cesql(source) if source.is_empty() => Tree::All(Vec::new()),
+            Filter::Cesql(source) => {
+                let expression = self.program(source, cesql::Expression::parse);
+                Tree::Cesql(expression.map_err(|e| e.under("cesql"))?.into())
+            }
+            Filter::Cel(source) => {
+                let expression = self.program(source, cel::Expression::parse);
+                Tree::Cel(expression.map_err(|e| e.under("cel"))?.into())
+            }
+        })
+    }
+
+    fn list(
+        &mut self,
+        dialect: &str,
+        filters: &[Filter],
+        depth: usize,
+    ) -> Result<Vec<Tree>, FilterError> {
+        let mut trees = Vec::with_capacity(filters.len());
+        for (at, filter) in filters.iter().enumerate() {
+            let tree = self.filter(filter, depth + 1);
+            trees.push(tree.map_err(|e| e.under(&format!("{dialect}[{at}]")))?);
+        }
+        Ok(trees)
+    }
+
+    /// As in Knative's Kafka broker, a key with an empty value is left out.
+    fn literals(
+        &mut self,
+        dialect: &'static str,
+        tests: &AttributeTests,
+        test: fn(String) -> Test,
+    ) -> Result<Tree, FilterError> {
+        let mut conditions = Vec::with_capacity(tests.len());
+        for (name, value) in tests.iter().filter(|(_, value)| !value.is_empty()) {
+            self.clause(name.len() + value.len()).map_err(|e| e.under(name).under(dialect))?;
+            conditions.push((name.clone(), Condition::Literal(test(value.clone()))));
+        }
+        Ok(Tree::Attributes(dialect, conditions))
+    }
+
+    fn patterns(
+        &mut self,
+        dialect: &'static str,
+        tests: &AttributeTests,
+        parse: fn(&str) -> Result<Pattern, SyntaxError>,
+    ) -> Result<Tree, FilterError> {
+        if tests.is_empty() {
+            return Err(FilterError::new("names no attribute".into()).under(dialect));
+        }
+        let mut conditions = Vec::with_capacity(tests.len());
+        for (name, source) in tests {
+            let pattern = self.clause(name.len()).and_then(|()| self.program(source, parse));
+            let pattern = pattern.map_err(|e| e.under(name).under(dialect))?;
+            conditions.push((name.clone(), Condition::Pattern(pattern, source.as_str().into())));
+        }
+        Ok(Tree::Attributes(dialect, conditions))
+    }
+
+    fn program<T>(
+        &mut self,
+        source: &str,
+        parse: fn(&str) -> Result<T, SyntaxError>,
+    ) -> Result<T, FilterError> {
+        self.programs += 1;
+        within(self.programs, MAX_PROGRAMS, "patterns and expressions")?;
+        if source.is_empty() {
+            return Err(FilterError::new("is empty".into()));
+        }
+        let program = parse(source).map_err(|error| FilterError::new(error.to_string()))?;
+        self.text(source.len())?;
+        Ok(program)
+    }
+
+    fn clause(&mut self, text_bytes: usize) -> Result<(), FilterError> {
+        self.clauses += 1;
+        within(self.clauses, MAX_CLAUSES, "clauses")?;
+        self.text(text_bytes)
+    }
+
+    fn text(&mut self, bytes: usize) -> Result<(), FilterError> {
+        self.text_bytes += bytes;
+        within(self.text_bytes, MAX_TEXT_BYTES, "bytes of text")
+    }
+}
+
+fn within(count: usize, limit: usize, what: &str) -> Result<(), FilterError> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(FilterError::new(format!("a filter may have at most {limit} {what}")))
+}
+
+impl FilterError {
+    fn new(message: String) -> Self {
+        Self { path: String::new(), message }
+    }
+
+    pub(crate) fn under(mut self, step: &str) -> Self {
+        self.path =
+            if self.path.is_empty() { step.into() } else { format!("{step}.{}", self.path) };
+        self
+    }
+}

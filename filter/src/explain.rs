@@ -1,0 +1,170 @@
+//! Why each Trigger does or does not get an event.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use switchyard_routing::{Revision, Source, TriggerRoute};
+
+use crate::claims::Standing;
+use crate::guard::{Key, Test};
+use crate::selection::{SOURCE, SOURCE_ID, is_from};
+use crate::tree::{Condition, Outcome, Tree};
+use crate::{Selection, Subject};
+
+const MAX_QUOTED_BYTES: usize = 200;
+const MAX_ALTERNATIVES_SHOWN: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub namespace: String,
+    pub trigger: String,
+    /// Whether the Trigger gets the event, after routes and fallbacks.
+    pub matched: bool,
+    pub reason: String,
+}
+
+/// A Trigger whose own rule matches.
+type Claimant<'a> = (Standing<&'a str>, &'a TriggerRoute);
+
+/// Explains each of one Broker's Triggers, in the order given, leaving out deleted ones.
+pub fn explain(routes: &[Arc<TriggerRoute>], subject: &Subject) -> Vec<Explanation> {
+    let verdicts: Vec<_> = routes.iter().map(|route| (&**route, judge(route, subject))).collect();
+    let mut claimants: Vec<Claimant> =
+        verdicts.iter().filter_map(|(route, own)| Some((*own.as_ref().ok()?, *route))).collect();
+    claimants.sort_by_key(|(standing, _)| *standing);
+    let mut route_winners = HashMap::new();
+    for claimant in &claimants {
+        if let Standing::InRoute(name, _) = claimant.0 {
+            route_winners.entry(name).or_insert(claimant);
+        }
+    }
+    let present = verdicts.into_iter().filter(|(route, _)| !route.deleted);
+    let explanations = present.map(|(route, own)| {
+        let outcome = own.and_then(|standing| match standing {
+            Standing::InRoute(name, _) => contest(standing, route_winners.get(name).copied()),
+            _ => contest(standing, claimants.first()),
+        });
+        Explanation {
+            namespace: route.namespace.clone(),
+            trigger: route.name.clone(),
+            matched: outcome.is_ok(),
+            reason: outcome.unwrap_or_else(|reason| reason),
+        }
+    });
+    explanations.collect()
+}
+
+/// Why a Trigger that matches keeps the event, or loses it.
+fn contest(standing: Standing<&str>, strongest: Option<&Claimant>) -> Result<String, String> {
+    if let Some((_, winner)) = strongest.filter(|(rival, _)| rival.beats(&standing)) {
+        let since = if winner.deleted { " (since deleted)" } else { "" };
+        let claimed = format!("claimed by {}/{}{since}", winner.namespace, winner.name);
+        return Err(match standing {
+            Standing::InRoute(name, _) => format!("{claimed}, which is earlier in route {name:?}"),
+            _ => format!("{claimed}; a fallback gets only what nothing else matched"),
+        });
+    }
+    Ok(match standing {
+        Standing::Alone => "its filter passes".into(),
+        Standing::InRoute(name, (false, _)) => format!("first match in route {name:?}"),
+        Standing::InRoute(name, _) => format!("fallback: nothing else in route {name:?} matched"),
+        Standing::BrokerFallback => "fallback: nothing else matched".into(),
+    })
+}
+
+/// Where the Trigger stands if its own rule matches, and otherwise what stopped it.
+fn judge<'a>(route: &'a Arc<TriggerRoute>, subject: &Subject) -> Result<Standing<&'a str>, String> {
+    let selection = Selection::compile(route);
+    let version = selection.in_force(subject, Revision::MAX);
+    let version = version.ok_or("the event is older than the Trigger")?;
+    if version.rule.matches_nothing {
+        return Err("matches nothing until its selector finds its object".into());
+    }
+    let compiled = version.compiled.as_ref().map_err(|error| format!("invalid filter: {error}"))?;
+    if let Some(source) = version.rule.source.as_ref().filter(|source| !is_from(source, subject)) {
+        return Err(wrong_source(source, subject));
+    }
+    let filters = compiled.filters.iter().enumerate().map(|(at, t)| (format!("filters[{at}]"), t));
+    let mut trees = std::iter::once(("filter".to_owned(), &compiled.attributes)).chain(filters);
+    match trees.find_map(|(path, tree)| obstacle(tree, &path, subject)) {
+        Some(reason) => Err(reason),
+        None => Ok(Standing::of(&route.rules[version.number].rule.claim, |name| name)),
+    }
+}
+
+fn wrong_source(source: &Source, subject: &Subject) -> String {
+    let mut seen = has(subject, SOURCE_ID);
+    if subject.attribute(SOURCE_ID).is_none() {
+        seen = format!("{seen} and {}", has(subject, SOURCE));
+    }
+    format!("selector: wants {SOURCE_ID} {:?}, but {seen}", source.uid)
+}
+
+/// The clause that keeps the tree from passing, if it does not pass.
+fn obstacle(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
+    let mut error = None;
+    let outcome = tree.evaluate(subject, &mut error);
+    if outcome == Outcome::Pass {
+        return None;
+    }
+    let below = |dialect: &str, (at, tree): (usize, &Tree)| {
+        obstacle(tree, &format!("{path}.{dialect}[{at}]"), subject)
+    };
+    let result = error.map_or("is not true".into(), |error| format!("failed: {error}"));
+    Some(match tree {
+        Tree::Attributes(dialect, conditions) => {
+            let (name, wanted) = conditions.iter().find(|(name, c)| !c.met(subject, name))?;
+            format!("{path}.{dialect}.{name}: wants {}, but {}", want(wanted), has(subject, name))
+        }
+        Tree::All(trees) => trees.iter().enumerate().find_map(|tree| below("all", tree))?,
+        Tree::Any(trees) => {
+            let shown = trees.iter().enumerate().take(MAX_ALTERNATIVES_SHOWN);
+            let mut reasons: Vec<_> = shown.filter_map(|tree| below("any", tree)).collect();
+            if trees.len() > reasons.len() {
+                reasons.push(format!("{} more", trees.len() - reasons.len()));
+            }
+            format!("{path}.any: none passes ({})", reasons.join("; "))
+        }
+        Tree::Not(_) if outcome == Outcome::Unknown => format!("{path}.not: its filter {result}"),
+        Tree::Not(inner) => format!("{path}.not: its filter passes{}", values(inner, subject)),
+        Tree::Cesql(_) => format!("{path}.cesql: the expression {result}{}", values(tree, subject)),
+        Tree::Cel(_) => format!("{path}.cel: the expression {result}{}", values(tree, subject)),
+    })
+}
+
+fn want(condition: &Condition) -> String {
+    match condition {
+        Condition::Literal(Test::Exact(text)) => quote(text),
+        Condition::Literal(Test::Prefix(text)) if text.is_empty() => "any value".into(),
+        Condition::Literal(Test::Prefix(text)) => format!("a value starting {}", quote(text)),
+        Condition::Literal(Test::Suffix(text)) => format!("a value ending {}", quote(text)),
+        Condition::Pattern(_, source) => format!("a match for `{source}`"),
+    }
+}
+
+/// The event's values that the tree is known to test, in brackets.
+fn values(tree: &Tree, subject: &Subject) -> String {
+    let guard = tree.guard();
+    let described = guard.keys().into_iter().take(MAX_ALTERNATIVES_SHOWN).map(|key| match key {
+        Key::Attribute(name) => has(subject, name),
+        Key::Data(path) => {
+            let name = format!("data.{}", path.join("."));
+            let text = subject.payload().key_text(path);
+            text.map_or(format!("{name} has no simple value"), |t| {
+                format!("{name} is {}", quote(&t))
+            })
+        }
+    });
+    let described = described.collect::<Vec<_>>().join(", ");
+    if described.is_empty() { described } else { format!(" ({described})") }
+}
+
+fn has(subject: &Subject, name: &str) -> String {
+    format!("{name} is {}", subject.attribute(name).map_or("absent".into(), quote))
+}
+
+fn quote(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}

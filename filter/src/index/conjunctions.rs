@@ -1,0 +1,86 @@
+//! A guard as a bounded list of alternatives. To stay in bounds it only ever drops conditions, so
+//! it may admit more events than the guard does, never fewer.
+
+use crate::guard::{Guard, Key, Test};
+
+/// In one conjunction, and so the depth of the index.
+const MAX_TERMS: usize = 12;
+/// How many conjunctions may come of multiplying two lists of alternatives.
+const MAX_PRODUCT: usize = 256;
+/// In all of one guard's conjunctions.
+const MAX_TOTAL_TERMS: usize = 4096;
+/// A longer prefix or suffix is cut, which bounds the depth of a trie.
+const MAX_AFFIX_BYTES: usize = 256;
+
+pub(super) type Term = (Key, Test);
+
+/// Terms that must all be met, sorted, which puts attributes before data.
+pub(super) type Conjunction = Vec<Term>;
+
+/// Every event that meets the guard meets one of these. The same guard gives the same list.
+pub(super) fn conjunctions(guard: Guard) -> Vec<Conjunction> {
+    match guard {
+        Guard::Always => vec![Vec::new()],
+        Guard::Term(key, test) => vec![vec![(key, shorten(test))]],
+        Guard::Any(guards) => union(guards.into_iter().flat_map(conjunctions).collect()),
+        Guard::All(guards) => {
+            let mut factors: Vec<_> = guards.into_iter().map(conjunctions).collect();
+            factors.sort_by_key(Vec::len);
+            factors.into_iter().fold(vec![Vec::new()], product)
+        }
+    }
+}
+
+fn union(mut alternatives: Vec<Conjunction>) -> Vec<Conjunction> {
+    alternatives.sort_unstable();
+    alternatives.dedup();
+    let has_always = alternatives.first().is_some_and(Vec::is_empty);
+    if has_always || total_terms(&alternatives) > MAX_TOTAL_TERMS {
+        return vec![common_terms(&alternatives)];
+    }
+    alternatives
+}
+
+fn product(left: Vec<Conjunction>, mut right: Vec<Conjunction>) -> Vec<Conjunction> {
+    let multiplies = left.len() > 1 && left.len() * right.len() > MAX_PRODUCT;
+    let terms = total_terms(&left) * right.len() + total_terms(&right) * left.len();
+    if multiplies || terms > MAX_TOTAL_TERMS {
+        right = vec![common_terms(&right)];
+    }
+    union(left.iter().flat_map(|one| right.iter().map(|other| both(one, other))).collect())
+}
+
+fn both(one: &[Term], other: &[Term]) -> Conjunction {
+    let mut terms = [one, other].concat();
+    terms.sort_unstable();
+    terms.dedup();
+    if terms.len() > MAX_TERMS {
+        // A test of presence says least.
+        terms.sort_by_key(|(_, test)| matches!(test, Test::Prefix(text) if text.is_empty()));
+        terms.truncate(MAX_TERMS);
+        terms.sort_unstable();
+    }
+    terms
+}
+
+fn common_terms(alternatives: &[Conjunction]) -> Conjunction {
+    let in_all = |term: &&Term| alternatives.iter().all(|terms| terms.contains(term));
+    alternatives.first().into_iter().flatten().filter(in_all).cloned().collect()
+}
+
+fn total_terms(alternatives: &[Conjunction]) -> usize {
+    alternatives.iter().map(Vec::len).sum()
+}
+
+fn shorten(test: Test) -> Test {
+    match test {
+        Test::Exact(_) => test,
+        Test::Prefix(text) => {
+            Test::Prefix(text[..text.floor_char_boundary(MAX_AFFIX_BYTES)].into())
+        }
+        Test::Suffix(text) => {
+            let start = text.ceil_char_boundary(text.len().saturating_sub(MAX_AFFIX_BYTES));
+            Test::Suffix(text[start..].into())
+        }
+    }
+}

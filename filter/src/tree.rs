@@ -1,0 +1,116 @@
+//! One entry of `spec.filters`, ready to evaluate.
+
+use crate::guard::{Guard, Key, Test};
+use crate::pattern::Pattern;
+use crate::{RuntimeError, Subject, cel, cesql};
+
+pub(crate) enum Tree {
+    /// Each named attribute must be present and meet its condition.
+    Attributes(&'static str, Vec<(String, Condition)>),
+    All(Vec<Tree>),
+    /// Never empty.
+    Any(Vec<Tree>),
+    Not(Box<Tree>),
+    Cesql(Box<cesql::Expression>),
+    Cel(Box<cel::Expression>),
+}
+
+pub(crate) enum Condition {
+    Literal(Test),
+    /// With its source.
+    Pattern(Pattern, Box<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Pass,
+    Fail,
+    /// It depends on a CEL expression that failed. No `not` makes this a pass.
+    Unknown,
+}
+
+impl From<bool> for Outcome {
+    fn from(passes: bool) -> Self {
+        if passes { Self::Pass } else { Self::Fail }
+    }
+}
+
+impl Tree {
+    /// Leaves the first run-time error in `error`, whatever the outcome.
+    pub(crate) fn evaluate(&self, subject: &Subject, error: &mut Option<RuntimeError>) -> Outcome {
+        let (result, on_error) = match self {
+            Self::Attributes(_, conditions) => {
+                let met = |(name, wanted): &(String, Condition)| wanted.met(subject, name);
+                return conditions.iter().all(met).into();
+            }
+            Self::All(trees) => return combine(trees, Outcome::Fail, subject, error),
+            Self::Any(trees) => return combine(trees, Outcome::Pass, subject, error),
+            Self::Not(tree) => return tree.evaluate(subject, error).inverse(),
+            // In Knative, an enclosing `not` inverts a CESQL failure.
+            Self::Cesql(expression) => (expression.passes(subject), Outcome::Fail),
+            Self::Cel(expression) => (expression.passes(subject), Outcome::Unknown),
+        };
+        result.map(Outcome::from).unwrap_or_else(|failure| {
+            error.get_or_insert(failure);
+            on_error
+        })
+    }
+
+    pub(crate) fn guard(&self) -> Guard {
+        match self {
+            Self::Attributes(_, conditions) => {
+                Guard::All(conditions.iter().map(|(name, wanted)| wanted.guard(name)).collect())
+            }
+            Self::All(trees) => Guard::All(trees.iter().map(Self::guard).collect()),
+            Self::Any(trees) => Guard::Any(trees.iter().map(Self::guard).collect()),
+            Self::Not(_) => Guard::Always,
+            Self::Cesql(expression) => expression.guard(),
+            Self::Cel(expression) => expression.guard(),
+        }
+    }
+}
+
+/// One `decisive` outcome settles the list, even after an unknown one.
+fn combine(
+    trees: &[Tree],
+    decisive: Outcome,
+    subject: &Subject,
+    error: &mut Option<RuntimeError>,
+) -> Outcome {
+    let mut otherwise = decisive.inverse();
+    for tree in trees {
+        match tree.evaluate(subject, error) {
+            outcome if outcome == decisive => return decisive,
+            Outcome::Unknown => otherwise = Outcome::Unknown,
+            _ => {}
+        }
+    }
+    otherwise
+}
+
+impl Outcome {
+    fn inverse(self) -> Self {
+        match self {
+            Self::Pass => Self::Fail,
+            Self::Fail => Self::Pass,
+            Self::Unknown => Self::Unknown,
+        }
+    }
+}
+
+impl Condition {
+    pub(crate) fn met(&self, subject: &Subject, name: &str) -> bool {
+        subject.attribute(name).is_some_and(|value| match self {
+            Self::Literal(test) => test.passes(value),
+            Self::Pattern(pattern, _) => pattern.is_match(value),
+        })
+    }
+
+    fn guard(&self, name: &str) -> Guard {
+        let key = Key::Attribute(name.into());
+        match self {
+            Self::Literal(test) => Guard::Term(key, test.clone()),
+            Self::Pattern(pattern, _) => pattern.guard(&key),
+        }
+    }
+}
