@@ -10,8 +10,6 @@ use switchyard_resources::{FieldError, Filter, Trigger, TriggerSettings};
 
 /// Beyond this, all are forgotten.
 const MAX_REMEMBERED: usize = 100_000;
-/// How many faults of one Trigger are reported.
-const MAX_FAULTS: usize = 100;
 
 /// Filters that have passed. Each is checked when it is read from a file, when it is stored and
 /// whenever its Trigger is reconciled, and compiling a pattern is slow.
@@ -50,7 +48,7 @@ pub(crate) fn checked_settings(trigger: &Trigger) -> Result<TriggerSettings, Vec
             let dot = if path.is_empty() { "" } else { "." };
             Some(FieldError::new(format!("{list}[{index}]{dot}{path}"), message))
         });
-        errors.extend(faults.take(MAX_FAULTS - errors.len()));
+        errors.extend(faults);
     }
     if errors.is_empty() { Ok(settings) } else { Err(errors) }
 }

@@ -8,9 +8,9 @@ use crate::names;
 use crate::shape::{Shape, describe};
 
 /// How many filters may stand one inside another.
-pub const MAX_FILTER_DEPTH: usize = 24;
-/// Filters in one list, nested ones included.
-pub const MAX_FILTERS: usize = 10_000;
+pub const MAX_FILTER_DEPTH: usize = 16;
+/// Entries in `spec.filters`, or in the annotation. Compiling bounds the size of each.
+pub const MAX_FILTERS: usize = 64;
 
 const DIALECTS: [&str; 10] =
     ["exact", "prefix", "suffix", "regex", "glob", "all", "any", "not", "cesql", "cel"];
@@ -27,17 +27,14 @@ pub(crate) fn operand_of(dialect: &str) -> Option<Shape> {
 }
 
 pub(crate) fn check(filters: &Value, path: &str, problems: &mut Problems) {
-    let mut walk = Walk { problems, count: 0 };
-    walk.list(filters, path, 1);
-    if walk.count > MAX_FILTERS {
-        let message = format!("holds {} filters; the limit is {MAX_FILTERS}", walk.count);
-        problems.add(path, message);
+    match filters.as_array().map_or(0, Vec::len) {
+        ..=MAX_FILTERS => Walk { problems }.list(filters, path, 1),
+        count => problems.add(path, format!("has {count} entries; the limit is {MAX_FILTERS}")),
     }
 }
 
 struct Walk<'a> {
     problems: &'a mut Problems,
-    count: usize,
 }
 
 impl Walk<'_> {
@@ -51,7 +48,6 @@ impl Walk<'_> {
     }
 
     fn filter(&mut self, value: &Value, path: &str, depth: usize) {
-        self.count += 1;
         let Value::Object(dialects) = value else {
             return self.expected("one filter, such as `exact: {type: a}`", value, path);
         };

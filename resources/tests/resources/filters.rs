@@ -40,12 +40,12 @@ fn a_slip_is_refused_with_its_path_in_the_spec_and_in_the_annotation() {
         (json!({"not": [{}]}), "[0].not: must be one filter"),
         (json!({"exact": {}, "cel": "true"}), "[0]: has more than one dialect (exact, cel)"),
         (nested(MAX_FILTER_DEPTH + 1), ".all[0]: nests deeper than the limit"),
-        (json!({"any": vec![json!({}); MAX_FILTERS]}), ": holds 10001 filters"),
     ];
     for (filter, expected) in cases {
         assert_refused(in_spec(json!([filter])), None, expected);
         assert_refused(annotated(trigger(), "filters", &json!([filter])), None, expected);
     }
+    assert_refused(in_spec(json!(vec![json!({}); MAX_FILTERS + 1])), None, "has 65 entries");
 }
 
 #[test]
