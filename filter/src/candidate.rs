@@ -5,7 +5,8 @@ use switchyard_routing::HOPS_LEFT;
 
 const PARTITION: &str = "knativekafkapartition";
 const OFFSET: &str = "knativekafkaoffset";
-const ALIASES: [&str; 3] = ["dataschema", "schemaurl", "datamediatype"];
+/// The names that may have a value though the event does not carry them.
+pub(crate) const ALIASES: [&str; 3] = ["dataschema", "schemaurl", "datamediatype"];
 
 /// The note that holds an event's hop count while it is hidden from filters and subscribers.
 pub const HOPS_NOTE: &str = "hops";
@@ -37,13 +38,5 @@ impl Candidate {
             }
             _ => None,
         })
-    }
-
-    /// Every name that `attribute` knows, with its value.
-    pub(crate) fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
-        let aliases = ALIASES.into_iter().filter(|name| self.event.attribute(name).is_none());
-        self.event
-            .attributes()
-            .chain(aliases.filter_map(|name| Some((name, self.attribute(name)?))))
     }
 }

@@ -13,6 +13,8 @@ mod matcher;
 mod pattern;
 mod selection;
 mod subject;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use candidate::{Candidate, HOPS_NOTE};

@@ -18,7 +18,7 @@ pub struct Matcher {
     index: Index,
 }
 
-/// What became of one event. Reuse it, and matching allocates nothing.
+/// What became of one event. Reuse it, and the lookup allocates only to parse data.
 #[derive(Debug, Default)]
 pub struct Found {
     /// The Triggers that get the event, after routes and fallbacks.

@@ -37,3 +37,10 @@ impl Subject {
         value.and_then(Value::as_object).into_iter().flatten().map(|(name, _)| name.as_str())
     }
 }
+
+#[cfg(test)]
+impl Subject {
+    pub(crate) fn is_parsed(&self) -> bool {
+        self.payload.get().is_some() || self.outline.get().is_some()
+    }
+}

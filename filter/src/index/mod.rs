@@ -12,6 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use self::conjunctions::{Term, conjunctions};
 use self::trie::Trie;
 use crate::Subject;
+use crate::candidate::ALIASES;
 use crate::claims::Entry;
 use crate::guard::{Guard, Key, Test};
 
@@ -125,8 +126,11 @@ impl Node {
                 }
             }
         } else {
-            for (name, value) in subject.candidate.attributes() {
-                if let Some(tests) = self.attributes.get(name) {
+            let carried = subject.candidate.event.attributes().map(|(name, _)| name);
+            for name in carried.filter(|name| !ALIASES.contains(name)).chain(ALIASES) {
+                if let Some(tests) = self.attributes.get(name)
+                    && let Some(value) = subject.attribute(name)
+                {
                     tests.collect(value, subject, found);
                 }
             }

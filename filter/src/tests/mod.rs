@@ -1,0 +1,52 @@
+//! Tests of the matcher as a whole.
+
+mod claims;
+mod dialects;
+mod naive;
+mod patterns;
+mod property;
+mod random;
+mod scale;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use switchyard_event::EventBuilder;
+use switchyard_routing::{RuleVersion, TriggerRoute};
+
+use crate::{Candidate, Found, Matcher, Selection, Subject};
+
+fn event_at(attributes: &[(&str, &str)], data: &str, partition: u32, offset: u64) -> Subject {
+    let mut event = EventBuilder::default();
+    for (name, value) in attributes {
+        event.attribute(name, value);
+    }
+    let event = event.data(Some(data.to_owned().into())).build();
+    Subject::new(Arc::new(Candidate::new(&event, partition, offset)))
+}
+
+fn event(attributes: &[(&str, &str)], data: &str) -> Subject {
+    event_at(attributes, data, 2, 7)
+}
+
+fn trigger(name: &str, rule: Value) -> Arc<TriggerRoute> {
+    let version = RuleVersion { rule: serde_json::from_value(rule).unwrap(), ..Default::default() };
+    let (namespace, name) = ("shop".into(), name.into());
+    Arc::new(TriggerRoute { namespace, name, rules: vec![version], ..Default::default() })
+}
+
+/// Each Trigger's slot is its place in the list.
+fn matcher(triggers: &[Arc<TriggerRoute>]) -> Matcher {
+    let mut matcher = Matcher::default();
+    for (slot, trigger) in triggers.iter().enumerate() {
+        matcher.insert(slot, Selection::compile(trigger));
+    }
+    matcher
+}
+
+fn find(matcher: &Matcher, subject: &Subject) -> Found {
+    let mut found = Found::default();
+    matcher.find(subject, &mut found);
+    found.slots.sort_unstable();
+    found
+}

@@ -1,0 +1,66 @@
+//! Counts candidates, which is what an event's cost follows.
+
+use serde_json::{Value, json};
+
+use super::{event, find, matcher, trigger};
+
+const TRIGGERS: usize = 100;
+
+/// `#` is the Trigger's number.
+fn assert_one_candidate(rule: &Value) {
+    let rule = |n: usize| serde_json::from_str(&rule.to_string().replace('#', &n.to_string()));
+    let triggers: Vec<_> = (0..TRIGGERS).map(|n| trigger("t", rule(n).unwrap())).collect();
+    let attributes = [("source", "/shop"), ("type", "a.42.b"), ("tag42", ""), ("sourceid", "42")];
+    let subject = event(&attributes, r#"{"user": {"id": 42, "field42": true}}"#);
+    let found = find(&matcher(&triggers), &subject);
+    assert_eq!((found.candidate_count(), found.slots), (1, vec![42]), "{:?}", rule(42));
+}
+
+#[test]
+fn only_the_matching_trigger_is_a_candidate() {
+    assert_one_candidate(&json!({"attributes": {"source": "/shop", "tag#": ""}}));
+    assert_one_candidate(&json!({"source": {"uid": "#", "names": ["/ping/#"]}}));
+    for filter in [
+        json!({"exact": {"source": "/shop", "type": "a.#.b"}}),
+        json!({"all": [{"prefix": {"type": "a."}}, {"suffix": {"type": ".#.b"}}]}),
+        json!({"any": [{"prefix": {"type": "a.#."}}, {"exact": {"type": "a.#.b"}}]}),
+        json!({"regex": {"type": r"^(a|c)\.#\.\w"}}),
+        json!({"glob": {"type": "?.#.{b,c}"}}),
+        json!({"cesql": "source IN ('/shop', '/bank') AND type LIKE 'a.#.%'"}),
+        json!({"cel": "ce.type == 'a.42.b' && data.user.id == #"}),
+        json!({"cel": "data.user.field# == true"}),
+    ] {
+        assert_one_candidate(&json!({"filters": [filter]}));
+    }
+}
+
+#[test]
+fn data_is_parsed_only_once_the_attributes_fit() {
+    let rule = json!({"filters": [{"cel": "data.id == 1 && ce.type == 'a'"}]});
+    let matcher = matcher(&[trigger("t", rule)]);
+    for (kind, parsed) in [("a", true), ("b", false)] {
+        let subject = event(&[("type", kind)], r#"{"id": 1}"#);
+        find(&matcher, &subject);
+        assert_eq!(subject.is_parsed(), parsed);
+    }
+}
+
+#[test]
+fn guards_beyond_the_limits_of_the_index_still_match() {
+    let long = "é".repeat(300) + "x";
+    let names: Vec<_> = (0..20).map(|n| format!("n{n}")).collect();
+    let mut attributes: Vec<_> = names.iter().map(|name| (name.as_str(), "v")).collect();
+    attributes.push(("type", &long));
+    let terms: Vec<_> = names.iter().map(|name| json!({"exact": {name: "v"}})).collect();
+    let mut choices: Vec<_> = (0..999).map(|n| json!({"exact": {"n0": n.to_string()}})).collect();
+    choices.push(json!({"exact": {"n0": "v"}}));
+    let triggers = [
+        json!([{"prefix": {"type": long}}, {"suffix": {"type": long}}]),
+        json!(terms),
+        json!([{"all": terms}, {"any": choices}]),
+    ];
+    let mut matcher = matcher(&triggers.map(|filters| trigger("t", json!({"filters": filters}))));
+    assert_eq!(find(&matcher, &event(&attributes, "")).slots, [0, 1, 2]);
+    (0..3).for_each(|slot| matcher.remove(slot));
+    assert!(matcher.holds_nothing());
+}
