@@ -93,15 +93,24 @@ impl Claims {
         Standing::of(claim, |name| self.routes.get(name).map_or(0, |(id, _)| *id))
     }
 
-    /// The Triggers with a rule that `standing` beats, some perhaps more than once.
-    pub(crate) fn beaten_by(&self, standing: Standing<RouteId>) -> impl Iterator<Item = Slot> {
-        let last_of_rank = Entry { standing, slot: Slot::MAX, version: usize::MAX };
-        let later = self.contenders.range(last_of_rank..);
-        let in_route = later.take_while(|entry| entry.standing != Standing::BrokerFallback);
-        let first_fallback = Entry { standing: Standing::BrokerFallback, slot: 0, version: 0 };
-        let beaten = move |entry: &&Entry| standing.beats(&entry.standing);
-        let fallbacks = self.contenders.range(first_fallback..).take_while(beaten);
-        in_route.take_while(beaten).chain(fallbacks).map(|entry| entry.slot)
+    /// The Triggers with a rule that one of `standings` beats, once for each such rule.
+    pub(crate) fn beaten_by(&self, mut standings: Vec<Standing<RouteId>>) -> Vec<Slot> {
+        standings.sort_unstable();
+        // A route's best rank beats all that its others do.
+        standings.dedup_by(|later, best| later == best || best.beats(later));
+        let mut slots = Vec::new();
+        for &standing in &standings {
+            let last_of_rank = Entry { standing, slot: Slot::MAX, version: usize::MAX };
+            let in_route = self.contenders.range(last_of_rank..).take_while(|entry| {
+                entry.standing != Standing::BrokerFallback && standing.beats(&entry.standing)
+            });
+            slots.extend(in_route.map(|entry| entry.slot));
+        }
+        if standings.iter().any(|standing| standing.beats(&Standing::BrokerFallback)) {
+            let first_fallback = Entry { standing: Standing::BrokerFallback, slot: 0, version: 0 };
+            slots.extend(self.contenders.range(first_fallback..).map(|entry| entry.slot));
+        }
+        slots
     }
 
     #[cfg(test)]

@@ -91,17 +91,17 @@ impl Matcher {
         })
     }
 
-    /// The Triggers from which this one, in any of its versions, could claim events.
-    pub fn yielding_to(&self, slot: Slot) -> Vec<Slot> {
-        let Some(selection) = self.selections.get(&slot) else { return Vec::new() };
-        let standings = selection.live_versions().map(|v| self.claims.standing(&v.rule.claim));
-        let mut slots: Vec<_> = standings.flat_map(|its| self.claims.beaten_by(its)).collect();
-        slots.sort_unstable();
-        slots.dedup();
-        slots.retain(|other| {
-            *other != slot && self.selections.get(other).is_some_and(|its| !its.route.deleted)
-        });
-        slots
+    /// The Triggers from which any of these, in any of its versions, could claim events. Some of
+    /// those given may be among them.
+    pub fn yielding_to(&self, slots: impl IntoIterator<Item = Slot>) -> Vec<Slot> {
+        let selections = slots.into_iter().filter_map(|slot| self.selections.get(&slot));
+        let versions = selections.flat_map(Selection::live_versions);
+        let standings = versions.map(|version| self.claims.standing(&version.rule.claim));
+        let mut beaten = self.claims.beaten_by(standings.collect());
+        beaten.sort_unstable();
+        beaten.dedup();
+        beaten.retain(|slot| self.selections.get(slot).is_some_and(|its| !its.route.deleted));
+        beaten
     }
 }
 

@@ -97,10 +97,12 @@ impl Engine {
                 self.change_lane(slot, partition, |lane, _, _| lane.unread.fall_behind(from));
                 continue;
             }
-            // What an edited Trigger no longer claims may now be another's.
-            for affected in self.matcher.yielding_to(slot).into_iter().chain([slot]) {
-                again.entry(affected).and_modify(|first| *first = from.min(*first)).or_insert(from);
-            }
+            again.insert(slot, from);
+        }
+        // What an edited Trigger no longer claims may now be another's.
+        if let Some(&lowest) = again.values().min() {
+            let yielding = self.matcher.yielding_to(again.keys().copied());
+            again.extend(yielding.into_iter().map(|slot| (slot, lowest)));
         }
         for (slot, from) in again {
             self.change_lane(slot, partition, |lane, _, _| {

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use switchyard_routing::{Rule, RuleVersion, TriggerRoute};
+use switchyard_routing::{Claim, Rule, RuleVersion, TriggerRoute};
 
 use super::{event, event_at, find, matcher, trigger};
+use crate::claims::Claims;
 use crate::explain;
 
 fn router() -> Vec<Arc<TriggerRoute>> {
@@ -28,8 +29,23 @@ fn the_first_match_wins_and_fallbacks_get_the_rest() {
 #[test]
 fn later_triggers_and_fallbacks_yield() {
     let matcher = matcher(&router());
-    let yielding = [0, 1, 3, 4, 5].map(|slot| matcher.yielding_to(slot));
+    let yielding = [0, 1, 3, 4, 5].map(|slot| matcher.yielding_to([slot]));
     assert_eq!(yielding, [&[1, 2, 3, 5][..], &[3, 5], &[5], &[5], &[]]);
+    assert_eq!(matcher.yielding_to([5, 3, 4, 2, 1]), [3, 5]);
+}
+
+#[test]
+fn each_route_is_expanded_once() {
+    let mut claims = Claims::default();
+    let standings = (0..100).map(|slot| {
+        let route = Some(["even", "odd"][slot % 2].into());
+        claims.insert(slot, 0, &Claim { route, order: slot as i32, fallback: false }).standing
+    });
+    let standings = standings.collect();
+    claims.insert(100, 0, &Claim { fallback: true, ..Claim::default() });
+    let mut beaten = claims.beaten_by(standings);
+    beaten.sort_unstable();
+    assert_eq!(beaten, Vec::from_iter(2..=100));
 }
 
 #[test]

@@ -66,11 +66,8 @@ impl Trial {
                 count("route fallback", usize::from(claim.fallback && claim.route.is_some()));
             } else if !trigger.deleted {
                 count("claimed", 1);
-                let mut rivals = self.triggers.keys();
-                assert!(
-                    rivals.any(|r| self.matcher.yielding_to(*r).contains(&slot)),
-                    "seed {seed}"
-                );
+                let rivals = self.triggers.keys().copied().filter(|rival| *rival != slot);
+                assert!(self.matcher.yielding_to(rivals).contains(&slot), "seed {seed}");
             }
             let own = trigger.rules.iter().find(|version| std::ptr::eq(&version.rule.claim, claim));
             own.unwrap().rule.filters.iter().for_each(|filter| count(&dialect(filter), 1));
