@@ -5,6 +5,7 @@ mod bench;
 mod delete;
 mod demo;
 mod describe;
+pub(crate) mod explain;
 mod get;
 mod listen;
 mod send;
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Validate(validate::Args),
     /// Send events to a Broker.
     Send(Box<send::Args>),
+    /// Show which Triggers would get an event, and why the others would not.
+    Explain(explain::Args),
     /// Run a subscriber that prints each event.
     Listen(listen::Args),
     /// Measure a Broker: rate, latency, loss, CPU and memory.
@@ -46,6 +49,7 @@ impl Command {
             Self::Delete(args) => delete::run(args).await,
             Self::Validate(args) => validate::run(args).await,
             Self::Send(args) => send::run(*args).await,
+            Self::Explain(args) => explain::run(args).await,
             Self::Listen(args) => listen::run(args).await,
             Self::Bench(args) => bench::run(*args).await,
         }

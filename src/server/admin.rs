@@ -1,19 +1,23 @@
-//! The admin port: probes, metrics and dead letters, around the resource API.
+//! The admin port: probes, metrics, dead letters and explanations, around the resource API.
+
+mod explain;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use switchyard_dispatcher::dead_letters::{self, DeadLetter};
 use switchyard_routing::Routes;
 use switchyard_storage::Storage;
+
+use crate::commands::explain::report::MAX_EVENT_BYTES;
 
 const DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/deadletters";
@@ -37,6 +41,10 @@ impl Admin {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .route(DEAD_LETTERS, get(list_dead_letters))
+            .route(
+                explain::PATH,
+                post(explain::explain).layer(DefaultBodyLimit::max(MAX_EVENT_BYTES)),
+            )
             .with_state(self)
             .fallback_service(resource_api)
     }
@@ -68,13 +76,17 @@ async fn list_dead_letters(
 ) -> Response {
     let table = admin.routes.current();
     let Some(broker) = table.broker_named(&namespace, &name) else {
-        return refuse(StatusCode::NOT_FOUND, format!("there is no Broker {namespace}/{name}"));
+        return no_broker(&namespace, &name);
     };
     let limit = listing.limit.unwrap_or(DEFAULT_LISTED).min(MAX_LISTED);
     match dead_letters::list(&*admin.storage, broker, listing.trigger.as_deref(), limit).await {
         Ok(items) => Json(DeadLetters { items }).into_response(),
         Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
     }
+}
+
+fn no_broker(namespace: &str, name: &str) -> Response {
+    refuse(StatusCode::NOT_FOUND, format!("there is no Broker {namespace}/{name}"))
 }
 
 fn refuse(code: StatusCode, message: String) -> Response {

@@ -1,0 +1,107 @@
+//! `switchyard explain`: which Triggers would get an event, and why the others would not.
+
+pub(crate) mod report;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use http::Method;
+use serde_json::Value;
+use switchyard_event::Event;
+use switchyard_routing::{Change, RoutingTable};
+
+use self::report::{MAX_EVENT_BYTES, Report, Verdict};
+use crate::client::output::counted;
+use crate::client::{ClientArgs, files, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(value_name = "NS/BROKER")]
+    broker: String,
+    /// An event in the JSON format, or `-` for standard input. It is not sent to any subscriber.
+    #[arg(long, env = "SWITCHYARD_EVENT", value_name = "FILE")]
+    event: PathBuf,
+    /// Ask no server, and go by these manifests: a file, a folder or `-`. Repeatable.
+    #[arg(short, long, env = "SWITCHYARD_FILENAME", value_name = "FILE|DIR", num_args = 1..)]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let (namespace, broker) = args.client.qualify(&args.broker)?;
+    ensure!(
+        args.event != Path::new("-") || !args.filename.contains(&args.event),
+        "standard input can hold the event or the manifests, not both"
+    );
+    let (event, document) = read_event(&args.event)?;
+    let report = if args.filename.is_empty() {
+        let path =
+            format!("/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain");
+        let answer = args.client.client().request(Method::POST, &path, Some(&document)).await?;
+        serde_json::from_value(answer).context("the server's answer is not an explanation")?
+    } else {
+        from_manifests(&args, &namespace, &broker, &event)?
+    };
+    args.client.output.print(&serde_json::to_value(&report)?, |_| describe(&report))
+}
+
+fn from_manifests(
+    args: &Args,
+    namespace: &str,
+    broker: &str,
+    event: &Event,
+) -> anyhow::Result<Report> {
+    let manifests = files::load_valid(&args.filename, args.client.namespace.as_deref())
+        .map_err(|errors| files::refuse(&errors, "nothing was explained"))?;
+    let routes = switchyard_control::preview(&manifests, namespace, broker)?;
+    let broker_uid = routes.first().map(|route| route.broker.clone());
+    let broker_uid = broker_uid.with_context(|| {
+        format!("the manifests hold no Trigger of the Broker {namespace}/{broker}")
+    })?;
+    let mut table = RoutingTable::default();
+    routes.into_iter().for_each(|route| table.apply(Change::PutTrigger(route)));
+    let mut report = Report::of(&table, &broker_uid, event);
+    // Only a server knows whether a subscriber resolves.
+    report.items.iter_mut().for_each(|verdict| verdict.holding = None);
+    Ok(report)
+}
+
+fn read_event(path: &Path) -> anyhow::Result<(Event, Value)> {
+    let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+    let unreadable = || format!("cannot read {name}");
+    let input: Box<dyn Read> = match path == "-" {
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(path).with_context(unreadable)?),
+    };
+    let mut bytes = Vec::new();
+    input.take(MAX_EVENT_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    ensure!(bytes.len() <= MAX_EVENT_BYTES, "{name} is over {MAX_EVENT_BYTES} bytes");
+    let invalid = || format!("{name} is not a CloudEvent");
+    let document = serde_json::from_slice(&bytes).with_context(invalid)?;
+    Ok((switchyard_event::json::decode(bytes.into()).with_context(invalid)?, document))
+}
+
+fn describe(report: &Report) -> String {
+    if report.items.is_empty() {
+        return "The Broker has no Triggers.".to_owned();
+    }
+    let row = |Verdict { explanation, holding }: &Verdict| {
+        let result = match (explanation.matched, holding) {
+            (true, Some(true)) => "yes (holding delivery)",
+            (true, _) => "yes",
+            (false, Some(true)) => "no (holding delivery)",
+            (false, _) => "no",
+        };
+        vec![explanation.trigger.clone(), result.to_owned(), explanation.reason.clone()]
+    };
+    let header = ["TRIGGER", "MATCH", "REASON"].map(String::from).to_vec();
+    let rows = table::align(std::iter::once(header).chain(report.items.iter().map(row)));
+    let matches = report.items.iter().filter(|verdict| verdict.explanation.matched).count();
+    format!(
+        "{rows}\n\n{matches} of {} would get the event.",
+        counted(report.items.len(), "Trigger")
+    )
+}
