@@ -21,6 +21,8 @@ pub struct Report {
     /// From when an event was due until the subscriber had it.
     pub delivery_millis: Option<Latency>,
     pub usage: Option<Usage>,
+    /// From applying the first Trigger until all were seen Ready, if the caller made them.
+    pub ready_seconds: Option<f64>,
 }
 
 /// Totals of the whole run, warm-up included. `delivered`, `lost` and `duplicates` count
@@ -91,6 +93,9 @@ impl Latency {
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Counts { sent, accepted, delivered, lost, duplicates, errors } = self.counts;
+        if let Some(seconds) = self.ready_seconds {
+            writeln!(out, "Triggers    all Ready {seconds:.2} s after the first was applied")?;
+        }
         writeln!(
             out,
             "Rate        {:.0} events/s over {:.1} s",

@@ -188,6 +188,7 @@ impl Run {
             accept_millis: Latency::in_millis(&tracker.accept_micros),
             delivery_millis: Latency::in_millis(&tracker.delivery_micros),
             usage,
+            ready_seconds: None,
         }
     }
 }

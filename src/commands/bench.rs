@@ -81,8 +81,15 @@ async fn run_on_own_broker(args: &Args, plan: Plan, listener: TcpListener) -> an
     let interrupted = on_interrupt()?;
     let mut fixture = Fixture::new(&args.client);
     let measured = async {
-        fixture.create(plan.routing, &subscriber, &interrupted).await?;
-        let run = async { switchyard_bench::run(plan, fixture.ready().await?, listener).await };
+        let first_applied = fixture.create(plan.routing, &subscriber, &interrupted).await?;
+        let run = async {
+            let url = fixture.ready().await?;
+            let ready_seconds = Some(first_applied.elapsed().as_secs_f64());
+            anyhow::Ok(Report {
+                ready_seconds,
+                ..switchyard_bench::run(plan, url, listener).await?
+            })
+        };
         conclude(args, &interrupted.run_until_cancelled(run).await.context("interrupted")??)
     }
     .await;

@@ -44,13 +44,15 @@ impl Fixture {
         }
     }
 
+    /// Gives the time at which the first Trigger was applied.
+    ///
     /// When interrupted it finishes the requests under way, so that `delete` misses nothing.
     pub(super) async fn create(
         &mut self,
         routing: Routing,
         subscriber: &str,
         interrupted: &CancellationToken,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Instant> {
         let Self { client, brokers, triggers, name, has_broker, trigger_count } = self;
         let broker =
             json!({"apiVersion": API_VERSION, "kind": "Broker", "metadata": {"name": name}});
@@ -78,13 +80,14 @@ impl Fixture {
                 .await
                 .inspect_err(|_| failed.cancel())
         };
+        let first_applied = Instant::now();
         let results = stream::iter(objects).map(post).buffer_unordered(CONCURRENT_REQUESTS);
         results
             .fold(Ok(()), |all, one| ready(all.and(one)))
             .await
             .context("cannot create a Trigger")?;
         ensure!(!interrupted.is_cancelled(), "interrupted");
-        Ok(())
+        Ok(first_applied)
     }
 
     /// Waits until everything is Ready, and gives the Broker's URL.
