@@ -3,6 +3,7 @@
 //! Nothing here links to the broker's own code: it speaks HTTP to a resource API and an ingress,
 //! and records what arrives at subscribers on loopback.
 
+mod board;
 mod check;
 pub mod checks;
 mod client;
@@ -17,6 +18,7 @@ mod target;
 mod tls;
 mod wait;
 
+pub use board::Board;
 pub use check::{Check, Outcome, Profile, run_checks};
 pub use client::{Client, Response};
 pub use context::Context;

@@ -42,6 +42,10 @@ impl Resource {
         self.spec("filter", json!({ "attributes": attributes }))
     }
 
+    pub fn filters(self, filters: Value) -> Self {
+        self.spec("filters", filters)
+    }
+
     pub fn delivery(self, delivery: Value) -> Self {
         self.spec("delivery", delivery)
     }

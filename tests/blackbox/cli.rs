@@ -17,11 +17,11 @@ scenarios!(embedded:
 );
 
 /// Runs a client command, given as space-separated words, against a node.
-async fn client(site: &Installation, node: &Node, words: &str) -> Result<Output> {
+pub(crate) async fn client(site: &Installation, node: &Node, words: &str) -> Result<Output> {
     site.run(&words.split(' ').chain(["--server", &node.target().url]).collect::<Vec<_>>()).await
 }
 
-fn expect_parts(text: &str, parts: &[&str]) -> Result<()> {
+pub(crate) fn expect_parts(text: &str, parts: &[&str]) -> Result<()> {
     for part in parts {
         ensure!(text.contains(part), "no {part:?} in:\n{text}");
     }
@@ -122,11 +122,12 @@ async fn demo_shows_its_tour_outside_the_checkout(site: &Installation) -> Result
 
 async fn bench_accounts_for_every_event(site: &Installation) -> Result<()> {
     let node = site.start(&[]).await?;
-    let words = "bench --connections 2 --window 8 --duration 4s --warm-up 0s -o json";
+    let words = "bench --triggers 3 --connections 2 --window 8 --duration 4s --warm-up 0s -o json";
     let report: Value = serde_json::from_str(&client(site, &node, words).await?.expect_success()?)?;
     ensure!(report["accepted"].as_u64() > Some(0), "{report}");
     ensure_eq!(report["delivered"], report["accepted"]);
     ensure_eq!(report["lost"], 0);
+    ensure!(report["readySeconds"].as_f64() > Some(0.0), "{report}");
     ensure!(report["deliveryMillis"]["p99"].as_f64() > Some(0.0), "{report}");
     Ok(())
 }

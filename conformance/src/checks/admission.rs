@@ -25,7 +25,7 @@ fn expect_invalid(response: Response, field: &str) -> Result<()> {
     Ok(())
 }
 
-async fn expect_refused(cx: &Context, resource: &Resource, field: &str) -> Result<()> {
+pub(super) async fn expect_refused(cx: &Context, resource: &Resource, field: &str) -> Result<()> {
     expect_invalid(cx.target.try_create(resource).await?, field)?;
     cx.target.wait_gone(resource).await.context("a refused resource was stored")
 }

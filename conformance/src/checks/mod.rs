@@ -19,6 +19,7 @@ mod admission;
 mod dead_letters;
 mod delivery;
 mod destinations;
+mod dialects;
 mod filters;
 mod formats;
 mod ingress;
@@ -26,6 +27,8 @@ mod lifecycle;
 mod refusals;
 mod replies;
 mod retries;
+mod routes;
+mod selectors;
 
 pub fn all() -> impl Iterator<Item = &'static Check> {
     [
@@ -36,6 +39,9 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         delivery::CHECKS,
         destinations::CHECKS,
         filters::CHECKS,
+        dialects::CHECKS,
+        selectors::CHECKS,
+        routes::CHECKS,
         formats::CHECKS,
         ingress::CHECKS,
         refusals::CHECKS,

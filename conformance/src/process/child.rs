@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
@@ -28,7 +28,6 @@ impl Process {
     pub fn spawn(command: &mut Command, stem: &Path) -> Result<Self> {
         let (stdout, stderr) = (stem.with_extension("out"), stem.with_extension("log"));
         let child = command
-            .stdin(Stdio::null())
             .stdout(File::create(&stdout)?)
             .stderr(File::create(&stderr)?)
             .spawn()

@@ -1,7 +1,7 @@
 //! A throwaway installation: its storage, the processes started on it, and their logs.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
@@ -80,14 +80,19 @@ impl Installation {
     }
 
     /// Starts any command in the folder, unaffected by the caller's own Switchyard settings.
-    pub fn spawn(&self, mut command: Command) -> Result<Process> {
+    pub fn spawn(&self, command: Command) -> Result<Process> {
+        self.spawn_reading(command, Stdio::null())
+    }
+
+    /// As [`Self::spawn`], with this standard input.
+    pub fn spawn_reading(&self, mut command: Command, input: impl Into<Stdio>) -> Result<Process> {
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().starts_with("SWITCHYARD_") {
                 command.env_remove(name);
             }
         }
         let stem = self.output_stem(self.spawned.fetch_add(1, Ordering::Relaxed));
-        Process::spawn(command.current_dir(self.folder()), &stem)
+        Process::spawn(command.stdin(input).current_dir(self.folder()), &stem)
     }
 
     /// Runs the binary to its end.

@@ -3,6 +3,7 @@
 mod script;
 mod server;
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -160,6 +161,39 @@ impl Subscriber {
                 surplus.remove(index);
             }
         }
+        ensure!(surplus.is_empty(), "unexpected or repeated: {}", excerpt(&surplus));
+        Ok(())
+    }
+
+    /// Like [`Self::expect_exactly`], for pairs of a path, without its first slash, and an id.
+    pub async fn expect_routed<'a>(
+        &self,
+        expected: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<()> {
+        self.expect_routed_but(expected, |_| false).await
+    }
+
+    pub(crate) async fn expect_routed_but<'a>(
+        &self,
+        expected: impl IntoIterator<Item = (&'a str, &'a str)>,
+        is_ignored: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let mut owed = BTreeMap::<String, i64>::new();
+        for (path, id) in expected {
+            *owed.entry(format!("{id} at /{path}")).or_default() += 1;
+        }
+        let surplus = eventually("each event at its paths", async || {
+            let mut owed = owed.clone();
+            for got in self.requests().iter().filter(|got| !is_ignored(&got.id)) {
+                *owed.entry(format!("{} at {}", got.id, got.path)).or_default() -= 1;
+            }
+            owed.retain(|_, count| *count != 0);
+            let (missing, surplus): (Vec<_>, Vec<_>) =
+                owed.keys().cloned().partition(|what| owed[what] > 0);
+            ensure!(missing.is_empty() || !surplus.is_empty(), "missing {}", excerpt(&missing));
+            Ok(surplus)
+        })
+        .await?;
         ensure!(surplus.is_empty(), "unexpected or repeated: {}", excerpt(&surplus));
         Ok(())
     }
