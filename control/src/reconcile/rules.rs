@@ -44,8 +44,10 @@ impl Horizon {
         version.from.len() <= self.0.len()
             && self.0.iter().zip(0..).all(|(reach, partition)| {
                 let start = version.start(partition);
-                let passed = |(revision, from)| revision >= version.revision && from >= start;
-                reach.first_retained >= start || reach.owner.is_some_and(passed)
+                // An owner that has not heard of it will compare it with the version before.
+                let heard = reach.owner.is_none_or(|(revision, _)| revision >= version.revision);
+                let rematch_from = reach.owner.map_or(0, |(_, from)| from);
+                heard && reach.first_retained.max(rematch_from) >= start
             })
     }
 }
@@ -64,6 +66,7 @@ mod tests {
         };
         assert_eq!(obsolete((0, Some((9, 30))), (0, None)), 0);
         assert_eq!(obsolete((0, Some((9, 30))), (0, Some((4, 20)))), 0);
+        assert_eq!(obsolete((0, Some((9, 30))), (20, Some((4, 25)))), 0);
         assert_eq!(obsolete((0, Some((9, 29))), (0, Some((9, 20)))), 1);
         assert_eq!(obsolete((0, Some((9, 30))), (20, None)), 2);
     }

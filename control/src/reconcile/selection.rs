@@ -66,11 +66,14 @@ pub(super) fn dependency_ready(dependency: &Reference, object: Option<&Value>) -
     readiness("DependencyNotReady", dependency, object)
 }
 
-/// An object with no conditions at all, such as a ConfigMap, is ready.
+/// An object with no conditions at all, such as a ConfigMap, is ready. Knative's kinds always get
+/// conditions, so one of them that has none is yet to be reconciled.
 fn readiness(reason: &'static str, reference: &Reference, object: &Value) -> Verdict {
     let conditions = object["status"]["conditions"].as_array().filter(|all| !all.is_empty());
-    let Some(conditions) = conditions else { return Ok(()) };
-    let Some(ready) = conditions.iter().find(|condition| condition["type"] == READY) else {
+    if conditions.is_none() && !reference.api_version.contains(".knative.dev/") {
+        return Ok(());
+    }
+    let Some(ready) = conditions.into_iter().flatten().find(|condition| condition["type"] == READY) else {
         let message = format!("{} has no Ready condition", named(reference));
         return Err(Problem::pending(reason, message));
     };

@@ -123,8 +123,9 @@ async fn a_dependency_holds_delivery_until_it_is_ready() {
     let made = annotated(trigger("t", "b"), "knative.dev/dependency", ping_ref("tick"));
     let made = node.reaches(&node.create(made).await, "DependencyDoesNotExist").await;
     let source = node.create(object(SOURCES, "PingSource", "tick")).await;
-    node.reaches(&made, "True").await;
+    node.reaches(&made, "DependencyNotReady").await;
     for (status, ready) in [
+        (ping("tick", "True")["status"].clone(), "True"),
         (json!({"conditions": [{"type": "Deployed", "status": "True"}]}), "Unknown"),
         (ping("tick", "False")["status"].clone(), "False"),
         (ping("tick", "True")["status"].clone(), "True"),
