@@ -11,7 +11,7 @@ use switchyard_resources::{FieldError, Filter, Trigger, TriggerSettings};
 /// Beyond this, all are forgotten.
 const MAX_REMEMBERED: usize = 100_000;
 
-/// Filters that have passed. Each is checked when it is read from a file, when it is stored and
+/// Lists that have passed. Each is checked when it is read from a file, when it is stored and
 /// whenever its Trigger is reconciled, and compiling a pattern is slow.
 #[derive(Default)]
 struct Passed {
@@ -23,12 +23,12 @@ struct Passed {
 static PASSED: LazyLock<Passed> = LazyLock::new(Passed::default);
 
 impl Passed {
-    fn check(&self, filter: &Filter) -> Result<(), FilterError> {
-        let hash = self.hasher.hash_one(filter);
+    fn check(&self, filters: &[Filter]) -> Result<(), (usize, FilterError)> {
+        let hash = self.hasher.hash_one(filters);
         if self.hashes.lock().contains(&hash) {
             return Ok(());
         }
-        switchyard_filter::check(filter)?;
+        switchyard_filter::check_all(filters)?;
         let mut hashes = self.hashes.lock();
         if hashes.len() >= MAX_REMEMBERED {
             hashes.clear();
@@ -41,14 +41,11 @@ impl Passed {
 /// The Trigger's settings, if they and all its filters are valid. Call it off the async threads.
 pub(crate) fn checked_settings(trigger: &Trigger) -> Result<TriggerSettings, Vec<FieldError>> {
     let settings = TriggerSettings::of(trigger)?;
-    let mut errors = Vec::new();
-    for (list, filters) in settings.filter_lists(trigger) {
-        let faults = filters.iter().enumerate().filter_map(|(index, filter)| {
-            let FilterError { path, message } = PASSED.check(filter).err()?;
-            let dot = if path.is_empty() { "" } else { "." };
-            Some(FieldError::new(format!("{list}[{index}]{dot}{path}"), message))
-        });
-        errors.extend(faults);
+    let [(spec, own), (annotation, added)] = settings.filter_lists(trigger);
+    if let Err((at, FilterError { path, message })) = PASSED.check(&[own, added].concat()) {
+        let (list, index) = at.checked_sub(own.len()).map_or((spec, at), |at| (annotation, at));
+        let dot = if path.is_empty() { "" } else { "." };
+        return Err(vec![FieldError::new(format!("{list}[{index}]{dot}{path}"), message)]);
     }
-    if errors.is_empty() { Ok(settings) } else { Err(errors) }
+    Ok(settings)
 }

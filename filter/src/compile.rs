@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use switchyard_resources::{AttributeTests, Filter};
+use switchyard_resources::{AttributeTests, Filter, MAX_FILTER_DEPTH};
 
 use crate::guard::Test;
 use crate::pattern::Pattern;
 use crate::tree::{Condition, Tree};
 use crate::{SyntaxError, cel, cesql};
 
-// Each is for one entry of `spec.filters`, with all that it holds.
-const MAX_DEPTH: usize = 16;
+// Each is for all of one Trigger's filters together.
 /// Nested entries and attribute tests.
 const MAX_CLAUSES: usize = 4096;
 /// Patterns and expressions, which take far more memory than their text.
 const MAX_PROGRAMS: usize = 128;
 const MAX_TEXT_BYTES: usize = 128 * 1024;
+/// Of all patterns, those in CEL expressions included.
+const MAX_COMPILED_BYTES: usize = 2 * 1024 * 1024;
 
 /// Why a filter was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,11 +29,19 @@ pub struct FilterError {
 
 /// Whether the filter's patterns and expressions compile, and it is within every limit.
 pub fn check(filter: &Filter) -> Result<(), FilterError> {
-    compile(filter).map(drop)
+    Compiler::default().filter(filter, 1).map(drop)
 }
 
-pub(crate) fn compile(filter: &Filter) -> Result<Tree, FilterError> {
-    Compiler::default().filter(filter, 1)
+/// The same for all of a Trigger's filters, which share the limits. An error comes with the index
+/// of the first filter that is at fault.
+pub fn check_all(filters: &[Filter]) -> Result<(), (usize, FilterError)> {
+    compile(filters).map(drop)
+}
+
+pub(crate) fn compile(filters: &[Filter]) -> Result<Box<[Tree]>, (usize, FilterError)> {
+    let mut compiler = Compiler::default();
+    let numbered = filters.iter().enumerate();
+    numbered.map(|(at, filter)| compiler.filter(filter, 1).map_err(|error| (at, error))).collect()
 }
 
 /// `spec.filter.attributes`, where an empty value asks only that the attribute be present.
@@ -49,11 +58,12 @@ struct Compiler {
     clauses: usize,
     programs: usize,
     text_bytes: usize,
+    compiled_bytes: usize,
 }
 
 impl Compiler {
     fn filter(&mut self, filter: &Filter, depth: usize) -> Result<Tree, FilterError> {
-        within(depth, MAX_DEPTH, "levels of nesting")?;
+        within(depth, MAX_FILTER_DEPTH, "levels of nesting")?;
         self.clause(0)?;
         Ok(match filter {
             Filter::Empty => Tree::All(Vec::new()),
@@ -72,11 +82,12 @@ impl Compiler {
             // Likewise an empty expression.
             Filter::Cesql(source) if source.is_empty() => Tree::All(Vec::new()),
             Filter::Cesql(source) => {
-                let expression = self.program(source, cesql::Expression::parse);
+                let expression = self.program(source, cesql::Expression::parse, |_| 0);
                 Tree::Cesql(expression.map_err(|e| e.under("cesql"))?.into())
             }
             Filter::Cel(source) => {
-                let expression = self.program(source, cel::Expression::parse);
+                let expression =
+                    self.program(source, cel::Expression::parse, cel::Expression::compiled_bytes);
                 Tree::Cel(expression.map_err(|e| e.under("cel"))?.into())
             }
         })
@@ -122,7 +133,9 @@ impl Compiler {
         }
         let mut conditions = Vec::with_capacity(tests.len());
         for (name, source) in tests {
-            let pattern = self.clause(name.len()).and_then(|()| self.program(source, parse));
+            let pattern = self
+                .clause(name.len())
+                .and_then(|()| self.program(source, parse, Pattern::compiled_bytes));
             let pattern = pattern.map_err(|e| e.under(name).under(dialect))?;
             conditions.push((name.clone(), Condition::Pattern(pattern, source.as_str().into())));
         }
@@ -133,6 +146,7 @@ impl Compiler {
         &mut self,
         source: &str,
         parse: fn(&str) -> Result<T, SyntaxError>,
+        compiled_bytes: fn(&T) -> usize,
     ) -> Result<T, FilterError> {
         self.programs += 1;
         within(self.programs, MAX_PROGRAMS, "patterns and expressions")?;
@@ -141,6 +155,8 @@ impl Compiler {
         }
         let program = parse(source).map_err(|error| FilterError::new(error.to_string()))?;
         self.text(source.len())?;
+        self.compiled_bytes += compiled_bytes(&program);
+        within(self.compiled_bytes, MAX_COMPILED_BYTES, "bytes of compiled patterns")?;
         Ok(program)
     }
 
@@ -160,7 +176,7 @@ fn within(count: usize, limit: usize, what: &str) -> Result<(), FilterError> {
     if count <= limit {
         return Ok(());
     }
-    Err(FilterError::new(format!("a filter may have at most {limit} {what}")))
+    Err(FilterError::new(format!("a Trigger's filters may have at most {limit} {what}")))
 }
 
 impl FilterError {

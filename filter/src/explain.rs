@@ -9,6 +9,7 @@ use switchyard_routing::{Revision, Source, TriggerRoute};
 use crate::claims::Standing;
 use crate::guard::{Key, Test};
 use crate::selection::{SOURCE, SOURCE_ID, is_from};
+use crate::steps::{OutOfSteps, Steps};
 use crate::tree::{Condition, Outcome, Tree};
 use crate::{Selection, Subject};
 
@@ -87,8 +88,10 @@ fn judge<'a>(route: &'a Arc<TriggerRoute>, subject: &Subject) -> Result<Standing
     }
     let filters = compiled.filters.iter().enumerate().map(|(at, t)| (format!("filters[{at}]"), t));
     let mut trees = std::iter::once(("filter".to_owned(), &compiled.attributes)).chain(filters);
-    match trees.find_map(|(path, tree)| obstacle(tree, &path, subject)) {
-        Some(reason) => Err(reason),
+    let steps = Steps::default();
+    match trees.find(|(_, tree)| tree.evaluate(subject, &steps, &mut None) != Outcome::Pass) {
+        Some((path, _)) if steps.ran_out() => Err(format!("{path}: {OutOfSteps}")),
+        Some((path, tree)) => Err(obstacle(tree, &path, subject).unwrap_or(path)),
         None => Ok(Standing::of(&route.rules[version.number].rule.claim, |name| name)),
     }
 }
@@ -104,7 +107,7 @@ fn wrong_source(source: &Source, subject: &Subject) -> String {
 /// The clause that keeps the tree from passing, if it does not pass.
 fn obstacle(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
     let mut error = None;
-    let outcome = tree.evaluate(subject, &mut error);
+    let outcome = tree.evaluate(subject, &Steps::default(), &mut error);
     if outcome == Outcome::Pass {
         return None;
     }
@@ -114,7 +117,9 @@ fn obstacle(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
     let result = error.map_or("is not true".into(), |error| format!("failed: {error}"));
     Some(match tree {
         Tree::Attributes(dialect, conditions) => {
-            let (name, wanted) = conditions.iter().find(|(name, c)| !c.met(subject, name))?;
+            let steps = Steps::default();
+            let (name, wanted) =
+                conditions.iter().find(|(name, c)| c.met(subject, name, &steps) != Ok(true))?;
             format!("{path}.{dialect}.{name}: wants {}, but {}", want(wanted), has(subject, name))
         }
         Tree::All(trees) => trees.iter().enumerate().find_map(|tree| below("all", tree))?,

@@ -12,13 +12,14 @@ mod index;
 mod matcher;
 mod pattern;
 mod selection;
+mod steps;
 mod subject;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 pub use candidate::{Candidate, HOPS_NOTE};
-pub use compile::{FilterError, check};
+pub use compile::{FilterError, check, check_all};
 pub use error::{RuntimeError, SyntaxError};
 pub use explain::{Explanation, explain};
 pub use matcher::{Found, Matcher, Slot};

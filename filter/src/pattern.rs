@@ -16,6 +16,7 @@ use regex_syntax::hir::{Hir, HirKind, Look};
 
 use crate::SyntaxError;
 use crate::guard::{Guard, Key, Test};
+use crate::steps::{self, BYTES_PER_STEP};
 
 const MAX_PATTERN_BYTES: usize = 1024;
 const MAX_COMPILED_BYTES: usize = 128 * 1024;
@@ -42,6 +43,7 @@ enum Engine {
 #[derive(Clone, Debug)]
 struct Automaton {
     backtracker: BoundedBacktracker,
+    positions: usize,
     /// A matching value passes at least one test of each list.
     affixes: Vec<Vec<Test>>,
 }
@@ -71,7 +73,11 @@ impl Pattern {
             return Err(SyntaxError::at(source, 0, message));
         };
         let affixes = [prefixes(hir), suffixes(hir)].into_iter().flatten().collect();
-        Ok(Self(Engine::Automaton(Box::new(Automaton { backtracker, affixes }))))
+        Ok(Self(Engine::Automaton(Box::new(Automaton {
+            backtracker,
+            positions: positions(hir),
+            affixes,
+        }))))
     }
 
     pub(crate) fn is_match(&self, value: &str) -> bool {
@@ -79,6 +85,23 @@ impl Pattern {
             Engine::Literal(test) => test.passes(value),
             Engine::Contains(text) => value.contains(text.as_str()),
             Engine::Automaton(automaton) => automaton.is_match(value),
+        }
+    }
+
+    /// The most that `is_match` may cost.
+    pub(crate) fn steps(&self, value: &str) -> usize {
+        match &self.0 {
+            Engine::Literal(_) => 1,
+            Engine::Contains(_) => 1 + value.len() / BYTES_PER_STEP,
+            Engine::Automaton(automaton) => steps::of_search(value, automaton.positions),
+        }
+    }
+
+    /// The memory that it takes beyond its text.
+    pub(crate) fn compiled_bytes(&self) -> usize {
+        match &self.0 {
+            Engine::Automaton(automaton) => automaton.backtracker.get_nfa().memory_usage(),
+            _ => 0,
         }
     }
 
@@ -134,6 +157,22 @@ fn backtracker(hir: &Hir) -> Option<BoundedBacktracker> {
     let nfa = thompson::Compiler::new().configure(config).build_from_hir(hir).ok()?;
     let config = backtrack::Config::new().visited_capacity(BACKTRACK_BYTES);
     backtrack::Builder::new().configure(config).build_from_nfa(nfa).ok()
+}
+
+/// The size of a pattern with its repetitions written out.
+fn positions(tree: &Hir) -> usize {
+    match tree.kind() {
+        HirKind::Empty | HirKind::Class(_) | HirKind::Look(_) => 1,
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Capture(group) => positions(&group.sub),
+        HirKind::Repetition(repetition) => {
+            let times = repetition.max.unwrap_or(repetition.min).max(1) as usize;
+            positions(&repetition.sub).saturating_add(1).saturating_mul(times)
+        }
+        HirKind::Concat(parts) | HirKind::Alternation(parts) => {
+            parts.iter().map(positions).fold(0, usize::saturating_add)
+        }
+    }
 }
 
 fn as_literal(hir: &Hir) -> Option<Engine> {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use switchyard_routing::{Revision, Rule, Source, TriggerRoute};
+use switchyard_routing::{Revision, Rule, SOURCE_ID_NOTE, Source, TriggerRoute};
 
 use crate::guard::{Guard, Key, Test};
+use crate::steps::Steps;
 use crate::tree::{Outcome, Tree};
 use crate::{FilterError, RuntimeError, Subject, compile};
 
@@ -60,10 +61,8 @@ impl Selection {
 
 impl Compiled {
     fn new(rule: &Rule) -> Result<Self, FilterError> {
-        let filters = rule.filters.iter().enumerate().map(|(at, filter)| {
-            compile::compile(filter).map_err(|error| error.under(&format!("filters[{at}]")))
-        });
-        let filters = filters.collect::<Result<_, _>>()?;
+        let filters = compile::compile(&rule.filters)
+            .map_err(|(at, error)| error.under(&format!("filters[{at}]")))?;
         Ok(Self { attributes: compile::attributes(&rule.attributes), filters })
     }
 
@@ -83,9 +82,10 @@ impl Version<'_> {
         if self.rule.source.as_ref().is_some_and(|source| !is_from(source, subject)) {
             return Ok(false);
         }
+        let steps = Steps::default();
         for tree in compiled.trees() {
             let mut error = None;
-            if tree.evaluate(subject, &mut error) != Outcome::Pass {
+            if tree.evaluate(subject, &steps, &mut error) != Outcome::Pass {
                 return error.map_or(Ok(false), Err);
             }
         }
@@ -100,12 +100,20 @@ impl Version<'_> {
 }
 
 pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
+    let is_named =
+        || subject.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|name| name == its));
     match subject.attribute(SOURCE_ID) {
-        Some(id) => id == &*source.uid,
-        None => subject.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|n| n == its)),
+        Some(id) if id == &*source.uid => true,
+        Some(id) => {
+            source.former_uid.as_deref() == Some(id)
+                && subject.candidate.event.note(SOURCE_ID_NOTE).is_some()
+                && is_named()
+        }
+        None => is_named(),
     }
 }
 
+/// `names` also admits the events that bear the former UID.
 fn source_guard(source: &Source) -> Guard {
     let equal = |name: &str, value: &str| {
         Guard::Term(Key::Attribute(name.into()), Test::Exact(value.into()))

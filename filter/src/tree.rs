@@ -2,6 +2,7 @@
 
 use crate::guard::{Guard, Key, Test};
 use crate::pattern::Pattern;
+use crate::steps::Steps;
 use crate::{RuntimeError, Subject, cel, cesql};
 
 pub(crate) enum Tree {
@@ -25,7 +26,7 @@ pub(crate) enum Condition {
 pub(crate) enum Outcome {
     Pass,
     Fail,
-    /// It depends on a CEL expression that failed. No `not` makes this a pass.
+    /// It depends on a CEL expression that failed, or the steps ran out. No `not` makes this a pass.
     Unknown,
 }
 
@@ -37,22 +38,30 @@ impl From<bool> for Outcome {
 
 impl Tree {
     /// Leaves the first run-time error in `error`, whatever the outcome.
-    pub(crate) fn evaluate(&self, subject: &Subject, error: &mut Option<RuntimeError>) -> Outcome {
-        let (result, on_error) = match self {
+    pub(crate) fn evaluate(
+        &self,
+        subject: &Subject,
+        steps: &Steps,
+        error: &mut Option<RuntimeError>,
+    ) -> Outcome {
+        let result = match self {
             Self::Attributes(_, conditions) => {
-                let met = |(name, wanted): &(String, Condition)| wanted.met(subject, name);
-                return conditions.iter().all(met).into();
+                let mut each = conditions.iter().map(|(name, it)| it.met(subject, name, steps));
+                each.find(|met| *met != Ok(true)).unwrap_or(Ok(true))
             }
-            Self::All(trees) => return combine(trees, Outcome::Fail, subject, error),
-            Self::Any(trees) => return combine(trees, Outcome::Pass, subject, error),
-            Self::Not(tree) => return tree.evaluate(subject, error).inverse(),
-            // In Knative, an enclosing `not` inverts a CESQL failure.
-            Self::Cesql(expression) => (expression.passes(subject), Outcome::Fail),
-            Self::Cel(expression) => (expression.passes(subject), Outcome::Unknown),
+            Self::All(trees) => return combine(trees, Outcome::Fail, subject, steps, error),
+            Self::Any(trees) => return combine(trees, Outcome::Pass, subject, steps, error),
+            Self::Not(tree) => return tree.evaluate(subject, steps, error).inverse(),
+            Self::Cesql(expression) => expression.passes_within(subject, steps),
+            Self::Cel(expression) => expression.passes_within(subject, steps),
         };
         result.map(Outcome::from).unwrap_or_else(|failure| {
             error.get_or_insert(failure);
-            on_error
+            match self {
+                // In Knative, an enclosing `not` inverts a CESQL failure.
+                Self::Cesql(_) if !steps.ran_out() => Outcome::Fail,
+                _ => Outcome::Unknown,
+            }
         })
     }
 
@@ -75,11 +84,12 @@ fn combine(
     trees: &[Tree],
     decisive: Outcome,
     subject: &Subject,
+    steps: &Steps,
     error: &mut Option<RuntimeError>,
 ) -> Outcome {
     let mut otherwise = decisive.inverse();
     for tree in trees {
-        match tree.evaluate(subject, error) {
+        match tree.evaluate(subject, steps, error) {
             outcome if outcome == decisive => return decisive,
             Outcome::Unknown => otherwise = Outcome::Unknown,
             _ => {}
@@ -99,10 +109,19 @@ impl Outcome {
 }
 
 impl Condition {
-    pub(crate) fn met(&self, subject: &Subject, name: &str) -> bool {
-        subject.attribute(name).is_some_and(|value| match self {
+    pub(crate) fn met(
+        &self,
+        subject: &Subject,
+        name: &str,
+        steps: &Steps,
+    ) -> Result<bool, RuntimeError> {
+        let Some(value) = subject.attribute(name) else { return Ok(false) };
+        Ok(match self {
             Self::Literal(test) => test.passes(value),
-            Self::Pattern(pattern, _) => pattern.is_match(value),
+            Self::Pattern(pattern, _) => {
+                steps.spend(pattern.steps(value))?;
+                pattern.is_match(value)
+            }
         })
     }
 

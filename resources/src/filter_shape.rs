@@ -9,7 +9,7 @@ use crate::shape::{Shape, describe};
 
 /// How many filters may stand one inside another.
 pub const MAX_FILTER_DEPTH: usize = 16;
-/// Entries in `spec.filters`, or in the annotation. Compiling bounds the size of each.
+/// Entries in `spec.filters`, or in the annotation. Compiling bounds their size together.
 pub const MAX_FILTERS: usize = 64;
 
 const DIALECTS: [&str; 10] =

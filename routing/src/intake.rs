@@ -14,6 +14,8 @@ use crate::{BrokerRoute, Routes, Uid};
 /// How many more events the reply chain may hold, this one included.
 pub const HOPS_LEFT: &str = "knativebrokerttl";
 const SOURCE_ID: &str = "sourceid";
+/// The note on an event whose `sourceid` is ours and not its sender's.
+pub const SOURCE_ID_NOTE: &str = "sourceidsupplied";
 const ARRIVAL_TIME: &str = "knativearrivaltime";
 
 /// The most that one event's attributes and passed headers may take, in bytes.
@@ -136,7 +138,7 @@ fn stamp(
         && event.attribute(SOURCE_ID).is_none()
         && let Some(uid) = event.attribute("source").and_then(|source| sources.id_of(source))
     {
-        stamped.attribute(SOURCE_ID, uid);
+        stamped.attribute(SOURCE_ID, uid).note(SOURCE_ID_NOTE, "true");
     }
     let event = stamped.build();
     let key = event.field(FieldKind::Attribute, &broker.partition_by);
@@ -168,7 +170,8 @@ mod tests {
 
     #[test]
     fn a_listed_source_gets_its_objects_uid_unless_the_event_has_one() {
-        let source = Some(crate::Source { uid: "u".into(), names: vec!["/ping".into()] });
+        let source =
+            Some(crate::Source { uid: "u".into(), names: vec!["/ping".into()], former_uid: None });
         let rule = crate::Rule { source, ..Default::default() };
         let rules = vec![crate::RuleVersion { rule, ..Default::default() }];
         let mut sources = Sources::default();
@@ -184,6 +187,7 @@ mod tests {
             let event = event.attribute("source", source).build();
             let record = stamp(&event, &broker, Some(&sources), "now").unwrap();
             assert_eq!(record.event.attribute(SOURCE_ID), expected);
+            assert_eq!(record.event.note(SOURCE_ID_NOTE).is_some(), expected != own);
         }
     }
 

@@ -9,7 +9,9 @@ mod sources;
 mod table;
 
 pub use follower::Routes;
-pub use intake::{HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, dead_letter_limit, record_limit};
+pub use intake::{
+    HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit, record_limit,
+};
 pub use revisions::RevisionWriter;
 pub use route::{
     BrokerRoute, Claim, Delivery, Endpoint, RetryPolicy, Revision, Rule, RuleVersion, Source,

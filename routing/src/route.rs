@@ -90,6 +90,10 @@ pub struct Source {
     pub uid: Uid,
     /// The sources in the object's `status.ceAttributes`.
     pub names: Vec<String>,
+    /// The UID selected before `uid`, which an ingress supplies until it hears of this rule. It
+    /// counts only where the ingress supplied it, and `source` is among `names`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_uid: Option<Uid>,
 }
 
 /// How a Trigger stands to the others that match the same event.

@@ -51,7 +51,7 @@ impl Sources {
 }
 
 fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &[String])> {
-    let Source { uid, names } =
+    let Source { uid, names, .. } =
         trigger.rules.last().filter(|_| !trigger.deleted)?.rule.source.as_ref()?;
     Some((Owner { held: trigger.delivery.is_none(), uid: uid.clone() }, names))
 }
@@ -68,7 +68,11 @@ mod tests {
     fn random_trigger(random: &mut fastrand::Rng, uid: Uid) -> TriggerRoute {
         let mut version = || {
             let names = (0..random.u8(..3)).map(|_| pick(random, "/a /b /c")).collect();
-            let source = random.bool().then(|| Source { uid: pick(random, "x y z").into(), names });
+            let source = random.bool().then(|| Source {
+                uid: pick(random, "x y z").into(),
+                names,
+                former_uid: None,
+            });
             let claim = Claim { fallback: random.u8(..8) == 0, ..Claim::default() };
             RuleVersion { rule: Rule { source, claim, ..Rule::default() }, ..Default::default() }
         };

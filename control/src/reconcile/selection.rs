@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use switchyard_resources::{READY, Reference, Trigger, TriggerSettings};
-use switchyard_routing::{Claim, Rule, Source};
+use switchyard_routing::{Claim, Rule, RuleVersion, Source};
 
 use super::status::{Problem, Verdict};
 use crate::key::text;
@@ -40,6 +40,16 @@ pub(crate) fn rule_of(
     }
 }
 
+/// The rule as it is stored after `earlier`, where its source names the UID that it replaced.
+pub(super) fn following(earlier: &[RuleVersion], mut rule: Rule) -> Rule {
+    let last = earlier.iter().rev().find_map(|version| version.rule.source.as_ref());
+    if let Some((source, last)) = rule.source.as_mut().zip(last) {
+        source.former_uid =
+            if source.uid == last.uid { last.former_uid.clone() } else { Some(last.uid.clone()) };
+    }
+    rule
+}
+
 /// What a selector stands for, given the object that it names.
 pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict<Source> {
     let object = object.ok_or_else(|| missing("SourceDoesNotExist", selector))?;
@@ -53,7 +63,7 @@ pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict
         return Err(Problem::new("TooManySources", message));
     }
     let names = names.into_iter().map(str::to_owned).collect();
-    Ok(Source { uid: text(object, "/metadata/uid").into(), names })
+    Ok(Source { uid: text(object, "/metadata/uid").into(), names, former_uid: None })
 }
 
 pub(super) fn dependency_ready(dependency: &Reference, object: Option<&Value>) -> Verdict {
@@ -73,7 +83,8 @@ fn readiness(reason: &'static str, reference: &Reference, object: &Value) -> Ver
     if conditions.is_none() && !reference.api_version.contains(".knative.dev/") {
         return Ok(());
     }
-    let Some(ready) = conditions.into_iter().flatten().find(|condition| condition["type"] == READY) else {
+    let Some(ready) = conditions.into_iter().flatten().find(|condition| condition["type"] == READY)
+    else {
         let message = format!("{} has no Ready condition", named(reference));
         return Err(Problem::pending(reason, message));
     };

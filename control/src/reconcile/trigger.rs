@@ -17,6 +17,7 @@ use super::Reconciler;
 use super::destination::{Resolved, shown};
 use super::prerequisites::Wanted;
 use super::rules::MAX_RULE_VERSIONS;
+use super::selection::following;
 use super::status::{Problem, Verdict, condition};
 use crate::key::Key;
 
@@ -138,15 +139,19 @@ impl Reconciler {
         // A selector that finds its object at last covers the time that it waited.
         let waiting = rules.last().filter(|last| last.rule.matches_nothing);
         let start = waiting.map(|it| it.from.clone()).or(start.map(|start| start.ends.clone()));
+        let is_in_force = |rule: &Rule| {
+            rules.last().is_some_and(|last| last.rule == following(&rules, rule.clone()))
+        };
         let verdict = match (rule, start) {
             (Err(problem), _) => Err(problem),
-            (Ok(rule), _) if rules.last().is_some_and(|last| last.rule == rule) => Ok(()),
+            (Ok(rule), _) if is_in_force(&rule) => Ok(()),
             _ if rules.len() >= MAX_RULE_VERSIONS => {
                 self.visit_within(broker_key, PRUNE_SOON);
                 Err(too_many_versions())
             }
             (Ok(rule), Some(from)) => {
                 let revision = self.revisions.next_revision();
+                let rule = following(&rules, rule);
                 rules.push(RuleVersion { revision, from, rule });
                 Ok(())
             }

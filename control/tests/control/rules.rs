@@ -111,6 +111,9 @@ async fn a_selector_waits_for_its_object_and_follows_a_new_one() {
     node.reaches(&made, "True").await;
     assert_eq!(node.route(&made).unwrap().rules[2].start(0), 5);
     assert_eq!(source_id(), second["metadata"]["uid"]);
+    let followed = node.route(&made).unwrap();
+    let former = &followed.rules[2].rule.source.as_ref().unwrap().former_uid;
+    assert_eq!((followed.rules.len(), &json!(former)), (3, &first["metadata"]["uid"]));
 
     node.reaches(&node.patch(&made, selecting("tock")).await, "SourceDoesNotExist").await;
     assert!(node.route(&made).unwrap().rules.last().unwrap().rule.matches_nothing);

@@ -1,32 +1,21 @@
-//! Bounds the time and memory of one evaluation.
-
-use std::cell::Cell;
+//! What CEL values cost in steps.
 
 use cel::common::types::{CelBytes, CelList, CelMap, CelString};
 use cel::common::value::{CowVal, Val};
 
 use super::eval::Fault;
 use super::operators::Value;
+use crate::steps::{BYTES_PER_STEP, Steps};
 
-pub(super) const MAX_STEPS: usize = 1_000_000;
-/// One step reads or allocates about this much, so the limit on steps limits memory too.
-const BYTES_PER_STEP: usize = 32;
 /// What a hash table takes for itself, and for each entry beyond its key and value.
 const MAP_STEPS: usize = 4;
 const ENTRY_STEPS: usize = 2;
 
-pub(super) struct Budget {
-    left: Cell<usize>,
-}
+pub(super) struct Budget<'a>(pub(super) &'a Steps);
 
-impl Budget {
-    pub(super) fn new() -> Self {
-        Self { left: Cell::new(MAX_STEPS) }
-    }
-
+impl Budget<'_> {
     pub(super) fn spend(&self, steps: usize) -> Result<(), Fault> {
-        self.left.set(self.left.get().checked_sub(steps).ok_or(Fault::TooCostly)?);
-        Ok(())
+        Ok(self.0.spend(steps)?)
     }
 
     pub(super) fn spend_bytes(&self, bytes: usize) -> Result<(), Fault> {

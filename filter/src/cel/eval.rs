@@ -6,19 +6,20 @@ use cel::ExecutionError;
 use cel::common::types::{CelBool, CelList, CelMap, CelMapKey, CelString};
 use cel::common::value::{CowVal, Val};
 
-use super::budget::{Budget, MAX_STEPS};
+use super::budget::Budget;
 use super::library::Function;
 use super::node::{Body, Loop, Node};
 use super::operators::{self, Value, boolean};
-use super::search::Search;
 use crate::Subject;
+use crate::pattern::Pattern;
+use crate::steps::{OutOfSteps, Steps};
 
 const CALL_STEPS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
-    #[error("the expression took more than {MAX_STEPS} steps")]
-    TooCostly,
+    #[error(transparent)]
+    TooCostly(#[from] OutOfSteps),
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
@@ -37,14 +38,14 @@ impl From<ExecutionError> for Fault {
     }
 }
 
-pub(super) fn passes(node: &Node, subject: &Subject) -> Result<bool, Fault> {
-    Scope { subject, budget: &Budget::new(), local: None }.test(node)
+pub(super) fn passes(node: &Node, subject: &Subject, steps: &Steps) -> Result<bool, Fault> {
+    Scope { subject, budget: &Budget(steps), local: None }.test(node)
 }
 
 #[derive(Clone, Copy)]
 struct Scope<'a> {
     subject: &'a Subject,
-    budget: &'a Budget,
+    budget: &'a Budget<'a>,
     /// The innermost loop's variable, and the scope around that loop.
     local: Option<(&'a (dyn Val + 'static), &'a Scope<'a>)>,
 }
@@ -80,7 +81,7 @@ impl<'a> Scope<'a> {
                 let (left, right) = (self.value(&operands[0])?, self.value(&operands[1])?);
                 operators::apply(*operator, left, &*right, self.budget)
             }
-            Node::Matches(text, search) => self.matches(text, search),
+            Node::Matches(text, pattern) => self.matches(text, pattern),
             Node::Call(function, arguments) => self.call(function, arguments),
             Node::List(items) => list(items.iter().map(|item| self.owned(item))),
             Node::Map(entries) => self.map(entries),
@@ -121,11 +122,11 @@ impl<'a> Scope<'a> {
         Ok(CowVal::Borrowed(value))
     }
 
-    fn matches(&self, text: &'a Node, search: &Search) -> Result<Value<'a>, Fault> {
+    fn matches(&self, text: &'a Node, pattern: &Pattern) -> Result<Value<'a>, Fault> {
         let value = self.value(text)?;
         let text = operators::text(&*value)?;
-        self.budget.spend(search.steps(text))?;
-        Ok(boolean(search.pattern.is_match(text)))
+        self.budget.spend(pattern.steps(text))?;
+        Ok(boolean(pattern.is_match(text)))
     }
 
     fn call(&self, function: &Function, arguments: &'a [Node]) -> Result<Value<'a>, Fault> {
@@ -197,7 +198,7 @@ fn decide<'a>(
         match operand {
             Ok(answer) if answer == decisive => return Ok(boolean(decisive)),
             Ok(_) => {}
-            Err(Fault::TooCostly) => return Err(Fault::TooCostly),
+            Err(fault @ Fault::TooCostly(_)) => return Err(fault),
             Err(fault) => first_fault = first_fault.or(Some(fault)),
         }
     }

@@ -19,7 +19,7 @@ fn terms(node: &Node) -> Option<Guard> {
         Node::HasField(parent, name) => Some(present(Key::Data(field_path(parent, name)?))),
         Node::Field(..) => Some(equals(key(node)?, &CelBool::TRUE)),
         Node::Binary(operator, operands) => binary(*operator, &operands[0], &operands[1]),
-        Node::Matches(text, search) => Some(search.pattern.guard(&key(text)?)),
+        Node::Matches(text, pattern) => Some(pattern.guard(&key(text)?)),
         _ => None,
     }
 }

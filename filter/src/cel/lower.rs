@@ -4,11 +4,12 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, MapExpr, SourceInfo, operators as op};
 use cel::common::types::{CelList, CelType, Kind};
 
+use super::Expression;
 use super::library::{Function, TYPE_NAMES};
 use super::node::{Arithmetic, Body, Loop, Node, Operator};
 use super::parse::{MAX_DEPTH, too_deep};
-use super::search::Search;
 use crate::SyntaxError;
+use crate::pattern::Pattern;
 
 const MAX_LOOP_NESTING: usize = 3;
 /// Each compiled pattern may be large, however short its text.
@@ -16,8 +17,11 @@ const MAX_PATTERNS: usize = 16;
 
 type Lowered<T = Node> = Result<T, SyntaxError>;
 
-pub(super) fn filter(tree: &IdedExpr, positions: &SourceInfo) -> Lowered {
-    Lowering { positions, locals: Vec::new(), depth: 0, patterns: 0 }.condition(tree)
+pub(super) fn filter(tree: &IdedExpr, positions: &SourceInfo) -> Lowered<Expression> {
+    let mut lowering =
+        Lowering { positions, locals: Vec::new(), depth: 0, patterns: 0, compiled_bytes: 0 };
+    let root = lowering.condition(tree)?;
+    Ok(Expression { root, compiled_bytes: lowering.compiled_bytes })
 }
 
 struct Lowering<'a> {
@@ -26,6 +30,7 @@ struct Lowering<'a> {
     locals: Vec<&'a str>,
     depth: u16,
     patterns: usize,
+    compiled_bytes: usize,
 }
 
 impl<'a> Lowering<'a> {
@@ -144,8 +149,9 @@ impl<'a> Lowering<'a> {
         if self.patterns > MAX_PATTERNS {
             return Err(self.error(pattern, format!("more than {MAX_PATTERNS} patterns")));
         }
-        let compiled = Search::compile(source)
+        let compiled = Pattern::regex(source)
             .map_err(|error| self.error(pattern, format!("in the pattern: {}", error.message)))?;
+        self.compiled_bytes += compiled.compiled_bytes();
         Ok(Node::Matches(text.into(), compiled.into()))
     }
 

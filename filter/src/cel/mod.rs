@@ -13,37 +13,56 @@ mod node;
 mod operators;
 mod parse;
 mod payload;
-mod search;
 #[cfg(test)]
 mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+#[cfg(test)]
+pub(crate) use payload::PARSES;
 pub(crate) use payload::Payload;
 
 use crate::guard::Guard;
+use crate::steps::Steps;
 use crate::{RuntimeError, Subject, SyntaxError};
 
 /// Messages can quote an event's data, which may be large.
 const MAX_MESSAGE_BYTES: usize = 300;
 
 #[derive(Debug)]
-pub(crate) struct Expression(node::Node);
+pub(crate) struct Expression {
+    root: node::Node,
+    compiled_bytes: usize,
+}
 
 impl Expression {
     pub(crate) fn parse(source: &str) -> Result<Self, SyntaxError> {
-        parse::compile(source).map(Self)
+        parse::compile(source)
     }
 
+    /// The memory that its patterns take.
+    pub(crate) fn compiled_bytes(&self) -> usize {
+        self.compiled_bytes
+    }
+
+    #[cfg(test)]
     pub(crate) fn passes(&self, subject: &Subject) -> Result<bool, RuntimeError> {
-        // Evaluation changes nothing but the subject's payload, which is set whole or not at all.
-        catch_unwind(AssertUnwindSafe(|| eval::passes(&self.0, subject)))
+        self.passes_within(subject, &Steps::default())
+    }
+
+    pub(crate) fn passes_within(
+        &self,
+        subject: &Subject,
+        steps: &Steps,
+    ) -> Result<bool, RuntimeError> {
+        // Evaluation changes only the steps and the subject's payload, each whole or not at all.
+        catch_unwind(AssertUnwindSafe(|| eval::passes(&self.root, subject, steps)))
             .map_err(|_| RuntimeError("the CEL library failed on this event".into()))?
             .map_err(|fault| RuntimeError(shorten(fault.to_string())))
     }
 
     pub(crate) fn guard(&self) -> Guard {
-        guard::of(&self.0)
+        guard::of(&self.root)
     }
 }
 

@@ -4,7 +4,7 @@ use cel::common::types::{CelString, Kind};
 use cel::common::value::Val;
 
 use super::library::Function;
-use super::search::Search;
+use crate::pattern::Pattern;
 
 #[derive(Debug)]
 pub(super) enum Node {
@@ -24,7 +24,7 @@ pub(super) enum Node {
     Negate(Box<Node>),
     Conditional(Box<[Node; 3]>),
     Binary(Operator, Box<[Node; 2]>),
-    Matches(Box<Node>, Box<Search>),
+    Matches(Box<Node>, Box<Pattern>),
     /// A method's receiver is its first argument.
     Call(&'static Function, Box<[Node]>),
     List(Box<[Node]>),

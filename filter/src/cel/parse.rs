@@ -5,8 +5,8 @@ use std::thread;
 
 use cel::ParseErrors;
 
+use super::Expression;
 use super::library::ENV;
-use super::node::Node;
 use super::{lower, shorten};
 use crate::SyntaxError;
 
@@ -19,7 +19,7 @@ const SMALL_LENGTH: usize = 256;
 const SMALL_OPENERS: usize = 4;
 const LARGE_STACK: usize = 32 << 20;
 
-pub(super) fn compile(source: &str) -> Result<Node, SyntaxError> {
+pub(super) fn compile(source: &str) -> Result<Expression, SyntaxError> {
     if source.len() > MAX_LENGTH {
         let message = format!("the expression is longer than {MAX_LENGTH} bytes");
         return Err(SyntaxError::at(source, MAX_LENGTH, message));
@@ -42,7 +42,7 @@ fn is_small(source: &str) -> bool {
     source.len() <= SMALL_LENGTH && source.matches(['(', '[', '{', '?']).count() <= SMALL_OPENERS
 }
 
-fn parse(source: &str) -> Result<Node, SyntaxError> {
+fn parse(source: &str) -> Result<Expression, SyntaxError> {
     let parser = ENV.parser().max_recursion_depth(MAX_DEPTH);
     let (tree, positions) =
         parser.parse_with_source_info(source).map_err(|errors| first_error(source, errors))?;

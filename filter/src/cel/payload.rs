@@ -19,8 +19,15 @@ use super::operators::as_double;
 /// The data, or why there is none to read.
 pub(crate) struct Payload(Result<Box<dyn Val>, Cow<'static, str>>);
 
+#[cfg(test)]
+thread_local! {
+    pub(crate) static PARSES: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
 impl Payload {
     pub(crate) fn parse(event: &Event) -> Self {
+        #[cfg(test)]
+        PARSES.set(PARSES.get() + 1);
         let is_json = event.attribute("datacontenttype").is_none_or(is_json_media_type);
         Self(match event.data().filter(|data| !data.is_empty()) {
             None => Err("the event has no data".into()),
@@ -37,6 +44,17 @@ impl Payload {
 
     /// The text that the index compares for the value at `path`, if there is a value.
     pub(crate) fn key_text(&self, path: &[String]) -> Option<Cow<'_, str>> {
+        self.at(path).map(key_text)
+    }
+
+    /// The names in the JSON object at `path`.
+    pub(crate) fn field_names(&self, path: &[String]) -> impl Iterator<Item = &str> {
+        let map = self.at(path).and_then(|value| value.downcast_ref::<CelMap>());
+        let keys = map.into_iter().flat_map(|map| map.keys());
+        keys.filter_map(|key| Some(key.inner().downcast_ref::<CelString>()?.inner()))
+    }
+
+    fn at(&self, path: &[String]) -> Option<&dyn Val> {
         let mut value: &dyn Val = self.0.as_deref().ok()?;
         for name in path {
             let map = value.downcast_ref::<CelMap>()?;
@@ -45,7 +63,7 @@ impl Payload {
                 CowVal::Owned(_) => return None,
             }
         }
-        Some(key_text(value))
+        Some(value)
     }
 }
 

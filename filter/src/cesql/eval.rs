@@ -1,13 +1,20 @@
 //! Evaluates a tree. An operator whose operand fails yields the zero value of its own type.
 
 use super::function;
+use super::like::Pattern;
 use super::tree::{Arithmetic, Binary, Logic, Node};
 use super::value::{ErrorKind, Failure, Outcome, Value};
+use crate::steps::OutOfSteps;
 
 /// Where an expression finds an event's attributes.
 pub trait Attributes {
     /// `name` is in lower case.
     fn get(&self, name: &str) -> Option<Value<'_>>;
+
+    /// Asked before a search that may take this many steps. `false` fails the expression.
+    fn afford(&self, _steps: usize) -> bool {
+        true
+    }
 }
 
 pub(super) fn evaluate<'a>(node: &'a Node, event: &'a dyn Attributes) -> Outcome<'a> {
@@ -23,7 +30,7 @@ pub(super) fn evaluate<'a>(node: &'a Node, event: &'a dyn Attributes) -> Outcome
             value(operand).and_then(|operand| calculate(Arithmetic::Subtract, &0.into(), &operand)),
         ),
         Node::Like(operand, pattern) => {
-            typed(value(operand).map(|operand| pattern.matches(&operand.into_text())))
+            typed(value(operand).and_then(|operand| like(&operand.into_text(), pattern, event)))
         }
         Node::In(operand, set) => typed(is_in(operand, set, event)),
         Node::Binary(operator, left, right) => binary(*operator, left, right, event),
@@ -45,6 +52,13 @@ fn not(operand: &Value<'_>) -> Outcome<'static> {
         _ => operand.to_boolean(),
     };
     cast.map(|value| Value::Boolean(!value)).map_err(|failure| failure.yielding(true))
+}
+
+fn like<'a>(text: &str, pattern: &Pattern, event: &dyn Attributes) -> Outcome<'a, bool> {
+    if !event.afford(pattern.steps(text)) {
+        return Err(Failure::new(ErrorKind::FunctionEvaluation, OutOfSteps.to_string()));
+    }
+    Ok(pattern.matches(text))
 }
 
 fn is_in<'a>(operand: &'a Node, set: &'a [Node], event: &'a dyn Attributes) -> Outcome<'a, bool> {

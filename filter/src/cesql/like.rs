@@ -2,6 +2,7 @@
 //! one and is never taken back.
 
 use super::MAX_LIKE_UNDERSCORES;
+use crate::steps::{self, BYTES_PER_STEP};
 
 #[derive(Debug, Default)]
 pub(super) struct Pattern {
@@ -45,6 +46,12 @@ impl Pattern {
         middle.iter().try_fold(text, |text, segment| segment.after_first_match(text)).is_some()
     }
 
+    /// The most that `matches` may cost. Only what lies between two `%` is searched for.
+    pub(super) fn steps(&self, text: &str) -> usize {
+        let middle = self.tail.iter().rev().skip(1);
+        steps::of_search(text, middle.map(Segment::positions).max().unwrap_or(0))
+    }
+
     pub(super) fn has_wildcards(&self) -> bool {
         !self.tail.is_empty() || !self.head.rest.is_empty()
     }
@@ -62,6 +69,14 @@ impl Pattern {
 }
 
 impl Segment {
+    fn positions(&self) -> usize {
+        if self.rest.is_empty() {
+            return 1;
+        }
+        let literals = self.rest.iter().chain([&self.start]);
+        literals.map(|literal| 1 + literal.len() / BYTES_PER_STEP).sum()
+    }
+
     fn push(&mut self, literal: char) {
         self.rest.last_mut().unwrap_or(&mut self.start).push(literal);
     }

@@ -16,6 +16,7 @@ use self::parser::UnknownCalls;
 use self::tree::Node;
 pub use self::value::{ErrorKind, Failure, Value};
 use crate::guard::Guard;
+use crate::steps::Steps;
 use crate::{RuntimeError, Subject, SyntaxError};
 
 pub const MAX_SOURCE_BYTES: usize = 16 << 10;
@@ -48,8 +49,17 @@ impl Expression {
         eval::evaluate(&self.root, event)
     }
 
+    #[cfg(test)]
     pub(crate) fn passes(&self, subject: &Subject) -> Result<bool, RuntimeError> {
-        match self.evaluate(subject) {
+        self.passes_within(subject, &Steps::default())
+    }
+
+    pub(crate) fn passes_within(
+        &self,
+        subject: &Subject,
+        steps: &Steps,
+    ) -> Result<bool, RuntimeError> {
+        match self.evaluate(&Metered { subject, steps }) {
             Ok(Value::Boolean(passes)) => Ok(passes),
             Ok(other) => Err(RuntimeError(format!("the result, {other}, is not a Boolean"))),
             Err(failure) => Err(RuntimeError(failure.message)),
@@ -64,5 +74,20 @@ impl Expression {
 impl Attributes for Subject {
     fn get(&self, name: &str) -> Option<Value<'_>> {
         self.attribute(name).map(Value::from)
+    }
+}
+
+struct Metered<'a> {
+    subject: &'a Subject,
+    steps: &'a Steps,
+}
+
+impl Attributes for Metered<'_> {
+    fn get(&self, name: &str) -> Option<Value<'_>> {
+        self.subject.get(name)
+    }
+
+    fn afford(&self, steps: usize) -> bool {
+        self.steps.spend(steps).is_ok()
     }
 }

@@ -3,6 +3,8 @@
 
 use crate::guard::{Guard, Key, Test};
 
+/// What lies deeper in a guard counts as `Always`.
+const MAX_GUARD_DEPTH: usize = 32;
 /// In one conjunction, and so the depth of the index.
 const MAX_TERMS: usize = 12;
 /// How many conjunctions may come of multiplying two lists of alternatives.
@@ -19,15 +21,20 @@ pub(super) type Conjunction = Vec<Term>;
 
 /// Every event that meets the guard meets one of these. The same guard gives the same list.
 pub(super) fn conjunctions(guard: Guard) -> Vec<Conjunction> {
+    down_to(MAX_GUARD_DEPTH, guard)
+}
+
+fn down_to(depth: usize, guard: Guard) -> Vec<Conjunction> {
+    let below = |guard| down_to(depth - 1, guard);
     match guard {
-        Guard::Always => vec![Vec::new()],
         Guard::Term(key, test) => vec![vec![(key, shorten(test))]],
-        Guard::Any(guards) => union(guards.into_iter().flat_map(conjunctions).collect()),
-        Guard::All(guards) => {
-            let mut factors: Vec<_> = guards.into_iter().map(conjunctions).collect();
+        Guard::Any(guards) if depth > 0 => union(guards.into_iter().flat_map(below).collect()),
+        Guard::All(guards) if depth > 0 => {
+            let mut factors: Vec<_> = guards.into_iter().map(below).collect();
             factors.sort_by_key(Vec::len);
             factors.into_iter().fold(vec![Vec::new()], product)
         }
+        _ => vec![Vec::new()],
     }
 }
 
@@ -41,13 +48,26 @@ fn union(mut alternatives: Vec<Conjunction>) -> Vec<Conjunction> {
     alternatives
 }
 
-fn product(left: Vec<Conjunction>, mut right: Vec<Conjunction>) -> Vec<Conjunction> {
+fn product(mut left: Vec<Conjunction>, mut right: Vec<Conjunction>) -> Vec<Conjunction> {
     let multiplies = left.len() > 1 && left.len() * right.len() > MAX_PRODUCT;
     let terms = total_terms(&left) * right.len() + total_terms(&right) * left.len();
     if multiplies || terms > MAX_TOTAL_TERMS {
-        right = vec![common_terms(&right)];
+        let weaker = if selectivity(&left) < selectivity(&right) { &mut left } else { &mut right };
+        *weaker = vec![common_terms(weaker)];
     }
     union(left.iter().flat_map(|one| right.iter().map(|other| both(one, other))).collect())
+}
+
+/// An estimate of what a list says beyond its common terms. Tests of values say more than tests of
+/// presence, and a longer list suggests a key with more values, which fewer Triggers share.
+fn selectivity(alternatives: &[Conjunction]) -> (bool, usize) {
+    let common = common_terms(alternatives);
+    let telling = |term: &Term| !asks_only_presence(term) && !common.contains(term);
+    (alternatives.iter().all(|terms| terms.iter().any(telling)), alternatives.len())
+}
+
+fn asks_only_presence((_, test): &Term) -> bool {
+    matches!(test, Test::Prefix(text) if text.is_empty())
 }
 
 fn both(one: &[Term], other: &[Term]) -> Conjunction {
@@ -55,8 +75,7 @@ fn both(one: &[Term], other: &[Term]) -> Conjunction {
     terms.sort_unstable();
     terms.dedup();
     if terms.len() > MAX_TERMS {
-        // A test of presence says least.
-        terms.sort_by_key(|(_, test)| matches!(test, Test::Prefix(text) if text.is_empty()));
+        terms.sort_by_key(asks_only_presence);
         terms.truncate(MAX_TERMS);
         terms.sort_unstable();
     }
@@ -82,5 +101,19 @@ fn shorten(test: Test) -> Test {
             let start = text.ceil_char_boundary(text.len().saturating_sub(MAX_AFFIX_BYTES));
             Test::Suffix(text[start..].into())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_too_deep_counts_as_always() {
+        let (key, test) = (Key::Attribute("a".into()), Test::Exact("b".into()));
+        let term = Guard::Term(key.clone(), test.clone());
+        let nested = |depth| (0..depth).fold(term.clone(), |inner, _| Guard::Any(vec![inner]));
+        assert_eq!(conjunctions(nested(MAX_GUARD_DEPTH)), [[(key, test)]]);
+        assert_eq!(conjunctions(nested(MAX_GUARD_DEPTH + 1)), [[]]);
     }
 }

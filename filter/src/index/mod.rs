@@ -170,7 +170,8 @@ impl Field {
         if self.fields.len() <= FEW_FIELDS {
             self.fields.values().for_each(|field| field.collect(subject, found));
         } else {
-            let present = subject.field_names(&self.path).filter_map(|name| self.fields.get(name));
+            let present =
+                subject.payload().field_names(&self.path).filter_map(|name| self.fields.get(name));
             present.for_each(|field| field.collect(subject, found));
         }
     }

@@ -1,7 +1,11 @@
+use std::sync::Arc;
+
 use serde_json::{Value, json};
+use switchyard_event::EventBuilder;
+use switchyard_routing::SOURCE_ID_NOTE;
 
 use super::{event, find, matcher, trigger};
-use crate::{Subject, check, explain};
+use crate::{Candidate, Subject, check, explain};
 
 fn order() -> Subject {
     let attributes = [
@@ -88,6 +92,22 @@ fn a_selector_goes_by_source_only_without_a_source_id() {
 }
 
 #[test]
+fn a_former_uid_counts_only_from_the_ingress_and_for_a_listed_source() {
+    let source = json!({"uid": "new", "former_uid": "old", "names": ["/ping"]});
+    let matcher = matcher(&[trigger("t", json!({"source": source}))]);
+    let supplied = |id, source| {
+        let mut event = EventBuilder::default();
+        event.attribute("sourceid", id).attribute("source", source).note(SOURCE_ID_NOTE, "true");
+        find(&matcher, &Subject::new(Arc::new(Candidate::new(&event.build(), 0, 0)))).slots == [0]
+    };
+    assert!(supplied("old", "/ping"));
+    assert!(!supplied("old", "/other"));
+    assert!(!supplied("older", "/ping"));
+    let claimed = event(&[("sourceid", "old"), ("source", "/ping")], "");
+    assert!(find(&matcher, &claimed).slots.is_empty());
+}
+
+#[test]
 fn check_names_the_place_and_the_limit() {
     let deep = (0..20).fold(json!({}), |inner, _| json!({"not": inner}));
     let glob = json!({"glob": {"type": "a*"}});
@@ -98,7 +118,10 @@ fn check_names_the_place_and_the_limit() {
         (json!({"glob": {}}), "glob: names no attribute"),
         (json!({"cel": ""}), "cel: is empty"),
         (deep, "at most 16 levels"),
-        (json!({"any": vec![json!({}); 5000]}), "any[4095]: a filter may have at most 4096"),
+        (
+            json!({"any": vec![json!({}); 5000]}),
+            "any[4095]: a Trigger's filters may have at most 4096",
+        ),
         (json!({"any": vec![glob; 200]}), "at most 128 patterns"),
         (json!({"exact": {"type": "a".repeat(200_000)}}), "bytes of text"),
     ] {

@@ -2,6 +2,7 @@
 
 mod claims;
 mod dialects;
+mod limits;
 mod naive;
 mod patterns;
 mod property;

@@ -83,8 +83,11 @@ impl Random {
     }
 
     fn rule(&mut self, always_claims: bool) -> Rule {
-        let source =
-            |r: &mut Self| Source { uid: r.word().into(), names: r.some(0..=2, Self::word) };
+        let source = |r: &mut Self| Source {
+            uid: r.word().into(),
+            names: r.some(0..=2, Self::word),
+            former_uid: None,
+        };
         let claim = |random: &mut Self| Claim {
             route: random.0.choice([None, Some("x".into()), Some("y".into())]).unwrap(),
             order: random.0.i32(-1..2),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{event, find, matcher, trigger};
+use crate::cel::PARSES;
 
 const TRIGGERS: usize = 100;
 
@@ -35,14 +36,24 @@ fn only_the_matching_trigger_is_a_candidate() {
 }
 
 #[test]
-fn data_is_parsed_only_once_the_attributes_fit() {
-    let rule = json!({"filters": [{"cel": "data.id == 1 && ce.type == 'a'"}]});
-    let matcher = matcher(&[trigger("t", rule)]);
-    for (kind, parsed) in [("a", true), ("b", false)] {
-        let subject = event(&[("type", kind)], r#"{"id": 1}"#);
-        find(&matcher, &subject);
-        assert_eq!(subject.is_parsed(), parsed);
+fn data_is_parsed_once_and_only_if_a_filter_reaches_it() {
+    let rule = |n| json!({"filters": [{"cel": format!("data.f{n} == 1 && ce.type == 'a'")}]});
+    let matcher = matcher(&Vec::from_iter((0..TRIGGERS).map(|n| trigger("t", rule(n)))));
+    for (kind, slots, parses) in [("a", &[1, 2][..], 1), ("b", &[], 0)] {
+        PARSES.set(0);
+        let found = find(&matcher, &event(&[("type", kind)], r#"{"f1": 1, "f2": 1}"#));
+        assert_eq!((&found.slots[..], PARSES.get()), (slots, parses));
     }
+}
+
+#[test]
+fn of_two_lists_too_long_to_multiply_the_more_selective_is_kept() {
+    let types: String = (0..128).map(|n| format!(", 't#.{n}'")).collect();
+    let own_types = format!("source IN ('/shop', '/bank') AND type IN ('a.#.b'{types})");
+    assert_one_candidate(&json!({"filters": [{"cesql": own_types}]}));
+    let present: String = (0..128).map(|n| format!(" OR EXISTS x{n}")).collect();
+    let any_present = format!("type IN ('a.#.b', 'c.#') AND (EXISTS source{present})");
+    assert_one_candidate(&json!({"filters": [{"cesql": any_present}]}));
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn runaway_work_is_stopped_and_nothing_outweighs_that() {
         &doubling,
     ] {
         let error = run(&format!("{source} || true"), &large).expect_err(source);
-        assert_eq!(error.0, "the expression took more than 1000000 steps", "{source}");
+        assert_eq!(error.0, "the filter took more than 1000000 steps", "{source}");
     }
 }
 
