@@ -42,10 +42,16 @@ impl Passed {
 pub(crate) fn checked_settings(trigger: &Trigger) -> Result<TriggerSettings, Vec<FieldError>> {
     let settings = TriggerSettings::of(trigger)?;
     let [(spec, own), (annotation, added)] = settings.filter_lists(trigger);
-    if let Err((at, FilterError { path, message })) = PASSED.check(&[own, added].concat()) {
-        let (list, index) = at.checked_sub(own.len()).map_or((spec, at), |at| (annotation, at));
+    let filters = [own, added].concat();
+    let Err(first) = PASSED.check(&filters) else { return Ok(settings) };
+    // The rest are checked one by one, so that every faulty entry is reported at once.
+    let rest = filters.iter().enumerate().skip(first.0 + 1);
+    let others =
+        rest.filter_map(|(at, filter)| Some((at, switchyard_filter::check(filter).err()?)));
+    let errors = [first].into_iter().chain(others).map(|(at, FilterError { path, message })| {
+        let (list, index) = at.checked_sub(own.len()).map_or((&spec, at), |at| (&annotation, at));
         let dot = if path.is_empty() { "" } else { "." };
-        return Err(vec![FieldError::new(format!("{list}[{index}]{dot}{path}"), message)]);
-    }
-    Ok(settings)
+        FieldError::new(format!("{list}[{index}]{dot}{path}"), message)
+    });
+    Err(errors.collect())
 }
