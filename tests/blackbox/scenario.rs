@@ -1,7 +1,7 @@
 //! A scenario is a test with an installation of its own.
 
 use anyhow::Result;
-use switchyard_conformance::process::{Backend, Installation};
+use switchyard_conformance::process::{Backend, Installation, shared};
 
 /// Declares the test `NAME::embedded`, `NAME::kafka` or both for each scenario named.
 macro_rules! scenarios {
@@ -27,8 +27,9 @@ macro_rules! scenarios {
 
 /// Runs a scenario. It fails, showing the logs, on an error or if any process panicked.
 pub(crate) fn run(backend: Backend, scenario: impl AsyncFnOnce(&Installation) -> Result<()>) {
-    let installation = Installation::new(env!("CARGO_BIN_EXE_switchyard"), backend).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let _turn = runtime.block_on(shared());
+    let installation = Installation::new(env!("CARGO_BIN_EXE_switchyard"), backend).unwrap();
     if let Err(error) = runtime.block_on(scenario(&installation)) {
         panic!("{error:#}\n{}", installation.log_excerpt(""));
     }
