@@ -24,3 +24,44 @@ impl Progress {
         checkpoint::decode_prefix(checkpoint).ok()
     }
 }
+
+/// What a partition's owner last said of it. A checkpoint starts with this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub progress: Progress,
+    /// Only the Triggers of which there is something to say.
+    pub triggers: Vec<TriggerReport>,
+}
+
+/// One Trigger on one partition. Times are in milliseconds since the Unix epoch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TriggerReport {
+    pub uid: Uid,
+    /// Unsettled events before the head. Records that the Trigger has never been matched against,
+    /// as after starting in the past, all count until they are read.
+    pub backlog: u64,
+    /// When the oldest of them was stored, if that is known.
+    pub oldest: Option<u64>,
+    /// The time and cause of the last failed attempt. Owners forget it after ten minutes.
+    pub last_error: Option<(u64, String)>,
+    /// All the records that retention has removed before the Trigger had settled them.
+    pub missed: u64,
+    pub hindrance: Option<Hindrance>,
+}
+
+/// Why a backlog is not being worked at full speed. Later ones are the graver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Hindrance {
+    /// So many events wait for retries that the lane takes no more.
+    Full,
+    /// Most attempts fail, so they are being spaced out.
+    Failing,
+    /// The subscriber or the dead-letter sink does not answer, and is only probed.
+    Unreachable,
+}
+
+impl Report {
+    pub fn decode(checkpoint: &[u8]) -> Option<Self> {
+        checkpoint::decode_prefix(checkpoint).ok()
+    }
+}

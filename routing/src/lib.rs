@@ -14,7 +14,7 @@ pub use intake::{
 };
 pub use revisions::RevisionWriter;
 pub use route::{
-    BrokerRoute, Claim, Delivery, Endpoint, RetryPolicy, Revision, Rule, RuleVersion, Source,
-    TriggerRoute, Uid,
+    Batching, BrokerRoute, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule,
+    RuleVersion, Source, TriggerRoute, Uid,
 };
 pub use table::{Change, RoutingTable, Triggers};

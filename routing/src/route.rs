@@ -110,7 +110,8 @@ pub struct Claim {
 }
 
 /// Where and how a Trigger delivers, with every default filled in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Delivery {
     pub subscriber: Endpoint,
     pub dead_letter_sink: Option<Endpoint>,
@@ -119,6 +120,31 @@ pub struct Delivery {
     pub timeout: Duration,
     /// Structured mode rather than binary.
     pub structured: bool,
+    /// Holds delivery and keeps the backlog.
+    pub paused: bool,
+    pub order: Order,
+    /// Requests in flight, across all replicas.
+    pub max_in_flight: Option<u32>,
+    /// The time between requests, across all replicas.
+    pub interval: Option<Duration>,
+    pub batching: Option<Batching>,
+}
+
+/// Among which events one must be settled before the next is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    #[default]
+    None,
+    Partition,
+    Key,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batching {
+    /// The most events in one request.
+    pub size: u32,
+    /// How long an event waits for its batch to fill.
+    pub wait: Duration,
 }
 
 /// A resolved destination.
@@ -142,4 +168,7 @@ pub struct RetryPolicy {
     pub delay: Duration,
     /// The longest `Retry-After` honoured. `None` ignores the header.
     pub retry_after_max: Option<Duration>,
+    /// The cap on one backoff.
+    #[serde(default)]
+    pub backoff_max: Option<Duration>,
 }

@@ -218,9 +218,11 @@ impl Dispatch {
                 linear: policy.backoff_policy == BackoffPolicy::Linear,
                 delay: policy.backoff_delay,
                 retry_after_max: policy.retry_after_max,
+                backoff_max: None,
             },
             timeout: policy.timeout,
             structured: policy.format == DeliveryFormat::Json,
+            ..Delivery::default()
         })
     }
 }
