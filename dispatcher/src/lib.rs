@@ -12,6 +12,7 @@ mod engine;
 mod failure;
 mod metrics;
 pub mod progress;
+mod shares;
 mod supervisor;
 mod worker;
 
