@@ -7,6 +7,7 @@ use switchyard_storage::Storage;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::live::Observer;
 use crate::manifests::Files;
 use crate::store::{Candidate, Store};
 use crate::{ControlConfig, ControlError, api};
@@ -14,6 +15,7 @@ use crate::{ControlConfig, ControlError, api};
 /// Dropping it stops it too, without waiting.
 pub struct Control {
     store: Arc<Store>,
+    observer: Arc<Observer>,
     config: Arc<ControlConfig>,
     /// Cancelled once the manifests have been applied for the first time.
     applied: CancellationToken,
@@ -32,6 +34,7 @@ impl Control {
             (Arc::new(config), TaskTracker::new(), CancellationToken::new());
         let guard = stop.clone().drop_guard();
         let store = Store::open(&*storage, &tasks, &stop).await?;
+        let observer = Arc::new(Observer::new(storage.clone(), routes.clone()));
 
         let applied = CancellationToken::new();
         if config.manifests.is_empty() {
@@ -48,12 +51,12 @@ impl Control {
                 Candidate { store: store.clone(), storage, routes, config: config.clone() };
             tasks.spawn(stop.run_until_cancelled_owned(candidate.run()));
         }
-        Ok(Self { store, config, applied, tasks, stop: guard })
+        Ok(Self { store, observer, config, applied, tasks, stop: guard })
     }
 
     /// The resource API, and the path on which other nodes forward writes.
     pub fn api(&self) -> axum::Router {
-        api::router(self.store.clone())
+        api::router(self.store.clone(), self.observer.clone())
     }
 
     /// Resolves once the manifests are applied and, if this node leads, everything has been

@@ -6,6 +6,7 @@ mod broker;
 mod broker_config;
 mod condition;
 mod delivery;
+mod delivery_status;
 mod destination;
 mod duration;
 mod error;
@@ -14,6 +15,7 @@ mod filter_shape;
 pub mod manifest;
 mod meta;
 pub mod names;
+mod pacing;
 mod settings;
 mod shape;
 pub mod text;
@@ -25,6 +27,7 @@ pub use broker::{Broker, BrokerSpec, BrokerStatus};
 pub use broker_config::BrokerConfig;
 pub use condition::{Condition, ConditionStatus, Conditions, READY};
 pub use delivery::{BackoffPolicy, DeliveryFormat, DeliverySpec, EffectiveDelivery};
+pub use delivery_status::{DELIVERING, DeliveryState, DeliveryStatus, LastError};
 pub use destination::{Addressable, Destination, MAX_URI_BYTES, Reference};
 pub use duration::{IsoDuration, MAX_DURATION};
 pub use error::{FieldError, field_path, from_value, nearest};
@@ -32,12 +35,13 @@ pub use filter::{AttributeTests, Filter};
 pub use filter_shape::{MAX_FILTER_DEPTH, MAX_FILTERS};
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
+pub use pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, Pacing, StartAt};
 pub use settings::{
     BROKER_CLASS, BrokerSettings, DEFAULT_BROKER_CLASS, DEFAULT_MAX_HOPS, DEFAULT_RETENTION,
-    MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION,
+    MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION, changes_behaviour,
 };
 pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
-pub use trigger_settings::{DeliveryOrder, TriggerSettings};
+pub use trigger_settings::TriggerSettings;
 
 pub const GROUP: &str = "eventing.knative.dev";
 /// The `apiVersion` of Brokers and Triggers.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::error::{Problems, hint};
 use crate::meta::annotation_path;
+use crate::pacing::PARTITION_ORDER;
 use crate::{Broker, FieldError, IsoDuration, ObjectMeta, names};
 
 pub const BROKER_CLASS: &str = "eventing.knative.dev/broker.class";
@@ -19,6 +20,7 @@ pub const MIN_RETENTION: Duration = Duration::from_secs(1);
 
 pub(crate) const EXTERNAL_TOPIC: &str = "kafka.eventing.knative.dev/external.topic";
 pub(crate) const PARTITIONS: &str = "switchyard.dev/partitions";
+pub(crate) const DEPENDENCY_KEY: &str = "knative.dev/dependency";
 const OWN_PREFIX: &str = "switchyard.dev/";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,11 @@ impl BrokerSettings {
     }
 }
 
+/// Whether an annotation of a Broker or Trigger is as good as part of its spec.
+pub fn changes_behaviour(annotation: &str) -> bool {
+    annotation.starts_with(OWN_PREFIX) || [PARTITION_ORDER, DEPENDENCY_KEY].contains(&annotation)
+}
+
 /// Objects of other kinds take none of our annotations.
 pub(crate) fn check_none(metadata: &ObjectMeta, kind: &str) -> Result<(), Vec<FieldError>> {
     Annotations::of(metadata).finish(kind, ())
@@ -69,6 +76,10 @@ pub(crate) struct Annotations<'a> {
 impl<'a> Annotations<'a> {
     pub(crate) fn of(metadata: &'a ObjectMeta) -> Self {
         Self { metadata, known: Vec::new(), problems: Problems::default() }
+    }
+
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.metadata.annotation(key).is_some()
     }
 
     pub(crate) fn read<T>(
@@ -114,6 +125,10 @@ where
     text.trim().parse().ok().filter(|number| bounds.contains(number)).ok_or_else(|| {
         format!("{text:?} is not a whole number from {} to {}", bounds.start(), bounds.end())
     })
+}
+
+pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| format!("{text:?} is neither `true` nor `false`"))
 }
 
 fn partition_attribute(name: &str) -> Result<String, String> {

@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::status_or_empty;
 use crate::error::{Problems, field_path};
+use crate::meta::annotation_path;
+use crate::pacing::START;
 use crate::{
-    Conditions, DeliverySpec, Destination, Filter, ObjectMeta, Reference, TriggerSettings, names,
+    Conditions, DeliverySpec, Destination, Filter, ObjectMeta, Pacing, Reference, TriggerSettings,
+    names,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +87,11 @@ impl Trigger {
         if self.spec.broker != *before {
             let message = format!("is immutable (now {before:?}); delete the Trigger to change it");
             problems.add("spec.broker", message);
+        }
+        if Pacing::lenient(&self.metadata).start != Pacing::lenient(&previous.metadata).start {
+            let before = previous.metadata.annotation(START).unwrap_or("latest");
+            let message = format!("is immutable (now {before:?}); delete the Trigger to change it");
+            problems.add(annotation_path(START), message);
         }
     }
 }

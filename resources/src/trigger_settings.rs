@@ -4,24 +4,18 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Problems, from_value};
 use crate::meta::annotation_path;
-use crate::settings::{Annotations, number};
+use crate::settings::{Annotations, DEPENDENCY_KEY, boolean, number};
 use crate::shape::{DEPENDENCY, SELECTOR, Shape};
-use crate::{FieldError, Filter, Reference, Trigger, manifest, names};
+use crate::{FieldError, Filter, Pacing, Reference, Trigger, manifest, names};
 
 const FILTERS: &str = "switchyard.dev/filters";
 const SELECTOR_KEY: &str = "switchyard.dev/selector";
 const ROUTE: &str = "switchyard.dev/route";
 const ROUTE_ORDER: &str = "switchyard.dev/route-order";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DeliveryOrder {
-    #[default]
-    Unordered,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TriggerSettings {
-    pub order: DeliveryOrder,
+    pub pacing: Pacing,
     /// Those of the annotation, which must pass as well as the spec's.
     pub filters: Vec<Filter>,
     /// From the spec or the annotation. Like `dependency`, it is in the Trigger's namespace.
@@ -36,17 +30,16 @@ impl TriggerSettings {
     pub fn of(trigger: &Trigger) -> Result<Self, Vec<FieldError>> {
         let mut annotations = Annotations::of(&trigger.metadata);
         annotations.read("eventing.knative.dev/injection", |text| injection(text, trigger));
-        let order = annotations.read("kafka.eventing.knative.dev/delivery.order", order);
         let route_order = annotations.read(ROUTE_ORDER, |text| number(text, i32::MIN..=i32::MAX));
-        if route_order.is_some() && trigger.metadata.annotation(ROUTE).is_none() {
+        if route_order.is_some() && !annotations.has(ROUTE) {
             let message = format!("has no effect without `{ROUTE}`");
             annotations.problems.add(annotation_path(ROUTE_ORDER), message);
         }
         let settings = Self {
-            order: order.unwrap_or_default(),
+            pacing: Pacing::read(&mut annotations),
             filters: annotations.read_nested(FILTERS, filters).unwrap_or_default(),
             selector: selector(trigger, &mut annotations),
-            dependency: annotations.read_nested("knative.dev/dependency", |text, path| {
+            dependency: annotations.read_nested(DEPENDENCY_KEY, |text, path| {
                 local(&nested(text, DEPENDENCY, path)?, trigger, path)
             }),
             route: annotations
@@ -103,18 +96,6 @@ fn local(given: &Reference, trigger: &Trigger, path: &str) -> Result<Reference, 
         problems.add(format!("{path}.namespace"), format!("must be the Trigger's own, {own:?}"));
     }
     problems.finish(Reference { namespace: None, ..given.clone() })
-}
-
-fn boolean(text: &str) -> Result<bool, String> {
-    text.parse().map_err(|_| format!("{text:?} is neither `true` nor `false`"))
-}
-
-fn order(text: &str) -> Result<DeliveryOrder, String> {
-    match text.to_lowercase().as_str() {
-        "unordered" => Ok(DeliveryOrder::Unordered),
-        "ordered" => Err(format!("ordered delivery {}", crate::UNSUPPORTED)),
-        _ => Err(format!("{text:?} is neither `unordered` nor `ordered`")),
-    }
 }
 
 fn injection(text: &str, trigger: &Trigger) -> Result<(), String> {

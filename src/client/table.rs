@@ -22,13 +22,18 @@ const SUBSCRIBER: Column = ("SUBSCRIBER_URI", |o| text(o, "/status/subscriberUri
 const AGE: Column = ("AGE", |object| age(text(object, "/metadata/creationTimestamp")));
 const IS_READY: Column = ("READY", |object| ready(object, "/status"));
 const REASON: Column = ("REASON", |object| ready(object, "/reason"));
+const BACKLOG: Column = ("BACKLOG", |object| {
+    object.pointer("/status/delivery/backlog").map(Value::to_string).unwrap_or_default()
+});
+const OLDEST: Column = ("OLDEST", |o| age(text(o, "/status/delivery/oldestUnsettledTime")));
+const STATE: Column = ("STATE", |object| text(object, "/status/delivery/state").into());
 
 pub(crate) fn of_objects(kind: &Kind, objects: &[Value], with_namespace: bool) -> String {
     let mut columns = if with_namespace && kind.namespaced { vec![NAMESPACE] } else { Vec::new() };
     let any_has = |pointer| objects.iter().any(|object| object.pointer(pointer).is_some());
     columns.push(NAME);
     if kind.is_ours("Trigger") {
-        columns.extend([BROKER, SUBSCRIBER]);
+        columns.extend([BROKER, SUBSCRIBER, BACKLOG, OLDEST, STATE]);
     } else if kind.is_ours("Broker") || any_has("/status/address/url") {
         columns.push(URL);
     }
@@ -78,6 +83,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_trigger_shows_its_backlog() {
+        let oldest = Timestamp::now() - std::time::Duration::from_secs(3 * 3600);
+        let delivery = json!({"backlog": 12, "oldestUnsettledTime": oldest, "state": "Failing"});
+        let trigger = json!({"metadata": {"name": "a"}, "status": {"delivery": delivery}});
+        let kind = Kind::new(switchyard_resources::API_VERSION, "Trigger");
+        let expected = [
+            "NAME   BROKER   SUBSCRIBER_URI   BACKLOG   OLDEST   STATE     AGE   READY   REASON",
+            "a                                12        3h       Failing",
+        ];
+        assert_eq!(of_objects(&kind, &[trigger], false), expected.join("\n"));
+    }
 
     #[test]
     fn columns_line_up_and_control_characters_are_escaped() {

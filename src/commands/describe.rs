@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
-use switchyard_resources::API_VERSION;
 use switchyard_resources::manifest::to_yaml;
+use switchyard_resources::{API_VERSION, DeliveryStatus, from_value};
 
 use crate::client::kinds::Kind;
 use crate::client::output::{list, print, remark, text};
@@ -62,10 +63,28 @@ fn describe(object: &Value) -> String {
         }
     }
     let mut status = object["status"].clone();
+    let live = from_value(&status["delivery"]).ok().filter(|_| object["kind"] == "Trigger");
     if let Some(fields) = status.as_object_mut() {
-        fields.remove("conditions");
+        fields.retain(|name, _| name != "conditions" && (name != "delivery" || live.is_none()));
     }
-    description + &yaml_section("Status", &status) + &conditions(object)
+    description += &yaml_section("Status", &status);
+    description += &live.map(delivery).unwrap_or_default();
+    description + &conditions(object)
+}
+
+fn delivery(status: DeliveryStatus) -> String {
+    let ago = |time: Timestamp| format!("{} ago", table::age(&time.to_string()));
+    let unless_zero = |count: u64| (count > 0).then(|| count.to_string());
+    let rows = [
+        ("State:", Some(format!("{:?}", status.state))),
+        ("Backlog:", Some(status.backlog.to_string())),
+        ("Oldest:", status.oldest_unsettled_time.map(ago)),
+        ("Unmatched:", unless_zero(status.unmatched)),
+        ("Missed:", unless_zero(status.missed)),
+        ("Last error:", status.last_error.map(|it| format!("{} ({})", it.message, ago(it.time)))),
+    ];
+    let rows = rows.into_iter().filter_map(|(title, value)| Some(vec![title.to_owned(), value?]));
+    section("Delivery", &table::align(rows))
 }
 
 fn title(field: &str) -> String {
@@ -114,5 +133,22 @@ impl Triggers {
             .cloned()
             .collect();
         Ok(if own.is_empty() { "none".to_owned() } else { table::of_objects(&kind, &own, false) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_trigger_shows_its_last_error() {
+        let time = Timestamp::now() - std::time::Duration::from_secs(3 * 3600);
+        let error = json!({"time": time, "message": "answered 503"});
+        let delivery = json!({"state": "Failing", "backlog": 7, "lastError": error});
+        let shown = describe(&json!({"kind": "Trigger", "status": {"delivery": delivery}}));
+        assert!(shown.contains("Last error:   answered 503 (3h ago)"), "{shown}");
+        assert!(!shown.contains("lastError"), "{shown}");
     }
 }

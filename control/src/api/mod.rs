@@ -4,6 +4,7 @@ mod body;
 mod discovery;
 mod read;
 mod selector;
+mod shown;
 mod target;
 
 use std::sync::Arc;
@@ -24,9 +25,11 @@ use self::body::{JSON, MERGE_PATCH};
 use self::discovery::Discovery;
 use self::read::Watch;
 use self::selector::Selector;
+use self::shown::shown;
 use self::target::{Collection, Target, nothing_at};
 use crate::error::ApiError;
 use crate::key::{Key, text};
+use crate::live::Observer;
 use crate::secret::conceal;
 use crate::store::{FORWARD_PATH, MAX_FORWARDED_BYTES, MAX_OBJECT_BYTES, Store, Verb, Write};
 
@@ -34,12 +37,13 @@ use crate::store::{FORWARD_PATH, MAX_FORWARDED_BYTES, MAX_OBJECT_BYTES, Store, V
 const CONCURRENT_DELETES: usize = 128;
 
 type Answer = Result<Response, ApiError>;
+type Shared = State<(Arc<Store>, Arc<Observer>)>;
 
-pub(crate) fn router(store: Arc<Store>) -> Router {
+pub(crate) fn router(store: Arc<Store>, observer: Arc<Observer>) -> Router {
     let paths = ["/api", "/api/", "/api/{*rest}", "/apis", "/apis/", "/apis/{*rest}"];
     let router =
         paths.into_iter().fold(Router::new(), |router, path| router.route(path, any(serve)));
-    router.route(FORWARD_PATH, post(receive)).with_state(store)
+    router.route(FORWARD_PATH, post(receive)).with_state((store, observer))
 }
 
 impl IntoResponse for ApiError {
@@ -78,14 +82,14 @@ impl Options {
     }
 }
 
-async fn serve(State(store): State<Arc<Store>>, request: Request) -> Answer {
+async fn serve(State((store, observer)): Shared, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
     let (method, path) = (&parts.method, parts.uri.path());
     let target = Target::parse(path)?;
     let Query(options) = Query::<Options>::try_from_uri(&parts.uri)
         .map_err(|error| ApiError::bad_request(error.body_text()))?;
     if method == Method::GET || method == Method::HEAD {
-        return get(store, path, target, &options);
+        return get(store, &observer, path, target, &options).await;
     }
     let media_type = if method == Method::PATCH { MERGE_PATCH } else { JSON };
     let mut body: Value = body::read(&parts.headers, body, media_type, MAX_OBJECT_BYTES).await?;
@@ -115,23 +119,28 @@ async fn serve(State(store): State<Arc<Store>>, request: Request) -> Answer {
     write(&store, Write { key, verb, body, dry_run }).await
 }
 
-fn get(store: Arc<Store>, path: &str, target: Target, options: &Options) -> Answer {
+async fn get(
+    store: Arc<Store>,
+    observer: &Observer,
+    path: &str,
+    target: Target<'_>,
+    options: &Options,
+) -> Answer {
     let document = match target {
         Target::Collection(collection) if options.watches() => {
             return watch(store, &collection, options.selector()?, options);
         }
         Target::Collection(collection) => {
-            return Ok(respond(
-                StatusCode::OK,
-                read::list(&store, &collection, options.selector()?),
-            ));
+            let list = read::list(&store, observer, &collection, options.selector()?).await;
+            return Ok(respond(StatusCode::OK, list));
         }
         Target::Object { collection, key, .. } if options.watches() => {
             return watch(store, &collection, options.selector()?.named(key.name()), options);
         }
         Target::Object { key, .. } => {
             let entry = store.get(&key).ok_or_else(|| ApiError::not_found(&key))?;
-            return Ok(respond(StatusCode::OK, conceal(&key, entry.json())));
+            let json = shown(observer, vec![(key, entry)]).await.next();
+            return Ok(respond(StatusCode::OK, json.unwrap_or_default()));
         }
         Target::CoreVersions => Some(json!({"kind": "APIVersions", "versions": ["v1"]})),
         Target::Groups => Some(Discovery::of(&store).groups()),
@@ -197,7 +206,7 @@ fn check_api_version(collection: &Collection, body: &Value) -> Result<(), ApiErr
     Err(ApiError::bad_request(format!("the body is of {given}, but the path is of {expected}")))
 }
 
-async fn receive(State(store): State<Arc<Store>>, request: Request) -> Answer {
+async fn receive(State((store, _)): Shared, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
     let forwarded = body::read(&parts.headers, body, JSON, MAX_FORWARDED_BYTES).await?;
     Ok(Json(store.receive(forwarded).await?).into_response())

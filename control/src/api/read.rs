@@ -13,9 +13,11 @@ use tokio::sync::watch;
 
 use super::discovery::Discovery;
 use super::selector::Selector;
+use super::shown::shown;
 use super::target::Collection;
 use crate::error::ApiError;
 use crate::key::Key;
+use crate::live::Observer;
 use crate::secret::conceal;
 use crate::store::{Entry, Event, Store};
 
@@ -28,17 +30,23 @@ fn snapshot(store: &Store, prefix: &str) -> (u64, Vec<(Key, Entry)>) {
     (state.version(), state.list(prefix).map(|(key, entry)| (key.clone(), entry.clone())).collect())
 }
 
-pub(super) fn list(store: &Store, collection: &Collection, selector: Selector) -> Body {
-    let (version, objects) = snapshot(store, &collection.prefix());
+pub(super) async fn list(
+    store: &Store,
+    observer: &Observer,
+    collection: &Collection<'_>,
+    selector: Selector,
+) -> Body {
+    let (version, mut objects) = snapshot(store, &collection.prefix());
     let head = format!(
         r#"{{"apiVersion":{},"kind":{},"metadata":{{"resourceVersion":"{version}"}},"items":["#,
         json!(collection.api_version()),
         json!(format!("{}List", Discovery::of(store).kind_of(collection))),
     );
-    let selected = objects.into_iter().filter(move |(key, entry)| selector.matches(key, entry));
-    let items = selected.enumerate().flat_map(|(index, (key, entry))| {
-        (index > 0).then(|| Bytes::from(",")).into_iter().chain([conceal(&key, entry.json())])
-    });
+    objects.retain(|(key, entry)| selector.matches(key, entry));
+    let items = shown(observer, objects)
+        .await
+        .enumerate()
+        .flat_map(|(index, json)| (index > 0).then(|| Bytes::from(",")).into_iter().chain([json]));
     let chunks = [Bytes::from(head)].into_iter().chain(items).chain([Bytes::from("]}")]);
     Body::from_stream(stream::iter(chunks.map(Ok::<_, Infallible>)))
 }

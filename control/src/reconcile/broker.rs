@@ -14,6 +14,7 @@ use super::retire::topic_key;
 use super::status::{Problem, Verdict, condition};
 use super::upkeep::LogState;
 use crate::key::Key;
+use crate::ordering::{PRESENT_PARTITIONS, is_ordered, refusal};
 
 pub(super) struct BrokerState {
     pub(super) uid: Uid,
@@ -86,6 +87,16 @@ impl Reconciler {
         let mut plan = LogPlan::of(broker, &mut self.lookup(dependencies))?;
         if let Some(route) = self.table.brokers().get(&state.uid) {
             plan.keep(route)?;
+            // The log may have grown a moment ago, ahead of its route.
+            let present = state.log.info.as_ref().map_or(route.partitions, |it| it.partitions);
+            if plan.log.partitions > present
+                && !plan.log.external
+                && let Some(trigger) = self.ordered_trigger(&state.uid)
+            {
+                plan.held_back = Some(refusal(present, plan.log.partitions, trigger.name()));
+                plan.log.partitions = present;
+                dependencies.push(trigger);
+            }
         }
         if let Some(topic) = &plan.claim.external {
             dependencies.push(topic_key(topic));
@@ -97,6 +108,14 @@ impl Reconciler {
         state.log.wanted = Some(plan.log.clone());
         state.log.claim = Some(plan.claim.clone());
         Ok(plan)
+    }
+
+    /// Goes by the objects, since the route of a Trigger that cannot deliver does not tell.
+    fn ordered_trigger(&self, broker: &Uid) -> Option<Key> {
+        let routes = self.table.triggers_of(broker);
+        let live = routes.values().filter(|route| !route.deleted);
+        live.map(|route| Key::trigger(&route.namespace, &route.name))
+            .find(|key| self.read(key).ok().flatten().is_some_and(|it| is_ordered(&it)))
     }
 
     fn route_broker(&mut self, route: BrokerRoute) {
@@ -175,7 +194,7 @@ impl Reconciler {
         let replicas = route.dead_letters.replication_factor.filter(|_| kafka.is_some());
         let annotations = [
             ("default.topic", Some(route.log.clone())),
-            ("default.topic.partitions", Some(route.partitions.to_string())),
+            (PRESENT_PARTITIONS, Some(route.partitions.to_string())),
             ("default.topic.replication.factor", replicas.map(|replicas| replicas.to_string())),
             ("bootstrap.servers", kafka),
         ];
@@ -207,6 +226,9 @@ fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
     if let Some(info) = state.log.info.as_ref().filter(|info| !info.warnings.is_empty()) {
         let weak = Condition::failed("Durable", "WeakDurability", info.warnings.join("; "));
         remarks.push(weak.warning());
+    }
+    if let Some(why) = plan.as_ref().ok().and_then(|plan| plan.held_back.as_ref()) {
+        remarks.push(Condition::failed("PartitionsApplied", "OrderedTrigger", why).warning());
     }
     if let Some(plan) = plan.as_ref().ok().filter(|plan| !plan.ignored.is_empty()) {
         let message = format!("ignored on the embedded log: {}", plan.ignored.join(", "));

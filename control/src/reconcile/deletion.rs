@@ -8,7 +8,7 @@ use switchyard_routing::{Change, Rule, RuleVersion, TriggerRoute, Uid};
 
 use super::Reconciler;
 use super::selection::nothing;
-use super::trigger::Start;
+use super::start::Start;
 use crate::key::Key;
 
 /// Long enough for a dispatcher that is not behind to have said so.

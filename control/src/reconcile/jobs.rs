@@ -1,11 +1,12 @@
 //! Calls to storage on a Broker's behalf. Each runs as a task, so that none holds up another.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use switchyard_routing::Uid;
 use switchyard_storage::{Grant, LogInfo, LogSpec, Offset, Result, Storage};
 use switchyard_telemetry::Throttle;
@@ -13,7 +14,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 use tokio::time::sleep;
 
 use super::resources::{Claim, Resources};
-use super::trigger::Ticket;
+use super::start::Ticket;
 use crate::backoff::Backoff;
 use crate::key::Key;
 
@@ -53,8 +54,14 @@ pub(super) struct Visit {
 pub(super) struct Visited {
     pub(super) visit: Visit,
     pub(super) ensured: Option<Result<LogInfo>>,
-    pub(super) bounds: Option<Result<Vec<Range<Offset>>>>,
+    pub(super) places: Option<Result<Places>>,
     pub(super) checkpoints: Option<BTreeMap<u32, Bytes>>,
+}
+
+pub(super) struct Places {
+    pub(super) bounds: Vec<Range<Offset>>,
+    /// The offsets of each time that a ticket asked for.
+    pub(super) times: HashMap<Timestamp, Vec<Offset>>,
 }
 
 pub(super) struct Jobs {
@@ -87,14 +94,24 @@ impl Jobs {
             log = log.or(result.is_ok().then_some(&spec.name));
             ensured = Some(result);
         }
-        let (mut bounds, mut checkpoints) = (None, None);
+        let (mut places, mut checkpoints) = (None, None);
         if let Some(log) = log {
-            bounds = Some(self.storage.bounds(log).await);
+            places = Some(self.places(log, &visit).await);
             if visit.read_checkpoints {
                 checkpoints = self.storage.checkpoints(log).await.ok();
             }
         }
-        Ok(Done::Visit(Box::new(Visited { visit, ensured, bounds, checkpoints })))
+        Ok(Done::Visit(Box::new(Visited { visit, ensured, places, checkpoints })))
+    }
+
+    async fn places(&self, log: &str, visit: &Visit) -> Result<Places> {
+        let bounds = self.storage.bounds(log).await?;
+        let mut times = HashMap::new();
+        for time in visit.tickets.values().filter_map(Ticket::time).collect::<BTreeSet<_>>() {
+            let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
+            times.insert(time, self.storage.offsets_at(log, millis).await?);
+        }
+        Ok(Places { bounds, times })
     }
 
     pub(super) async fn first_sweep(

@@ -26,6 +26,8 @@ pub(super) struct LogPlan {
     pub(super) claim: Claim,
     /// Settings that mean nothing on the embedded log, in words for the user.
     pub(super) ignored: Vec<String>,
+    /// Why the log keeps fewer partitions than the settings ask for.
+    pub(super) held_back: Option<String>,
     dead_letters: LogSpec,
     settings: BrokerSettings,
 }
@@ -86,7 +88,7 @@ impl LogPlan {
             logs: if log.external { vec![dead] } else { vec![own, dead] },
             external: settings.external_topic.clone(),
         };
-        Self { log, claim, ignored: Vec::new(), dead_letters, settings }
+        Self { log, claim, ignored: Vec::new(), held_back: None, dead_letters, settings }
     }
 
     /// Fits the plan to a log that exists: lowering a default does not ask it to shrink.

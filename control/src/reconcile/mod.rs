@@ -14,6 +14,7 @@ mod resources;
 mod retire;
 mod rules;
 mod selection;
+mod start;
 mod status;
 mod trigger;
 mod upkeep;
@@ -37,7 +38,7 @@ use self::queue::WorkQueue;
 pub(crate) use self::resources::{ChangeFeed, Claim, Resources, StatusUpdate};
 use self::retire::Retired;
 pub(crate) use self::selection::{rule_of, source_of};
-use self::trigger::{Start, Ticket};
+use self::start::{Start, Ticket};
 use crate::ControlConfig;
 use crate::blocking::off_thread;
 use crate::key::{Key, prefix};
@@ -64,7 +65,10 @@ struct Reconciler {
     jobs: Arc<Jobs>,
     running: JoinSet<Result<Done>>,
     urgent_visits: usize,
+    /// When to visit a Broker's log, or to reconcile a Trigger.
     timers: BTreeSet<(Instant, Key)>,
+    /// The timers of Triggers whose start is yet to come.
+    alarms: HashMap<Key, Instant>,
 
     // What the current batch has led to.
     staged: Vec<Change>,
@@ -98,6 +102,7 @@ pub(crate) async fn run(
         running: JoinSet::new(),
         urgent_visits: 0,
         timers: BTreeSet::new(),
+        alarms: HashMap::new(),
         staged: Vec::new(),
         statuses: Vec::new(),
         retired: Vec::new(),
@@ -164,8 +169,14 @@ impl Reconciler {
         while let Some(done) = self.running.try_join_next() {
             self.finish(done)?;
         }
-        while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now()) {
-            self.to_visit.extend(self.timers.pop_first().map(|(_, broker)| broker));
+        while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now())
+            && let Some((_, key)) = self.timers.pop_first()
+        {
+            if key.is_trigger() {
+                self.queue.push(key);
+            } else {
+                self.to_visit.insert(key);
+            }
         }
         Ok(())
     }

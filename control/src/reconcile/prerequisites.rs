@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use switchyard_resources::{Reference, Trigger, TriggerSettings, from_value, group_of};
+use switchyard_resources::{Pacing, Reference, Trigger, TriggerSettings, from_value, group_of};
 use switchyard_routing::{Rule, Source};
 
 use super::destination::Lookup;
@@ -21,6 +21,7 @@ const MAX_AWAITED_TRIGGERS: usize = 16;
 /// What a Trigger asks for, as far as can be told now.
 pub(super) struct Wanted {
     pub(super) rule: Verdict<Rule>,
+    pub(super) pacing: Pacing,
     /// `None` if it has no selector.
     pub(super) selector: Option<Verdict>,
     pub(super) dependency: Verdict,
@@ -52,8 +53,9 @@ impl Lookup<'_> {
             dependency =
                 self.awaited(key, named).and_then(|it| dependency_ready(named, it.as_ref()));
         }
+        let pacing = settings.as_ref().map(|it| it.pacing).unwrap_or_default();
         let rule = settings.map(|settings| rule_of(trigger, &settings, source));
-        Wanted { rule, selector, dependency, annotations }
+        Wanted { rule, pacing, selector, dependency, annotations }
     }
 
     /// The source in force, unless the selector has since been pointed at another object.

@@ -1,53 +1,28 @@
 //! Reconciling a Trigger.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use switchyard_resources::{
-    BackoffPolicy, Broker, DeliveryFormat, EffectiveDelivery, Trigger, TriggerStatus,
+    BackoffPolicy, Broker, DeliveryFormat, DeliveryOrder, EffectiveDelivery, Pacing, StartAt,
+    Trigger, TriggerStatus,
 };
 use switchyard_routing::{
-    BrokerRoute, Change, Delivery, RetryPolicy, Rule, RuleVersion, TriggerRoute, Uid,
+    Batching, BrokerRoute, Change, Delivery, Order, RetryPolicy, Rule, RuleVersion, TriggerRoute,
 };
-use switchyard_storage::Offset;
 
 use super::Reconciler;
 use super::destination::{Resolved, shown};
 use super::prerequisites::Wanted;
 use super::rules::MAX_RULE_VERSIONS;
 use super::selection::following;
+use super::start::{Start, Ticket};
 use super::status::{Problem, Verdict, condition};
 use crate::key::Key;
 
 /// How soon old filter versions are looked at when a Trigger has no room for another.
 const PRUNE_SOON: Duration = Duration::from_secs(1);
-
-/// A Trigger as it was when it asked for end offsets. They are no use to a later edit, which
-/// would then apply to events from before it.
-#[derive(PartialEq, Eq)]
-pub(super) struct Ticket {
-    uid: String,
-    generation: i64,
-    /// A hash, since annotations and other objects change the rule and not the generation.
-    rule: u64,
-}
-
-impl Ticket {
-    fn of(trigger: &Trigger, rule: &Rule) -> Self {
-        let (metadata, mut hasher) = (&trigger.metadata, DefaultHasher::new());
-        rule.hash(&mut hasher);
-        Self { uid: metadata.uid.clone(), generation: metadata.generation, rule: hasher.finish() }
-    }
-}
-
-/// Where new filter versions begin.
-pub(super) struct Start {
-    pub(super) broker: Uid,
-    pub(super) incarnation: String,
-    pub(super) ends: Vec<Offset>,
-}
 
 /// A Trigger's destinations and policy.
 struct Dispatch {
@@ -70,11 +45,13 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) {
         let start = self.starts.remove(key);
+        self.cancel_alarm(key);
         self.unroute_predecessor(key, trigger.as_ref());
         let Some(trigger) = trigger else { return };
         let wanted = self.lookup(dependencies).wanted_by(key, &trigger);
+        let at = self.next_start(&trigger, &wanted);
         let current = |ticket: &Ticket| {
-            wanted.rule.as_ref().is_ok_and(|rule| *ticket == Ticket::of(&trigger, rule))
+            wanted.rule.as_ref().is_ok_and(|rule| *ticket == Ticket::of(&trigger, rule, at))
         };
         let start = start.filter(|(ticket, _)| ticket.as_ref().is_none_or(current)).map(|it| it.1);
 
@@ -93,13 +70,19 @@ impl Reconciler {
             sink: lookup.resolve_optional(policy.dead_letter_sink.as_ref(), key.namespace()),
             policy,
         };
-        let delivery = dispatch.delivery().filter(|_| wanted.may_deliver());
+        let delivery = dispatch.delivery(&wanted.pacing).filter(|_| wanted.may_deliver());
         if let Subscription::Decided(subscribed) =
-            self.subscribe(key, &trigger, &broker_key, start, wanted.rule.clone(), delivery)
+            self.subscribe(key, &trigger, &broker_key, start, &wanted, delivery)
         {
             let status = trigger_status(&trigger, &broker_ready, &subscribed, wanted, &dispatch);
             self.report(key, &trigger.metadata, Some(status).filter(|it| *it != trigger.status));
         }
+    }
+
+    /// Only a Trigger's first filter may begin anywhere but at the log's end.
+    fn next_start(&self, trigger: &Trigger, wanted: &Wanted) -> StartAt {
+        let routed = self.table.triggers().contains_key(trigger.metadata.uid.as_str());
+        if routed { StartAt::Latest } else { wanted.pacing.start }
     }
 
     /// Removes the route of a Trigger that is deleted, or replaced by a namesake.
@@ -119,9 +102,11 @@ impl Reconciler {
         trigger: &Trigger,
         broker_key: &Key,
         start: Option<Arc<Start>>,
-        rule: Verdict<Rule>,
+        wanted: &Wanted,
         delivery: Option<Delivery>,
     ) -> Subscription {
+        let at = self.next_start(trigger, wanted);
+        let rule = self.await_start(key, at).and(wanted.rule.clone());
         let no_log = || Problem::pending("WaitingForBroker", "the Broker's log is not available");
         let Some(state) = self.brokers.get(broker_key) else {
             return Subscription::Decided(Err(no_log()));
@@ -138,7 +123,7 @@ impl Reconciler {
 
         // A selector that finds its object at last covers the time that it waited.
         let waiting = rules.last().filter(|last| last.rule.matches_nothing);
-        let start = waiting.map(|it| it.from.clone()).or(start.map(|start| start.ends.clone()));
+        let start = waiting.map(|it| it.from.clone()).or_else(|| start?.offsets(at));
         let is_in_force = |rule: &Rule| {
             rules.last().is_some_and(|last| last.rule == following(&rules, rule.clone()))
         };
@@ -156,7 +141,7 @@ impl Reconciler {
                 Ok(())
             }
             (Ok(rule), None) => {
-                self.ask_for_start(key, Ticket::of(trigger, &rule), broker_key);
+                self.ask_for_start(key, Ticket::of(trigger, &rule, at), broker_key);
                 if broker.is_some() && !troubled {
                     return Subscription::Imminent;
                 }
@@ -208,7 +193,7 @@ fn too_many_versions() -> Problem {
 }
 
 impl Dispatch {
-    fn delivery(&self) -> Option<Delivery> {
+    fn delivery(&self, pacing: &Pacing) -> Option<Delivery> {
         let policy = &self.policy;
         Some(Delivery {
             subscriber: self.subscriber.as_ref().ok()?.endpoint.clone(),
@@ -218,11 +203,19 @@ impl Dispatch {
                 linear: policy.backoff_policy == BackoffPolicy::Linear,
                 delay: policy.backoff_delay,
                 retry_after_max: policy.retry_after_max,
-                backoff_max: None,
+                backoff_max: pacing.backoff_max,
             },
             timeout: policy.timeout,
             structured: policy.format == DeliveryFormat::Json,
-            ..Delivery::default()
+            paused: pacing.paused,
+            order: match pacing.order {
+                DeliveryOrder::Unordered => Order::None,
+                DeliveryOrder::Partition => Order::Partition,
+                DeliveryOrder::Key => Order::Key,
+            },
+            max_in_flight: pacing.max_in_flight,
+            interval: pacing.interval,
+            batching: pacing.batch.map(|(size, wait)| Batching { size, wait }),
         })
     }
 }

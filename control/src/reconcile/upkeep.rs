@@ -10,11 +10,11 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Reconciler;
-use super::jobs::{Visit, Visited};
+use super::jobs::{Places, Visit, Visited};
 use super::resources::Claim;
 use super::rules::{Horizon, MAX_RULE_VERSIONS};
+use super::start::{Start, Ticket};
 use super::status::Problem;
-use super::trigger::{Start, Ticket};
 use crate::backoff::Backoff;
 use crate::key::Key;
 
@@ -85,7 +85,7 @@ impl Reconciler {
     }
 
     pub(super) fn finish_visit(&mut self, visited: Visited) {
-        let Visited { visit, ensured, bounds, checkpoints } = visited;
+        let Visited { visit, ensured, places, checkpoints } = visited;
         self.urgent_visits -= usize::from(visit.urgent);
         let key = visit.broker;
         let Some(broker) = self.brokers.get_mut(&key).filter(|it| it.uid == visit.uid) else {
@@ -93,7 +93,7 @@ impl Reconciler {
         };
         let log = &mut broker.log;
         let failure = (ensured.as_ref().and_then(|result| result.as_ref().err()))
-            .or(bounds.as_ref().and_then(|result| result.as_ref().err()));
+            .or(places.as_ref().and_then(|result| result.as_ref().err()));
         log.trouble = failure.map(trouble);
         if let Some(ensured) = ensured {
             (log.attempted, log.info) = (visit.ensure, ensured.ok());
@@ -108,13 +108,13 @@ impl Reconciler {
         let incarnation = (log.info.as_ref().map(|info| info.incarnation.clone()))
             .or(route.map(|route| route.incarnation.clone()));
         let mut tickets = visit.tickets;
-        if let (Some(Ok(bounds)), Some(incarnation)) = (bounds, incarnation) {
+        if let (Some(Ok(Places { bounds, times })), Some(incarnation)) = (places, incarnation) {
             let first = route.is_none();
             if let Some(checkpoints) = checkpoints {
                 self.prune_rules(&visit.uid, &Horizon::new(&incarnation, &bounds, &checkpoints));
             }
-            let ends = bounds.iter().map(|range| range.end).collect();
-            let start = Arc::new(Start { broker: visit.uid, incarnation, ends });
+            let (firsts, ends) = bounds.iter().map(|range| (range.start, range.end)).collect();
+            let start = Arc::new(Start { broker: visit.uid, incarnation, firsts, ends, times });
             self.end_claims(&key, &visit.ending, &start);
             for (trigger, ticket) in tickets {
                 self.starts.insert(trigger.clone(), (Some(ticket), start.clone()));

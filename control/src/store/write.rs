@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use switchyard_resources::{FieldError, admit, from_value, is_namespaced};
+use switchyard_resources::{FieldError, admit, changes_behaviour, from_value, is_namespaced};
 
 use super::entry::Entry;
 use crate::error::ApiError;
@@ -175,8 +175,9 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     }
     let newborn = newborn();
     let previous = previous.unwrap_or(&newborn);
-    let generation = previous["metadata"]["generation"].as_u64().unwrap_or(0)
-        + u64::from(!content(&object).eq(content(previous)));
+    let changed = !content(&object).eq(content(previous))
+        || (reconciled && !settings(&object).eq(settings(previous)));
+    let generation = previous["metadata"]["generation"].as_u64().unwrap_or(0) + u64::from(changed);
     let Some(Value::Object(metadata)) = object.get_mut("metadata") else {
         return Err(invalid(key, "metadata", "must be an object"));
     };
@@ -227,6 +228,12 @@ fn place(metadata: &mut Map<String, Value>, key: &Key) {
 fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     let fields = object.as_object().into_iter().flatten();
     fields.filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "metadata" | "status"))
+}
+
+/// The annotations that do so too, in a Broker or Trigger.
+fn settings(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    annotations.filter(|(name, _)| changes_behaviour(name))
 }
 
 fn seal(mut object: Value, version: u64, from_manifest: bool) -> Result<Effect, ApiError> {

@@ -11,10 +11,11 @@ use tokio::sync::{mpsc, oneshot};
 use super::Store;
 use super::entry::{Entry, OBJECTS};
 use super::state::VERSIONS_PER_COMMIT;
-use super::write::{Effect, Write};
+use super::write::{Effect, Verb, Write};
 use crate::blocking::off_thread;
 use crate::error::ApiError;
 use crate::key::Key;
+use crate::ordering::check_growth;
 use crate::reconcile::ChangeFeed;
 
 pub(super) const MAX_QUEUED_WRITES: usize = 512;
@@ -98,11 +99,18 @@ impl Group {
         let (key, dry_run) = (write.key.clone(), write.dry_run);
         let stored = self.objects.get(&key).cloned().unwrap_or_else(|| store.get(&key));
         let version = self.commit * VERSIONS_PER_COMMIT + self.changes.len() as u64;
+        // Refusing one manifest of `-f` would hold up the rest, so that is left to the reconciler.
+        let edited_broker = stored
+            .clone()
+            .filter(|_| key.is_broker() && matches!(write.verb, Verb::Replace | Verb::Patch));
         let (json, after) = match write.plan(stored, version)? {
             Effect::Unchanged(entry) => return Ok(entry.json()),
             Effect::Put(entry) => (entry.json(), Some(entry)),
             Effect::Deleted(entry) => (entry.json(), None),
         };
+        if let Some((before, after)) = edited_broker.zip(after.as_ref()) {
+            check_growth(store, &key, &before.value(), &after.value())?;
+        }
         if !dry_run {
             self.bytes += json.len();
             self.changes

@@ -20,6 +20,8 @@ pub(crate) struct Faults {
     pub(crate) failing: Option<&'static str>,
     /// `ensure_log` makes the log and then never returns.
     pub(crate) hanging: Option<&'static str>,
+    /// `bounds` never returns.
+    pub(crate) silent: Option<&'static str>,
     pub(crate) weak: Option<&'static str>,
 }
 
@@ -83,6 +85,9 @@ impl Storage for Faulty {
     }
 
     async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>> {
+        if self.faults.lock().silent.is_some_and(|text| log.contains(text)) {
+            std::future::pending::<()>().await;
+        }
         self.check("bounds", log)?;
         self.inner.bounds(log).await
     }

@@ -27,6 +27,7 @@ fn a_slip_is_refused_with_its_path_in_the_spec_and_in_the_annotation() {
         (json!({"cesql": null}), "[0].cesql: has no value"),
         (json!({"not": null}), "[0].not: has no value"),
         (json!({"any": null}), "[0].any: has no value"),
+        (json!({"cesql": ""}), "[0].cesql: is empty"),
         (json!({"cel": " "}), "[0].cel: is empty"),
         (json!({"regex": {}}), "[0].regex: is empty"),
         (json!({"glob": {"type": ""}}), "[0].glob.type: is empty"),

@@ -1,0 +1,56 @@
+//! Objects as a GET shows them: Brokers and Triggers with their live status added.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use switchyard_resources::{Condition, DELIVERING};
+use switchyard_routing::Uid;
+
+use crate::key::{Key, text};
+use crate::live::{Observer, Survey};
+use crate::secret::conceal;
+use crate::store::Entry;
+
+#[derive(Deserialize)]
+struct Identified {
+    metadata: Identity,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    uid: Uid,
+}
+
+fn is_live(key: &Key) -> bool {
+    key.is_broker() || key.is_trigger()
+}
+
+/// Each object's JSON, which is made only when it is asked for.
+pub(super) async fn shown(
+    observer: &Observer,
+    objects: Vec<(Key, Entry)>,
+) -> impl Iterator<Item = Bytes> + use<> {
+    let uids: Vec<_> = (objects.iter().filter(|(key, _)| is_live(key)))
+        .filter_map(|(_, entry)| Some(entry.parse::<Identified>()?.metadata.uid))
+        .collect();
+    let survey = observer.survey(&uids).await;
+    objects.into_iter().map(move |(key, entry)| {
+        let live = is_live(&key).then(|| with_live_status(entry.value(), &survey)).flatten();
+        live.map_or_else(|| conceal(&key, entry.json()), |object| object.to_string().into())
+    })
+}
+
+/// `None` if the object has no route or no status yet.
+fn with_live_status(mut object: Value, survey: &Survey) -> Option<Value> {
+    let uid = text(&object, "/metadata/uid");
+    let delivery = survey.trigger(uid);
+    let condition: Condition =
+        delivery.as_ref().map(|it| it.condition()).or_else(|| survey.broker(uid))?;
+    let status = object.get_mut("status")?.as_object_mut()?;
+    status.extend(delivery.map(|delivery| ("delivery".to_owned(), json!(delivery))));
+    let conditions = status.get_mut("conditions")?.as_array_mut()?;
+    conditions.retain(|other| other["type"] != DELIVERING);
+    let place = conditions.partition_point(|other| text(other, "/type") < DELIVERING);
+    conditions.insert(place, json!(condition));
+    Some(object)
+}

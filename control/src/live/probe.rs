@@ -1,0 +1,75 @@
+//! Questions to storage on a reader's behalf, none of which may keep the reader long.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use switchyard_dispatcher::progress::Report;
+use switchyard_routing::BrokerRoute;
+use switchyard_storage::{Offset, Result, Storage, StorageError};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+/// How long a question may take, its wait for a turn included.
+const DEADLINE: Duration = Duration::from_secs(2);
+/// Few, so that a long list leaves storage to those that deliver.
+const MAX_QUESTIONS: usize = 4;
+
+/// By partition.
+pub(super) type Reports = BTreeMap<u32, Report>;
+
+pub(super) struct Probe {
+    storage: Arc<dyn Storage>,
+    turns: Semaphore,
+    last_answer: Mutex<Option<Instant>>,
+}
+
+impl Probe {
+    pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, turns: Semaphore::new(MAX_QUESTIONS), last_answer: Mutex::default() }
+    }
+
+    pub(super) async fn reports(&self, broker: &BrokerRoute) -> Result<Reports> {
+        let stored = timeout(DEADLINE, self.storage.checkpoints(&broker.log)).await;
+        let decoded = stored.map_err(|_| silence())??.into_iter();
+        let decoded = decoded.filter_map(|(at, bytes)| Some((at, Report::decode(&bytes)?)));
+        let is_current = |(_, Report { progress, .. }): &(u32, Report)| {
+            progress.broker == broker.uid && progress.incarnation == broker.incarnation
+        };
+        Ok(decoded.filter(is_current).collect())
+    }
+
+    /// `None` if other questions left this one too little time to tell.
+    pub(super) async fn bounds(&self, log: &str) -> Option<Result<Vec<Range<Offset>>>> {
+        self.ask(self.storage.bounds(log)).await
+    }
+
+    /// When the first record at or after `offset` was stored, if that can be learnt.
+    pub(super) async fn stored_at(&self, log: &str, partition: u32, offset: Offset) -> Option<u64> {
+        let batch = self.ask(self.storage.read(log, partition, offset, 1)).await?.ok()?;
+        batch.records.first().map(|record| record.timestamp)
+    }
+
+    async fn ask<T>(&self, question: impl Future<Output = Result<T>>) -> Option<Result<T>> {
+        let mut asked = None;
+        let in_turn = async {
+            let _turn = self.turns.acquire().await;
+            asked = Some(Instant::now());
+            question.await
+        };
+        if let Ok(answer) = timeout(DEADLINE, in_turn).await {
+            *self.last_answer.lock() = Some(Instant::now());
+            return Some(answer);
+        }
+        let is_recent = |at: Instant| at.elapsed() < DEADLINE / 2;
+        let crowded_out =
+            asked.is_none_or(is_recent) && self.last_answer.lock().is_some_and(is_recent);
+        (!crowded_out).then(|| Err(silence()))
+    }
+}
+
+fn silence() -> StorageError {
+    StorageError::Unavailable(format!("it did not answer within {} s", DEADLINE.as_secs()))
+}

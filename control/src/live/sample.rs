@@ -1,0 +1,137 @@
+//! One look at a Broker, and the statuses that follow from it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use switchyard_dispatcher::progress::{Hindrance, TriggerReport};
+use switchyard_resources::{Condition, DeliveryState, DeliveryStatus, LastError};
+use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Triggers, Uid};
+use switchyard_storage::StorageError;
+use tokio::time::Instant;
+
+use super::lag::{Lags, STALL_AFTER};
+use super::probe::{Probe, Reports};
+
+pub(super) struct Sample {
+    pub(super) incarnation: String,
+    pub(super) taken: Instant,
+    /// Each Trigger's reports, summed over the partitions.
+    totals: HashMap<Uid, TriggerReport>,
+    lags: Lags,
+    outage: Option<StorageError>,
+}
+
+impl Sample {
+    /// Whatever storage does not tell stays as it was in `last`.
+    pub(super) async fn take(
+        probe: &Probe,
+        broker: &BrokerRoute,
+        triggers: &Triggers,
+        last: Option<&Self>,
+    ) -> Self {
+        let (bounds, reports) = tokio::join!(probe.bounds(&broker.log), probe.reports(broker));
+        let mut lags = last.map(|last| last.lags.clone()).unwrap_or_default();
+        if let (Some(Ok(bounds)), Ok(reports)) = (&bounds, &reports) {
+            let earlier = std::mem::replace(&mut lags, Lags::new(bounds, reports, triggers));
+            lags.follow(&earlier);
+            if last.is_none_or(|last| last.taken.elapsed() >= STALL_AFTER) {
+                lags.linger(probe, broker).await;
+            }
+        }
+        let (totals, unread) = match reports {
+            Ok(reports) => (totals(reports), None),
+            Err(error) => (last.map(|last| last.totals.clone()).unwrap_or_default(), Some(error)),
+        };
+        let outage = bounds.and_then(Result::err).or(unread);
+        let incarnation = broker.incarnation.clone();
+        Self { incarnation, taken: Instant::now(), totals, lags, outage }
+    }
+
+    /// Why nothing moves, given the records that no dispatcher is getting to.
+    fn stall(&self, stuck: u64) -> Option<(DeliveryState, String)> {
+        let message = match (&self.outage, stuck) {
+            (Some(error), _) => error.to_string(),
+            (None, 0) => return None,
+            (None, 1) => "no dispatcher is making progress; 1 record is not yet matched".into(),
+            _ => format!("no dispatcher is making progress; {stuck} records are not yet matched"),
+        };
+        Some((DeliveryState::Stalled, message))
+    }
+
+    fn status_of(&self, trigger: &TriggerRoute) -> DeliveryStatus {
+        let total = self.totals.get(&trigger.uid).cloned().unwrap_or_default();
+        let (unmatched, stalled) = self.lags.unmatched(trigger);
+        let (state, message) =
+            self.stall(if stalled { unmatched } else { 0 }).unwrap_or_else(|| {
+                let (state, message) = state_of(trigger, total.hindrance);
+                (state, message.to_owned())
+            });
+        DeliveryStatus {
+            state,
+            message,
+            backlog: total.backlog,
+            unmatched,
+            oldest_unsettled_time: total.oldest.and_then(time),
+            last_error: (total.last_error)
+                .and_then(|(at, message)| Some(LastError { time: time(at)?, message })),
+            missed: total.missed,
+        }
+    }
+}
+
+/// Samples of some Brokers, with the routes that they were taken by.
+pub(crate) struct Survey {
+    pub(super) table: Arc<RoutingTable>,
+    pub(super) samples: HashMap<Uid, Arc<Sample>>,
+}
+
+impl Survey {
+    /// `None` for a Trigger that has no route.
+    pub(crate) fn trigger(&self, uid: &str) -> Option<DeliveryStatus> {
+        let route = self.table.triggers().get(uid).filter(|route| !route.deleted)?;
+        Some(self.samples.get(&route.broker)?.status_of(route))
+    }
+
+    /// The Broker's `Delivering` condition, or `None` if it has no route.
+    pub(crate) fn broker(&self, uid: &str) -> Option<Condition> {
+        let sample = self.samples.get(uid)?;
+        let (state, message) = sample.stall(sample.lags.stuck()).unwrap_or_default();
+        Some(DeliveryStatus { state, message, ..DeliveryStatus::default() }.condition())
+    }
+}
+
+fn state_of(trigger: &TriggerRoute, hindrance: Option<Hindrance>) -> (DeliveryState, &'static str) {
+    match (trigger.delivery.as_ref().map(|delivery| delivery.paused), hindrance) {
+        (None, _) => (DeliveryState::Paused, "the Trigger is not Ready, and keeps its backlog"),
+        (Some(true), _) => (DeliveryState::Paused, "the Trigger is paused, and keeps its backlog"),
+        (_, None) => (DeliveryState::Flowing, ""),
+        (_, Some(Hindrance::Full)) => {
+            (DeliveryState::Full, "so many events wait for retries that later ones are held back")
+        }
+        (_, Some(Hindrance::Failing)) => {
+            (DeliveryState::Failing, "most attempts fail, so they are spaced out")
+        }
+        (_, Some(Hindrance::Unreachable)) => (
+            DeliveryState::Unreachable,
+            "the subscriber or the dead-letter sink does not answer, and is only probed",
+        ),
+    }
+}
+
+fn totals(reports: Reports) -> HashMap<Uid, TriggerReport> {
+    let mut totals = HashMap::<Uid, TriggerReport>::new();
+    for part in reports.into_values().flat_map(|report| report.triggers) {
+        let total = totals.entry(part.uid).or_default();
+        total.backlog = total.backlog.saturating_add(part.backlog);
+        total.missed = total.missed.saturating_add(part.missed);
+        total.oldest = total.oldest.into_iter().chain(part.oldest).min();
+        total.last_error = total.last_error.take().max(part.last_error);
+        total.hindrance = total.hindrance.max(part.hindrance);
+    }
+    totals
+}
+
+fn time(millis: u64) -> Option<Timestamp> {
+    Timestamp::from_millisecond(millis.try_into().ok()?).ok()
+}

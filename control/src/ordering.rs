@@ -1,0 +1,52 @@
+//! Why a Broker with an ordered Trigger gains no partitions: keys would move to other partitions,
+//! where their new events could overtake the old.
+
+use serde_json::Value;
+use switchyard_resources::{
+    Broker, BrokerSettings, DeliveryOrder, FieldError, GROUP, Pacing, Trigger, from_value,
+};
+
+use crate::error::ApiError;
+use crate::key::{Key, prefix};
+use crate::store::{Entry, Store};
+
+/// The annotation of a Broker's status that gives the partitions of its log.
+pub(crate) const PRESENT_PARTITIONS: &str = "default.topic.partitions";
+
+pub(crate) fn is_ordered(trigger: &Trigger) -> bool {
+    Pacing::lenient(&trigger.metadata).order != DeliveryOrder::Unordered
+}
+
+pub(crate) fn refusal(present: u32, wanted: u32, trigger: &str) -> String {
+    format!(
+        "partitions cannot go from {present} to {wanted} while Trigger {trigger} is ordered, \
+         since keys would move; let its backlog drain and remove its order first"
+    )
+}
+
+/// Refuses an edit to a Broker's annotation that would add partitions under an ordered Trigger.
+pub(crate) fn check_growth(
+    store: &Store,
+    key: &Key,
+    before: &Value,
+    after: &Value,
+) -> Result<(), ApiError> {
+    let Some((present, wanted)) = growth(before, after) else { return Ok(()) };
+    let prefix = prefix(GROUP, "triggers", Some(key.namespace()));
+    let neighbours: Vec<Entry> = store.read().list(&prefix).map(|(_, it)| it.clone()).collect();
+    let mut triggers = neighbours.iter().filter_map(Entry::parse::<Trigger>);
+    triggers.find(|it| it.spec.broker == key.name() && is_ordered(it)).map_or(Ok(()), |ordered| {
+        let message = refusal(present, wanted, &ordered.metadata.name);
+        let path = "metadata.annotations[switchyard.dev/partitions]";
+        Err(ApiError::invalid(key, vec![FieldError::new(path, message)]))
+    })
+}
+
+/// The partitions that the log has, and the greater number that the edit asks for.
+fn growth(before: &Value, after: &Value) -> Option<(u32, u32)> {
+    let (before, after): (Broker, Broker) = (from_value(before).ok()?, from_value(after).ok()?);
+    let asked = |broker| BrokerSettings::of(broker).ok()?.partitions;
+    let present = before.status.annotations.get(PRESENT_PARTITIONS)?.parse().ok()?;
+    let wanted = asked(&after)?;
+    (wanted > present && asked(&before) != Some(wanted)).then_some((present, wanted))
+}

@@ -1,0 +1,82 @@
+//! Where a new version of a Trigger's filter begins.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use switchyard_resources::{StartAt, Trigger};
+use switchyard_routing::{Rule, Uid};
+use switchyard_storage::Offset;
+use tokio::time::Instant;
+
+use super::Reconciler;
+use super::status::{Problem, Verdict};
+use crate::key::Key;
+
+/// A distant start is looked at this often, since the clock may be set meanwhile.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// A Trigger as it was when it asked for offsets. They are no use to a later edit, which would
+/// then apply to events from before it.
+#[derive(PartialEq, Eq)]
+pub(super) struct Ticket {
+    uid: String,
+    generation: i64,
+    /// A hash, since other objects change the rule and not the generation.
+    rule: u64,
+    at: StartAt,
+}
+
+impl Ticket {
+    pub(super) fn of(trigger: &Trigger, rule: &Rule, at: StartAt) -> Self {
+        let (metadata, mut hasher) = (&trigger.metadata, DefaultHasher::new());
+        rule.hash(&mut hasher);
+        let (uid, generation) = (metadata.uid.clone(), metadata.generation);
+        Self { uid, generation, rule: hasher.finish(), at }
+    }
+
+    /// The time whose offsets it asks for, if any.
+    pub(super) fn time(&self) -> Option<Timestamp> {
+        if let StartAt::Time(time) = self.at { Some(time) } else { None }
+    }
+}
+
+/// Places in a log, by partition.
+pub(super) struct Start {
+    pub(super) broker: Uid,
+    pub(super) incarnation: String,
+    pub(super) firsts: Vec<Offset>,
+    pub(super) ends: Vec<Offset>,
+    pub(super) times: HashMap<Timestamp, Vec<Offset>>,
+}
+
+impl Start {
+    pub(super) fn offsets(&self, at: StartAt) -> Option<Vec<Offset>> {
+        match at {
+            StartAt::Latest => Some(self.ends.clone()),
+            StartAt::Earliest => Some(self.firsts.clone()),
+            StartAt::Time(time) => self.times.get(&time).cloned(),
+        }
+    }
+}
+
+impl Reconciler {
+    /// A time has no offsets until it has come. The Trigger is reconciled again then.
+    pub(super) fn await_start(&mut self, key: &Key, at: StartAt) -> Verdict {
+        let StartAt::Time(time) = at else { return Ok(()) };
+        let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now())) else {
+            return Ok(());
+        };
+        let alarm = Instant::now() + left.min(LONGEST_SLEEP);
+        self.alarms.insert(key.clone(), alarm);
+        self.timers.insert((alarm, key.clone()));
+        Err(Problem::pending("WaitingForStart", format!("the Trigger starts at {time}")))
+    }
+
+    pub(super) fn cancel_alarm(&mut self, key: &Key) {
+        if let Some(alarm) = self.alarms.remove(key) {
+            self.timers.remove(&(alarm, key.clone()));
+        }
+    }
+}
