@@ -6,15 +6,32 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use dashmap::DashMap;
 use switchyard_filter::Candidate;
+
+use crate::clock::Millis;
+use crate::engine::Key;
 
 /// No Trigger takes more than this part of what its namespace has left.
 const LARGEST_SHARE: usize = 8;
 /// What holding an event takes besides its own bytes.
 const EVENT_OVERHEAD: usize = 384;
+/// What a request in flight takes in buffers, which sets how many the budget allows.
+const REQUEST_COST: usize = 16 * 1024;
+const LEAST_REQUESTS: usize = 256;
+
+/// Failed attempts cost as much CPU as any, so the Triggers whose attempts mostly fail share this.
+const FAILURES: Allowance = Allowance { burst: 4096.0, per_second: 1000.0 };
+/// However many they are, each has this: light traffic keeps to its retry policy.
+const LEAST_FAILURES: Allowance = Allowance { burst: 32.0, per_second: 2.0 };
+
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) burst: f64,
+    pub(crate) per_second: f64,
+}
 
 /// Bytes of the two things that lanes hold. They are counted apart so that cursor entries, which
 /// may wait for days, never take the room needed to load their own events again.
@@ -38,12 +55,15 @@ pub(crate) struct Room {
 struct Meter {
     loaded: AtomicUsize,
     parked: AtomicUsize,
-    /// How many of those who share it hold anything.
+    requests: AtomicUsize,
+    /// How many of those who share it hold anything, and how many are failing.
     busy: AtomicUsize,
+    failing: AtomicUsize,
 }
 
 pub(crate) struct Budget {
     limit: Usage,
+    max_requests: usize,
     meter: Meter,
     tenants: DashMap<String, Weak<Tenant>>,
 }
@@ -55,9 +75,11 @@ pub(crate) struct Tenant {
 }
 
 impl Budget {
-    pub(crate) fn new(bytes: usize) -> Arc<Self> {
+    /// Each request in flight has a connection, so `connections` bounds them as well.
+    pub(crate) fn new(bytes: usize, connections: usize) -> Arc<Self> {
+        let max_requests = (bytes / REQUEST_COST).max(LEAST_REQUESTS).min(connections);
         let limit = Usage { loaded: bytes - bytes / 4, parked: bytes / 4 };
-        Arc::new(Self { limit, meter: Meter::default(), tenants: DashMap::new() })
+        Arc::new(Self { limit, max_requests, meter: Meter::default(), tenants: DashMap::new() })
     }
 
     pub(crate) fn tenant(self: &Arc<Self>, namespace: &str) -> Arc<Tenant> {
@@ -72,14 +94,31 @@ impl Budget {
 
 impl Tenant {
     pub(crate) fn open_account(self: &Arc<Self>) -> Account {
-        Account { tenant: self.clone(), held: Usage::default() }
+        Account { tenant: self.clone(), held: Usage::default(), requests: 0, failing: false }
     }
 
     /// How much more the namespace may take of one kind.
     fn headroom(&self, limit: usize, kind: fn(&Meter) -> &AtomicUsize) -> usize {
+        self.allowance(limit, kind).saturating_sub(kind(&self.meter).load(Relaxed))
+    }
+
+    fn allowance(&self, limit: usize, kind: fn(&Meter) -> &AtomicUsize) -> usize {
         let free = limit.saturating_sub(kind(&self.budget.meter).load(Relaxed));
-        let allowance = free / self.budget.meter.busy.load(Relaxed).max(1);
-        allowance.saturating_sub(kind(&self.meter).load(Relaxed))
+        free / self.budget.meter.busy.load(Relaxed).max(1)
+    }
+
+    /// Counts a Trigger in or out, and with the first or last of them its namespace.
+    fn count(&self, kind: fn(&Meter) -> &AtomicUsize, was: bool, is: bool) {
+        let (triggers, namespaces) = (kind(&self.meter), kind(&self.budget.meter));
+        match (was, is) {
+            (false, true) if triggers.fetch_add(1, Relaxed) == 0 => {
+                namespaces.fetch_add(1, Relaxed);
+            }
+            (true, false) if triggers.fetch_sub(1, Relaxed) == 1 => {
+                namespaces.fetch_sub(1, Relaxed);
+            }
+            _ => {}
+        }
     }
 
     fn adjust(&self, kind: fn(&Meter) -> &AtomicUsize, before: usize, after: usize) {
@@ -94,13 +133,29 @@ impl Tenant {
 /// An event on its way to lanes. However many of them hold it, it is charged once.
 pub(crate) struct Parcel {
     pub(crate) candidate: Arc<Candidate>,
+    pub(crate) key: Option<Key>,
+    pub(crate) stored_at: Millis,
+    /// How many of the Triggers that match it are known to reply.
+    pub(crate) sharers: OnceLock<u32>,
     tenant: Arc<Tenant>,
     charged: AtomicBool,
 }
 
 impl Parcel {
-    pub(crate) fn new(candidate: Arc<Candidate>, tenant: &Arc<Tenant>) -> Arc<Self> {
-        Arc::new(Self { candidate, tenant: tenant.clone(), charged: AtomicBool::new(false) })
+    pub(crate) fn new(
+        candidate: Arc<Candidate>,
+        key: Option<&[u8]>,
+        stored_at: Millis,
+        tenant: &Arc<Tenant>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            candidate,
+            key: key.map(|key| crc32fast::hash(key).into()),
+            stored_at,
+            sharers: OnceLock::new(),
+            tenant: tenant.clone(),
+            charged: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn cost(&self) -> usize {
@@ -132,6 +187,8 @@ impl Drop for Parcel {
 pub(crate) struct Account {
     tenant: Arc<Tenant>,
     held: Usage,
+    requests: usize,
+    failing: bool,
 }
 
 impl Account {
@@ -155,16 +212,50 @@ impl Account {
         self.held.loaded = self.held.loaded + after.loaded - before.loaded;
         self.held.parked = self.held.parked + after.parked - before.parked;
         self.tenant.adjust(|meter| &meter.parked, before.parked, after.parked);
-        let (triggers, namespaces) = (&self.tenant.meter.busy, &self.tenant.budget.meter.busy);
-        match (was_busy, self.is_busy()) {
-            (false, true) if triggers.fetch_add(1, Relaxed) == 0 => {
-                namespaces.fetch_add(1, Relaxed);
-            }
-            (true, false) if triggers.fetch_sub(1, Relaxed) == 1 => {
-                namespaces.fetch_sub(1, Relaxed);
-            }
-            _ => {}
+        self.tenant.count(|meter| &meter.busy, was_busy, self.is_busy());
+    }
+
+    pub(crate) fn has_room_for_request(&self) -> bool {
+        let Tenant { budget, meter } = &*self.tenant;
+        let allowance = self.tenant.allowance(budget.max_requests, |meter| &meter.requests);
+        let used = meter.requests.load(Relaxed);
+        // A Trigger's first request may go beyond the namespace's allowance, though not far.
+        let first = self.requests == 0 && used < allowance.saturating_mul(3);
+        first || self.requests < allowance.saturating_sub(used) / meter.busy.load(Relaxed).max(2)
+    }
+
+    pub(crate) fn start_request(&mut self) {
+        self.set_requests(self.requests + 1);
+    }
+
+    pub(crate) fn end_request(&mut self) {
+        self.set_requests(self.requests - 1);
+    }
+
+    pub(crate) fn failure_allowance(&self) -> Allowance {
+        let failing = |meter: &Meter| meter.failing.load(Relaxed).max(1) as f64;
+        let parts = failing(&self.tenant.budget.meter) * failing(&self.tenant.meter);
+        Allowance {
+            burst: (FAILURES.burst / parts).max(LEAST_FAILURES.burst),
+            per_second: (FAILURES.per_second / parts).max(LEAST_FAILURES.per_second),
         }
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.failing
+    }
+
+    /// Takes the failures that nothing has yet made up for, and returns [`Self::is_failing`].
+    pub(crate) fn note_failures(&mut self, failures: f64) -> bool {
+        let failing = failures > if self.failing { 1.0 } else { LEAST_FAILURES.burst / 2.0 };
+        self.tenant.count(|meter| &meter.failing, self.failing, failing);
+        self.failing = failing;
+        failing
+    }
+
+    fn set_requests(&mut self, requests: usize) {
+        self.tenant.adjust(|meter| &meter.requests, self.requests, requests);
+        self.requests = requests;
     }
 
     fn is_busy(&self) -> bool {
@@ -175,6 +266,8 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         self.adjust(self.held, Usage::default());
+        self.set_requests(0);
+        self.note_failures(0.0);
     }
 }
 
@@ -188,7 +281,7 @@ mod tests {
 
     fn parcel(tenant: &Arc<Tenant>, bytes: usize) -> Arc<Parcel> {
         let event = EventBuilder::default().data(Some(vec![0; bytes].into())).build();
-        Parcel::new(Arc::new(Candidate::new(&event, 0, 0)), tenant)
+        Parcel::new(Arc::new(Candidate::new(&event, 0, 0)), None, 0, tenant)
     }
 
     /// A Trigger that takes all it may and never gives any back.
@@ -202,7 +295,7 @@ mod tests {
 
     #[test]
     fn hogs_leave_room_for_their_neighbours() {
-        let budget = Budget::new(128 * MIB);
+        let budget = Budget::new(128 * MIB, usize::MAX);
         let crowd = budget.tenant("crowd");
         let hogs: Vec<_> = (0..1_000).map(|_| hog(&crowd)).collect();
         assert!(budget.meter.loaded.load(Relaxed) <= 48 * MIB);
@@ -213,8 +306,22 @@ mod tests {
     }
 
     #[test]
+    fn hanging_requests_leave_connections_for_their_neighbours() {
+        let budget = Budget::new(128 * MIB, 1_000);
+        let crowd = budget.tenant("crowd");
+        let mut hogs: Vec<_> = (0..2_000).map(|_| hog(&crowd)).collect();
+        for (account, _) in &mut hogs {
+            while account.has_room_for_request() {
+                account.start_request();
+            }
+        }
+        assert!(budget.meter.requests.load(Relaxed) <= 750);
+        assert!(hog(&budget.tenant("other")).0.has_room_for_request());
+    }
+
+    #[test]
     fn an_event_is_charged_once_and_only_while_it_is_held() {
-        let budget = Budget::new(MIB);
+        let budget = Budget::new(MIB, usize::MAX);
         let event = parcel(&budget.tenant("a"), 1_000);
         assert_eq!(budget.meter.loaded.load(Relaxed), 0);
         let held = [event.hold(), event.hold()];

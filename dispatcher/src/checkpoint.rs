@@ -10,15 +10,15 @@ use switchyard_routing::{Revision, Uid};
 use switchyard_storage::Offset;
 
 use crate::clock::Millis;
-use crate::engine::{Leg, Unread};
+use crate::engine::{Key, Leg, Owed, Unread};
 use crate::failure::Failure;
-use crate::progress::Progress;
+use crate::progress::Report;
 
 const FORMAT_VERSION: u8 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
-    pub(crate) progress: Progress,
+    pub(crate) report: Report,
     /// The revision by whose rules the records before the head were matched.
     pub(crate) revision: Revision,
     /// Only the lanes that differ from the head.
@@ -28,6 +28,10 @@ pub(crate) struct Checkpoint {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SavedLane {
     pub(crate) unread: Unread,
+    pub(crate) owed: Owed,
+    /// Blocked keys, each with the offset from which its events are left in the log.
+    pub(crate) deferred: Vec<(Key, Offset)>,
+    pub(crate) first_stored_at: Millis,
     pub(crate) entries: Vec<SavedEntry>,
 }
 
@@ -40,6 +44,7 @@ pub(crate) struct SavedEntry {
     pub(crate) attempts: u32,
     /// 0 if it is due at once.
     pub(crate) due: Millis,
+    pub(crate) key: Option<Key>,
     /// On the dead-letter legs, `None` repeats the last failure saved before it.
     pub(crate) failure: Option<Arc<Failure>>,
 }
@@ -64,7 +69,7 @@ impl Checkpoint {
     /// The lowest offset that some Trigger has not settled.
     pub(crate) fn floor(&self) -> Offset {
         let first_entries = self.lanes.iter().filter_map(|(_, lane)| lane.entries.first());
-        first_entries.map(|entry| entry.step).fold(self.progress.rematch_from, Offset::min)
+        first_entries.map(|entry| entry.step).fold(self.report.progress.rematch_from, Offset::min)
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
+use rustix::process::{Resource, getrlimit};
 use switchyard_event::http::HeaderEncoding;
 use switchyard_routing::{Intake, Routes, RoutingTable, Uid};
 use switchyard_storage::{Grant, Membership, Storage};
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::budget::Budget;
 use crate::clock::Clock;
 use crate::delivery::Clients;
+use crate::shares::Shares;
 use crate::worker::WorkerHandle;
 
 const MAX_LARGE_REPLIES: usize = 16;
@@ -24,6 +26,8 @@ pub struct Dispatcher {
     pub header_encoding: HeaderEncoding,
     /// Bytes that all lanes together may hold.
     pub memory_budget: usize,
+    /// Whether other processes may serve the same Brokers, and so must share their limits.
+    pub has_replicas: bool,
 }
 
 /// What the workers of one process share.
@@ -34,6 +38,7 @@ pub(crate) struct Services {
     pub(crate) header_encoding: HeaderEncoding,
     pub(crate) budget: Arc<Budget>,
     pub(crate) clients: Clients,
+    pub(crate) shares: Shares,
     pub(crate) clock: Clock,
     /// Turns at holding a large reply in memory.
     pub(crate) large_replies: Semaphore,
@@ -44,16 +49,19 @@ pub(crate) struct Services {
 impl Dispatcher {
     /// Delivers until `shutdown`, then drains and saves every partition before it returns.
     pub async fn run(self, shutdown: CancellationToken) -> switchyard_storage::Result<()> {
-        let Self { storage, routes, intake, header_encoding, memory_budget } = self;
+        let Self { storage, routes, intake, header_encoding, memory_budget, has_replicas } = self;
         let mut membership = storage.join().await?;
         let mut tables = routes.subscribe();
         tables.mark_changed();
+        let open_files = getrlimit(Resource::Nofile).current.and_then(|most| most.try_into().ok());
+        let open_files = open_files.unwrap_or(usize::MAX);
         let services = Arc::new(Services {
+            shares: if has_replicas { Shares::join(storage.clone()) } else { Shares::alone() },
             storage,
             routes,
             intake,
             header_encoding,
-            budget: Budget::new(memory_budget),
+            budget: Budget::new(memory_budget, open_files / 2),
             clients: Clients::default(),
             clock: Clock::start(),
             large_replies: Semaphore::new(MAX_LARGE_REPLIES),
@@ -73,6 +81,7 @@ impl Dispatcher {
             }
         }
         membership.leave().await;
+        supervisor.services.shares.leave().await;
         Ok(())
     }
 }

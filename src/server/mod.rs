@@ -146,6 +146,7 @@ impl Server {
                 intake,
                 header_encoding,
                 memory_budget: flags.memory_budget,
+                has_replicas: flags.kafka.is_some(),
             };
             let running = dispatcher.run(stop.clone());
             tasks.spawn(async move { running.await.context("the dispatcher cannot start") });

@@ -1,10 +1,12 @@
 //! Making one attempt: to a subscriber, a dead-letter sink or the dead-letter store.
 
+mod chain;
 mod clients;
 mod reply;
 mod response;
 mod target;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +14,14 @@ use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use switchyard_event::Event;
-use switchyard_event::http::{claims_event, encode_binary, encode_structured};
-use switchyard_filter::HOPS_NOTE;
-use switchyard_routing::{BrokerRoute, HOPS_LEFT, TriggerRoute};
+use switchyard_event::http::{
+    BUDGET_HEADER, claims_event, encode_batch, encode_binary, encode_structured,
+};
+use switchyard_routing::{BrokerRoute, Delivery, TriggerRoute};
 use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, timeout_at};
 
+use self::chain::{Chain, with_hop_count};
 pub(crate) use self::clients::Clients;
 use self::response::{error_extensions, is_retryable, read_body, retry_after, with_causes};
 use self::target::Target;
@@ -70,32 +74,30 @@ impl Courier {
     }
 
     pub(crate) async fn attempt(&self, attempt: Attempt) -> Outcome {
-        let event = &attempt.candidate.event;
+        let Some(first) = attempt.parcels.first() else { return Outcome::Settled };
         let (outcome, ending) = match (&attempt.failure, &self.subscriber, &self.dead_letter_sink) {
             (None, None, _) => return Outcome::Postponed,
             (None, Some(subscriber), _) => {
-                let outcome = self.post(subscriber, event, true).await;
+                let outcome = self.post(subscriber, &attempt).await;
                 let failed = matches!(outcome, Outcome::Failed { .. });
                 self.count(if failed { Tally::AttemptFailed } else { Tally::AttemptSucceeded }, 1);
                 (outcome, Tally::Delivered)
             }
-            (Some(failure), _, Some(sink)) if attempt.leg == Leg::DeadLetterSink => {
-                let outcome = Box::pin(self.post(sink, &failure.describe_on(event), false)).await;
-                (outcome, Tally::SentToDeadLetterSink)
+            (Some(_), _, Some(sink)) if attempt.leg == Leg::DeadLetterSink => {
+                (Box::pin(self.post(sink, &attempt)).await, Tally::SentToDeadLetterSink)
             }
             (Some(failure), ..) => {
-                (Box::pin(self.store_dead_letter(event, failure)).await, Tally::StoredAsDeadLetter)
+                let storing = self.store_dead_letter(&first.candidate.event, failure);
+                (Box::pin(storing).await, Tally::StoredAsDeadLetter)
             }
         };
-        match &outcome {
-            Outcome::Settled => self.count(ending, 1),
-            Outcome::Failed { failure, .. } => {
-                self.warn(format_args!(
-                    "delivery to {} failed: {}",
-                    failure.destination, failure.reason
-                ));
-            }
-            Outcome::Postponed => {}
+        if outcome.is_settled() {
+            self.count(ending, attempt.parcels.len() as u64);
+        } else if self.warnings.allows()
+            && let Some(error) = outcome.error()
+        {
+            let (namespace, trigger) = (&self.route.namespace, &self.route.name);
+            tracing::warn!(namespace, trigger, error, "a delivery failed");
         }
         outcome
     }
@@ -104,33 +106,23 @@ impl Courier {
         self.tallies.add(tally, count, &self.broker, &self.route);
     }
 
-    fn warn(&self, message: std::fmt::Arguments<'_>) {
-        if self.warnings.allows() {
-            tracing::warn!(
-                namespace = self.route.namespace,
-                trigger = self.route.name,
-                "{message}"
-            );
-        }
-    }
-
     async fn store_dead_letter(&self, event: &Event, failure: &Failure) -> Outcome {
         let storage = &*self.services.storage;
         match dead_letters::store(storage, &self.broker, &self.route, event, failure).await {
             Ok(()) => Outcome::Settled,
-            Err(error) => {
-                self.warn(format_args!("cannot store a dead letter yet: {error}"));
-                Outcome::Postponed
-            }
+            Err(error) => Outcome::Unstored(format!("cannot store a dead letter: {error}")),
         }
     }
 
-    async fn post(&self, target: &Target, event: &Event, takes_reply: bool) -> Outcome {
+    async fn post(&self, target: &Target, attempt: &Attempt) -> Outcome {
         let Some(delivery) = &self.route.delivery else { return Outcome::Postponed };
         let deadline = Instant::now() + delivery.timeout.min(LONGEST_TIMEOUT);
-        let (mut headers, body) = self.encode(target, event, delivery.structured);
-        if takes_reply {
-            headers.insert(PREFER, HeaderValue::from_static("reply"));
+        let (mut headers, body) = self.encode(target, attempt, delivery);
+        if target.own_broker {
+            match Chain::of(&attempt.parcels, attempt.sharers).bequeath(attempt.parcels.len()) {
+                Ok(budget) => headers.insert(BUDGET_HEADER, budget.into()),
+                Err(reason) => return reply::unroutable(target, StatusCode::BAD_REQUEST, reason),
+            };
         }
         let request = match target.post(headers, body) {
             Ok(request) => request,
@@ -138,7 +130,7 @@ impl Courier {
         };
         match timeout_at(deadline, request).await {
             Ok(Ok(response)) if response.status().is_success() => {
-                self.succeed(target, event, response, takes_reply, deadline).await
+                self.succeed(target, attempt, response, deadline).await
             }
             Ok(Ok(response)) => Box::pin(refused(target, response)).await,
             Ok(Err(error)) => unanswered(target, with_causes(&error)),
@@ -149,14 +141,13 @@ impl Courier {
     async fn succeed(
         &self,
         target: &Target,
-        event: &Event,
+        attempt: &Attempt,
         response: Response<Incoming>,
-        takes_reply: bool,
         deadline: Instant,
     ) -> Outcome {
-        let may_be_reply = takes_reply && response.status() == StatusCode::OK;
+        let may_be_reply = attempt.leg == Leg::Subscriber && response.status() == StatusCode::OK;
         if may_be_reply && claims_event(response.headers()) {
-            return Box::pin(self.route_reply(target, event, response, deadline)).await;
+            return Box::pin(self.route_reply(target, attempt, response, deadline)).await;
         }
         if !response.body().is_end_stream() {
             let ignored = read_ignored(response.into_body()).await;
@@ -167,17 +158,31 @@ impl Courier {
         Outcome::Settled
     }
 
-    fn encode(&self, target: &Target, event: &Event, structured: bool) -> (HeaderMap, Bytes) {
-        // A chain that passes through another of our Brokers is still one chain.
-        let hops = event.note(HOPS_NOTE).filter(|_| target.own_broker);
-        let counted = hops.map(|hops| event.edit(|_, _| true).attribute(HOPS_LEFT, hops).build());
-        let event = counted.as_ref().unwrap_or(event);
+    fn encode(
+        &self,
+        target: &Target,
+        attempt: &Attempt,
+        delivery: &Delivery,
+    ) -> (HeaderMap, Bytes) {
+        let mut events = attempt.parcels.iter().map(|parcel| {
+            let mut event = Cow::Borrowed(&parcel.candidate.event);
+            if let Some(failure) = &attempt.failure {
+                event = Cow::Owned(failure.describe_on(&event));
+            }
+            if target.own_broker { Cow::Owned(with_hop_count(&event)) } else { event }
+        });
         let mut headers = HeaderMap::with_capacity(16);
-        let body = if structured {
-            encode_structured(event, &mut headers)
-        } else {
-            encode_binary(event, self.services.header_encoding, &mut headers)
+        let to_subscriber = attempt.leg == Leg::Subscriber;
+        let single =
+            if to_subscriber && delivery.batching.is_some() { None } else { events.next() };
+        let body = match single {
+            None => encode_batch(&events.map(Cow::into_owned).collect::<Vec<_>>(), &mut headers),
+            Some(event) if delivery.structured => encode_structured(&event, &mut headers),
+            Some(event) => encode_binary(&event, self.services.header_encoding, &mut headers),
         };
+        if to_subscriber {
+            headers.insert(PREFER, HeaderValue::from_static("reply"));
+        }
         if let Some(namespace) = &self.namespace {
             headers.insert(NAMESPACE, namespace.clone());
         }

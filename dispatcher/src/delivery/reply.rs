@@ -3,15 +3,14 @@
 use bytes::BytesMut;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
-use switchyard_event::{Event, FieldKind};
-use switchyard_filter::HOPS_NOTE;
-use switchyard_routing::{HOPS_LEFT, Refusal};
+use switchyard_routing::Refusal;
 use tokio::time::{Instant, timeout_at};
 
+use super::chain::Chain;
 use super::response::{is_retryable, read_body, with_causes};
 use super::target::Target;
 use super::{Courier, unanswered};
-use crate::engine::Outcome;
+use crate::engine::{Attempt, Outcome};
 use crate::failure::{Failure, MAX_ERROR_BODY};
 use crate::metrics::Tally;
 
@@ -19,11 +18,11 @@ use crate::metrics::Tally;
 const SMALL_REPLY: usize = 32 * 1024;
 
 impl Courier {
-    /// The delivery of `original` succeeds only once its reply is stored.
+    /// A delivery succeeds only once its reply is stored.
     pub(super) async fn route_reply(
         &self,
         target: &Target,
-        original: &Event,
+        attempt: &Attempt,
         response: Response<Incoming>,
         deadline: Instant,
     ) -> Outcome {
@@ -51,8 +50,8 @@ impl Courier {
         };
         let decoded =
             switchyard_event::http::decode(&head.headers, body, self.services.header_encoding);
-        let replies: Vec<Event> = match decoded {
-            Ok(replies) => replies.iter().map(|reply| continue_chain(reply, original)).collect(),
+        let replies = match decoded {
+            Ok(replies) => replies,
             Err(invalid) => {
                 self.count(Tally::ReplyMalformed, 1);
                 return unroutable(
@@ -62,17 +61,24 @@ impl Courier {
                 );
             }
         };
+        let chain = Chain::of(&attempt.parcels, attempt.sharers);
+        let budget = match chain.bequeath(replies.len()) {
+            Ok(budget) => budget,
+            Err(why) => {
+                return unroutable(target, StatusCode::BAD_REQUEST, format!("reply refused: {why}"));
+            }
+        };
+        let original = &attempt.parcels[0].candidate.event;
         let count = replies.len() as u64;
+        let replies =
+            replies.into_iter().map(|it| chain.continue_with(&it, budget, original)).collect();
         let (status, refusal) = match intake.accept(&self.broker, replies).await {
             Ok(()) => {
                 self.count(Tally::ReplyRouted, count);
-                return Outcome::Settled;
+                return if count > 0 { Outcome::Replied } else { Outcome::Settled };
             }
             Err(Refusal::Storage(error)) => {
-                self.warn(format_args!(
-                    "cannot store a reply, so its event is sent again: {error}"
-                ));
-                return Outcome::Postponed;
+                return Outcome::Unstored(format!("cannot store a reply: {error}"));
             }
             Err(refusal @ Refusal::TooLarge(_)) => (StatusCode::PAYLOAD_TOO_LARGE, refusal),
             Err(refusal @ Refusal::HopLimit) => (StatusCode::BAD_REQUEST, refusal),
@@ -81,26 +87,8 @@ impl Courier {
     }
 }
 
-/// Gives a reply its original's hop count, whatever it claims, and its trace if it has none.
-fn continue_chain(reply: &Event, original: &Event) -> Event {
-    let mut next = reply.edit(|kind, name| kind != FieldKind::Note && name != HOPS_LEFT);
-    if let Some(hops) = original.note(HOPS_NOTE) {
-        next.attribute(HOPS_LEFT, hops);
-    }
-    if reply.field(FieldKind::Header, "traceparent").is_none() {
-        for name in ["traceparent", "tracestate", "baggage"] {
-            if let Some(value) = original.field(FieldKind::Header, name)
-                && reply.field(FieldKind::Header, name).is_none()
-            {
-                next.push(FieldKind::Header, name, value);
-            }
-        }
-    }
-    next.build()
-}
-
 /// Fails the delivery as if the subscriber had answered `status` and given the reason.
-fn unroutable(target: &Target, status: StatusCode, mut reason: String) -> Outcome {
+pub(super) fn unroutable(target: &Target, status: StatusCode, mut reason: String) -> Outcome {
     reason.truncate(reason.floor_char_boundary(MAX_ERROR_BODY));
     let failure = Failure {
         destination: target.name.clone(),

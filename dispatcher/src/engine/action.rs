@@ -4,14 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use switchyard_filter::{Candidate, RuntimeError, Slot};
+use switchyard_filter::{RuntimeError, Slot};
 use switchyard_storage::Offset;
 
+use crate::budget::Parcel;
+use crate::clock::Millis;
 use crate::failure::Failure;
 
 pub(crate) enum Action {
     /// Answered by `Engine::on_outcome`.
-    Attempt(Attempt),
+    Attempt(Ticket, Attempt),
+    /// A limited Trigger needs its share. Answered by `Engine::set_share`, again and again.
+    Lease { slot: Slot },
     /// Answered by `Engine::on_read`. A partition has one of these at a time.
     Read { partition: u32, offset: Offset },
     /// Retention removed records before this Trigger had settled them.
@@ -22,12 +26,32 @@ pub(crate) enum Action {
     Discarded { partition: u32, offset: Offset, cause: String },
 }
 
+/// One request, or one write to the dead-letter store.
 pub(crate) struct Attempt {
-    pub(crate) slot: Slot,
-    pub(crate) candidate: Arc<Candidate>,
     pub(crate) leg: Leg,
+    /// One event, unless it is a batch for the subscriber.
+    pub(crate) parcels: Vec<Arc<Parcel>>,
     /// What the subscriber did, on the dead-letter legs.
     pub(crate) failure: Option<Arc<Failure>>,
+    /// Among how many Triggers the events' budgets of descendants are divided.
+    pub(crate) sharers: u32,
+}
+
+/// What the engine needs back with an attempt's outcome.
+#[derive(Clone, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) slot: Slot,
+    pub(crate) leg: Leg,
+    pub(crate) started: Millis,
+    pub(crate) is_retry: bool,
+    /// The partition and offset of each event.
+    pub(crate) positions: Vec<(u32, Offset)>,
+}
+
+impl Ticket {
+    pub(crate) fn is_on(&self, partition: u32) -> bool {
+        self.positions.iter().any(|&(its, _)| its == partition)
+    }
 }
 
 /// Where an event goes next. Each is tried when the one before has finally failed.
@@ -41,11 +65,32 @@ pub(crate) enum Leg {
 #[derive(Debug)]
 pub(crate) enum Outcome {
     Settled,
+    /// Settled, with a reply that is now stored.
+    Replied,
     Failed {
         failure: Box<Failure>,
         retryable: bool,
         retry_after: Option<Duration>,
     },
-    /// The fault was ours, such as storage refusing a reply, so no attempt is used.
+    /// Storage refused the reply or dead letter, for this reason. No attempt is used.
+    Unstored(String),
+    /// We ended it ourselves. No attempt is used.
     Postponed,
+}
+
+impl Outcome {
+    pub(crate) fn is_settled(&self) -> bool {
+        matches!(self, Self::Settled | Self::Replied)
+    }
+
+    /// What went wrong, in words for the Trigger's owner.
+    pub(crate) fn error(&self) -> Option<String> {
+        match self {
+            Self::Failed { failure, .. } => {
+                Some(format!("{}: {}", failure.destination, failure.reason))
+            }
+            Self::Unstored(cause) => Some(cause.clone()),
+            _ => None,
+        }
+    }
 }

@@ -13,6 +13,7 @@ pub(super) fn wait(policy: &RetryPolicy, retry: u32, asked: Option<Duration>) ->
         let doublings = retry.saturating_sub(1).min(96);
         (0..doublings).fold(policy.delay, |wait, _| wait.saturating_mul(2))
     };
+    let backoff = backoff.min(policy.backoff_max.unwrap_or(Duration::MAX));
     match (asked, policy.retry_after_max) {
         (Some(asked), Some(longest)) => backoff.max(asked.min(longest)),
         _ => backoff,
@@ -36,6 +37,8 @@ mod tests {
         assert_eq!(seconds(true), [1, 2, 3, 4]);
         assert_eq!(seconds(false), [1, 2, 4, 8]);
         assert_eq!(wait(&policy(false), u32::MAX, None), Duration::MAX);
+        let capped = RetryPolicy { backoff_max: Some(3 * SECOND), ..policy(false) };
+        assert_eq!([2, 3, 100].map(|retry| wait(&capped, retry, None).as_secs()), [2, 3, 3]);
     }
 
     #[test]

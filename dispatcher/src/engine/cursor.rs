@@ -7,15 +7,15 @@ use std::sync::Arc;
 use switchyard_storage::Offset;
 
 use super::Leg;
+use super::keys::{Key, Keys, WHOLE_PARTITION};
 use crate::budget::{Parcel, Usage};
 use crate::checkpoint::SavedEntry;
 use crate::clock::Millis;
 use crate::failure::Failure;
 
 /// What an entry and its places in the queues take, in bytes.
-const ENTRY_COST: usize = 128;
+const ENTRY_COST: usize = 160;
 
-#[derive(Clone)]
 pub(super) struct Entry {
     pub(super) leg: Leg,
     /// Made on this leg.
@@ -25,13 +25,13 @@ pub(super) struct Entry {
     pub(super) failure: Option<Arc<Failure>>,
     /// `None` while parked: the event is read again when it is due.
     pub(super) parcel: Option<Arc<Parcel>>,
+    pub(super) in_flight: bool,
+    pub(super) stored_at: Millis,
+    /// Set if it must wait for the earlier entries of this key.
+    key: Option<Key>,
 }
 
 impl Entry {
-    pub(super) fn new(parcel: Arc<Parcel>) -> Self {
-        Self { leg: Leg::Subscriber, attempts: 0, due: 0, failure: None, parcel: Some(parcel) }
-    }
-
     fn usage(&self) -> Usage {
         let failure = self.failure.as_deref().map_or(0, Failure::size);
         match &self.parcel {
@@ -39,36 +39,66 @@ impl Entry {
             None => Usage { loaded: 0, parked: ENTRY_COST + failure },
         }
     }
+
+    fn queue(&self) -> Queue {
+        match self.leg {
+            Leg::Subscriber if self.attempts == 0 => Queue::Fresh,
+            Leg::Subscriber => Queue::Retry,
+            Leg::DeadLetterSink => Queue::Sink,
+            Leg::DeadLetterStore => Queue::Store,
+        }
+    }
 }
 
-/// Each entry is in one of the three queues, or else in flight.
+/// Entries that are due and loaded wait apart by kind, so that no kind holds up another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Queue {
+    Fresh,
+    Retry,
+    Sink,
+    Store,
+}
+
+/// An entry is in one of the queues, unless it is in flight or follows another of its key.
+///
+/// The loaded entries of a key are always its first ones. Whatever is loaded can therefore be
+/// settled without a read, and a full lane always empties.
 #[derive(Default)]
 pub(super) struct Cursor {
     entries: BTreeMap<Offset, Entry>,
-    /// Due and loaded, in the order they became so: retries and first attempts take turns.
-    ready: VecDeque<Offset>,
+    ready: [VecDeque<Offset>; 4],
     /// Due and parked.
     unloaded: BTreeSet<Offset>,
     waiting: BTreeSet<(Millis, Offset)>,
+    pub(super) keys: Keys,
     usage: Usage,
 }
 
 impl Cursor {
     pub(super) fn usage(&self) -> Usage {
-        self.usage
+        Usage { parked: self.usage.parked + self.keys.deferred_count() * ENTRY_COST, ..self.usage }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn get(&self, offset: Offset) -> Option<&Entry> {
+        self.entries.get(&offset)
+    }
+
+    pub(super) fn oldest(&self) -> Option<Millis> {
+        self.entries.values().next().map(|entry| entry.stored_at)
+    }
+
+    pub(super) fn ready(&self, queue: Queue) -> usize {
+        self.ready[queue as usize].len()
     }
 
     /// Whether [`Cursor::shed`] could free anything.
     pub(super) fn has_spare(&self) -> bool {
-        self.ready.len() > 1
-    }
-
-    pub(super) fn contains(&self, offset: Offset) -> bool {
-        self.entries.contains_key(&offset)
+        let idle = self.ready.iter().map(VecDeque::len).sum::<usize>() + self.keys.followers();
+        idle > 1 && self.usage.loaded > 0
     }
 
     pub(super) fn next_due(&self) -> Option<Millis> {
@@ -79,73 +109,136 @@ impl Cursor {
         self.unloaded.first().copied()
     }
 
-    /// The parked entries within `offsets`, with their due times.
-    pub(super) fn parked(&self, offsets: Range<Offset>) -> Vec<(Offset, Millis)> {
+    pub(super) fn is_unloaded(&self, offset: Offset) -> bool {
+        self.unloaded.contains(&offset)
+    }
+
+    /// The parked entries within `offsets`.
+    pub(super) fn parked(&self, offsets: Range<Offset>) -> Vec<Offset> {
         let parked = self.entries.range(offsets).filter(|(_, entry)| entry.parcel.is_none());
-        parked.map(|(&offset, entry)| (offset, entry.due)).collect()
+        parked.map(|(&offset, _)| offset).collect()
     }
 
-    pub(super) fn insert(&mut self, offset: Offset, entry: Entry) {
-        if entry.due > 0 {
-            self.waiting.insert((entry.due, offset));
-        } else if entry.parcel.is_some() {
-            self.ready.push_back(offset);
-        } else {
-            self.unloaded.insert(offset);
+    /// Whether an event of `key` at `offset` would be loaded behind one that is not.
+    pub(super) fn follows_parked(&self, key: Option<Key>, offset: Offset) -> bool {
+        let before = key.and_then(|key| self.keys.before(key, offset));
+        before.and_then(|before| self.get(before)).is_some_and(|entry| entry.parcel.is_none())
+    }
+
+    pub(super) fn may_load(&self, offset: Offset) -> bool {
+        self.get(offset).is_some_and(|entry| !self.follows_parked(entry.key, offset))
+    }
+
+    /// Whether the first entry of `key` has failed, so that those after it will wait a while.
+    pub(super) fn is_failing(&self, key: Key) -> bool {
+        let first = self.keys.first(key).and_then(|first| self.get(first));
+        first.is_some_and(|entry| entry.queue() != Queue::Fresh)
+    }
+
+    pub(super) fn admit(&mut self, parcel: &Arc<Parcel>, key: Option<Key>) {
+        let entry = Entry {
+            leg: Leg::Subscriber,
+            attempts: 0,
+            due: 0,
+            failure: None,
+            parcel: Some(parcel.hold()),
+            in_flight: false,
+            stored_at: parcel.stored_at,
+            key,
+        };
+        self.add(parcel.candidate.offset, entry);
+    }
+
+    /// Removes an entry that is in no ready queue, and lets the next of its key go.
+    pub(super) fn settle(&mut self, offset: Offset) {
+        let Some(Entry { key: Some(key), .. }) = self.take(offset) else { return };
+        if let Some(next) = self.keys.remove(key, offset) {
+            self.change(next, |_| {});
         }
-        let usage = entry.usage();
-        self.usage.loaded += usage.loaded;
-        self.usage.parked += usage.parked;
-        self.entries.insert(offset, entry);
     }
 
-    /// Takes out an entry that is not in the ready queue.
-    pub(super) fn remove(&mut self, offset: Offset) -> Option<Entry> {
-        let entry = self.entries.remove(&offset)?;
-        self.waiting.remove(&(entry.due, offset));
-        self.unloaded.remove(&offset);
-        let usage = entry.usage();
-        self.usage.loaded -= usage.loaded;
-        self.usage.parked -= usage.parked;
-        Some(entry)
-    }
-
-    /// Takes out such an entry, changes it and queues it anew.
-    pub(super) fn requeue(&mut self, offset: Offset, change: impl FnOnce(&mut Entry)) {
-        if let Some(mut entry) = self.remove(offset) {
+    /// Changes an entry that is in no ready queue, and queues it anew.
+    pub(super) fn change(&mut self, offset: Offset, change: impl FnOnce(&mut Entry)) {
+        if let Some(mut entry) = self.take(offset) {
             change(&mut entry);
-            self.insert(offset, entry);
+            self.put(offset, entry);
         }
+    }
+
+    /// Drops such an entry's event from memory, and those of the entries that follow it.
+    pub(super) fn park(&mut self, offset: Offset) {
+        let key = self.get(offset).and_then(|entry| entry.key);
+        let followers: Vec<_> =
+            key.into_iter().flat_map(|key| self.keys.after(key, offset)).collect();
+        for offset in followers.into_iter().chain([offset]) {
+            self.change(offset, |entry| entry.parcel = None);
+        }
+    }
+
+    /// Forgets the untried entries that follow this one, to read them again when it is settled.
+    /// Returns how many they were.
+    pub(super) fn defer_followers(&mut self, offset: Offset) -> u64 {
+        let key = self.get(offset).and_then(|entry| entry.key);
+        let Some(key) = key.filter(|&key| key != WHOLE_PARTITION) else { return 0 };
+        let mut deferred = 0;
+        while let Some(last) = self.keys.last(key).filter(|&last| last != offset)
+            && self.get(last).is_some_and(|it| it.queue() == Queue::Fresh && !it.in_flight)
+        {
+            self.settle(last);
+            self.keys.defer(key, last);
+            deferred += 1;
+        }
+        deferred
     }
 
     pub(super) fn wake(&mut self, now: Millis) {
         while let Some(&(due, offset)) = self.waiting.first()
             && due <= now
         {
-            self.requeue(offset, |entry| entry.due = 0);
+            self.change(offset, |entry| entry.due = 0);
         }
     }
 
     /// Brings each waiting entry forward to the time that `due` gives it, if that is sooner.
     pub(super) fn hasten(&mut self, due: impl Fn(&Entry) -> Millis) {
-        for (_, offset) in self.waiting.clone() {
-            self.requeue(offset, |entry| entry.due = entry.due.min(due(entry)));
+        let waiting = self.entries.iter().filter(|(_, entry)| entry.due > 0);
+        for offset in waiting.map(|(&offset, _)| offset).collect::<Vec<_>>() {
+            self.change(offset, |entry| entry.due = entry.due.min(due(entry)));
         }
     }
 
-    /// Puts the next ready entry in flight.
-    pub(super) fn start(&mut self) -> Option<&Entry> {
-        self.entries.get(&self.ready.pop_front()?)
+    /// Puts the next entry of a queue in flight.
+    pub(super) fn start(&mut self, queue: Queue) -> Option<&Entry> {
+        let entry = self.entries.get_mut(&self.ready[queue as usize].pop_front()?)?;
+        entry.in_flight = true;
+        Some(entry)
     }
 
-    /// Parks ready events, last first, until at most `loaded` bytes are held or only one is ready.
+    /// Puts the entry that follows one in flight into the same batch, if it can go.
+    pub(super) fn start_follower(&mut self, offset: Offset, now: Millis) -> Option<&Entry> {
+        let next = self.keys.after(self.get(offset)?.key?, offset).next()?;
+        let entry = self.entries.get_mut(&next)?;
+        if entry.leg != Leg::Subscriber || entry.parcel.is_none() || entry.due > now {
+            return None;
+        }
+        (entry.in_flight, entry.due) = (true, 0);
+        Some(entry)
+    }
+
+    /// Parks events, last first, until at most `loaded` bytes are held or only one is spare.
     pub(super) fn shed(&mut self, loaded: usize) {
-        while self.usage.loaded > loaded
-            && self.has_spare()
-            && let Some(offset) = self.ready.pop_back()
-        {
-            self.requeue(offset, |entry| entry.parcel = None);
+        let spare = self.entries.iter().filter(|(_, it)| it.parcel.is_some() && !it.in_flight);
+        let spare: Vec<Offset> = spare.map(|(&offset, _)| offset).skip(1).collect();
+        let mut queued = std::mem::take(&mut self.ready);
+        for offset in spare.into_iter().rev() {
+            if self.usage.loaded > loaded {
+                self.change(offset, |entry| entry.parcel = None);
+            }
         }
+        for queue in &mut queued {
+            queue.retain(|&offset| self.get(offset).is_some_and(|entry| entry.parcel.is_some()));
+        }
+        self.ready = queued;
     }
 
     pub(super) fn save(&self) -> Vec<SavedEntry> {
@@ -158,23 +251,61 @@ impl Cursor {
                 leg: entry.leg,
                 attempts: entry.attempts,
                 due: entry.due,
+                key: entry.key,
                 failure: failure.cloned(),
             }
         });
         saved.collect()
     }
 
-    pub(super) fn restore(saved: Vec<SavedEntry>) -> Self {
+    /// Until its event is read again, each entry counts as stored at `stored_at`.
+    pub(super) fn restore(saved: Vec<SavedEntry>, stored_at: Millis) -> Self {
         let mut cursor = Self::default();
         let (mut offset, mut last_failure) = (0_u64, None);
-        for SavedEntry { step, leg, attempts, due, failure } in saved {
+        for SavedEntry { step, leg, attempts, due, key, failure } in saved {
             offset = offset.saturating_add(step);
             last_failure = failure.or(last_failure);
             let failure = last_failure.clone().filter(|_| leg != Leg::Subscriber);
-            if !cursor.contains(offset) {
-                cursor.insert(offset, Entry { leg, attempts, due, failure, parcel: None });
-            }
+            let (parcel, in_flight) = (None, false);
+            cursor.add(
+                offset,
+                Entry { leg, attempts, due, failure, parcel, in_flight, stored_at, key },
+            );
         }
         cursor
+    }
+
+    fn add(&mut self, offset: Offset, mut entry: Entry) {
+        if !self.entries.contains_key(&offset) {
+            entry.key = entry.key.filter(|&key| self.keys.push(key, offset));
+            self.put(offset, entry);
+        }
+    }
+
+    fn put(&mut self, offset: Offset, entry: Entry) {
+        let follows = entry.key.is_some_and(|key| self.keys.first(key) != Some(offset));
+        if !entry.in_flight && !follows {
+            if entry.due > 0 {
+                self.waiting.insert((entry.due, offset));
+            } else if entry.parcel.is_some() {
+                self.ready[entry.queue() as usize].push_back(offset);
+            } else {
+                self.unloaded.insert(offset);
+            }
+        }
+        let usage = entry.usage();
+        self.usage.loaded += usage.loaded;
+        self.usage.parked += usage.parked;
+        self.entries.insert(offset, entry);
+    }
+
+    fn take(&mut self, offset: Offset) -> Option<Entry> {
+        let entry = self.entries.remove(&offset)?;
+        self.waiting.remove(&(entry.due, offset));
+        self.unloaded.remove(&offset);
+        let usage = entry.usage();
+        self.usage.loaded -= usage.loaded;
+        self.usage.parked -= usage.parked;
+        Some(entry)
     }
 }

@@ -1,200 +1,174 @@
 //! One Trigger's way through one partition. A lane exists only while it differs from the head.
 
-use std::sync::Arc;
-use std::time::Duration;
+mod catch_up;
+mod outcomes;
 
-use switchyard_filter::Subject;
-use switchyard_routing::{Delivery, Revision};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use switchyard_routing::Order;
 use switchyard_storage::Offset;
 
-use super::cursor::{Cursor, Entry};
-use super::page::{Page, Prepared};
-use super::{Leg, Outcome, Unread, backoff};
+pub(super) use self::catch_up::Reading;
+use super::Unread;
+use super::cursor::Cursor;
+use super::keys::{WHOLE_PARTITION, key_of};
 use crate::budget::{Parcel, Room};
 use crate::checkpoint::SavedLane;
-use crate::clock::{Millis, millis};
-use crate::failure::Failure;
+use crate::clock::Millis;
 
 /// An event that waits longer than this is dropped from memory and read again.
 const LONGEST_LOADED_WAIT: Millis = 1_000;
-/// The pause after an attempt that failed through our own fault.
-const POSTPONEMENT: Millis = 1_000;
 
 #[derive(Default)]
 pub(super) struct Lane {
     pub(super) cursor: Cursor,
     pub(super) unread: Unread,
-    /// Retries and the backlog take turns at catch-up reads, so that neither starves the other.
-    backlog_reads_next: bool,
+    owed: Owed,
+    /// Retries, released keys and the backlog take turns at reads, so that none starves another.
+    read_turn: usize,
     /// The cost of the event that last did not fit. Reading again is futile until it would.
     turned_away: usize,
     /// Whether that was a retry, for which fresh events must then make way.
     retry_turned_away: bool,
 }
 
+/// The matching events that a lane has left in the log, for its status only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Owed {
+    events: u64,
+    /// The lane began behind the head, which was here. What matches before it is not counted.
+    counted_from: Offset,
+    /// When the first unread record was stored.
+    since: Option<Millis>,
+}
+
+enum Admission {
+    Taken,
+    /// Its key is blocked. The lane goes on, and reads it again when the key is released.
+    Deferred,
+    Refused,
+}
+
 impl Lane {
+    pub(super) fn starting_behind(from: Offset, head: Offset) -> Self {
+        let mut lane =
+            Self { owed: Owed { counted_from: head, ..Owed::default() }, ..Self::default() };
+        lane.unread.fall_behind(from);
+        lane
+    }
+
     pub(super) fn restore(saved: SavedLane) -> Self {
-        Self { cursor: Cursor::restore(saved.entries), unread: saved.unread, ..Self::default() }
+        let mut cursor = Cursor::restore(saved.entries, saved.first_stored_at);
+        saved.deferred.into_iter().for_each(|(key, from)| cursor.keys.defer(key, from));
+        Self { cursor, unread: saved.unread, owed: saved.owed, ..Self::default() }
     }
 
     pub(super) fn save(&self) -> SavedLane {
-        SavedLane { unread: self.unread.clone(), entries: self.cursor.save() }
+        SavedLane {
+            unread: self.unread.clone(),
+            owed: self.owed,
+            deferred: self.cursor.keys.deferred().collect(),
+            first_stored_at: self.cursor.oldest().unwrap_or_default(),
+            entries: self.cursor.save(),
+        }
     }
 
     pub(super) fn is_at_head(&self) -> bool {
-        self.cursor.is_empty() && self.unread.first().is_none()
+        self.cursor.len() == 0 && self.rematch_from().is_none()
     }
 
-    pub(super) fn needs_reading(&self) -> bool {
-        self.cursor.first_unloaded().is_some() || self.unread.first().is_some()
+    /// The lowest offset that the lane has yet to match.
+    pub(super) fn rematch_from(&self) -> Option<Offset> {
+        let deferred = self.cursor.keys.deferred().map(|(_, from)| from);
+        deferred.chain(self.unread.first().map(|stretch| stretch.from)).min()
     }
 
-    /// Takes a matching event from the head, or falls behind.
-    pub(super) fn offer(&mut self, parcel: &Arc<Parcel>, room: Room) {
-        if self.unread.is_behind() {
-            return;
-        }
-        // Fresh events would otherwise keep the lane too full ever to read what it owes.
-        let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
-        if crowds_out_reads || !self.admit(parcel, room) {
-            self.unread.fall_behind(parcel.candidate.offset);
-        }
+    pub(super) fn backlog(&self) -> u64 {
+        let uncounted =
+            self.unread.behind().map_or(0, |from| self.owed.counted_from.saturating_sub(from));
+        self.cursor.len() as u64 + self.owed.events + uncounted
     }
 
-    /// Where the lane would have a catch-up read start, if it has room for one now.
-    pub(super) fn next_read(&self, room: Room) -> Option<Offset> {
-        if !self.is_half_empty(room) || !self.has_room_for(self.turned_away.max(1), room) {
-            return None;
+    pub(super) fn oldest(&self) -> Option<Millis> {
+        let unread = self.owed.since.filter(|_| self.unread.behind().is_some());
+        self.cursor.oldest().into_iter().chain(unread).min()
+    }
+
+    /// Whether entries waiting for retries keep the lane from taking its backlog.
+    pub(super) fn is_full(&self, room: Room) -> bool {
+        self.unread.behind().is_some() && !self.has_room_to_park(room)
+    }
+
+    /// Whether the lane has more for the asking than it can hold.
+    pub(super) fn is_overflowing(&self) -> bool {
+        self.turned_away > 0
+    }
+
+    /// Takes a matching event from the head, or leaves it in the log.
+    pub(super) fn offer(&mut self, parcel: &Arc<Parcel>, order: Order, room: Room) {
+        if self.unread.behind().is_none() {
+            // Fresh events would otherwise keep the lane too full ever to read what it owes.
+            let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
+            let may_take = !crowds_out_reads && self.takes_more(room);
+            match if may_take { self.admit(parcel, order, room) } else { Admission::Refused } {
+                Admission::Taken => return,
+                Admission::Deferred => {}
+                Admission::Refused => {
+                    self.unread.fall_behind(parcel.candidate.offset);
+                    self.owed.since = Some(parcel.stored_at);
+                }
+            }
         }
-        let retries = self.cursor.first_unloaded();
-        let backlog = self.unread.first().filter(|_| self.takes_more(room)).map(|first| first.from);
-        if self.backlog_reads_next { backlog.or(retries) } else { retries.or(backlog) }
+        self.owed.events += 1;
     }
 
     /// Gives back memory if the lane's share has shrunk to well below what it holds.
     pub(super) fn shed(&mut self, room: Room) {
-        if self.cursor.usage().loaded / 2 > room.limit.loaded {
+        if self.cursor.usage().loaded / 2 > room.limit.loaded && self.cursor.has_spare() {
             self.cursor.shed(room.limit.loaded);
         }
     }
 
-    /// Applies a changed delivery to the waits that the old one set.
-    pub(super) fn reschedule(&mut self, delivery: &Delivery, moved: bool, now: Millis) {
-        self.cursor.hasten(|entry| match moved {
-            true => 0,
-            false => {
-                let wait = backoff::wait(&delivery.retry, entry.attempts, Some(Duration::MAX));
-                now.saturating_add(millis(wait))
-            }
-        });
-    }
-
-    pub(super) fn took_read_turn(&mut self) {
-        self.backlog_reads_next = !self.backlog_reads_next;
-    }
-
-    /// Gives up on all before `offset`, which the log no longer holds. Returns how much that was.
-    pub(super) fn skip_to(&mut self, offset: Offset, head: Offset) -> u64 {
-        let lost = self.cursor.parked(0..offset);
-        for &(offset, _) in &lost {
-            self.cursor.remove(offset);
+    fn admit(&mut self, parcel: &Arc<Parcel>, order: Order, room: Room) -> Admission {
+        let (offset, key) = (parcel.candidate.offset, key_of(parcel, order));
+        // Asked whatever the order, which may have changed since the key was deferred.
+        if parcel.key.is_some_and(|key| self.cursor.keys.is_deferred(key, offset)) {
+            return Admission::Deferred;
         }
-        lost.len() as u64 + self.unread.advance(offset, head)
-    }
-
-    /// Loads the parked events on the page that are due soon. Returns how many are gone from it.
-    pub(super) fn reload(&mut self, page: &Page, room: Room, now: Millis) -> u64 {
-        let mut lost = 0;
-        for (offset, due) in self.cursor.parked(page.offsets.clone()) {
-            if due > now + LONGEST_LOADED_WAIT || (due > now && !self.is_half_empty(room)) {
-                continue;
-            }
-            match page.event(offset) {
-                Some(parcel) if due > now && !self.has_room_for(parcel.cost(), room) => {}
-                Some(parcel) => {
-                    self.retry_turned_away = !self.fits(parcel, room);
-                    if self.retry_turned_away {
-                        break;
-                    }
-                    self.cursor.requeue(offset, |entry| entry.parcel = Some(parcel.hold()));
-                }
-                None => lost += u64::from(self.cursor.remove(offset).is_some()),
-            }
-        }
-        lost
-    }
-
-    /// Takes the unread events on the page that `selects` matches, while there is room.
-    pub(super) fn catch_up(
-        &mut self,
-        page: &Page,
-        head: Offset,
-        room: Room,
-        selects: impl Fn(&Subject, Revision) -> bool,
-    ) {
-        while let Some(stretch) = self.unread.first()
-            && page.offsets.contains(&stretch.from)
+        // Followers may have half of the lane. The rest is for keys that can go at once.
+        if let Some(key) = key.filter(|_| order == Order::Key)
+            && self.cursor.keys.last(key).is_some_and(|last| last < offset)
+            && !self.cursor.keys.is_deferred(key, Offset::MAX)
+            && (self.cursor.is_failing(key)
+                || self.cursor.follows_parked(Some(key), offset)
+                || !self.is_half_empty(room))
         {
-            let end = stretch.to.unwrap_or(head).min(page.offsets.end);
-            for Prepared { subject, parcel } in page.events(stretch.from..end) {
-                let candidate = &*parcel.candidate;
-                let owed = selects(subject, Revision::MAX)
-                    && !stretch.taken_as_of.is_some_and(|as_of| selects(subject, as_of))
-                    && !self.cursor.contains(candidate.offset);
-                if owed && !self.admit(parcel, room) {
-                    self.unread.advance(candidate.offset, head);
-                    return;
-                }
-            }
-            self.unread.advance(end, head);
+            self.cursor.keys.defer(key, offset);
+            return Admission::Deferred;
         }
-    }
-
-    /// Settles an attempt, or schedules what follows it.
-    pub(super) fn conclude(
-        &mut self,
-        offset: Offset,
-        outcome: Outcome,
-        delivery: Option<&Delivery>,
-        room: Room,
-        now: Millis,
-    ) {
-        let Some(mut entry) = self.cursor.remove(offset) else { return };
-        let wait = match (outcome, delivery) {
-            (Outcome::Settled, _) => return,
-            (Outcome::Postponed, _) | (_, None) => POSTPONEMENT,
-            (Outcome::Failed { failure, retryable, retry_after }, Some(delivery)) => {
-                entry.attempts = entry.attempts.saturating_add(1);
-                if retryable && entry.attempts <= delivery.retry.retries {
-                    millis(backoff::wait(&delivery.retry, entry.attempts, retry_after))
-                } else {
-                    give_up_leg(&mut entry, *failure, delivery);
-                    0
-                }
-            }
-        };
-        if wait > 0 {
-            // One more, since `now` is rounded down and a retry must never come early.
-            entry.due = now.saturating_add(wait).saturating_add(1);
-            if wait > LONGEST_LOADED_WAIT || !self.is_half_empty(room) {
-                entry.parcel = None;
-            }
+        if !self.fits(parcel, room) {
+            return Admission::Refused;
         }
-        self.cursor.insert(offset, entry);
-    }
-
-    fn admit(&mut self, parcel: &Arc<Parcel>, room: Room) -> bool {
-        let admitted = self.takes_more(room) && self.fits(parcel, room);
-        if admitted {
-            self.cursor.insert(parcel.candidate.offset, Entry::new(parcel.hold()));
-        }
-        admitted
+        // Only an event found after a filter edit can come to this. It goes out of turn.
+        let key = key.filter(|_| !self.cursor.follows_parked(key, offset));
+        self.cursor.admit(parcel, key);
+        Admission::Taken
     }
 
     fn takes_more(&self, room: Room) -> bool {
+        !self.makes_way()
+            && self.has_room_to_park(room)
+            && !self.cursor.follows_parked(Some(WHOLE_PARTITION), Offset::MAX)
+    }
+
+    fn makes_way(&self) -> bool {
+        self.retry_turned_away && self.cursor.first_unloaded().is_some()
+    }
+
+    fn has_room_to_park(&self, room: Room) -> bool {
         let parked = self.cursor.usage().parked;
-        let makes_way = self.retry_turned_away && self.cursor.first_unloaded().is_some();
-        !makes_way && (parked == 0 || parked < room.limit.parked)
+        parked == 0 || parked < room.limit.parked
     }
 
     fn fits(&mut self, parcel: &Parcel, room: Room) -> bool {
@@ -213,22 +187,4 @@ impl Lane {
     fn is_half_empty(&self, room: Room) -> bool {
         self.cursor.usage().loaded <= room.limit.loaded / 2
     }
-}
-
-/// Moves an entry on to its next leg, keeping the subscriber's failure as the cause.
-fn give_up_leg(entry: &mut Entry, failure: Failure, delivery: &Delivery) {
-    let (leg, cause) = match entry.failure.take() {
-        Some(first) => {
-            let reason = format!("{}; then the dead-letter sink: {}", first.reason, failure.reason);
-            (Leg::DeadLetterStore, Failure { reason, ..Arc::unwrap_or_clone(first) })
-        }
-        None => {
-            let has_sink = delivery.dead_letter_sink.is_some();
-            let leg = if has_sink { Leg::DeadLetterSink } else { Leg::DeadLetterStore };
-            (leg, Failure { attempts: entry.attempts, ..failure })
-        }
-    };
-    entry.leg = leg;
-    entry.failure = Some(Arc::new(cause));
-    entry.attempts = 0;
 }

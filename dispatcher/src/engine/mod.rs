@@ -4,10 +4,15 @@
 mod action;
 mod backoff;
 mod cursor;
+mod debt;
+mod gate;
+mod keys;
 mod lane;
+mod limits;
 mod ownership;
 mod page;
 mod reading;
+mod repliers;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -20,13 +25,15 @@ use std::sync::Arc;
 use slab::Slab;
 use switchyard_filter::{Matcher, RuntimeError, Slot};
 use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
-use switchyard_storage::Offset;
 
-pub(crate) use self::action::{Action, Attempt, Leg, Outcome};
+pub(crate) use self::action::{Action, Attempt, Leg, Outcome, Ticket};
+pub(crate) use self::keys::Key;
 use self::lane::Lane;
+pub(crate) use self::lane::Owed;
+pub(crate) use self::limits::{Demand, Need, Share};
 use self::ownership::Partition;
 pub(crate) use self::rules::{Aftermath, Update};
-use self::trigger::Trigger;
+use self::trigger::{Trigger, active};
 pub(crate) use self::unread::Unread;
 use crate::budget::{Budget, Room, Tenant};
 use crate::clock::Millis;
@@ -41,6 +48,7 @@ pub(crate) struct Engine {
     matcher: Matcher,
     triggers: Slab<Trigger>,
     slots: HashMap<Uid, Slot>,
+    repliers: BTreeSet<Slot>,
     partitions: BTreeMap<u32, Partition>,
     timers: BTreeSet<(Millis, Slot)>,
     /// The Triggers to which something has happened since the last poll.
@@ -59,6 +67,7 @@ impl Engine {
             matcher: Matcher::default(),
             triggers: Slab::new(),
             slots: HashMap::new(),
+            repliers: BTreeSet::new(),
             partitions: BTreeMap::new(),
             timers: BTreeSet::new(),
             touched: Vec::new(),
@@ -75,19 +84,36 @@ impl Engine {
         self.triggers.get(slot).map(|trigger| &trigger.route)
     }
 
-    pub(crate) fn on_outcome(
-        &mut self,
-        slot: Slot,
-        partition: u32,
-        offset: Offset,
-        outcome: Outcome,
-        now: Millis,
-    ) {
-        let Some(trigger) = self.triggers.get_mut(slot) else { return };
-        trigger.in_flight -= 1;
-        self.change_lane(slot, partition, |lane, room, route| {
-            lane.conclude(offset, outcome, route.delivery.as_ref(), room, now);
-        });
+    pub(crate) fn on_outcome(&mut self, ticket: &Ticket, outcome: &Outcome, now: Millis) {
+        let Some(trigger) = self.triggers.get_mut(ticket.slot) else { return };
+        trigger.end(ticket, outcome, now);
+        if matches!(outcome, Outcome::Replied) {
+            self.repliers.insert(ticket.slot);
+        }
+        if let Some(error) = outcome.error()
+            && let Some(owned) =
+                ticket.positions.first().and_then(|(p, _)| self.partitions.get_mut(p))
+        {
+            owned.marks.entry(ticket.slot).or_default().last_error = Some((now, error));
+        }
+        for &(partition, offset) in ticket.positions.iter().rev() {
+            self.change_lane(ticket.slot, partition, |lane, room, route| {
+                lane.conclude(offset, outcome, route.delivery.as_ref(), room, now);
+            });
+        }
+    }
+
+    /// What a Trigger would have of its limits.
+    pub(crate) fn demand(&mut self, slot: Slot, now: Millis) -> Demand {
+        self.triggers.get_mut(slot).map(|trigger| trigger.demand(now)).unwrap_or_default()
+    }
+
+    /// `None` gives up the lease, which the engine asks for again when it has work.
+    pub(crate) fn set_share(&mut self, slot: Slot, share: Option<Share>, now: Millis) {
+        if let Some(trigger) = self.triggers.get_mut(slot) {
+            trigger.set_share(share, now);
+            self.touch(slot);
+        }
     }
 
     /// Decides what to do now, and moves it into `actions`.
@@ -119,14 +145,15 @@ impl Engine {
         let Some(trigger) = self.triggers.get_mut(slot) else { return };
         trigger.touched = false;
         trigger.lanes.values_mut().for_each(|lane| lane.cursor.wake(now));
-        let open = |partition| self.partitions.get(&partition).is_some_and(|p| !p.draining);
-        while let Some(attempt) = trigger.start(slot, open) {
-            self.actions.push(Action::Attempt(attempt));
+        let failing = trigger.is_failing(now);
+        let mut timer = self.start_attempts(slot, now).unwrap_or(Millis::MAX);
+        let trigger = &self.triggers[slot];
+        if failing {
+            timer = timer.min(now + ROOM_RECHECK);
         }
-        let mut timer = Millis::MAX;
         for (&number, lane) in &trigger.lanes {
             timer = timer.min(lane.cursor.next_due().unwrap_or(Millis::MAX));
-            let reads = lane.needs_reading() && trigger.route.delivery.is_some();
+            let reads = lane.needs_reading() && active(&trigger.route).is_some();
             if reads || lane.cursor.has_spare() {
                 timer = timer.min(now + ROOM_RECHECK);
             }
@@ -140,6 +167,25 @@ impl Engine {
         // An early timer is harmless, and leaving it saves work on every event.
         if timer < trigger.timer.unwrap_or(Millis::MAX) {
             self.set_timer(slot, Some(timer));
+        }
+    }
+
+    /// Returns when the next could start, if only time stands in its way.
+    fn start_attempts(&mut self, slot: Slot, now: Millis) -> Option<Millis> {
+        let open = |partition| self.partitions.get(&partition).is_some_and(|p| !p.draining);
+        loop {
+            match self.triggers[slot].start(slot, &open, now) {
+                Ok((ticket, mut attempt)) => {
+                    attempt.sharers = self.sharers(slot, &attempt.parcels);
+                    self.actions.push(Action::Attempt(ticket, attempt));
+                }
+                Err(not_before) => {
+                    if self.triggers[slot].asks_for_lease() {
+                        self.actions.push(Action::Lease { slot });
+                    }
+                    return not_before;
+                }
+            }
         }
     }
 

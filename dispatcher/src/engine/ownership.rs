@@ -1,6 +1,6 @@
 //! Taking a partition from its checkpoint, saving it, and giving it up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use switchyard_filter::Slot;
 use switchyard_routing::Revision;
@@ -9,7 +9,18 @@ use switchyard_storage::Offset;
 use super::Engine;
 use super::lane::Lane;
 use crate::checkpoint::Checkpoint;
-use crate::progress::Progress;
+use crate::clock::Millis;
+use crate::progress::{Progress, Report, TriggerReport};
+
+/// How long a partition goes on reporting a Trigger's last error.
+const ERROR_MEMORY: Millis = 10 * 60 * 1000;
+
+/// What is reported of a Trigger even while it has no lane.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Mark {
+    pub(super) last_error: Option<(Millis, String)>,
+    pub(super) missed: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Partition {
@@ -17,6 +28,7 @@ pub(super) struct Partition {
     pub(super) head: Offset,
     /// The Triggers that have had a lane here since the last checkpoint.
     pub(super) lanes: BTreeSet<Slot>,
+    pub(super) marks: BTreeMap<Slot, Mark>,
     /// The Triggers waiting for a catch-up read, and the last to have had its turn.
     pub(super) readers: BTreeSet<Slot>,
     pub(super) last_reader: Slot,
@@ -31,12 +43,15 @@ impl Engine {
     /// Starts on a partition. The engine must know every revision that the checkpoint does.
     pub(crate) fn adopt(&mut self, partition: u32, checkpoint: Option<Checkpoint>) {
         let ours = |saved: &Checkpoint| {
-            saved.progress.broker == self.broker.uid
-                && saved.progress.incarnation == self.broker.incarnation
+            saved.report.progress.broker == self.broker.uid
+                && saved.report.progress.incarnation == self.broker.incarnation
         };
-        let Checkpoint { progress, revision, lanes } = checkpoint.filter(ours).unwrap_or_default();
-        self.partitions
-            .insert(partition, Partition { head: progress.head, ..Partition::default() });
+        let Checkpoint { report, revision, lanes } = checkpoint.filter(ours).unwrap_or_default();
+        let marks = report.triggers.into_iter().filter_map(|it| {
+            Some((*self.slots.get(&it.uid)?, Mark { last_error: it.last_error, missed: it.missed }))
+        });
+        let (head, marks) = (report.progress.head, marks.collect());
+        self.partitions.insert(partition, Partition { head, marks, ..Partition::default() });
         for (uid, saved) in lanes {
             if let Some(&slot) = self.slots.get(&uid) {
                 self.change_lane(slot, partition, |lane, _, _| *lane = Lane::restore(saved));
@@ -79,26 +94,41 @@ impl Engine {
     }
 
     /// The partition's state, if it has changed since the last call.
-    pub(crate) fn checkpoint(&mut self, partition: u32) -> Option<Checkpoint> {
+    pub(crate) fn checkpoint(&mut self, partition: u32, now: Millis) -> Option<Checkpoint> {
         let owned = self.partitions.get_mut(&partition).filter(|owned| owned.dirty)?;
         owned.dirty = false;
-        let mut lanes = Vec::new();
-        let (mut rematch_from, mut oldest_revision) = (owned.head, self.revision);
-        owned.lanes.retain(|&slot| {
-            let Some(trigger) = self.triggers.get(slot) else { return false };
-            let Some(lane) = trigger.lanes.get(&partition) else { return false };
-            rematch_from = lane.unread.first().map_or(rematch_from, |s| s.from.min(rematch_from));
-            oldest_revision = lane.unread.revisions().fold(oldest_revision, Revision::min);
-            lanes.push((trigger.route.uid.clone(), lane.save()));
-            true
+        let lane_of = |slot: Slot| self.triggers.get(slot)?.lanes.get(&partition);
+        owned.lanes.retain(|&slot| lane_of(slot).is_some());
+        owned.marks.retain(|_, mark| {
+            mark.last_error.take_if(|(at, _)| now.saturating_sub(*at) > ERROR_MEMORY);
+            *mark != Mark::default()
         });
+        let lanes = || owned.lanes.iter().filter_map(|&slot| Some((slot, lane_of(slot)?)));
+        let revisions = lanes().flat_map(|(_, lane)| lane.unread.revisions());
+        let unmatched = lanes().filter_map(|(_, lane)| lane.rematch_from());
         let progress = Progress {
             broker: self.broker.uid.clone(),
             incarnation: self.broker.incarnation.clone(),
-            revision: oldest_revision,
+            revision: revisions.fold(self.revision, Revision::min),
             head: owned.head,
-            rematch_from,
+            rematch_from: unmatched.fold(owned.head, Offset::min),
         };
-        Some(Checkpoint { progress, revision: self.revision, lanes })
+        let marked = owned.marks.keys().filter(|slot| !owned.lanes.contains(slot));
+        let triggers = owned.lanes.iter().chain(marked).map(|&slot| {
+            let (trigger, lane) = (&self.triggers[slot], lane_of(slot));
+            let Mark { last_error, missed } = owned.marks.get(&slot).cloned().unwrap_or_default();
+            TriggerReport {
+                uid: trigger.route.uid.clone(),
+                backlog: lane.map_or(0, Lane::backlog),
+                oldest: lane.and_then(Lane::oldest),
+                last_error,
+                missed,
+                hindrance: trigger.hindrance(partition),
+            }
+        });
+        let saved =
+            lanes().map(|(slot, lane)| (self.triggers[slot].route.uid.clone(), lane.save()));
+        let report = Report { progress, triggers: triggers.collect() };
+        Some(Checkpoint { report, revision: self.revision, lanes: saved.collect() })
     }
 }

@@ -24,21 +24,32 @@ impl Prepared {
         tenant: &Arc<Tenant>,
     ) -> Self {
         let candidate = Arc::new(Candidate::new(event, partition, record.offset));
-        Self { subject: Subject::new(candidate.clone()), parcel: Parcel::new(candidate, tenant) }
+        Self {
+            subject: Subject::new(candidate.clone()),
+            parcel: Parcel::new(candidate, record.key.as_deref(), record.timestamp, tenant),
+        }
     }
 }
 
 pub(super) struct Page {
     pub(super) offsets: Range<Offset>,
+    /// Retention has removed everything before the page.
+    pub(super) follows_gap: bool,
     partition: u32,
     tenant: Arc<Tenant>,
     records: Vec<(Record, OnceCell<Prepared>)>,
 }
 
 impl Page {
-    pub(super) fn new(partition: u32, batch: Batch, tenant: Arc<Tenant>) -> Self {
+    pub(super) fn new(partition: u32, asked: Offset, batch: Batch, tenant: Arc<Tenant>) -> Self {
         let records = batch.records.into_iter().map(|record| (record, OnceCell::new())).collect();
-        Self { offsets: batch.start..batch.next, partition, tenant, records }
+        Self {
+            offsets: batch.start..batch.next,
+            follows_gap: batch.start > asked,
+            partition,
+            tenant,
+            records,
+        }
     }
 
     /// The events within `range`. Each is prepared once, and only if some lane gets to it.

@@ -1,8 +1,10 @@
 //! Matching records once at the head, and again for the lanes that fell behind.
 
-use switchyard_filter::{Found, Slot};
+use switchyard_filter::{Found, Slot, Subject};
+use switchyard_routing::{Order, TriggerRoute};
 use switchyard_storage::{Batch, Offset};
 
+use super::lane::Reading;
 use super::page::{Page, Prepared};
 use super::{Action, Engine};
 use crate::clock::Millis;
@@ -29,8 +31,11 @@ impl Engine {
             };
             self.matcher.find(&subject, &mut found);
             for &slot in &found.slots {
-                self.change_lane(slot, partition, |lane, room, _| lane.offer(&parcel, room));
+                self.change_lane(slot, partition, |lane, room, route| {
+                    lane.offer(&parcel, order_of(route), room)
+                });
             }
+            self.count_sharers(&parcel, &found.slots);
             for (slot, error) in found.errors.drain(..) {
                 self.filter_errors.entry(slot).or_insert((0, error)).0 += 1;
             }
@@ -42,24 +47,18 @@ impl Engine {
         let Some(owned) = self.partitions.get_mut(&partition) else { return };
         let (Some(asked), Some(batch)) = (owned.reading.take(), batch) else { return };
         let head = owned.head;
-        let page = Page::new(partition, batch, self.tenant.clone());
+        let page = Page::new(partition, asked, batch, self.tenant.clone());
         // Lanes keep the matcher busy while they themselves are changed.
         let matcher = std::mem::take(&mut self.matcher);
         let readers = std::mem::take(&mut owned.readers);
         for slot in readers {
             let mut records = 0;
-            self.change_lane(slot, partition, |lane, room, _| {
-                if page.offsets.start > asked {
-                    records += lane.skip_to(page.offsets.start, head);
-                }
-                records += lane.reload(&page, room, now);
-                lane.catch_up(&page, head, room, |event, as_of| {
-                    matcher.selects(slot, event, as_of)
-                });
+            self.change_lane(slot, partition, |lane, room, route| {
+                let selects = &|subject: &Subject, as_of| matcher.selects(slot, subject, as_of);
+                let order = order_of(route);
+                records = lane.read(&Reading { page: &page, head, order, room, now, selects });
             });
-            if records > 0 {
-                self.actions.push(Action::Missed { slot, partition, records });
-            }
+            self.report_missed(slot, partition, records);
         }
         self.matcher = matcher;
     }
@@ -89,10 +88,21 @@ impl Engine {
     fn report_gap_at_head(&mut self, partition: u32, head: Offset, first_retained: Offset) {
         let missed = self.live_triggers().filter_map(|(slot, trigger): (Slot, _)| {
             let from = trigger.route.rules.first()?.start(partition).max(head);
-            let records = first_retained.checked_sub(from).filter(|&records| records > 0)?;
-            Some(Action::Missed { slot, partition, records })
+            Some((slot, first_retained.checked_sub(from)?))
         });
-        let missed: Vec<_> = missed.collect();
-        self.actions.extend(missed);
+        for (slot, records) in missed.collect::<Vec<_>>() {
+            self.report_missed(slot, partition, records);
+        }
     }
+
+    fn report_missed(&mut self, slot: Slot, partition: u32, records: u64) {
+        if let Some(owned) = self.partitions.get_mut(&partition).filter(|_| records > 0) {
+            owned.marks.entry(slot).or_default().missed += records;
+            self.actions.push(Action::Missed { slot, partition, records });
+        }
+    }
+}
+
+fn order_of(route: &TriggerRoute) -> Order {
+    route.delivery.as_ref().map_or(Order::None, |delivery| delivery.order)
 }

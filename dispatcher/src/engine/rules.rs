@@ -9,6 +9,7 @@ use switchyard_routing::{BrokerRoute, Delivery, Revision, TriggerRoute, Triggers
 use switchyard_storage::Offset;
 
 use super::Engine;
+use super::lane::Lane;
 use super::trigger::Trigger;
 use crate::clock::Millis;
 
@@ -94,7 +95,9 @@ impl Engine {
                 continue;
             }
             if is_new && !self.triggers[slot].lanes.contains_key(&partition) {
-                self.change_lane(slot, partition, |lane, _, _| lane.unread.fall_behind(from));
+                self.change_lane(slot, partition, |lane, _, _| {
+                    *lane = Lane::starting_behind(from, head)
+                });
                 continue;
             }
             again.insert(slot, from);
@@ -127,6 +130,9 @@ impl Engine {
             self.triggers.insert(Trigger::new(route.clone(), self.tenant.open_account()))
         });
         self.matcher.insert(slot, selection);
+        if route.delivery.as_ref().is_some_and(|delivery| delivery.subscriber.own_broker) {
+            self.repliers.insert(slot);
+        }
         self.touch(slot);
         (slot, std::mem::replace(&mut self.triggers[slot].route, route))
     }
@@ -140,6 +146,9 @@ impl Engine {
         };
         let moved =
             old.subscriber != new.subscriber || old.dead_letter_sink != new.dead_letter_sink;
+        if moved {
+            self.triggers[slot].forget_destinations();
+        }
         for partition in self.triggers[slot].lanes.keys().copied().collect::<Vec<_>>() {
             self.change_lane(slot, partition, |lane, _, _| lane.reschedule(new, moved, now));
         }
@@ -150,6 +159,8 @@ impl Engine {
         let slot = self.slots.remove(uid)?;
         self.set_timer(slot, None);
         self.matcher.remove(slot);
+        self.repliers.remove(&slot);
+        self.partitions.values_mut().for_each(|owned| drop(owned.marks.remove(&slot)));
         for partition in self.triggers.remove(slot).lanes.into_keys() {
             self.mark_unsaved(partition);
         }

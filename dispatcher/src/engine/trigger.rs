@@ -1,36 +1,60 @@
-//! One Trigger in one process: its lanes, and the gate that they share.
+//! One Trigger in one process: its lanes, and what they share.
+
+mod starting;
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::sync::Arc;
 
-use switchyard_filter::Slot;
-use switchyard_routing::TriggerRoute;
+use switchyard_routing::{Delivery, TriggerRoute};
 
-use super::Attempt;
+use super::debt::Debt;
+use super::gate::{Ended, Gate};
 use super::lane::Lane;
+use super::limits::{Demand, Limits, Share};
+use super::{Leg, Outcome, Ticket};
 use crate::budget::{Account, Room};
 use crate::clock::Millis;
-
-/// Requests that one Trigger has in flight from one process.
-const MAX_IN_FLIGHT: usize = 256;
+use crate::progress::Hindrance;
 
 pub(super) struct Trigger {
     pub(super) route: Arc<TriggerRoute>,
     pub(super) lanes: BTreeMap<u32, Lane>,
-    pub(super) in_flight: usize,
     /// When the engine next has to look at it.
     pub(super) timer: Option<Millis>,
     /// Whether it is on the engine's list to look at now.
     pub(super) touched: bool,
+    limits: Limits,
     account: Account,
+    /// By leg.
+    gates: [Gate; 3],
+    /// Failures that no success has made up for.
+    failures: Debt,
+    /// When the batch that is filling goes as it is.
+    batch_due: Option<Millis>,
     last_served: u32,
+    retries_go_first: bool,
+}
+
+/// How a Trigger delivers, unless it is holding its events.
+pub(super) fn active(route: &TriggerRoute) -> Option<&Delivery> {
+    route.delivery.as_ref().filter(|delivery| !delivery.paused)
 }
 
 impl Trigger {
     pub(super) fn new(route: Arc<TriggerRoute>, account: Account) -> Self {
-        let lanes = BTreeMap::new();
-        Self { route, lanes, in_flight: 0, timer: None, touched: false, account, last_served: 0 }
+        Self {
+            route,
+            lanes: BTreeMap::new(),
+            timer: None,
+            touched: false,
+            limits: Limits::default(),
+            account,
+            gates: Default::default(),
+            failures: Debt::default(),
+            batch_due: None,
+            last_served: 0,
+            retries_go_first: false,
+        }
     }
 
     /// Changes a lane, made if need be, and keeps the account in step with it.
@@ -46,13 +70,17 @@ impl Trigger {
         self.account.adjust(before, lane.cursor.usage());
         if lane.is_at_head() {
             self.lanes.remove(&partition);
+            if self.lanes.is_empty() {
+                // An emptied map keeps its node, which is large, for each of thousands of Triggers.
+                self.lanes = BTreeMap::new();
+            }
         }
         result
     }
 
-    /// A Trigger that cannot deliver has no room, so its backlog stays in the log.
+    /// A Trigger that holds its events has no room, so its backlog stays in the log.
     pub(super) fn room(&self, partition: u32) -> Room {
-        if self.route.delivery.is_none() {
+        if active(&self.route).is_none() {
             return Room::default();
         }
         self.account.room(self.lanes.len() + usize::from(!self.lanes.contains_key(&partition)))
@@ -64,26 +92,69 @@ impl Trigger {
         }
     }
 
-    /// Starts one more attempt if the gate allows, taking the `open` partitions in turn.
-    pub(super) fn start(&mut self, slot: Slot, open: impl Fn(u32) -> bool) -> Option<Attempt> {
-        if self.in_flight >= MAX_IN_FLIGHT || self.route.delivery.is_none() {
-            return None;
+    /// Learns from an attempt that has ended.
+    pub(super) fn end(&mut self, ticket: &Ticket, outcome: &Outcome, now: Millis) {
+        let ended = Ended {
+            started: ticket.started,
+            is_retry: ticket.is_retry,
+            ceiling: self.ceiling(ticket.leg),
+        };
+        self.gates[ticket.leg as usize].leave(outcome, &ended, now);
+        self.account.end_request();
+        let change = match outcome {
+            Outcome::Failed { .. } | Outcome::Unstored(_) => 1.0,
+            Outcome::Settled | Outcome::Replied if ticket.leg == Leg::Subscriber => -1.0,
+            _ => return,
+        };
+        let level = self.failure_level(now) + change;
+        self.failures.set(level);
+    }
+
+    /// What was learnt of the old destinations says nothing of the new.
+    pub(super) fn forget_destinations(&mut self) {
+        self.gates.iter_mut().for_each(Gate::forget);
+        self.failures = Debt::default();
+    }
+
+    /// Updates whether the Trigger draws on the allowance of failures, and returns it.
+    pub(super) fn is_failing(&mut self, now: Millis) -> bool {
+        let level = self.failure_level(now);
+        self.account.note_failures(level)
+    }
+
+    pub(super) fn hindrance(&self, partition: u32) -> Option<Hindrance> {
+        let lane = self.lanes.get(&partition).filter(|_| active(&self.route).is_some())?;
+        if self.gates.iter().any(Gate::is_unreachable) {
+            Some(Hindrance::Unreachable)
+        } else if self.account.is_failing() {
+            Some(Hindrance::Failing)
+        } else {
+            lane.is_full(self.room(partition)).then_some(Hindrance::Full)
         }
-        let later = (Bound::Excluded(self.last_served), Bound::Unbounded);
-        for turn in [later, (Bound::Unbounded, Bound::Included(self.last_served))] {
-            for (&partition, lane) in self.lanes.range_mut(turn).filter(|(p, _)| open(**p)) {
-                let Some(entry) = lane.cursor.start() else { continue };
-                self.in_flight += 1;
-                self.last_served = partition;
-                let candidate = entry.parcel.as_ref()?.candidate.clone();
-                return Some(Attempt {
-                    slot,
-                    candidate,
-                    leg: entry.leg,
-                    failure: entry.failure.clone(),
-                });
-            }
-        }
-        None
+    }
+
+    /// True once, when a limited Trigger that holds no lease has something to send.
+    pub(super) fn asks_for_lease(&mut self) -> bool {
+        active(&self.route).is_some_and(|delivery| self.limits.lacks_lease(delivery))
+            && self.ready(Leg::Subscriber, &|_| true) > 0
+            && self.limits.await_lease()
+    }
+
+    pub(super) fn demand(&mut self, now: Millis) -> Demand {
+        let Some(delivery) = &self.route.delivery else { return Demand::default() };
+        let ready = if delivery.paused { 0 } else { self.ready(Leg::Subscriber, &|_| true) };
+        self.limits.demand(delivery, self.gates[Leg::Subscriber as usize].in_flight, ready, now)
+    }
+
+    pub(super) fn set_share(&mut self, share: Option<Share>, now: Millis) {
+        self.limits.set_share(share, self.route.delivery.as_ref(), now);
+    }
+
+    fn failure_level(&mut self, now: Millis) -> f64 {
+        self.failures.level(self.account.failure_allowance().per_second, now)
+    }
+
+    fn ceiling(&self, leg: Leg) -> Option<u32> {
+        self.route.delivery.as_ref().filter(|_| leg == Leg::Subscriber)?.max_in_flight
     }
 }

@@ -32,13 +32,14 @@ impl Unread {
         self.stretches.iter().filter_map(|stretch| stretch.taken_as_of)
     }
 
-    pub(super) fn is_behind(&self) -> bool {
-        self.stretches.last().is_some_and(|last| last.to.is_none())
+    /// The offset from which everything up to the head is unread.
+    pub(super) fn behind(&self) -> Option<Offset> {
+        self.stretches.last().filter(|last| last.to.is_none()).map(|last| last.from)
     }
 
     /// Leaves `offset` and all after it for catch-up.
     pub(super) fn fall_behind(&mut self, offset: Offset) {
-        if !self.is_behind() {
+        if self.behind().is_none() {
             self.stretches.push(Stretch { from: offset, to: None, taken_as_of: None });
         }
     }
@@ -108,7 +109,7 @@ mod tests {
                         let passed = naive[..offset as usize].iter_mut().filter_map(Option::take);
                         assert_eq!(passed.count() as u64, unread.advance(offset, head));
                     }
-                    _ => naive.push(unread.is_behind().then_some(None)),
+                    _ => naive.push(unread.behind().map(|_| None)),
                 }
                 assert_eq!(spell_out(&unread, naive.len() as Offset), naive, "seed {seed}");
                 assert!(unread.stretches.is_sorted_by_key(|stretch| stretch.from));

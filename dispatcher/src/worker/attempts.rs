@@ -3,34 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use switchyard_filter::Slot;
-use switchyard_storage::Offset;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 
 use crate::delivery::Courier;
-use crate::engine::{Attempt, Outcome};
-
-#[derive(Clone, Copy)]
-pub(super) struct Ticket {
-    pub(super) slot: Slot,
-    pub(super) partition: u32,
-    pub(super) offset: Offset,
-    /// Counts the attempts started before it.
-    pub(super) number: u64,
-}
+use crate::engine::{Attempt, Outcome, Ticket};
 
 #[derive(Default)]
 pub(super) struct Attempts {
     tasks: JoinSet<Outcome>,
     tickets: HashMap<Id, (Ticket, AbortHandle)>,
-    pub(super) started: u64,
 }
 
 impl Attempts {
-    pub(super) fn start(&mut self, courier: Arc<Courier>, attempt: Attempt) {
-        let (partition, offset) = (attempt.candidate.partition, attempt.candidate.offset);
-        let ticket = Ticket { slot: attempt.slot, partition, offset, number: self.started };
-        self.started += 1;
+    pub(super) fn start(&mut self, courier: Arc<Courier>, ticket: Ticket, attempt: Attempt) {
         let task = self.tasks.spawn(async move { courier.attempt(attempt).await });
         self.tickets.insert(task.id(), (ticket, task));
     }
@@ -55,7 +40,7 @@ impl Attempts {
     }
 
     pub(super) fn any_on(&self, partition: u32) -> bool {
-        self.tickets.values().any(|(ticket, _)| ticket.partition == partition)
+        self.tickets.values().any(|(ticket, _)| ticket.is_on(partition))
     }
 
     /// Ends the chosen attempts, whose outcomes are then never heard.

@@ -11,6 +11,7 @@ use switchyard_telemetry::Throttle;
 use tokio_util::sync::CancellationToken;
 
 use crate::checkpoint::Checkpoint;
+use crate::clock::Millis;
 use crate::engine::Update;
 use crate::supervisor::Services;
 
@@ -48,10 +49,10 @@ pub(super) enum News {
         result: Result<(), StorageError>,
     },
     Revoked(TenureId),
-    /// These Triggers' attempts numbered below `before` have had their time at an old address.
+    /// These Triggers' attempts started by `before` have had their time at an old address.
     Overstayed {
         slots: HashSet<Slot>,
-        before: u64,
+        before: Millis,
     },
 }
 

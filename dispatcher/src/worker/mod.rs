@@ -2,6 +2,7 @@
 
 mod attempts;
 mod errands;
+mod leases;
 mod tenure;
 
 use std::collections::{BTreeMap, HashMap};
@@ -18,12 +19,13 @@ use switchyard_telemetry::Throttle;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::attempts::{Attempts, Ticket};
+use self::attempts::Attempts;
 use self::errands::{Claim, News};
+use self::leases::Leases;
 use self::tenure::Tenure;
 use crate::clock::Millis;
 use crate::delivery::Courier;
-use crate::engine::{Action, Aftermath, Engine, Outcome, Update};
+use crate::engine::{Action, Aftermath, Engine, Outcome, Ticket, Update};
 use crate::metrics::{self, Tally};
 use crate::supervisor::Services;
 
@@ -70,6 +72,7 @@ struct Worker {
     serial: u64,
     errands: FuturesUnordered<BoxFuture<'static, News>>,
     attempts: Attempts,
+    leases: Leases,
     /// Made on a Trigger's first attempt.
     couriers: HashMap<Slot, Arc<Courier>>,
     /// The Triggers as the engine knows them.
@@ -94,6 +97,7 @@ impl Worker {
             serial: 0,
             errands: FuturesUnordered::new(),
             attempts: Attempts::default(),
+            leases: Leases::default(),
             couriers: HashMap::new(),
             triggers: Triggers::default(),
             table_is_stale: false,
@@ -127,9 +131,10 @@ impl Worker {
             }
             let now = clock.now();
             self.compile_if_stale();
+            self.advance_drains(now);
+            self.leases.sync_if_due(&mut self.engine, &self.services.shares, now);
             self.engine.poll(now, &mut actions);
             actions.drain(..).for_each(|action| self.perform(action));
-            self.advance_drains(now);
             self.save_if_due(now);
             if let Some(deadline) = self.deadline(now)
                 && alarm_at.is_none_or(|set| deadline < set)
@@ -145,7 +150,10 @@ impl Worker {
     fn deadline(&self, now: Millis) -> Option<Millis> {
         let draining = self.tenures.values().any(|tenure| tenure.drain_deadline.is_some());
         let drain_check = draining.then_some(now + CHECKPOINT_INTERVAL);
-        [self.engine.deadline(), self.next_save, drain_check].into_iter().flatten().min()
+        [self.engine.deadline(), self.next_save, self.leases.next_sync, drain_check]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn claim(&mut self, grant: Grant) {
@@ -154,7 +162,7 @@ impl Worker {
 
     fn on_outcome(&mut self, ticket: Ticket, outcome: Outcome) {
         let now = self.services.clock.now();
-        self.engine.on_outcome(ticket.slot, ticket.partition, ticket.offset, outcome, now);
+        self.engine.on_outcome(&ticket, &outcome, now);
     }
 
     /// Ends the chosen attempts. They are made again, and do not count as retries.
@@ -181,7 +189,7 @@ impl Worker {
             News::Saved { tenure, result } => self.on_saved(tenure, result),
             News::Revoked(tenure) => self.on_revoked(tenure, now),
             News::Overstayed { slots, before } => {
-                self.postpone(|ticket| ticket.number < before && slots.contains(&ticket.slot));
+                self.postpone(|ticket| ticket.started <= before && slots.contains(&ticket.slot));
             }
         }
     }
@@ -213,13 +221,15 @@ impl Worker {
         let claims = self.compiling.take().unwrap_or_default();
         self.triggers = triggers;
         let heads: Vec<_> = self.tenures.keys().map(|&p| self.engine.head(p)).collect();
-        let Aftermath { deleted, moved } = self.engine.update(update, self.services.clock.now());
+        let now = self.services.clock.now();
+        let Aftermath { deleted, moved } = self.engine.update(update, now);
         if !moved.is_empty() {
-            let news = News::Overstayed { slots: moved, before: self.attempts.started };
+            let news = News::Overstayed { slots: moved, before: now };
             self.errands.push(tokio::time::sleep(OLD_ADDRESS_GRACE).map(|()| news).boxed());
         }
         if !deleted.is_empty() {
             self.attempts.abandon(|ticket| deleted.contains(&ticket.slot));
+            self.leases.forget(|slot| deleted.contains(slot));
             self.couriers.retain(|slot, _| !deleted.contains(slot));
         }
         for ((&partition, tenure), head) in self.tenures.iter().zip(heads) {
@@ -244,11 +254,12 @@ impl Worker {
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Attempt(attempt) => {
-                if let Some(courier) = self.courier(attempt.slot) {
-                    self.attempts.start(courier, attempt);
+            Action::Attempt(ticket, attempt) => {
+                if let Some(courier) = self.courier(ticket.slot) {
+                    self.attempts.start(courier, ticket, attempt);
                 }
             }
+            Action::Lease { slot } => self.leases.ask(slot, self.services.clock.now()),
             Action::Read { partition, offset } => {
                 let Some(tenure) = self.tenures.get(&partition) else { return };
                 let (services, log) = (self.services.clone(), self.log.clone());

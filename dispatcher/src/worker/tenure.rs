@@ -106,7 +106,7 @@ impl Worker {
         let Some(tenure) = self.tenures.get_mut(&partition) else { return false };
         if !tenure.saving
             && !tenure.fenced
-            && let Some(checkpoint) = self.engine.checkpoint(partition)
+            && let Some(checkpoint) = self.engine.checkpoint(partition, self.services.clock.now())
         {
             tenure.saving = true;
             let checkpoints = tenure.checkpoints.clone();
@@ -121,7 +121,7 @@ impl Worker {
         let draining = self.tenures.iter().filter_map(|(&p, t)| Some((p, t.drain_deadline?)));
         for (partition, deadline) in draining.collect::<Vec<_>>() {
             if now >= deadline {
-                self.postpone(|ticket| ticket.partition == partition);
+                self.postpone(|ticket| ticket.is_on(partition));
             }
             let finished = !self.attempts.any_on(partition) && !self.save(partition);
             if finished || now >= deadline + LAST_SAVE_DEADLINE {
@@ -141,7 +141,7 @@ impl Worker {
     fn end_tenure(&mut self, partition: u32) -> Option<Tenure> {
         let tenure = self.tenures.remove(&partition)?;
         tenure.interrupt.cancel();
-        self.postpone(|ticket| ticket.partition == partition);
+        self.postpone(|ticket| ticket.is_on(partition));
         self.engine.release(partition);
         Some(tenure)
     }

@@ -8,7 +8,7 @@ pub(crate) mod passed;
 pub use decode::{claims_event, decode, mode};
 pub use encode::{encode_batch, encode_binary, encode_structured};
 pub use header_value::HeaderEncoding;
-pub use passed::BUDGET_HEADER;
+pub use passed::{BUDGET_HEADER, BUDGET_NOTE};
 
 pub use crate::media_type::Mode;
 

@@ -6,7 +6,7 @@ use crate::{EventBuilder, FieldKind, InvalidEvent};
 /// Carries a reply chain's remaining budget between Brokers. It is kept as the Note `budget`,
 /// the only Note that a request can set.
 pub const BUDGET_HEADER: &str = "switchyard-budget";
-const BUDGET_NOTE: &str = "budget";
+pub const BUDGET_NOTE: &str = "budget";
 
 /// `name` is in lower case.
 pub(crate) fn is_passed(name: &str) -> bool {

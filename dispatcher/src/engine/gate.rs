@@ -1,0 +1,138 @@
+//! How hard one destination is pressed, going by how it answers.
+
+use super::Outcome;
+use super::debt::Debt;
+use crate::clock::Millis;
+
+const FIRST_LIMIT: f64 = 16.0;
+/// Pushback cuts the limit no further, so that light traffic never queues behind one request.
+const LEAST_LIMIT: f64 = 4.0;
+const MOST_LIMIT: f64 = 1024.0;
+/// Latency counts as rising once it is twice the usual and this much more.
+const LATENCY_NOISE: f64 = 20.0;
+
+/// How many events may go unanswered at once, and in each second after, before the destination
+/// counts as unreachable. Up to that, traffic is light and the retry policy alone decides.
+const UNANSWERED_BURST: f64 = 50.0;
+const UNANSWERED_PER_SECOND: f64 = 2.0;
+/// The part of an event that one of its retries counts as.
+const RETRY_WEIGHT: f64 = 0.125;
+const PROBE_INTERVAL: Millis = 1_000;
+
+/// An attempt that may not start yet can start at this time, or else when another has ended.
+pub(super) type NotBefore = Option<Millis>;
+
+#[derive(Default)]
+pub(super) struct Gate {
+    pub(super) in_flight: usize,
+    /// `None` until an answer has given cause to move it.
+    limit: Option<f64>,
+    /// When the limit was last cut. Until the first cut it doubles with each round trip.
+    last_cut: Option<Millis>,
+    /// Moving averages of the time that a success takes, over a few and over many.
+    latency: Option<(f64, f64)>,
+    unanswered: Debt,
+    /// Set while the destination is unreachable.
+    next_probe: Option<Millis>,
+}
+
+/// What the gate needs to know of an attempt that has ended.
+pub(super) struct Ended {
+    pub(super) started: Millis,
+    pub(super) is_retry: bool,
+    /// The Trigger's own `max-in-flight`.
+    pub(super) ceiling: Option<u32>,
+}
+
+impl Gate {
+    pub(super) fn is_unreachable(&self) -> bool {
+        self.next_probe.is_some()
+    }
+
+    pub(super) fn check(&mut self, ceiling: Option<u32>, now: Millis) -> Result<(), NotBefore> {
+        // After a lull, what little comes is light traffic again.
+        if self.unanswered.level(UNANSWERED_PER_SECOND, now) == 0.0 && self.in_flight == 0 {
+            self.next_probe = None;
+        }
+        match self.next_probe {
+            Some(at) if now < at => Err(Some(at)),
+            // Requests that hang must not keep probes from finding it healed.
+            Some(_) if self.in_flight as f64 >= MOST_LIMIT.min(self.limit(ceiling) + 1.0) => {
+                Err(None)
+            }
+            None if self.in_flight as f64 + 1.0 > self.limit(ceiling) => Err(None),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn enter(&mut self, now: Millis) {
+        self.in_flight += 1;
+        self.next_probe = self.next_probe.map(|_| now + PROBE_INTERVAL);
+    }
+
+    /// Starts afresh for another destination.
+    pub(super) fn forget(&mut self) {
+        *self = Self { in_flight: self.in_flight, ..Self::default() };
+    }
+
+    pub(super) fn leave(&mut self, outcome: &Outcome, ended: &Ended, now: Millis) {
+        // A limit that is not being used says nothing of what the destination can take.
+        let pressed = self.in_flight as f64 * 2.0 >= self.limit(ended.ceiling);
+        self.in_flight -= 1;
+        match outcome {
+            Outcome::Settled | Outcome::Replied => self.succeed(pressed, ended, now),
+            Outcome::Failed { failure, retryable: true, .. } if failure.status.is_none() => {
+                self.go_unanswered(ended, now);
+                self.cut(pressed, 0.5, LEAST_LIMIT, ended, now);
+            }
+            Outcome::Failed { failure, .. } if failure.status.is_some() => {
+                (self.unanswered, self.next_probe) = Default::default();
+                if matches!(failure.status, Some(429 | 503)) {
+                    self.cut(pressed, 0.5, LEAST_LIMIT, ended, now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// One who sets a ceiling has said what the destination can take, so the limit starts there.
+    fn limit(&self, ceiling: Option<u32>) -> f64 {
+        let limit = self.limit.or(ceiling.map(f64::from)).unwrap_or(FIRST_LIMIT);
+        limit.min(ceiling.map_or(MOST_LIMIT, f64::from))
+    }
+
+    fn succeed(&mut self, pressed: bool, ended: &Ended, now: Millis) {
+        (self.unanswered, self.next_probe) = Default::default();
+        let took = now.saturating_sub(ended.started) as f64;
+        let (recent, usual) = self.latency.unwrap_or((took, took));
+        let (recent, usual) = (recent + (took - recent) / 16.0, usual + (took - usual) / 2048.0);
+        // It falls quickly, so that a slow first request does not pass for normal.
+        self.latency = Some((recent, usual.min(recent)));
+        let limit = self.limit(ended.ceiling);
+        if ended.ceiling.is_none() && limit > FIRST_LIMIT && recent > 2.0 * usual + LATENCY_NOISE {
+            self.cut(pressed, 0.9, FIRST_LIMIT, ended, now);
+        } else if pressed || limit < FIRST_LIMIT {
+            let step = if self.last_cut.is_none() { 1.0 } else { limit.recip().max(0.1) };
+            self.limit = Some(limit + step);
+        }
+    }
+
+    fn go_unanswered(&mut self, ended: &Ended, now: Millis) {
+        let weight = if ended.is_retry && !self.is_unreachable() { RETRY_WEIGHT } else { 1.0 };
+        let level = self.unanswered.level(UNANSWERED_PER_SECOND, now) + weight;
+        if self.is_unreachable() {
+            self.unanswered.set(UNANSWERED_BURST);
+        } else {
+            self.unanswered.set(level);
+            self.next_probe = (level > UNANSWERED_BURST).then_some(now + PROBE_INTERVAL);
+        }
+    }
+
+    /// Cuts once per round trip: a request from before the last cut says nothing about it.
+    fn cut(&mut self, pressed: bool, factor: f64, least: f64, ended: &Ended, now: Millis) {
+        if pressed && self.last_cut.is_none_or(|cut| ended.started > cut) {
+            self.limit = Some((self.limit(ended.ceiling) * factor).max(least));
+            self.last_cut = Some(now);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What a lane reads again: parked retries, the events of released keys, and its backlog.
+
+use std::collections::BTreeMap;
+
+use switchyard_filter::Subject;
+use switchyard_routing::{Order, Revision};
+use switchyard_storage::Offset;
+
+use super::{Admission, LONGEST_LOADED_WAIT, Lane};
+use crate::budget::Room;
+use crate::clock::Millis;
+use crate::engine::keys::key_of;
+use crate::engine::page::{Page, Prepared};
+use crate::engine::unread::Stretch;
+
+/// A lane's turn at a page.
+pub(in crate::engine) struct Reading<'a> {
+    pub(in crate::engine) page: &'a Page,
+    pub(in crate::engine) head: Offset,
+    pub(in crate::engine) order: Order,
+    pub(in crate::engine) room: Room,
+    pub(in crate::engine) now: Millis,
+    /// Whether the Trigger gets an event, by the rules known at a revision.
+    pub(in crate::engine) selects: &'a dyn Fn(&Subject, Revision) -> bool,
+}
+
+impl Lane {
+    pub(in crate::engine) fn needs_reading(&self) -> bool {
+        self.cursor.first_unloaded().is_some()
+            || self.unread.first().is_some()
+            || self.first_released().is_some()
+    }
+
+    /// Where the lane would have a read start, if it has room for one now.
+    pub(in crate::engine) fn next_read(&self, room: Room) -> Option<Offset> {
+        if !self.is_half_empty(room) || !self.has_room_for(self.turned_away.max(1), room) {
+            return None;
+        }
+        let backlog = self.unread.first().filter(|stretch| self.takes_from(stretch, room));
+        let wants =
+            [self.cursor.first_unloaded(), self.first_released(), backlog.map(|it| it.from)];
+        (0..wants.len()).find_map(|turn| wants[(self.read_turn + turn) % wants.len()])
+    }
+
+    pub(in crate::engine) fn took_read_turn(&mut self) {
+        self.read_turn += 1;
+    }
+
+    /// Takes what the lane wants of a page. Returns how many records it can never have.
+    pub(in crate::engine) fn read(&mut self, reading: &Reading<'_>) -> u64 {
+        let mut missed = 0;
+        if reading.page.follows_gap {
+            missed += self.skip_to(reading.page.offsets.start, reading.head);
+        }
+        missed += self.reload(reading);
+        self.resume_keys(reading);
+        self.catch_up(reading);
+        let left = self.rematch_from().map_or(0, |from| reading.head.saturating_sub(from));
+        self.owed.events = self.owed.events.min(left);
+        missed
+    }
+
+    /// Keys wait while a stretch is looked at again, since it may hold events of theirs.
+    fn first_released(&self) -> Option<Offset> {
+        let free = self.unread.revisions().next().is_none() && !self.makes_way();
+        self.cursor.keys.released(0..Offset::MAX).next().filter(|_| free).map(|(from, _)| from)
+    }
+
+    /// A second look is short, and released keys wait for it, so it needs no room to park.
+    fn takes_from(&self, stretch: &Stretch, room: Room) -> bool {
+        let keys_wait =
+            self.unread.revisions().next().is_some() && self.cursor.keys.deferred_count() > 0;
+        if keys_wait && stretch.to.is_some() { !self.makes_way() } else { self.takes_more(room) }
+    }
+
+    /// Where matching for all keys stops.
+    fn frontier(&self, head: Offset) -> Offset {
+        self.unread.behind().unwrap_or(head)
+    }
+
+    /// Gives up on all before `offset`, which the log no longer holds.
+    fn skip_to(&mut self, offset: Offset, head: Offset) -> u64 {
+        let deferred: Vec<_> =
+            self.cursor.keys.deferred().filter(|&(_, from)| from < offset).collect();
+        let first_deferred = deferred.iter().map(|&(_, from)| from).min().unwrap_or(offset);
+        let of_keys = self.frontier(head).min(offset).saturating_sub(first_deferred);
+        let unread = self.unread.advance(offset, head);
+        for (key, _) in deferred {
+            self.defer_or_resume(key, offset, head);
+        }
+        let parked = self.cursor.parked(0..offset);
+        // Last first, so that none becomes the first of its key on the way out.
+        parked.iter().rev().for_each(|&offset| self.cursor.settle(offset));
+        parked.len() as u64 + unread + of_keys.min(self.owed.events)
+    }
+
+    /// Loads the parked events on the page that are due soon. Returns how many are gone from it.
+    fn reload(&mut self, &Reading { page, room, now, .. }: &Reading<'_>) -> u64 {
+        let mut lost = 0;
+        for offset in self.cursor.parked(page.offsets.clone()) {
+            let Some(parcel) = page.event(offset) else {
+                self.cursor.settle(offset);
+                lost += 1;
+                continue;
+            };
+            let due_soon =
+                self.cursor.get(offset).is_some_and(|it| it.due <= now + LONGEST_LOADED_WAIT);
+            let loads = if self.cursor.is_unloaded(offset) {
+                self.retry_turned_away = !self.fits(parcel, room);
+                if self.retry_turned_away {
+                    break;
+                }
+                true
+            } else {
+                due_soon
+                    && self.is_half_empty(room)
+                    && self.has_room_for(parcel.cost(), room)
+                    && self.cursor.may_load(offset)
+            };
+            if loads {
+                self.cursor.change(offset, |entry| {
+                    (entry.parcel, entry.stored_at) = (Some(parcel.hold()), parcel.stored_at);
+                });
+            }
+        }
+        lost
+    }
+
+    /// Takes the events that were left in the log for keys that are now released.
+    fn resume_keys(&mut self, reading: &Reading<'_>) {
+        let &Reading { page, head, order, room, selects, .. } = reading;
+        if self.first_released().is_none() {
+            return;
+        }
+        let released = self.cursor.keys.released(page.offsets.clone());
+        let mut resuming: BTreeMap<_, _> = released.map(|(from, key)| (key, from)).collect();
+        let Some(&first) = resuming.values().min() else { return };
+        let end = self.frontier(head).min(page.offsets.end);
+        for Prepared { subject, parcel } in page.events(first..end) {
+            let offset = parcel.candidate.offset;
+            let resumes = |key: &_| resuming.get(key).is_some_and(|&from| from <= offset);
+            let Some(key) = parcel.key.filter(resumes) else { continue };
+            if !selects(subject, Revision::MAX) {
+                continue;
+            }
+            let in_turn = key_of(parcel, order);
+            let goes_first = self.cursor.keys.first(key).is_none();
+            if (goes_first || self.is_half_empty(room)) && self.fits(parcel, room) {
+                let in_turn = in_turn.filter(|_| !self.cursor.follows_parked(in_turn, offset));
+                self.cursor.admit(parcel, in_turn);
+                self.owed.events = self.owed.events.saturating_sub(1);
+            } else {
+                resuming.remove(&key);
+                self.cursor.keys.defer(key, offset);
+            }
+        }
+        resuming.into_keys().for_each(|key| self.defer_or_resume(key, end, head));
+    }
+
+    /// A key that has been read up to the frontier is one like any other again.
+    fn defer_or_resume(&mut self, key: u64, from: Offset, head: Offset) {
+        if from < self.frontier(head) {
+            self.cursor.keys.defer(key, from);
+        } else {
+            self.cursor.keys.resume(key);
+        }
+    }
+
+    /// Takes the unread events on the page that match, while there is room.
+    fn catch_up(&mut self, &Reading { page, head, order, room, selects, .. }: &Reading<'_>) {
+        while let Some(stretch) = self.unread.first()
+            && page.offsets.contains(&stretch.from)
+        {
+            let end = stretch.to.unwrap_or(head).min(page.offsets.end);
+            for Prepared { subject, parcel } in page.events(stretch.from..end) {
+                let offset = parcel.candidate.offset;
+                self.owed.since = Some(parcel.stored_at);
+                let owed = selects(subject, Revision::MAX)
+                    && !stretch.taken_as_of.is_some_and(|as_of| selects(subject, as_of))
+                    && self.cursor.get(offset).is_none();
+                if !owed {
+                    continue;
+                }
+                let counted = stretch.to.is_none() && offset >= self.owed.counted_from;
+                let takes = self.takes_from(&stretch, room);
+                match if takes { self.admit(parcel, order, room) } else { Admission::Refused } {
+                    Admission::Taken => {
+                        self.owed.events = self.owed.events.saturating_sub(counted.into())
+                    }
+                    Admission::Deferred => self.owed.events += u64::from(!counted),
+                    Admission::Refused => {
+                        self.unread.advance(offset, head);
+                        return;
+                    }
+                }
+            }
+            self.unread.advance(end, head);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What follows an attempt: nothing, a wait, or the next leg.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchyard_routing::{Delivery, Order};
+use switchyard_storage::Offset;
+
+use super::{LONGEST_LOADED_WAIT, Lane};
+use crate::budget::Room;
+use crate::clock::{Millis, millis};
+use crate::engine::cursor::Entry;
+use crate::engine::{Leg, Outcome, backoff};
+use crate::failure::Failure;
+
+/// The pause after an attempt that failed through our own fault.
+const POSTPONEMENT: Millis = 1_000;
+
+impl Lane {
+    /// Ends the attempt at one event. Those of a batch are concluded last first, so that each
+    /// finds its followers at rest.
+    pub(in crate::engine) fn conclude(
+        &mut self,
+        offset: Offset,
+        outcome: &Outcome,
+        delivery: Option<&Delivery>,
+        room: Room,
+        now: Millis,
+    ) {
+        if outcome.is_settled() {
+            return self.cursor.settle(offset);
+        }
+        let mut wait = 0;
+        self.cursor.change(offset, |entry| {
+            entry.in_flight = false;
+            wait = next_step(entry, outcome, delivery);
+            // One more, since `now` is rounded down and a retry must never come early.
+            entry.due = if wait > 0 { now.saturating_add(wait).saturating_add(1) } else { 0 };
+        });
+        if wait == 0 {
+            return;
+        }
+        let order = delivery.map_or(Order::None, |delivery| delivery.order);
+        if order == Order::Key {
+            self.owed.events += self.cursor.defer_followers(offset);
+        }
+        // A lane ordered as a whole has no better use for its room than the event it waits on.
+        let crowded = order != Order::Partition && !self.is_half_empty(room);
+        if wait > LONGEST_LOADED_WAIT || crowded {
+            self.cursor.park(offset);
+        }
+    }
+
+    /// Applies a changed delivery to the waits that the old one set.
+    pub(in crate::engine) fn reschedule(&mut self, delivery: &Delivery, moved: bool, now: Millis) {
+        self.cursor.hasten(|entry| match moved {
+            true => 0,
+            false => {
+                let wait = backoff::wait(&delivery.retry, entry.attempts, Some(Duration::MAX));
+                now.saturating_add(millis(wait))
+            }
+        });
+    }
+}
+
+/// Counts an attempt that did not settle the entry, and returns the wait before its next.
+fn next_step(entry: &mut Entry, outcome: &Outcome, delivery: Option<&Delivery>) -> Millis {
+    let (Outcome::Failed { failure, retryable, retry_after }, Some(delivery)) = (outcome, delivery)
+    else {
+        return POSTPONEMENT;
+    };
+    entry.attempts = entry.attempts.saturating_add(1);
+    if *retryable && entry.attempts <= delivery.retry.retries {
+        return millis(backoff::wait(&delivery.retry, entry.attempts, *retry_after));
+    }
+    // The subscriber's failure stays the cause on every later leg.
+    let (leg, cause) = match entry.failure.take() {
+        Some(first) => {
+            let reason = format!("{}; then the dead-letter sink: {}", first.reason, failure.reason);
+            (Leg::DeadLetterStore, Failure { reason, ..Arc::unwrap_or_clone(first) })
+        }
+        None => {
+            let has_sink = delivery.dead_letter_sink.is_some();
+            let leg = if has_sink { Leg::DeadLetterSink } else { Leg::DeadLetterStore };
+            (leg, Failure { attempts: entry.attempts, ..(**failure).clone() })
+        }
+    };
+    (entry.leg, entry.failure, entry.attempts) = (leg, Some(Arc::new(cause)), 0);
+    0
+}
