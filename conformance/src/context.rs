@@ -128,18 +128,23 @@ impl Context {
 
     /// Waits until Switchyard's dead-letter store holds at least `count` events of a Trigger.
     pub async fn dead_letters(&self, trigger: &str, count: usize) -> Result<Vec<Value>> {
-        let path = format!(
-            "/apis/switchyard.dev/v1/namespaces/{}/brokers/{BROKER}/deadletters?trigger={trigger}&limit={}",
-            self.namespace,
-            count + 1
-        );
+        let query = format!("trigger={trigger}&limit={}", count + 1);
         eventually(&format!("{count} dead letters of {trigger}"), async || {
-            let list = self.target.fetch(&path).await?.expect_status(200)?.json();
-            let items = list["items"].as_array().cloned().unwrap_or_default();
+            let items = self.list_dead_letters(BROKER, &query).await?;
             ensure!(items.len() >= count, "the store holds {}", items.len());
             Ok(items)
         })
         .await
+    }
+
+    /// What a Broker's dead-letter store holds now.
+    pub async fn list_dead_letters(&self, broker: &str, query: &str) -> Result<Vec<Value>> {
+        let path = format!(
+            "/apis/switchyard.dev/v1/namespaces/{}/brokers/{broker}/deadletters?{query}",
+            self.namespace
+        );
+        let list = self.target.fetch(&path).await?.expect_status(200)?.json();
+        Ok(list["items"].as_array().cloned().unwrap_or_default())
     }
 
     /// Deletes what was applied, newest first.

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
 
-use crate::{Client, Message, Response};
+use crate::{Client, Message, Response, envelope};
 
 const CONCURRENT_SENDS: usize = 16;
+const EVENTS_PER_BATCH: usize = 200;
 
 /// A Broker's address, as a sender sees it.
 #[derive(Clone)]
@@ -43,6 +45,20 @@ impl Inlet {
             .buffer_unordered(CONCURRENT_SENDS)
             .try_collect()
             .await
+    }
+
+    /// As [`Self::send_ids`], but in batches, which is far quicker. Each event also gets the
+    /// members of `more`.
+    pub async fn send_burst(&self, ids: &[String], more: &Value) -> Result<()> {
+        let event = |id: &String| {
+            let mut event = envelope(id, more.clone());
+            event["partitionkey"] = json!(id);
+            event
+        };
+        for ids in ids.chunks(EVENTS_PER_BATCH) {
+            self.send(Message::batch(&ids.iter().map(event).collect::<Vec<_>>())).await?;
+        }
+        Ok(())
     }
 
     /// Sends one event for each id, spread over the partitions.

@@ -8,6 +8,7 @@ mod check;
 pub mod checks;
 mod client;
 mod context;
+pub mod faults;
 mod inlet;
 mod message;
 mod metrics;
@@ -29,7 +30,7 @@ pub use resource::{Resource, condition};
 pub use subscriber::{ClosedPort, Reply, Request, Subscriber};
 pub use target::Target;
 pub use tls::Authority;
-pub use wait::{PATIENCE, eventually};
+pub use wait::{PATIENCE, count_down, eventually};
 
 /// Like `assert_eq!`, but returns an error, so that one failed check does not stop the others.
 #[macro_export]

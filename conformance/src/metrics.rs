@@ -13,7 +13,11 @@ impl Metrics {
     pub fn series(&self, name: &str, labels: &[(&str, &str)]) -> Vec<u64> {
         let wanted: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
         let value_of = |line: &str| {
-            let (labels, value) = line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once("} ")?;
+            let rest = line.strip_prefix(name)?;
+            let (labels, value) = match rest.strip_prefix(' ') {
+                Some(value) => ("", value),
+                None => rest.strip_prefix('{')?.rsplit_once("} ")?,
+            };
             let matches = wanted.iter().all(|label| labels.split(',').any(|found| found == label));
             Some(value.parse::<f64>().ok()? as u64).filter(|_| matches)
         };
@@ -33,6 +37,7 @@ mod tests {
                 r#"sent{broker="a",outcome="ok"} 2"#,
                 r#"sent{broker="a",outcome="failed"} 3"#,
                 r#"sent{broker="ab",outcome="ok"} 5"#,
+                "lookups 4",
                 r#"sent_bytes{broker="a",outcome="ok"} 7"#,
             ]
             .join("\n"),
@@ -40,5 +45,6 @@ mod tests {
         assert_eq!(metrics.sum("sent", &[("broker", "a")]), 5);
         assert_eq!(metrics.sum("sent", &[("broker", "a"), ("outcome", "ok")]), 2);
         assert_eq!(metrics.sum("sent", &[("broker", "b")]), 0);
+        assert_eq!(metrics.sum("lookups", &[]), 4);
     }
 }

@@ -55,6 +55,11 @@ impl Resource {
         self
     }
 
+    /// Sets one of Switchyard's own annotations.
+    pub fn option(self, name: &str, value: &str) -> Self {
+        self.annotate(&format!("switchyard.dev/{name}"), value)
+    }
+
     /// What a `ref` to this resource holds.
     pub fn reference(&self) -> Value {
         json!({ "apiVersion": self.0["apiVersion"], "kind": self.0["kind"], "name": self.name() })

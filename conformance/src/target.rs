@@ -104,6 +104,19 @@ impl Target {
         .await
     }
 
+    /// Waits until a Trigger's `status.delivery` has all the members of `wanted`.
+    pub async fn wait_delivery(&self, trigger: &Resource, wanted: Value) -> Result<Value> {
+        let members = wanted.as_object().context("members to wait for")?;
+        eventually(&format!("{} to show {wanted}", trigger.path()), async || {
+            let object = self.get(trigger).await?;
+            let delivery = &object["status"]["delivery"];
+            let reached = members.iter().all(|(name, value)| delivery[name] == *value);
+            ensure!(reached, "it shows {delivery}");
+            Ok(object)
+        })
+        .await
+    }
+
     async fn write(
         &self,
         method: Method,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep};
 
 /// How long any one wait may take. It only has to tell "never" from "on a busy machine".
@@ -25,4 +25,21 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T>
         }
         pause = (pause * 3 / 2).min(LONGEST_PAUSE);
     }
+}
+
+/// Waits until nothing is `left` of some long work. Only a standstill uses up its patience.
+pub async fn count_down(what: &str, mut left: impl AsyncFnMut() -> Result<usize>) -> Result<()> {
+    let mut least = usize::MAX;
+    while least > 0 {
+        least = eventually(what, async || {
+            let now = left().await?;
+            ensure!(now < least, "{now} are left");
+            Ok(now)
+        })
+        .await?;
+        if least > 0 {
+            sleep(LONGEST_PAUSE).await;
+        }
+    }
+    Ok(())
 }

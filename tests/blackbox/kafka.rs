@@ -28,7 +28,7 @@ fn cluster(site: &Installation) -> Result<&Kafka> {
     site.kafka().context("this scenario needs Kafka")
 }
 
-async fn topic_of(cx: &Context, broker: &Resource) -> Result<String> {
+pub(crate) async fn topic_of(cx: &Context, broker: &Resource) -> Result<String> {
     let status = &cx.target.wait_ready(broker).await?["status"];
     let topic = status["annotations"]["default.topic"].as_str();
     Ok(topic.with_context(|| format!("no topic in {status}"))?.to_owned())

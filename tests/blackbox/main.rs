@@ -2,6 +2,8 @@
 //!
 //! Kafka tests need `KAFKA_BOOTSTRAP`, and kcat on the `PATH`: see `scripts/services`.
 //! `CHECKS=part,part` runs only the conformance checks whose names contain one of the parts.
+//! `FULL_SIZE=1` runs the scenarios under load at sizes that need a release build, and
+//! `SWITCHYARD_BIN=PATH` tests that binary in place of the one just built.
 
 #[macro_use]
 mod scenario;
@@ -10,10 +12,19 @@ mod checks;
 mod cli;
 mod crashes;
 mod explain;
+mod fleet;
+mod isolation;
 mod kafka;
 mod limits;
+mod load;
+mod loops;
 mod manifests;
 mod metrics_router;
+mod ordering;
+mod pacing;
+mod replicas;
 mod restarts;
 mod routing;
 mod sdk;
+mod status;
+mod waits;

@@ -1,38 +1,66 @@
 //! A scenario is a test with an installation of its own.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use switchyard_conformance::process::{Backend, Installation, shared};
+use switchyard_conformance::process::{Backend, Installation, exclusive, shared};
 
 /// Declares the test `NAME::embedded`, `NAME::kafka` or both for each scenario named.
+/// With `, alone` after the back end, no other test runs beside them.
 macro_rules! scenarios {
-    (both: $($name:ident),+ $(,)?) => {
-        $(mod $name {
-            scenarios!(@test embedded, Embedded, $name);
-            scenarios!(@test kafka, Kafka, $name);
-        })+
+    ($on:ident: $($name:ident),+ $(,)?) => {
+        $(mod $name { scenarios!(@on $on, false, $name); })+
     };
-    (embedded: $($name:ident),+ $(,)?) => {
-        $(mod $name { scenarios!(@test embedded, Embedded, $name); })+
+    ($on:ident, alone: $($name:ident),+ $(,)?) => {
+        $(mod $name { scenarios!(@on $on, true, $name); })+
     };
-    (kafka: $($name:ident),+ $(,)?) => {
-        $(mod $name { scenarios!(@test kafka, Kafka, $name); })+
+    (@on both, $alone:literal, $name:ident) => {
+        scenarios!(@on embedded, $alone, $name);
+        scenarios!(@on kafka, $alone, $name);
     };
-    (@test $test:ident, $backend:ident, $name:ident) => {
+    (@on embedded, $alone:literal, $name:ident) => {
+        scenarios!(@test embedded, Embedded, $alone, $name);
+    };
+    (@on kafka, $alone:literal, $name:ident) => {
+        scenarios!(@test kafka, Kafka, $alone, $name);
+    };
+    (@test $test:ident, $backend:ident, $alone:literal, $name:ident) => {
         #[test]
         fn $test() {
-            crate::scenario::run(switchyard_conformance::process::Backend::$backend, super::$name);
+            let backend = switchyard_conformance::process::Backend::$backend;
+            crate::scenario::run(backend, $alone, super::$name);
         }
     };
 }
 
 /// Runs a scenario. It fails, showing the logs, on an error or if any process panicked.
-pub(crate) fn run(backend: Backend, scenario: impl AsyncFnOnce(&Installation) -> Result<()>) {
+pub(crate) fn run(
+    backend: Backend,
+    alone: bool,
+    scenario: impl AsyncFnOnce(&Installation) -> Result<()>,
+) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let _turn = runtime.block_on(shared());
-    let installation = Installation::new(env!("CARGO_BIN_EXE_switchyard"), backend).unwrap();
+    let _whole_machine = alone.then(|| runtime.block_on(exclusive()));
+    let _turn = (!alone).then(|| runtime.block_on(shared()));
+    let installation = Installation::new(binary(), backend).unwrap();
     if let Err(error) = runtime.block_on(scenario(&installation)) {
         panic!("{error:#}\n{}", installation.log_excerpt(""));
     }
     let panics = installation.log_excerpt("panicked at");
     assert!(panics.is_empty(), "{panics}");
+}
+
+/// The binary under test. Its path is absolute, since processes run in folders of their own.
+pub(crate) fn binary() -> PathBuf {
+    let chosen = std::env::var_os("SWITCHYARD_BIN");
+    std::path::absolute(chosen.unwrap_or_else(|| env!("CARGO_BIN_EXE_switchyard").into())).unwrap()
+}
+
+pub(crate) fn full_size() -> bool {
+    std::env::var_os("FULL_SIZE").is_some_and(|value| value == "1")
+}
+
+/// A size that suits a debug build on two cores, or the `full` one if that is asked for.
+pub(crate) fn scaled<T>(quick: T, full: T) -> T {
+    if full_size() { full } else { quick }
 }

@@ -16,6 +16,8 @@ macro_rules! register {
 }
 
 mod admission;
+mod batches;
+mod cursors;
 mod dead_letters;
 mod delivery;
 mod destinations;
@@ -29,6 +31,7 @@ mod replies;
 mod retries;
 mod routes;
 mod selectors;
+mod status;
 
 pub fn all() -> impl Iterator<Item = &'static Check> {
     [
@@ -36,6 +39,9 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         replies::CHECKS,
         retries::CHECKS,
         dead_letters::CHECKS,
+        status::CHECKS,
+        cursors::CHECKS,
+        batches::CHECKS,
         delivery::CHECKS,
         destinations::CHECKS,
         filters::CHECKS,

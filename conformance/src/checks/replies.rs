@@ -23,6 +23,7 @@ register! {
         a_malformed_reply_is_a_visible_failure,
         max_hops_ends_a_chain_in_the_store,
         the_hop_limit_holds_across_brokers,
+        triggers_that_never_reply_do_not_shorten_a_chain,
     ],
 }
 
@@ -160,4 +161,26 @@ async fn the_hop_limit_holds_across_brokers(cx: &Context) -> Result<()> {
     inlet.send(Message::event("a")).await?;
     sink.expect_exactly(&["a"]).await?;
     watcher.expect_exactly(&["a"; 6]).await
+}
+
+async fn triggers_that_never_reply_do_not_shorten_a_chain(cx: &Context) -> Result<()> {
+    const LENGTH: u32 = 100;
+    let replier = Subscriber::start(|got| match got.id.parse::<u32>() {
+        Ok(hop @ ..LENGTH) => Reply::new(200, Message::event(&(hop + 1).to_string())),
+        _ => Reply::accept(),
+    })?;
+    let (silent, chatty) = (
+        Subscriber::accepting()?,
+        Subscriber::start(|_| Reply::new(200, Message::default().with_body("text/plain", "OK")))?,
+    );
+    let inlet = cx.route(&replier).await?;
+    cx.ready(&cx.trigger("silent", &silent.url)).await?;
+    cx.ready(&cx.trigger("chatty", &chatty.url)).await?;
+    inlet.send(Message::event("1")).await?;
+    let chain: Vec<_> = (1..=LENGTH).map(|hop| hop.to_string()).collect();
+    replier.wait_drained(&chain).await?;
+    for subscriber in [replier, silent, chatty] {
+        subscriber.expect_exactly(&chain).await?;
+    }
+    Ok(())
 }

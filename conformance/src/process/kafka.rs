@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::{PATIENCE, eventually};
 
@@ -49,6 +49,15 @@ impl Kafka {
             result.map_err(|(topic, code)| anyhow!("deleting {topic}: {code}"))?;
         }
         Ok(())
+    }
+
+    /// Removes every record of a partition, as retention would.
+    pub async fn expire(&self, topic: &str, partition: i32) -> Result<()> {
+        let mut ends = TopicPartitionList::new();
+        ends.add_partition_offset(topic, partition, Offset::End)?;
+        let options = AdminOptions::new().operation_timeout(Some(PATIENCE));
+        let results = self.admin.delete_records(&ends, &options).await?;
+        Ok(results.elements().iter().try_for_each(|result| result.error())?)
     }
 
     pub async fn topic_setting(&self, topic: &str, key: &str) -> Result<String> {

@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::script::{Reply, Request};
 use self::server::Shared;
-use crate::{Authority, eventually};
+use crate::{Authority, count_down, eventually};
 
 const LISTEN_BACKLOG: u32 = 1024;
 /// How many ids a failure message lists.
@@ -29,8 +29,13 @@ pub struct ClosedPort {
 
 impl ClosedPort {
     pub fn reserve() -> Result<Self> {
+        Self::reserve_on(1)
+    }
+
+    /// A port on the loopback address that ends in `host`.
+    pub fn reserve_on(host: u8) -> Result<Self> {
         let socket = TcpSocket::new_v4()?;
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        socket.bind((Ipv4Addr::new(127, 0, 0, host), 0).into())?;
         Ok(Self { url: format!("http://{}/", socket.local_addr()?), socket })
     }
 
@@ -106,10 +111,19 @@ impl Subscriber {
         self.shared.record.lock().connections
     }
 
+    /// The most requests that were ever unanswered at once.
+    pub fn most_in_flight(&self) -> usize {
+        self.shared.record.lock().most_in_flight
+    }
+
+    /// The id of every request, in the order of arrival.
+    pub fn arrivals(&self) -> Vec<String> {
+        self.shared.record.lock().requests.iter().map(|request| request.id.clone()).collect()
+    }
+
     /// The id of every request, sorted, repeats included.
     pub fn ids(&self) -> Vec<String> {
-        let record = self.shared.record.lock();
-        let mut ids: Vec<_> = record.requests.iter().map(|request| request.id.clone()).collect();
+        let mut ids = self.arrivals();
         ids.sort();
         ids
     }
@@ -149,6 +163,26 @@ impl Subscriber {
         })
         .await
         .with_context(|| format!("the subscriber got {}", excerpt(&self.ids())))
+    }
+
+    /// As [`Self::wait_ids`], for a backlog that may take any time as long as it shrinks.
+    pub async fn wait_drained(&self, ids: &[String]) -> Result<()> {
+        let mut missing: Vec<_> = ids.iter().collect();
+        count_down(&format!("a backlog to reach {}", self.url), async || {
+            missing.retain(|id| self.attempts(id) == 0);
+            Ok(missing.len())
+        })
+        .await
+        .with_context(|| format!("missing {}", excerpt(&missing)))
+    }
+
+    /// Expects that no id came twice, those that `may_repeat` aside.
+    pub fn expect_no_repeats(&self, may_repeat: impl Fn(&str) -> bool) -> Result<()> {
+        let record = self.shared.record.lock();
+        let repeated = record.attempts.iter().filter(|(id, count)| **count > 1 && !may_repeat(id));
+        let repeated: Vec<_> = repeated.map(|(id, _)| id).collect();
+        ensure!(repeated.is_empty(), "repeated at {}: {}", self.url, excerpt(&repeated));
+        Ok(())
     }
 
     /// Waits for these ids, then expects that each came as often as listed and that no other did.

@@ -27,6 +27,26 @@ pub(super) struct Record {
     pub(super) requests: Vec<Request>,
     pub(super) attempts: HashMap<String, usize>,
     pub(super) connections: usize,
+    in_flight: usize,
+    pub(super) most_in_flight: usize,
+}
+
+/// Counts a request as in flight until it is answered or its sender leaves.
+struct InFlight<'a>(&'a Mutex<Record>);
+
+impl<'a> InFlight<'a> {
+    fn begin(record: &'a Mutex<Record>) -> Self {
+        let mut locked = record.lock();
+        locked.in_flight += 1;
+        locked.most_in_flight = locked.most_in_flight.max(locked.in_flight);
+        Self(record)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.lock().in_flight -= 1;
+    }
 }
 
 pub(super) struct Shared {
@@ -71,6 +91,7 @@ async fn answer(
     request: http::Request<Incoming>,
     shared: Arc<Shared>,
 ) -> Result<http::Response<Full<Bytes>>> {
+    let _in_flight = InFlight::begin(&shared.record);
     let (head, body) = request.into_parts();
     let message = Message { headers: head.headers, body: body.collect().await?.to_bytes() };
     let path = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
