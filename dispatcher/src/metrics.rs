@@ -30,6 +30,16 @@ static DISCARDED: LazyLock<CounterFamily> = LazyLock::new(|| {
         &["namespace", "broker"],
     )
 });
+pub(crate) static SUBSCRIBER_CONNECTIONS: LazyLock<Counter> = LazyLock::new(|| {
+    unlabelled("switchyard_subscriber_connections_total", "Connections opened for deliveries.")
+});
+pub(crate) static DNS_LOOKUPS: LazyLock<Counter> = LazyLock::new(|| {
+    unlabelled("switchyard_dns_lookups_total", "Host names looked up for deliveries.")
+});
+
+fn unlabelled(name: &'static str, help: &'static str) -> Counter {
+    counter(name, help, &[]).with_label_values::<&str>(&[])
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Tally {

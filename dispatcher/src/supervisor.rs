@@ -62,7 +62,7 @@ impl Dispatcher {
             intake,
             header_encoding,
             budget: Budget::new(memory_budget, open_files / 2),
-            clients: Clients::default(),
+            clients: Clients::within(open_files),
             clock: Clock::start(),
             large_replies: Semaphore::new(MAX_LARGE_REPLIES),
             compiler: Arc::new(Semaphore::new(2)),

@@ -1,18 +1,16 @@
 //! Making one attempt: to a subscriber, a dead-letter sink or the dead-letter store.
 
 mod chain;
-mod clients;
+mod http;
 mod reply;
 mod response;
-mod target;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ::http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
-use hyper::body::{Body, Incoming};
 use switchyard_event::Event;
 use switchyard_event::http::{
     BUDGET_HEADER, claims_event, encode_batch, encode_binary, encode_structured,
@@ -22,9 +20,9 @@ use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, timeout_at};
 
 use self::chain::{Chain, with_hop_count};
-pub(crate) use self::clients::Clients;
-use self::response::{error_extensions, is_retryable, read_body, retry_after, with_causes};
-use self::target::Target;
+pub(crate) use self::http::Clients;
+use self::http::{Body, NoAnswer, Target};
+use self::response::{error_extensions, is_retryable, retry_after};
 use crate::dead_letters;
 use crate::engine::{Attempt, Leg, Outcome};
 use crate::failure::{Failure, MAX_ERROR_BODY};
@@ -60,7 +58,7 @@ impl Courier {
         route: Arc<TriggerRoute>,
     ) -> Self {
         let delivery = route.delivery.as_ref();
-        let target = |endpoint| Target::new(endpoint, &services.clients);
+        let target = |endpoint| Target::new(endpoint, &route.namespace, &services.clients);
         Self {
             subscriber: delivery.map(|delivery| target(&delivery.subscriber)),
             dead_letter_sink: delivery.and_then(|d| d.dead_letter_sink.as_ref()).map(target),
@@ -117,23 +115,26 @@ impl Courier {
     async fn post(&self, target: &Target, attempt: &Attempt) -> Outcome {
         let Some(delivery) = &self.route.delivery else { return Outcome::Postponed };
         let deadline = Instant::now() + delivery.timeout.min(LONGEST_TIMEOUT);
-        let (mut headers, body) = self.encode(target, attempt, delivery);
-        if target.own_broker {
-            match Chain::of(&attempt.parcels, attempt.sharers).bequeath(attempt.parcels.len()) {
-                Ok(budget) => headers.insert(BUDGET_HEADER, budget.into()),
-                Err(reason) => return reply::unroutable(target, StatusCode::BAD_REQUEST, reason),
-            };
-        }
-        let request = match target.post(headers, body) {
-            Ok(request) => request,
-            Err(cause) => return unanswered(target, cause.to_owned()),
+        let bequeath =
+            || Chain::of(&attempt.parcels, attempt.sharers).bequeath(attempt.parcels.len());
+        let budget = match target.own_broker.then(bequeath).transpose() {
+            Ok(budget) => budget,
+            Err(reason) => return reply::unroutable(target, StatusCode::BAD_REQUEST, reason),
         };
-        match timeout_at(deadline, request).await {
+        let encode = || {
+            let (mut headers, body) = self.encode(target, attempt, delivery);
+            if let Some(budget) = budget {
+                headers.insert(BUDGET_HEADER, budget.into());
+            }
+            (headers, body)
+        };
+        let answer = timeout_at(deadline, target.post(encode)).await;
+        match answer {
             Ok(Ok(response)) if response.status().is_success() => {
                 self.succeed(target, attempt, response, deadline).await
             }
             Ok(Ok(response)) => Box::pin(refused(target, response)).await,
-            Ok(Err(error)) => unanswered(target, with_causes(&error)),
+            Ok(Err(NoAnswer(cause))) => unanswered(target, cause),
             Err(_) => unanswered(target, format!("no answer within {:?}", delivery.timeout)),
         }
     }
@@ -142,15 +143,15 @@ impl Courier {
         &self,
         target: &Target,
         attempt: &Attempt,
-        response: Response<Incoming>,
+        response: Response<Body<'_>>,
         deadline: Instant,
     ) -> Outcome {
         let may_be_reply = attempt.leg == Leg::Subscriber && response.status() == StatusCode::OK;
         if may_be_reply && claims_event(response.headers()) {
             return Box::pin(self.route_reply(target, attempt, response, deadline)).await;
         }
-        if !response.body().is_end_stream() {
-            let ignored = read_ignored(response.into_body()).await;
+        if !response.body().is_finished() {
+            let ignored = Box::pin(read_ignored(response.into_body())).await;
             if may_be_reply && !ignored.is_empty() {
                 self.count(Tally::ReplyNotAnEvent, 1);
             }
@@ -191,14 +192,18 @@ impl Courier {
 }
 
 /// The start of a body whose status has already decided the attempt.
-async fn read_ignored(mut body: Incoming) -> BytesMut {
+async fn read_ignored(mut body: Body<'_>) -> BytesMut {
     let mut read = BytesMut::new();
-    let reading = read_body(&mut body, &mut read, MAX_IGNORED_BODY);
-    drop(tokio::time::timeout(IGNORED_BODY_PATIENCE, reading).await);
+    let reading = async {
+        if body.read(&mut read, MAX_IGNORED_BODY).await.is_ok() {
+            body.finish_sending().await;
+        }
+    };
+    tokio::time::timeout(IGNORED_BODY_PATIENCE, reading).await.ok();
     read
 }
 
-async fn refused(target: &Target, response: Response<Incoming>) -> Outcome {
+async fn refused(target: &Target, response: Response<Body<'_>>) -> Outcome {
     let (head, body) = response.into_parts();
     let body = read_ignored(body).await;
     let failure = Failure {

@@ -2,13 +2,12 @@
 
 use bytes::BytesMut;
 use http::{Response, StatusCode};
-use hyper::body::Incoming;
 use switchyard_routing::Refusal;
 use tokio::time::{Instant, timeout_at};
 
 use super::chain::Chain;
-use super::response::{is_retryable, read_body, with_causes};
-use super::target::Target;
+use super::http::{Body, NoAnswer, Target};
+use super::response::is_retryable;
 use super::{Courier, unanswered};
 use crate::engine::{Attempt, Outcome};
 use crate::failure::{Failure, MAX_ERROR_BODY};
@@ -23,7 +22,7 @@ impl Courier {
         &self,
         target: &Target,
         attempt: &Attempt,
-        response: Response<Incoming>,
+        response: Response<Body<'_>>,
         deadline: Instant,
     ) -> Outcome {
         let intake = &self.services.intake;
@@ -32,12 +31,12 @@ impl Courier {
         let limit = switchyard_routing::record_limit(intake.max_event_size()).saturating_mul(2);
         let mut read = BytesMut::new();
         let reading = async {
-            read_body(&mut body, &mut read, SMALL_REPLY).await?;
+            body.read(&mut read, SMALL_REPLY).await?;
             if read.len() <= SMALL_REPLY {
                 return Ok(None);
             }
             let turn = self.services.large_replies.acquire().await.ok();
-            read_body(&mut body, &mut read, limit).await.map(|()| turn)
+            body.read(&mut read, limit).await.map(|()| turn)
         };
         let (body, _turn) = match timeout_at(deadline, reading).await {
             Ok(Ok(turn)) if read.len() <= limit => (read.freeze(), turn),
@@ -45,7 +44,7 @@ impl Courier {
                 let reason = format!("the reply is longer than {limit} bytes");
                 return unroutable(target, StatusCode::PAYLOAD_TOO_LARGE, reason);
             }
-            Ok(Err(error)) => return unanswered(target, with_causes(&error)),
+            Ok(Err(NoAnswer(cause))) => return unanswered(target, cause),
             Err(_) => return unanswered(target, "the reply did not end in time".into()),
         };
         let decoded =
@@ -65,7 +64,11 @@ impl Courier {
         let budget = match chain.bequeath(replies.len()) {
             Ok(budget) => budget,
             Err(why) => {
-                return unroutable(target, StatusCode::BAD_REQUEST, format!("reply refused: {why}"));
+                return unroutable(
+                    target,
+                    StatusCode::BAD_REQUEST,
+                    format!("reply refused: {why}"),
+                );
             }
         };
         let original = &attempt.parcels[0].candidate.event;

@@ -1,13 +1,9 @@
 //! What a response means for the attempt.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use bytes::BytesMut;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 
 use crate::failure::Failure;
 
@@ -39,26 +35,6 @@ pub(super) fn error_extensions(headers: &HeaderMap) -> Vec<(String, String)> {
         (fits && !value.contains('\t')).then(|| (name.to_owned(), value.to_owned()))
     });
     extensions.take(MAX_ERROR_EXTENSIONS).collect()
-}
-
-/// Reads on until the body ends or `read` is longer than `limit`.
-pub(super) async fn read_body(
-    body: &mut Incoming,
-    read: &mut BytesMut,
-    limit: usize,
-) -> Result<(), hyper::Error> {
-    while read.len() <= limit
-        && let Some(frame) = body.frame().await
-    {
-        read.extend_from_slice(frame?.data_ref().map_or(&[][..], |data| data));
-    }
-    Ok(())
-}
-
-/// An error with its causes, since the outermost seldom says anything.
-pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source().or(Some(error)), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 #[cfg(test)]

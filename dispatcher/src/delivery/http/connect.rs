@@ -1,0 +1,100 @@
+//! Opening a connection: the address, TCP, TLS and the choice of protocol.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::NoAnswer;
+use super::dns::Host;
+use super::http1::Http1;
+use super::http2::Http2;
+use super::tls::{ALPN_HTTP2, Tls};
+use crate::metrics::SUBSCRIBER_CONNECTIONS;
+
+/// For the lookup, every address and the TLS handshake together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub(super) enum Connection {
+    Http1(Box<Http1>),
+    Http2(Http2),
+}
+
+pub(super) struct Connector {
+    host: Host,
+    port: u16,
+    tls: Option<Tls>,
+    /// Which of the host's addresses to try first: the one after the last that failed.
+    first: AtomicUsize,
+}
+
+impl Connector {
+    pub(super) fn new(host: Host, port: u16, tls: Option<Tls>) -> Self {
+        Self { host, port, tls, first: AtomicUsize::new(0) }
+    }
+
+    pub(super) fn is_secure(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, NoAnswer> {
+        let deadline = Instant::now() + CONNECT_TIMEOUT;
+        let tcp = self.reach(deadline).await.map_err(NoAnswer)?;
+        SUBSCRIBER_CONNECTIONS.inc();
+        match &self.tls {
+            None => Ok(Connection::Http1(Http1::over(tcp).await?)),
+            Some(tls) => Box::pin(self.secure(tls, tcp, deadline)).await,
+        }
+    }
+
+    async fn secure(
+        &self,
+        tls: &Tls,
+        tcp: TcpStream,
+        deadline: Instant,
+    ) -> Result<Connection, NoAnswer> {
+        let stream = timeout_at(deadline, tls.handshake(tcp))
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+            .map_err(|error| NoAnswer(format!("TLS with {} failed: {error}", self.host)))?;
+        Ok(if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
+            Connection::Http2(Http2::over(stream).await?)
+        } else {
+            Connection::Http1(Http1::over(stream).await?)
+        })
+    }
+
+    /// The one place where an address is chosen. Each gets an equal part of the time left.
+    async fn reach(&self, deadline: Instant) -> Result<TcpStream, String> {
+        let addresses = timeout_at(deadline, self.host.addresses())
+            .await
+            .map_err(|_| format!("cannot resolve {} within {CONNECT_TIMEOUT:?}", self.host))??;
+        let count = addresses.len();
+        let in_turn = addresses.iter().enumerate().cycle().skip(self.first.load(Relaxed));
+        let mut failures = Vec::new();
+        for (index, &ip) in in_turn.take(count) {
+            let address = SocketAddr::new(ip, self.port);
+            let left = deadline.saturating_duration_since(Instant::now());
+            match open(address, left / (count - failures.len()) as u32).await {
+                Ok(tcp) => return Ok(tcp),
+                Err(error) => failures.push(format!("{address}: {error}")),
+            }
+            self.first.store(index + 1, Relaxed);
+        }
+        Err(format!("cannot connect to {}", failures.join("; ")))
+    }
+}
+
+async fn open(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+    let tcp = timeout(patience, TcpStream::connect(address))
+        .await
+        .map_err(|_| io::Error::from(io::ErrorKind::TimedOut))??;
+    tcp.set_nodelay(true)?;
+    SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
+    Ok(tcp)
+}
