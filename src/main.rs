@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod explanation;
 mod server;
 
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 mod api;
 pub(crate) mod files;
+pub(crate) mod input;
 pub(crate) mod kinds;
 pub(crate) mod output;
 pub(crate) mod table;

@@ -1,9 +1,5 @@
 //! `switchyard explain`: which Triggers would get an event, and why the others would not.
 
-pub(crate) mod report;
-
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -12,9 +8,9 @@ use serde_json::Value;
 use switchyard_event::Event;
 use switchyard_routing::{Change, RoutingTable};
 
-use self::report::{MAX_EVENT_BYTES, Report, Verdict};
 use crate::client::output::counted;
-use crate::client::{ClientArgs, files, table};
+use crate::client::{ClientArgs, files, input, table};
+use crate::explanation::{MAX_EVENT_BYTES, Report, Verdict};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -70,18 +66,10 @@ fn from_manifests(
 }
 
 fn read_event(path: &Path) -> anyhow::Result<(Event, Value)> {
-    let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-    let unreadable = || format!("cannot read {name}");
-    let input: Box<dyn Read> = match path == "-" {
-        true => Box::new(io::stdin()),
-        false => Box::new(File::open(path).with_context(unreadable)?),
-    };
-    let mut bytes = Vec::new();
-    input.take(MAX_EVENT_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
-    ensure!(bytes.len() <= MAX_EVENT_BYTES, "{name} is over {MAX_EVENT_BYTES} bytes");
-    let invalid = || format!("{name} is not a CloudEvent");
+    let bytes = input::read(path, MAX_EVENT_BYTES)?;
+    let invalid = || format!("{} is not a CloudEvent", input::name(path));
     let document = serde_json::from_slice(&bytes).with_context(invalid)?;
-    Ok((switchyard_event::json::decode(bytes.into()).with_context(invalid)?, document))
+    Ok((switchyard_event::json::decode(bytes).with_context(invalid)?, document))
 }
 
 fn describe(report: &Report) -> String {

@@ -5,7 +5,7 @@ mod bench;
 mod delete;
 mod demo;
 mod describe;
-pub(crate) mod explain;
+mod explain;
 mod get;
 mod listen;
 mod send;

@@ -1,8 +1,6 @@
 //! `switchyard send`: post events to a Broker.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -18,12 +16,12 @@ use switchyard_resources::API_VERSION;
 use switchyard_resources::text::printable;
 use uuid::Uuid;
 
-use crate::client::ClientArgs;
 use crate::client::kinds::Kind;
 use crate::client::output::text;
 use crate::client::target::Target;
+use crate::client::{ClientArgs, input};
 
-const MAX_INPUT_BYTES: u64 = 128 << 20;
+const MAX_INPUT_BYTES: usize = 128 << 20;
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_COUNT: i64 = 1_000_000;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -136,8 +134,8 @@ async fn post(
 
 fn compose(args: &Args) -> anyhow::Result<Event> {
     let mut event = match &args.event {
-        Some(path) => switchyard_event::json::decode(read(path)?)
-            .with_context(|| format!("{} is not a CloudEvent", path.display()))?,
+        Some(path) => switchyard_event::json::decode(input::read(path, MAX_INPUT_BYTES)?)
+            .with_context(|| format!("{} is not a CloudEvent", input::name(path)))?,
         None => EventBuilder::default()
             .attribute("specversion", "1.0")
             .attribute("id", &Uuid::new_v4().to_string())
@@ -148,7 +146,7 @@ fn compose(args: &Args) -> anyhow::Result<Event> {
     };
     if let Some(data) = &args.data {
         let data = match data.strip_prefix('@').or((data == "-").then_some("-")) {
-            Some(path) => read(path.as_ref())?,
+            Some(path) => input::read(path.as_ref(), MAX_INPUT_BYTES)?,
             None => data.clone().into(),
         };
         if event.attribute("datacontenttype").is_none() {
@@ -183,22 +181,6 @@ fn media_type_of(data: &[u8]) -> &'static str {
         Ok(_) => "text/plain",
         Err(_) => "application/octet-stream",
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<Bytes> {
-    let name = path.display();
-    let input: Box<dyn Read> = if path == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?)
-    };
-    let mut bytes = Vec::new();
-    input
-        .take(MAX_INPUT_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= MAX_INPUT_BYTES, "{name} is over {MAX_INPUT_BYTES} bytes");
-    Ok(bytes.into())
 }
 
 fn extension(text: &str) -> Result<(String, String), &'static str> {

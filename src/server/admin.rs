@@ -17,7 +17,7 @@ use switchyard_dispatcher::dead_letters::{self, DeadLetter};
 use switchyard_routing::Routes;
 use switchyard_storage::Storage;
 
-use crate::commands::explain::report::MAX_EVENT_BYTES;
+use crate::explanation::MAX_EVENT_BYTES;
 
 const DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/deadletters";

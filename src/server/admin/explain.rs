@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::{Admin, no_broker, refuse};
-use crate::commands::explain::report::{MAX_EVENT_BYTES, Report};
+use crate::explanation::{MAX_EVENT_BYTES, Report};
 
 pub(super) const PATH: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain";
