@@ -99,7 +99,7 @@ impl Plan {
     }
 }
 
-fn within(what: &str, value: u64, max: u64) -> Result<()> {
+pub(crate) fn within(what: &str, value: u64, max: u64) -> Result<()> {
     ensure!((1..=max).contains(&value), "{what} must be from 1 to {max}, not {value}");
     Ok(())
 }

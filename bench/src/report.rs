@@ -6,6 +6,8 @@ use std::fmt;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use crate::neighbours::Broken;
+
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -23,6 +25,8 @@ pub struct Report {
     pub usage: Option<Usage>,
     /// From applying the first Trigger until all were seen Ready, if the caller made them.
     pub ready_seconds: Option<f64>,
+    /// What the broken subscribers got in the whole run, if the caller ran any.
+    pub neighbour_requests: Option<Broken>,
 }
 
 /// Totals of the whole run, warm-up included. `delivered`, `lost` and `duplicates` count
@@ -103,6 +107,12 @@ impl fmt::Display for Report {
         )?;
         writeln!(out, "Events      {sent} sent, {accepted} accepted (with the warm-up)")?;
         writeln!(out, "Deliveries  {delivered} made, {lost} lost, {duplicates} duplicates")?;
+        if let Some(Broken { hanging, timing_out, failing }) = self.neighbour_requests {
+            writeln!(
+                out,
+                "Neighbours  requests: {hanging} hanging, {timing_out} timing out, {failing} failing"
+            )?;
+        }
         writeln!(out, "Errors      {errors}")?;
         for (cause, times) in &self.error_causes {
             writeln!(out, "            {times} x {cause}")?;

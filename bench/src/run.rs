@@ -1,20 +1,23 @@
 //! One run: warm up, measure, wait for what is still on its way, and report.
 
+use std::future::ready;
 use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use http::Uri;
+use anyhow::Result;
+use http::{StatusCode, Uri};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
+use crate::ids::Ids;
 use crate::plan::{Load, MAX_OUTSTANDING, Plan};
 use crate::report::{Latency, Report, Usage};
 use crate::sender::Sender;
+use crate::subscriber::Delivery;
+use crate::thread::on_own_thread;
 use crate::tracker::Tracker;
 use crate::{load, subscriber, usage};
 
@@ -28,25 +31,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// across cores. Dropping the future stops them.
 pub async fn run(plan: Plan, url: Uri, listener: TcpListener) -> Result<Report> {
     plan.check()?;
-    listener.set_nonblocking(true)?;
-    let (mut finished, report) = oneshot::channel();
-    thread::Builder::new().name("bench".into()).spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let report = runtime.context("cannot start the load generator").and_then(|runtime| {
-            runtime.block_on(async {
-                tokio::select! {
-                    report = execute(plan, url, listener) => report,
-                    () = finished.closed() => anyhow::bail!("the run was abandoned"),
-                }
-            })
-        });
-        let _ = finished.send(report);
-    })?;
-    report.await.context("the load generator stopped")?
+    on_own_thread("bench", execute(plan, url, listener)).await
 }
 
 async fn execute(plan: Plan, url: Uri, listener: TcpListener) -> Result<Report> {
-    let listener = tokio::net::TcpListener::from_std(listener)?;
     let start = Instant::now();
     let measured = start + plan.warm_up..start + plan.warm_up + plan.duration;
     let run = Arc::new(Run::new(plan, measured.clone()));
@@ -67,9 +55,14 @@ async fn execute(plan: Plan, url: Uri, listener: TcpListener) -> Result<Report> 
         };
         tokio::try_join!(sending, reading).map(drop)
     };
+    let receiver = run.clone();
+    let answer = move |delivery| {
+        receiver.delivered(&delivery);
+        ready(StatusCode::ACCEPTED)
+    };
     tokio::select! {
         result = whole_run => result?,
-        result = subscriber::serve(listener, &run) => result?,
+        Err(error) = subscriber::serve(listener, answer) => return Err(error),
         () = run.until(|tracker| tracker.error_count() >= MAX_ERRORS) => {}
     }
     let last = run.read().await?;
@@ -80,8 +73,7 @@ async fn execute(plan: Plan, url: Uri, listener: TcpListener) -> Result<Report> 
 pub(crate) struct Run {
     pub(crate) plan: Plan,
     pub(crate) tracker: Mutex<Tracker>,
-    /// Tells this run's events from any others that the Broker holds.
-    id_prefix: String,
+    pub(crate) ids: Ids,
     /// One permit is taken for each event until it is finished.
     window: Semaphore,
 }
@@ -101,18 +93,10 @@ impl Run {
         };
         Self {
             tracker: Mutex::new(Tracker::new(plan.routing, measured)),
-            id_prefix: format!("{:016x}-", fastrand::u64(..)),
+            ids: Ids::new(),
             window: Semaphore::new(window as usize),
             plan,
         }
-    }
-
-    pub(crate) fn id_of(&self, number: u64) -> String {
-        format!("{}{number}", self.id_prefix)
-    }
-
-    pub(crate) fn number_of(&self, id: &str) -> Option<u64> {
-        id.strip_prefix(&self.id_prefix)?.parse().ok()
     }
 
     pub(crate) async fn enter_window(&self) {
@@ -132,12 +116,14 @@ impl Run {
         self.window.add_permits(1);
     }
 
-    pub(crate) fn delivered(&self, number: u64, path: &str, data_bytes: usize) {
+    fn delivered(&self, delivery: &Delivery) {
+        // Other events, such as an earlier run's backlog, are taken and not counted.
+        let Some(number) = delivery.id().and_then(|id| self.ids.number_of(id)) else { return };
         let mut tracker = self.tracker.lock();
-        if data_bytes != self.plan.data_bytes {
+        if delivery.data_bytes != self.plan.data_bytes {
             tracker.error("an event arrived with data of another size".into(), 1);
         }
-        if tracker.delivered(number, path, Instant::now()) {
+        if tracker.delivered(number, delivery.path(), Instant::now()) {
             self.window.add_permits(1);
         }
     }
@@ -189,6 +175,7 @@ impl Run {
             delivery_millis: Latency::in_millis(&tracker.delivery_micros),
             usage,
             ready_seconds: None,
+            neighbour_requests: None,
         }
     }
 }

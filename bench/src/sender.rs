@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -20,6 +21,7 @@ use tower::ServiceExt;
 use crate::plan::event_type;
 use crate::run::Run;
 
+pub(crate) const SOURCE: &str = "/switchyard/bench";
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_CAUSE_CHARS: usize = 200;
 
@@ -47,7 +49,7 @@ impl Sender {
         headers.insert(HOST, host.as_str().try_into()?);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
         headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
-        headers.insert("ce-source", HeaderValue::from_static("/switchyard/bench"));
+        headers.insert("ce-source", HeaderValue::from_static(SOURCE));
         Ok(Self {
             path: url.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
             connector: connector(&url)?,
@@ -71,12 +73,9 @@ impl Sender {
     async fn post(&self, number: u64) -> Result<()> {
         let mut connection = self.connection().await?;
         let response = connection.send_request(self.request(number)?).await?;
-        let status = response.status();
-        let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
-        let body = body.map_err(|error| anyhow!("reading the answer: {error}"))?.to_bytes();
+        let verdict = read_answer(response).await?;
         self.idle.lock().push(connection);
-        ensure!(status.is_success(), "the Broker answered {status}: {}", printable(&body));
-        Ok(())
+        verdict
     }
 
     fn request(&self, number: u64) -> Result<Request<Full<Bytes>>> {
@@ -85,7 +84,7 @@ impl Sender {
         *request.uri_mut() = self.path.clone();
         let headers = request.headers_mut();
         headers.clone_from(&self.headers);
-        headers.insert(ID, self.run.id_of(number).try_into()?);
+        headers.insert(ID, self.run.ids.of(number).try_into()?);
         headers.insert(TYPE, event_type(self.run.plan.routing.type_of(number)).try_into()?);
         Ok(request)
     }
@@ -105,6 +104,15 @@ impl Sender {
         tokio::spawn(driver);
         Ok(connection)
     }
+}
+
+/// The outer error is a broken connection, and the inner one the Broker's refusal.
+pub(crate) async fn read_answer(response: Response<Incoming>) -> Result<Result<()>> {
+    let status = response.status();
+    let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
+    let body = body.map_err(|error| anyhow!("reading the answer: {error}"))?.to_bytes();
+    let refusal = || anyhow!("the Broker answered {status}: {}", printable(&body));
+    Ok(status.is_success().then_some(()).ok_or_else(refusal))
 }
 
 /// Dials a Broker's URL: plain HTTP, or HTTPS with the system's root certificates.

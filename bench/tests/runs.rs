@@ -1,14 +1,16 @@
 //! Whole runs against a small relay that can be told to misbehave.
 
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
+use axum::{Json, Router};
 use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, Uri};
 use http_body_util::Full;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use switchyard_bench::{Load, Plan, Report, Routing};
+use serde_json::Value;
+use switchyard_bench::{Backlog, Broken, Load, Neighbours, Plan, Report, Routing};
 
 /// For an event's number: the paths to deliver it to, and the answer to its sender.
 type Behaviour = fn(u64) -> (&'static [&'static str], StatusCode);
@@ -44,11 +46,15 @@ async fn run_against(plan: Plan, behaviour: Behaviour) -> Report {
         }
         (status, "the relay's reason")
     };
+    switchyard_bench::run(plan, serve(Router::new().fallback(relay)), subscriber).await.unwrap()
+}
+
+fn serve(router: Router) -> Uri {
     let (listener, url) = listen();
     listener.set_nonblocking(true).unwrap();
     let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(relay)).into_future());
-    switchyard_bench::run(plan, url.parse().unwrap(), subscriber).await.unwrap()
+    tokio::spawn(axum::serve(listener, router).into_future());
+    url.parse().unwrap()
 }
 
 #[tokio::test]
@@ -120,4 +126,55 @@ async fn an_impossible_plan_is_refused_with_the_cause() {
         let error = error.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[tokio::test]
+async fn only_a_failing_neighbour_answers() {
+    let counts = Broken { hanging: 2, timing_out: 1, failing: 1 };
+    let neighbours =
+        Neighbours::bind(Ipv4Addr::LOCALHOST.into(), counts, StatusCode::GONE).unwrap();
+    let client = Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>();
+    let post =
+        |(url, _)| tokio::spawn(client.request(Request::post(url).body(Full::default()).unwrap()));
+    let mut requests: Vec<_> = neighbours.triggers().map(post).collect();
+    let check = async {
+        while neighbours.requests() != counts {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        assert_eq!(requests.pop().unwrap().await.unwrap().unwrap().status(), StatusCode::GONE);
+        assert!(requests.iter().all(|request| !request.is_finished()));
+    };
+    tokio::select! {
+        checked = tokio::time::timeout(Duration::from_secs(60), check) => checked.unwrap(),
+        Err(error) = neighbours.serve() => panic!("{error}"),
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_counts_what_is_missing_cut_short_or_repeated() {
+    let (subscriber, subscriber_url) = listen();
+    let (store, mut stored) = tokio::sync::mpsc::unbounded_channel();
+    let accept = move |Json(batch): Json<Vec<Value>>| async move {
+        batch.into_iter().for_each(|event| store.send(event).unwrap());
+    };
+    let url = serve(Router::new().fallback(accept));
+    let backlog = Backlog::new(100 << 10);
+    tokio::spawn(backlog.clone().serve(subscriber));
+    backlog.fill_to(&url, 3).await.unwrap();
+    backlog.fill_to(&url, 7).await.unwrap();
+    assert!(backlog.fill_to(&url, 7).await.is_err());
+    assert_eq!(backlog.drain(Duration::ZERO).await.lost, 7);
+
+    let mut events = Vec::new();
+    assert_eq!(stored.recv_many(&mut events, 100).await, 7);
+    events[0] = events[1].clone();
+    events[2]["data"] = "short".into();
+    let client = Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>();
+    for event in events {
+        let field = |name| event[name].as_str().unwrap().to_owned();
+        let request = Request::post(&subscriber_url).header("ce-id", field("id"));
+        client.request(request.body(field("data").into()).unwrap()).await.unwrap();
+    }
+    let drained = backlog.drain(Duration::ZERO).await;
+    assert_eq!((drained.accepted, drained.lost, drained.duplicates), (7, 2, 1));
 }

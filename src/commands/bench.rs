@@ -1,18 +1,21 @@
 //! `switchyard bench`: measure a Broker.
 
+mod backlog;
 mod fixture;
+mod neighbours;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
+use futures_util::future::OptionFuture;
 use http::Uri;
-use switchyard_bench::{Load, Plan, Report, Routing};
+use switchyard_bench::{Load, Neighbours, Plan, Report, Routing};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::fixture::Fixture;
+use self::fixture::{Fixture, trigger_specs};
 use crate::client::ClientArgs;
 use crate::client::output::remark;
 
@@ -60,6 +63,13 @@ pub(crate) struct Args {
     /// Measure the CPU and memory of this process and its children (Linux). Repeatable.
     #[arg(long, env = "SWITCHYARD_PID", value_delimiter = ',')]
     pid: Vec<u32>,
+    /// Instead of a steady load, send this many events to a subscriber that hangs, wait for a line
+    /// on standard input, heal it and time the drain. With a list, wait at each size.
+    #[arg(long, env = "SWITCHYARD_BACKLOG", value_name = "EVENTS", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["rate", "connections", "triggers", "fan_out", "warm_up", "duration", "pid"])]
+    backlog: Vec<u64>,
+    #[command(flatten)]
+    neighbours: neighbours::Args,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -71,26 +81,25 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     match &args.url {
-        Some(url) => conclude(&args, &switchyard_bench::run(plan, url.clone(), listener).await?),
+        Some(url) => measure(&args, plan, url.clone(), listener, None, None).await,
         None => run_on_own_broker(&args, plan, listener).await,
     }
 }
 
 async fn run_on_own_broker(args: &Args, plan: Plan, listener: TcpListener) -> anyhow::Result<()> {
     let subscriber = args.subscriber(listener.local_addr()?)?;
+    let neighbours = args.neighbours.bind(listener.local_addr()?.ip())?;
     let interrupted = on_interrupt()?;
     let mut fixture = Fixture::new(&args.client);
     let measured = async {
-        let first_applied = fixture.create(plan.routing, &subscriber, &interrupted).await?;
+        let specs = trigger_specs(plan.routing, &subscriber, neighbours.as_ref());
+        let first_applied = fixture.create(specs, &interrupted).await?;
         let run = async {
             let url = fixture.ready().await?;
             let ready_seconds = Some(first_applied.elapsed().as_secs_f64());
-            anyhow::Ok(Report {
-                ready_seconds,
-                ..switchyard_bench::run(plan, url, listener).await?
-            })
+            measure(args, plan, url, listener, neighbours.as_ref(), ready_seconds).await
         };
-        conclude(args, &interrupted.run_until_cancelled(run).await.context("interrupted")??)
+        interrupted.run_until_cancelled(run).await.context("interrupted")?
     }
     .await;
     match (measured, fixture.delete().await) {
@@ -100,6 +109,25 @@ async fn run_on_own_broker(args: &Args, plan: Plan, listener: TcpListener) -> an
         }
         (measured, deleted) => measured.and(deleted),
     }
+}
+
+async fn measure(
+    args: &Args,
+    plan: Plan,
+    url: Uri,
+    listener: TcpListener,
+    neighbours: Option<&Neighbours>,
+    ready_seconds: Option<f64>,
+) -> anyhow::Result<()> {
+    if !args.backlog.is_empty() {
+        return backlog::run(args, &plan, &url, listener).await;
+    }
+    let report = tokio::select! {
+        report = switchyard_bench::run(plan, url, listener) => report?,
+        Some(Err(error)) = OptionFuture::from(neighbours.map(Neighbours::serve)) => return Err(error),
+    };
+    let neighbour_requests = neighbours.map(Neighbours::requests);
+    conclude(args, &Report { ready_seconds, neighbour_requests, ..report })
 }
 
 fn conclude(args: &Args, report: &Report) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode, Uri};
 use serde_json::{Value, json};
-use switchyard_bench::Routing;
+use switchyard_bench::{Neighbours, Routing};
 use switchyard_resources::text::printable;
 use switchyard_resources::{API_VERSION, READY, collection_path};
 use tokio::time::{Instant, sleep};
@@ -49,8 +49,7 @@ impl Fixture {
     /// When interrupted it finishes the requests under way, so that `delete` misses nothing.
     pub(super) async fn create(
         &mut self,
-        routing: Routing,
-        subscriber: &str,
+        specs: impl Iterator<Item = Value>,
         interrupted: &CancellationToken,
     ) -> anyhow::Result<Instant> {
         let Self { client, brokers, triggers, name, has_broker, trigger_count } = self;
@@ -61,20 +60,16 @@ impl Fixture {
         created.context("cannot create the Broker")?;
 
         let (client, triggers, failed) = (&*client, &*triggers, &interrupted.child_token());
-        let objects =
-            routing.triggers().take_while(|_| !failed.is_cancelled()).map(|(event_type, path)| {
-                *trigger_count += 1;
-                json!({
-                    "apiVersion": API_VERSION,
-                    "kind": "Trigger",
-                    "metadata": {"name": format!("{name}-{trigger_count}")},
-                    "spec": {
-                        "broker": name,
-                        "filter": {"attributes": {"type": event_type}},
-                        "subscriber": {"uri": format!("{subscriber}{path}")},
-                    },
-                })
-            });
+        let objects = specs.take_while(|_| !failed.is_cancelled()).map(|mut spec| {
+            *trigger_count += 1;
+            spec["broker"] = name.as_str().into();
+            json!({
+                "apiVersion": API_VERSION,
+                "kind": "Trigger",
+                "metadata": {"name": format!("{name}-{trigger_count}")},
+                "spec": spec,
+            })
+        });
         let post = |trigger| async move {
             write(client, Method::POST, triggers, Some(&trigger))
                 .await
@@ -135,6 +130,28 @@ impl Fixture {
             sleep(POLL_INTERVAL).await;
         }
     }
+}
+
+/// Each Trigger's `spec`, less its Broker.
+pub(super) fn trigger_specs(
+    routing: Routing,
+    subscriber: &str,
+    neighbours: Option<&Neighbours>,
+) -> impl Iterator<Item = Value> {
+    let measured = routing.triggers().map(move |(event_type, path)| {
+        json!({
+            "filter": {"attributes": {"type": event_type}},
+            "subscriber": {"uri": format!("{subscriber}{path}")},
+        })
+    });
+    let broken = neighbours.into_iter().flat_map(Neighbours::triggers).map(|(uri, timeout)| {
+        let mut spec = json!({"subscriber": {"uri": uri}});
+        if let Some(timeout) = timeout {
+            spec["delivery"] = json!({"timeout": timeout});
+        }
+        spec
+    });
+    measured.chain(broken)
 }
 
 /// Creates or deletes an object, waiting out a server that has no leader yet.
