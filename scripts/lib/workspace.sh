@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/test and scripts/compare share. Needs tools.sh; runs in the root of the clone.
+# What the tests and the benchmarks share. Needs tools.sh; runs in the root of the clone.
 
 # Builds outside the clone, so that a fresh clone does not compile every dependency again.
 #
