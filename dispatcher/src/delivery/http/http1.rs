@@ -42,8 +42,11 @@ impl Http1 {
     pub(super) async fn over(stream: impl Stream + 'static) -> hyper::Result<Box<Self>> {
         let heard = Arc::<AtomicBool>::default();
         let stream = TokioIo::new(Watched { stream: Box::new(stream), heard: heard.clone() });
-        let (sender, open) =
-            Builder::new().max_buf_size(MAX_RESPONSE_HEAD).handshake(stream).await?;
+        let (sender, open) = Builder::new()
+            .max_buf_size(MAX_RESPONSE_HEAD)
+            .max_header_size(MAX_RESPONSE_HEAD)
+            .handshake(stream)
+            .await?;
         Ok(Box::new(Self { sender, driver: Driver(Some(open)), relay: Relay::new(), heard }))
     }
 
