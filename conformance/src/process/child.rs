@@ -90,7 +90,8 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both are harmless once the child has been reaped.
+        // All are harmless once the child has been reaped.
+        let _ = self.signal(Signal::CONT);
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

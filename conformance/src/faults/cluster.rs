@@ -1,0 +1,204 @@
+//! A private Apache Kafka cluster on loopback, whose nodes can be stopped and killed.
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+use std::ops::Range;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::metadata::Metadata;
+use rdkafka::producer::{BaseProducer, Producer};
+use rustix::process::Signal;
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::eventually;
+use crate::process::Process;
+
+/// Below the ports that the system hands out, so that a node finds its own free after a restart.
+const PORTS: Range<u16> = 10_000..20_000;
+const CLUSTER_ID: &str = "c3dpdGNoeWFyZC1mYXVsdA";
+const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Dropping it kills the nodes and removes their data.
+pub struct Cluster {
+    nodes: Vec<KafkaNode>,
+    classpath: String,
+    folder: TempDir,
+}
+
+/// Its index in the cluster is its Kafka node id.
+struct KafkaNode {
+    port: u16,
+    controller_port: u16,
+    process: Option<Process>,
+}
+
+impl Cluster {
+    /// Starts `size` nodes, each both broker and controller, from `KAFKA_CLASSPATH`.
+    pub async fn start(size: usize) -> Result<Self> {
+        let classpath = std::env::var("KAFKA_CLASSPATH").context(
+            "KAFKA_CLASSPATH is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
+        )?;
+        let ports = free_ports(2 * size);
+        let nodes = ports.as_chunks().0.iter();
+        let nodes = nodes.map(|&[port, controller_port]| KafkaNode {
+            port,
+            controller_port,
+            process: None,
+        });
+        let mut cluster = Self { nodes: nodes.collect(), classpath, folder: tempfile::tempdir()? };
+        let formatting: Result<Vec<_>> = (0..size).map(|node| cluster.format(node)).collect();
+        for process in formatting? {
+            process.finish().await?.expect_success()?;
+        }
+        (0..size).try_for_each(|node| cluster.launch(node))?;
+        cluster.wait_whole().await?;
+        Ok(cluster)
+    }
+
+    pub(super) fn bootstrap(&self) -> String {
+        address_list(self.nodes.iter())
+    }
+
+    pub(super) fn launch(&mut self, node: usize) -> Result<()> {
+        self.nodes[node].process = Some(self.java(node, &["kafka.Kafka"])?);
+        Ok(())
+    }
+
+    pub(super) fn signal(&mut self, node: usize, signal: Signal) -> Result<()> {
+        self.nodes[node].process.as_mut().context("the Kafka node is down")?.signal(signal)
+    }
+
+    /// Sends a signal that ends the node, and waits for that.
+    pub(super) async fn stop(&mut self, node: usize, signal: Signal) -> Result<()> {
+        self.signal(node, signal)?;
+        self.nodes[node].process.take().context("the Kafka node is down")?.finish().await.map(drop)
+    }
+
+    /// Waits until every node serves and every replica is in sync.
+    pub(super) async fn wait_whole(&mut self) -> Result<()> {
+        for process in self.nodes.iter_mut().filter_map(|node| node.process.as_mut()) {
+            process.wait_line("Kafka Server started").await?;
+        }
+        eventually("every Kafka replica to be in sync", async || {
+            let metadata = self.metadata().await?;
+            ensure!(metadata.brokers().len() == self.nodes.len(), "a node is missing");
+            for topic in metadata.topics() {
+                let whole = topic.partitions().iter().all(|p| p.isr().len() == self.nodes.len());
+                ensure!(whole, "{} is behind", topic.name());
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The node that leads each of the topic's partitions.
+    pub(super) async fn leaders(&self, topic: &str) -> Result<Vec<usize>> {
+        let metadata = self.metadata().await?;
+        let found = metadata.topics().iter().find(|found| found.name() == topic);
+        let partitions = found.with_context(|| format!("no topic {topic}"))?.partitions();
+        partitions.iter().map(|p| p.leader().try_into().context("no leader")).collect()
+    }
+
+    /// Asks which node coordinates a group. The client library does not tell, so this speaks
+    /// version 0 of Kafka's FindCoordinator itself.
+    pub(super) async fn coordinator(&self, group: &str) -> Result<usize> {
+        const FIND_COORDINATOR: i16 = 10;
+        // The version, a correlation id and an empty client id are all zeros.
+        let header = [&FIND_COORDINATOR.to_be_bytes()[..], &[0; 8]].concat();
+        let request = [&header, &(group.len() as u16).to_be_bytes()[..], group.as_bytes()].concat();
+        let port = self.running().next().context("every Kafka node is down")?.port;
+        let exchange = async {
+            let mut stream = TcpStream::connect(("127.0.0.1", port)).await?;
+            stream.write_u32(request.len() as u32).await?;
+            stream.write_all(&request).await?;
+            let _length_and_correlation_id = stream.read_u64().await?;
+            let error = stream.read_i16().await?;
+            ensure!(error == 0, "Kafka's error {error} for the coordinator of {group}");
+            Ok(stream.read_i32().await?.try_into()?)
+        };
+        tokio::time::timeout(QUERY_TIMEOUT, exchange).await?
+    }
+
+    fn running(&self) -> impl Iterator<Item = &KafkaNode> {
+        self.nodes.iter().filter(|node| node.process.is_some())
+    }
+
+    async fn metadata(&self) -> Result<Metadata> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", address_list(self.running()));
+        config.set_log_level(RDKafkaLogLevel::Emerg);
+        tokio::task::spawn_blocking(move || {
+            Ok(config.create::<BaseProducer>()?.client().fetch_metadata(None, QUERY_TIMEOUT)?)
+        })
+        .await?
+    }
+
+    fn format(&self, node: usize) -> Result<Process> {
+        std::fs::write(self.folder.path().join(format!("{node}.properties")), self.config(node))?;
+        self.java(node, &["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"])
+    }
+
+    /// Runs a class whose last argument is the node's configuration.
+    fn java(&self, node: usize, arguments: &[&str]) -> Result<Process> {
+        let mut java = Command::new("java");
+        java.args(["-Xms128m", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
+        java.args(["-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-cp", &self.classpath]);
+        java.args(arguments).arg(format!("{node}.properties"));
+        java.current_dir(self.folder.path()).stdin(Stdio::null());
+        Process::spawn(&mut java, &self.folder.path().join(format!("node-{node}")))
+    }
+
+    fn config(&self, node: usize) -> String {
+        let KafkaNode { port, controller_port, .. } = self.nodes[node];
+        let voters = self.nodes.iter().enumerate();
+        let voters: Vec<_> =
+            voters.map(|(id, node)| format!("{id}@127.0.0.1:{}", node.controller_port)).collect();
+        let (voters, size) = (voters.join(","), self.nodes.len());
+        let majority = size / 2 + 1;
+        format!(
+            "process.roles=broker,controller
+            node.id={node}
+            listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
+            advertised.listeners=PLAINTEXT://127.0.0.1:{port}
+            controller.listener.names=CONTROLLER
+            controller.quorum.voters={voters}
+            log.dirs=data-{node}
+            auto.create.topics.enable=false
+            default.replication.factor={size}
+            min.insync.replicas={majority}
+            offsets.topic.replication.factor={size}
+            offsets.topic.num.partitions=2
+            group.initial.rebalance.delay.ms=0
+            group.min.session.timeout.ms=1000
+            broker.heartbeat.interval.ms=500
+            broker.session.timeout.ms=4000
+            replica.fetch.backoff.ms=200
+            log.cleaner.dedupe.buffer.size=8388608
+            log.index.size.max.bytes=1048576
+            num.network.threads=1
+            num.io.threads=2
+            "
+        )
+    }
+}
+
+fn address_list<'a>(nodes: impl Iterator<Item = &'a KafkaNode>) -> String {
+    nodes.map(|node| format!("127.0.0.1:{}", node.port)).collect::<Vec<_>>().join(",")
+}
+
+fn free_ports(count: usize) -> Vec<u16> {
+    let mut ports = BTreeSet::new();
+    while ports.len() < count {
+        let port = fastrand::u16(PORTS);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            ports.insert(port);
+        }
+    }
+    ports.into_iter().collect()
+}
