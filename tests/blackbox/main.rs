@@ -12,6 +12,7 @@ mod checks;
 mod cli;
 mod crashes;
 mod explain;
+mod faults;
 mod fleet;
 mod isolation;
 mod kafka;

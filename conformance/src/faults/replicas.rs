@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use rustix::process::Signal;
 use tokio::time::sleep;
@@ -107,9 +108,14 @@ impl Subject for Fleet<'_> {
                 self.replace(victim, load, Node::kill).await
             }
             Fault::Terminate => self.replace(victim, load, Node::terminate).await,
-            Fault::Pause => self.freeze(victim, SESSION_TIMEOUT.mul_f32(rng.f32() / 3.0)).await,
+            Fault::Pause => {
+                let pause = SESSION_TIMEOUT.mul_f32(rng.f32() / 3.0);
+                self.freeze(victim, sleep(pause).map(Ok)).await
+            }
+            // It wakes only after others have delivered from its partitions.
             Fault::Freeze => {
-                self.freeze(victim, SESSION_TIMEOUT.mul_f32(1.3 + rng.f32() / 2.0)).await
+                let expiry = sleep(SESSION_TIMEOUT.mul_f32(1.2));
+                self.freeze(victim, expiry.then(|()| load.wait_delivered())).await
             }
             Fault::KillLeader => {
                 let (topic, choice) = (self.topic.clone(), rng.usize(..));
@@ -175,10 +181,14 @@ impl Fleet<'_> {
         Ok(())
     }
 
-    async fn freeze(&mut self, index: usize, duration: Duration) -> Result<()> {
+    async fn freeze(
+        &mut self,
+        index: usize,
+        until: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let process = &mut self.nodes[index].process;
         process.signal(Signal::STOP)?;
-        sleep(duration).await;
+        until.await?;
         process.signal(Signal::CONT)
     }
 

@@ -1,0 +1,63 @@
+//! The short form of the fault suite; `scripts/faults` runs the long one.
+//!
+//! `FAULTS_SEED=N` repeats the faults of a run that failed.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use switchyard_conformance::faults::{self, Cluster, Layout, Plan, Report};
+use switchyard_conformance::process::exclusive;
+
+fn binary() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_switchyard"))
+}
+
+fn seed() -> Result<u64> {
+    let seed = std::env::var("FAULTS_SEED").map_or(Ok(fastrand::u64(..)), |seed| seed.parse())?;
+    println!("FAULTS_SEED={seed}");
+    Ok(seed)
+}
+
+fn check(reports: &[Report]) -> Result<()> {
+    println!("{}", faults::table(reports));
+    reports.iter().try_for_each(Report::check)
+}
+
+#[tokio::test]
+async fn the_embedded_log_loses_nothing_to_crashes_or_its_disk() -> Result<()> {
+    let _machine = exclusive().await;
+    let plan = Plan { events: 8000, faults: 12, rate: 1000, seed: seed()? };
+    check(&[faults::embedded(binary(), plan).await?])
+}
+
+#[tokio::test]
+async fn a_power_cut_is_seen_to_lose_events_if_syncs_are_ignored() -> Result<()> {
+    let _machine = exclusive().await;
+    let plan = Plan { events: 500, faults: 1, rate: 1000, seed: seed()? };
+    let report = faults::embedded_without_syncs(binary(), plan).await?;
+    println!("{} of {} lost", report.lost, report.accepted);
+    // Those accepted after the cut must arrive, or this would only show a broken server.
+    ensure!((1..=report.accepted - plan.events).contains(&report.lost), "{report:?}");
+    ensure!(report.check().is_err(), "the loss passed the check");
+    Ok(())
+}
+
+#[tokio::test]
+async fn replicas_lose_nothing_to_signals_or_dying_kafka_nodes() -> Result<()> {
+    let _machine = exclusive().await;
+    let plan = Plan { events: 3000, faults: 6, rate: 300, seed: seed()? };
+    let mut cluster = Cluster::start(3).await?;
+    // The run that kills Kafka's nodes comes last, so that none has to be waited for.
+    let few = Plan { events: 1000, faults: 3, ..plan };
+    check(&[
+        faults::kafka(binary(), &mut cluster, Layout::RolesApart, few).await?,
+        faults::kafka(binary(), &mut cluster, Layout::Replicas, plan).await?,
+    ])
+}
+
+#[tokio::test]
+async fn a_kafka_outage_gives_503_shows_in_status_and_heals() -> Result<()> {
+    let _machine = exclusive().await;
+    check(&[faults::kafka_outage(binary(), Duration::from_secs(12), seed()?).await?])
+}
