@@ -6,33 +6,42 @@ use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Context, Message, Reply, Subscriber, count_down, ensure_eq};
 
 use crate::fleet::DELIVERIES;
+use crate::scenario::scaled;
 
-scenarios!(both: one_echo_stops_at_the_hop_limit);
-scenarios!(both, alone:
+scenarios!(both:
+    one_echo_stops_at_the_hop_limit,
     two_echoes_stop_after_bounded_work,
     a_chain_that_branches_through_two_brokers_stops,
 );
 
-/// An event may have 10,000 descendants. Each is delivered twice here, and the first replies
-/// come before their Triggers are known to reply.
-const MOST_DELIVERIES: u64 = 50_000;
+const DESCENDANTS: u64 = 10_000;
+const FEW_DESCENDANTS: u64 = 500;
+
+/// A budget below the default is stated as another Broker would pass it on.
+fn with_budget(descendants: u64) -> Message {
+    match descendants {
+        DESCENDANTS => Message::event("a"),
+        _ => Message::event("a").with_header("switchyard-budget", &descendants.to_string()),
+    }
+}
 
 fn echoing() -> Result<Subscriber> {
     Subscriber::start(|_| Reply::new(200, Message::event("echo").without("partitionkey")))
 }
 
-/// Waits until each stored event is settled for its `matches` Triggers; returns the deliveries.
-async fn wait_until_quiet(cx: &Context, matches: u64) -> Result<u64> {
-    let mut settled = 0;
+/// Waits until each stored event is settled for its `matches` Triggers, and expects that the first
+/// had at most so many `descendants`. Returns the number of deliveries.
+async fn wait_until_quiet(cx: &Context, matches: u64, descendants: u64) -> Result<u64> {
+    let (mut settled, too_many) = (0, matches * (1 + descendants) + 1);
     count_down("the chain to stop", async || {
         // A delivery stores its offspring before it settles, so the order of reading matters.
         settled = cx.counter(DELIVERIES, &[]).await?;
         let stored = cx.counter("switchyard_events_produced_total", &[]).await?;
         let quiet = settled == stored * matches;
-        Ok(if quiet { 0 } else { MOST_DELIVERIES.saturating_sub(settled) as usize })
+        Ok(if quiet { 0 } else { too_many.saturating_sub(settled) as usize })
     })
     .await?;
-    ensure!(settled < MOST_DELIVERIES, "the chain goes on after {settled} deliveries");
+    ensure!(settled < too_many, "the chain goes on after {settled} deliveries");
     println!("the chain stopped after {settled} deliveries");
     Ok(settled)
 }
@@ -52,7 +61,7 @@ async fn expect_reason(cx: &Context, brokers: &[&str], cause: &str) -> Result<()
 async fn one_echo_stops_at_the_hop_limit(site: &Installation) -> Result<()> {
     let (node, echo) = (site.start(&[]).await?, echoing()?);
     node.context.route(&echo).await?.send(Message::event("a")).await?;
-    ensure_eq!(wait_until_quiet(&node.context, 1).await?, 255);
+    ensure_eq!(wait_until_quiet(&node.context, 1, 254).await?, 255);
     expect_reason(&node.context, &["default"], "hop").await
 }
 
@@ -60,8 +69,10 @@ async fn two_echoes_stop_after_bounded_work(site: &Installation) -> Result<()> {
     let (node, echo) = (site.start(&[]).await?, echoing()?);
     let inlet = node.context.route(&echo).await?;
     node.context.ready(&node.context.trigger("second", &echo.url)).await?;
-    inlet.send(Message::event("a")).await?;
-    ensure_eq!(wait_until_quiet(&node.context, 2).await?, echo.count() as u64);
+    let budget = scaled(FEW_DESCENDANTS, DESCENDANTS);
+    inlet.send(with_budget(budget)).await?;
+    // The budget is divided only once both are known to reply, which may take two hops.
+    ensure_eq!(wait_until_quiet(&node.context, 2, 4 * budget).await?, echo.count() as u64);
     expect_reason(&node.context, &["default"], "descendants").await
 }
 
@@ -79,7 +90,10 @@ async fn a_chain_that_branches_through_two_brokers_stops(site: &Installation) ->
             cx.ready(&trigger.spec("subscriber", json!({ how: subscriber }))).await?;
         }
     }
-    inlet.send(Message::event("a")).await?;
-    wait_until_quiet(cx, 2).await?;
+    // The embedded log is quick enough to show the default budget in any build.
+    let budget =
+        if site.kafka().is_some() { scaled(FEW_DESCENDANTS, DESCENDANTS) } else { DESCENDANTS };
+    inlet.send(with_budget(budget)).await?;
+    wait_until_quiet(cx, 2, budget).await?;
     expect_reason(cx, &["left", "right"], "descendants").await
 }

@@ -37,7 +37,7 @@ fn ids_in(requests: &[Request]) -> Result<Vec<String>> {
 
 async fn a_full_batch_is_sent_without_waiting(cx: &Context) -> Result<()> {
     let (subscriber, ids) = (Subscriber::accepting()?, numbered("e", 50));
-    cx.open_with(&batching(cx, &subscriber, "10", "PT1M")).await?.send_ids(&ids).await?;
+    cx.open_with(&batching(cx, &subscriber, "10", "PT1H")).await?.send_ids(&ids).await?;
     let batches = subscriber.wait_count(5).await?;
     for batch in &batches {
         let events = members(batch)?;
@@ -65,7 +65,7 @@ async fn a_short_batch_is_sent_after_its_wait(cx: &Context) -> Result<()> {
 
 async fn a_failing_batch_is_retried_then_dead_lettered_singly(cx: &Context) -> Result<()> {
     let (subscriber, sink) = (Subscriber::answering(&[503])?, Subscriber::accepting()?);
-    let trigger = batching(cx, &subscriber, "4", "PT1M").delivery(retry_then_sink(2, &sink));
+    let trigger = batching(cx, &subscriber, "4", "PT1H").delivery(retry_then_sink(2, &sink));
     let ids = numbered("e", 4);
     cx.open_with(&trigger).await?.send_ids(&ids).await?;
     sink.expect_exactly(&ids).await?;
