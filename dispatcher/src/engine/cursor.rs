@@ -176,12 +176,12 @@ impl Cursor {
     }
 
     /// Forgets the untried entries that follow this one, to read them again when it is settled.
-    /// Returns how many they were.
-    pub(super) fn defer_followers(&mut self, offset: Offset) -> u64 {
+    /// Those before `from` stay. Returns how many went.
+    pub(super) fn defer_followers(&mut self, offset: Offset, from: Offset) -> u64 {
         let key = self.get(offset).and_then(|entry| entry.key);
         let Some(key) = key.filter(|&key| key != WHOLE_PARTITION) else { return 0 };
         let mut deferred = 0;
-        while let Some(last) = self.keys.last(key).filter(|&last| last != offset)
+        while let Some(last) = self.keys.last(key).filter(|&last| last != offset && last >= from)
             && self.get(last).is_some_and(|it| it.queue() == Queue::Fresh && !it.in_flight)
         {
             self.settle(last);

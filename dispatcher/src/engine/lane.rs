@@ -138,6 +138,7 @@ impl Lane {
         }
         // Followers may have half of the lane. The rest is for keys that can go at once.
         if let Some(key) = key.filter(|_| order == Order::Key)
+            && offset >= self.unread.in_order_from
             && self.cursor.keys.last(key).is_some_and(|last| last < offset)
             && !self.cursor.keys.is_deferred(key, Offset::MAX)
             && (self.cursor.is_failing(key)

@@ -318,6 +318,22 @@ fn a_failing_key_is_one_entry_and_blocks_only_itself() {
 }
 
 #[test]
+fn a_key_that_fails_on_what_a_late_edit_added_repeats_nothing() {
+    let mut rig = Rig::with(|delivery| delivery.order = Order::Key);
+    rig.define("only", "a");
+    rig.learn();
+    rig.define("only", "");
+    rig.append(&["b", "b", "a"]);
+    rig.log.iter_mut().for_each(|record| record.key = Some("key".into()));
+    assert_eq!(rig.deliver("only"), [2]);
+    rig.learn();
+    assert_eq!(rig.answer("only", unavailable), [(0, Leg::Subscriber)]);
+    rig.restart();
+    rig.now += 60_001;
+    assert_eq!(rig.deliver("only"), [0, 1]);
+}
+
+#[test]
 fn an_unreachable_subscriber_is_probed_until_it_answers() {
     let mut rig = Rig::with(|_| {});
     rig.append(&["a"; 1_000]);

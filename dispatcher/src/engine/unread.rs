@@ -10,6 +10,9 @@ use switchyard_storage::Offset;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Unread {
     stretches: Vec<Stretch>,
+    /// Where the last second look ends. Before it, events were not taken in order, so a key that
+    /// was read again from there would repeat some.
+    pub(super) in_order_from: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +61,8 @@ impl Unread {
         if from < passed.end {
             self.stretches.push(again(from, passed.end));
         }
+        let ends = self.stretches.iter().filter_map(|stretch| stretch.to);
+        self.in_order_from = ends.fold(self.in_order_from, Offset::max);
     }
 
     /// Marks all before `offset` as read, and returns how many offsets that took away.

@@ -42,7 +42,7 @@ impl Lane {
         }
         let order = delivery.map_or(Order::None, |delivery| delivery.order);
         if order == Order::Key {
-            self.owed.events += self.cursor.defer_followers(offset);
+            self.owed.events += self.cursor.defer_followers(offset, self.unread.in_order_from);
         }
         // A lane ordered as a whole has no better use for its room than the event it waits on.
         let crowded = order != Order::Partition && !self.is_half_empty(room);
