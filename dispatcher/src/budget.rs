@@ -82,6 +82,16 @@ impl Budget {
         Arc::new(Self { limit, max_requests, meter: Meter::default(), tenants: DashMap::new() })
     }
 
+    /// The bytes held, and the requests in flight.
+    #[cfg(test)]
+    pub(crate) fn held(&self) -> (Usage, usize) {
+        let Meter { loaded, parked, requests, .. } = &self.meter;
+        (
+            Usage { loaded: loaded.load(Relaxed), parked: parked.load(Relaxed) },
+            requests.load(Relaxed),
+        )
+    }
+
     pub(crate) fn tenant(self: &Arc<Self>, namespace: &str) -> Arc<Tenant> {
         self.tenants.retain(|_, tenant| tenant.strong_count() > 0);
         let mut entry = self.tenants.entry(namespace.to_owned()).or_default();

@@ -12,6 +12,8 @@ mod engine;
 mod failure;
 mod metrics;
 pub mod progress;
+#[cfg(test)]
+mod seeds;
 mod shares;
 mod supervisor;
 mod worker;

@@ -15,6 +15,8 @@ mod reading;
 mod repliers;
 mod rules;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod trigger;
 mod unread;

@@ -11,6 +11,10 @@ mod exchange;
 mod message;
 mod peers;
 mod replica;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Once};
 use std::time::Duration;

@@ -139,7 +139,8 @@ impl Replica {
         } else if self.urgent {
             Some(self.sent_at + SPACING)
         } else {
-            (!self.holdings.is_empty()).then_some(self.sent_at + HEARTBEAT)
+            let claims = self.holdings.values().any(|holding| holding.claim.is_some());
+            claims.then_some(self.sent_at + HEARTBEAT)
         }
     }
 

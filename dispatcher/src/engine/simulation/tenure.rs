@@ -1,0 +1,174 @@
+//! Owning a partition in the simulation: reads, checkpoints, drains and fencing.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use switchyard_storage::Offset;
+
+use super::host::Host;
+use super::model::{Stage, Stages};
+use super::{EventId, World};
+use crate::checkpoint::Checkpoint;
+use crate::clock::Millis;
+use crate::engine::Engine;
+
+const CHECKPOINT_INTERVAL: Millis = 500;
+const DRAIN_DEADLINE: Millis = 2_000;
+/// Reading one place this often, with nothing else happening, is a busy loop.
+const MOST_IDLE_READS: u32 = 40;
+
+/// What storage has of a partition besides its records.
+#[derive(Default)]
+pub(super) struct Stored {
+    pub(super) epoch: u64,
+    pub(super) is_owned: bool,
+    pub(super) checkpoint: Option<Bytes>,
+    /// What the checkpoint ought to know.
+    stages: Stages,
+}
+
+struct Save {
+    lands: Millis,
+    checkpoint: Bytes,
+    /// How many of the unsaved changes it holds.
+    changes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Tenure {
+    pub(super) epoch: u64,
+    pub(super) stages: Stages,
+    unsaved: Vec<(EventId, Stage)>,
+    save: Option<Save>,
+    next_save: Millis,
+    /// When the read under way ends, and where it starts.
+    read: Option<(Millis, Offset)>,
+    pub(super) idle_reads: BTreeMap<Offset, u32>,
+    pub(super) revoked_at: Option<Millis>,
+    pub(super) drain_deadline: Option<Millis>,
+}
+
+impl Tenure {
+    pub(super) fn record(&mut self, id: EventId, stage: Stage) {
+        self.stages.insert(id.clone(), stage);
+        self.unsaved.push((id, stage));
+    }
+
+    pub(super) fn start_read(&mut self, offset: Offset, world: &mut World) {
+        assert!(self.read.is_none(), "a partition has two reads at once");
+        self.read = Some((world.now + world.storage_delay(), offset));
+    }
+
+    pub(super) fn deadline(
+        &self,
+        engine: &Engine,
+        partition: u32,
+        world: &World,
+    ) -> Option<Millis> {
+        let owned = &engine.partitions[&partition];
+        let behind = owned.head < world.model.log[partition as usize].end;
+        let soon = (behind || owned.draining).then_some(world.now + 5);
+        let save = self.save.as_ref().map(|it| it.lands).or(owned.dirty.then_some(self.next_save));
+        [soon, save, self.read.map(|(ends, _)| ends), self.revoked_at].into_iter().flatten().min()
+    }
+}
+
+impl Host {
+    pub(super) fn adopt(&mut self, partition: u32, world: &mut World) {
+        self.learn(world.model.controller.revision(), world);
+        self.release(partition, world);
+        let stored = &mut world.stored[partition as usize];
+        (stored.epoch, stored.is_owned) = (stored.epoch + 1, true);
+        let tenure =
+            Tenure { epoch: stored.epoch, stages: stored.stages.clone(), ..Tenure::default() };
+        self.tenures.insert(partition, tenure);
+        let checkpoint = stored.checkpoint.as_ref().map(|it| Checkpoint::decode(it).unwrap());
+        self.engine.adopt(partition, checkpoint);
+    }
+
+    pub(super) fn release(&mut self, partition: u32, world: &mut World) {
+        let Some(tenure) = self.tenures.remove(&partition) else { return };
+        self.postpone(partition, world);
+        self.engine.release(partition);
+        world.vacate(partition, tenure.epoch);
+    }
+
+    pub(super) fn tend(&mut self, partition: u32, world: &mut World) {
+        if self.tenure(partition).revoked_at.take_if(|at| *at <= world.now).is_some() {
+            self.tenure(partition).drain_deadline.get_or_insert(world.now + DRAIN_DEADLINE);
+            self.engine.drain(partition);
+        }
+        let drain_deadline = self.tenure(partition).drain_deadline;
+        match drain_deadline {
+            None => self.read_head(partition, world),
+            Some(deadline) if deadline <= world.now => self.postpone(partition, world),
+            Some(_) => {}
+        }
+        self.finish_read(partition, world);
+        if !self.finish_save(partition, world) {
+            return self.release(partition, world);
+        }
+        let drained =
+            drain_deadline.is_some() && !self.flights.iter().any(|it| it.ticket.is_on(partition));
+        if drained || self.tenure(partition).next_save <= world.now {
+            self.start_save(partition, world);
+        }
+        if drained && self.tenure(partition).save.is_none() {
+            assert!(self.tenure(partition).unsaved.is_empty(), "a drain leaves outcomes unsaved");
+            self.release(partition, world);
+        }
+    }
+
+    fn read_head(&mut self, partition: u32, world: &mut World) {
+        let head = self.engine.head(partition).expect("the partition is owned");
+        if head < world.model.log[partition as usize].end && !world.storage_fails() {
+            self.engine.on_head(partition, world.read(partition, head));
+            self.note_progress();
+        }
+    }
+
+    fn finish_read(&mut self, partition: u32, world: &mut World) {
+        let tenure = self.tenure(partition);
+        let Some((_, offset)) = tenure.read.take_if(|(ends, _)| *ends <= world.now) else { return };
+        let batch = (!world.storage_fails()).then(|| world.read(partition, offset));
+        if let Some(batch) = &batch {
+            assert!(batch.next > offset, "a read at {offset} is past the end");
+            let reads = tenure.idle_reads.entry(offset).or_default();
+            *reads += 1;
+            assert!(*reads <= MOST_IDLE_READS, "{partition}@{offset} is read over and over");
+        }
+        self.engine.on_read(partition, batch, world.now);
+    }
+
+    fn start_save(&mut self, partition: u32, world: &mut World) {
+        if self.tenure(partition).save.is_none()
+            && let Some(checkpoint) = self.engine.checkpoint(partition, world.now)
+        {
+            let (tenure, checkpoint) = (self.tenure(partition), checkpoint.encode());
+            let lands = world.now + world.storage_delay();
+            tenure.save = Some(Save { lands, checkpoint, changes: tenure.unsaved.len() });
+            tenure.next_save = world.now + CHECKPOINT_INTERVAL;
+        }
+    }
+
+    /// Returns false if the save is fenced.
+    fn finish_save(&mut self, partition: u32, world: &mut World) -> bool {
+        let tenure = self.tenure(partition);
+        let Some(save) = tenure.save.take_if(|save| save.lands <= world.now) else { return true };
+        let failed = world.storage_fails();
+        // A save that is reported as failed may have been stored all the same.
+        let lands = !failed || world.random.bool();
+        let stored = &mut world.stored[partition as usize];
+        if stored.epoch != tenure.epoch {
+            return false;
+        }
+        if lands {
+            stored.checkpoint = Some(save.checkpoint);
+            stored.stages.extend(tenure.unsaved.drain(..save.changes));
+        }
+        if failed {
+            self.engine.mark_unsaved(partition);
+        }
+        true
+    }
+}
