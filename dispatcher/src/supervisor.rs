@@ -13,11 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::budget::Budget;
 use crate::clock::Clock;
-use crate::delivery::Clients;
+use crate::delivery::{Clients, Turns};
 use crate::shares::Shares;
 use crate::worker::WorkerHandle;
-
-const MAX_LARGE_REPLIES: usize = 16;
 
 pub struct Dispatcher {
     pub storage: Arc<dyn Storage>,
@@ -40,8 +38,7 @@ pub(crate) struct Services {
     pub(crate) clients: Clients,
     pub(crate) shares: Shares,
     pub(crate) clock: Clock,
-    /// Turns at holding a large reply in memory.
-    pub(crate) large_replies: Semaphore,
+    pub(crate) large_replies: Turns,
     /// Turns at compiling filters, so that threads do not follow the number of Brokers.
     pub(crate) compiler: Arc<Semaphore>,
 }
@@ -64,7 +61,7 @@ impl Dispatcher {
             budget: Budget::new(memory_budget, open_files / 2),
             clients: Clients::within(open_files),
             clock: Clock::start(),
-            large_replies: Semaphore::new(MAX_LARGE_REPLIES),
+            large_replies: Turns::default(),
             compiler: Arc::new(Semaphore::new(2)),
         });
         let mut supervisor =

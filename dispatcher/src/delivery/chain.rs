@@ -15,31 +15,34 @@ const MAX_DESCENDANTS: u32 = 10_000;
 
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
-/// What one request has left of its events' chains. A batch has the least of its members'.
+/// What one request has left of its events' chains. A batch has the fewest hops of its members,
+/// and the sum of their descendants.
 pub(super) struct Chain {
     hops_left: Option<i64>,
-    descendants: u32,
+    descendants: u64,
 }
 
 impl Chain {
     /// `sharers` is how many Triggers may each continue the chain.
     pub(super) fn of(parcels: &[Arc<Parcel>], sharers: u32) -> Self {
-        let notes =
-            |name| parcels.iter().filter_map(move |parcel| parcel.candidate.event.note(name));
-        let budgets = notes(BUDGET_NOTE).filter_map(|budget| budget.parse().ok());
+        let events = || parcels.iter().map(|parcel| &parcel.candidate.event);
+        let budgets = events().map(|event| {
+            let noted = event.note(BUDGET_NOTE).and_then(|budget| budget.parse().ok());
+            u64::from(noted.unwrap_or(MAX_DESCENDANTS).min(MAX_DESCENDANTS))
+        });
         Self {
-            hops_left: notes(HOPS_NOTE).filter_map(|hops| hops.parse().ok()).min(),
-            descendants: budgets.fold(MAX_DESCENDANTS, u32::min) / sharers.max(1),
+            hops_left: events().filter_map(|event| event.note(HOPS_NOTE)?.parse().ok()).min(),
+            descendants: budgets.sum::<u64>() / u64::from(sharers.max(1)),
         }
     }
 
     /// The budget of each of `children` events, or why the chain cannot have so many.
     pub(super) fn bequeath(&self, children: usize) -> Result<u32, String> {
-        let children = u32::try_from(children).unwrap_or(u32::MAX);
+        let children = children as u64;
         let left = self.descendants.checked_sub(children).ok_or_else(|| {
             format!("the chain of replies has used up its budget of {MAX_DESCENDANTS} descendants")
         })?;
-        Ok(left / children.max(1))
+        Ok((left / children.max(1)).min(u64::from(MAX_DESCENDANTS - 1)) as u32)
     }
 
     /// Gives a reply the chain's counts, whatever it claims, and the trace if it has none.
@@ -64,5 +67,32 @@ pub(super) fn with_hop_count(event: &Event) -> Event {
     match event.note(HOPS_NOTE) {
         Some(hops) => event.edit(|_, _| true).attribute(HOPS_LEFT, hops).build(),
         None => event.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use switchyard_event::EventBuilder;
+    use switchyard_filter::Candidate;
+
+    use super::*;
+    use crate::budget::Budget;
+
+    fn batch(budgets: &[u32]) -> Chain {
+        let tenant = Budget::new(1 << 20, usize::MAX).tenant("a");
+        let parcel = |budget: &u32| {
+            let mut event = EventBuilder::default();
+            event.note(BUDGET_NOTE, &budget.to_string());
+            Parcel::new(Arc::new(Candidate::new(&event.build(), 0, 0)), None, 0, &tenant)
+        };
+        Chain::of(&budgets.iter().map(parcel).collect::<Vec<_>>(), 1)
+    }
+
+    #[test]
+    fn a_batch_pools_the_budgets_of_its_events() {
+        assert_eq!(batch(&[100; 50]).bequeath(50), Ok(99));
+        assert_eq!(batch(&[0, 10]).bequeath(2), Ok(4));
+        assert_eq!(batch(&[MAX_DESCENDANTS; 50]).bequeath(1), Ok(MAX_DESCENDANTS - 1));
+        assert!(batch(&[1, 1]).bequeath(3).is_err());
     }
 }

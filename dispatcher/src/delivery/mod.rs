@@ -4,6 +4,7 @@ mod chain;
 mod http;
 mod reply;
 mod response;
+mod turns;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::chain::{Chain, with_hop_count};
 pub(crate) use self::http::Clients;
 use self::http::{Body, NoAnswer, Target};
 use self::response::{error_extensions, is_retryable, retry_after};
+pub(crate) use self::turns::Turns;
 use crate::dead_letters;
 use crate::engine::{Attempt, Leg, Outcome};
 use crate::failure::{Failure, MAX_ERROR_BODY};

@@ -30,17 +30,19 @@ impl Courier {
         // Base64 and the envelope make a structured reply larger than its record.
         let limit = switchyard_routing::record_limit(intake.max_event_size()).saturating_mul(2);
         let mut read = BytesMut::new();
-        let reading = async {
-            body.read(&mut read, SMALL_REPLY).await?;
-            if read.len() <= SMALL_REPLY {
-                return Ok(None);
-            }
-            let turn = self.services.large_replies.acquire().await.ok();
-            body.read(&mut read, limit).await.map(|()| turn)
-        };
-        let (body, _turn) = match timeout_at(deadline, reading).await {
-            Ok(Ok(turn)) if read.len() <= limit => (read.freeze(), turn),
-            Ok(Ok(_)) => {
+        let mut ending = timeout_at(deadline, body.read(&mut read, SMALL_REPLY)).await;
+        let _turn;
+        if matches!(ending, Ok(Ok(()))) && read.len() > SMALL_REPLY {
+            // The wait is not the subscriber's doing, so it uses neither its time nor a retry.
+            let asked = Instant::now();
+            let turn = self.services.large_replies.take(&self.route.namespace, &self.route.name);
+            let Ok(turn) = timeout_at(deadline, turn).await else { return Outcome::Postponed };
+            _turn = turn;
+            ending = timeout_at(deadline + asked.elapsed(), body.read(&mut read, limit)).await;
+        }
+        let body = match ending {
+            Ok(Ok(())) if read.len() <= limit => read.freeze(),
+            Ok(Ok(())) => {
                 let reason = format!("the reply is longer than {limit} bytes");
                 return unroutable(target, StatusCode::PAYLOAD_TOO_LARGE, reason);
             }
