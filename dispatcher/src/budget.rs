@@ -25,7 +25,7 @@ const LEAST_REQUESTS: usize = 256;
 /// Failed attempts cost as much CPU as any, so the Triggers whose attempts mostly fail share this.
 const FAILURES: Allowance = Allowance { burst: 4096.0, per_second: 1000.0 };
 /// However many they are, each has this: light traffic keeps to its retry policy.
-const LEAST_FAILURES: Allowance = Allowance { burst: 32.0, per_second: 2.0 };
+pub(crate) const LEAST_FAILURES: Allowance = Allowance { burst: 32.0, per_second: 2.0 };
 
 #[derive(Clone, Copy)]
 pub(crate) struct Allowance {
@@ -56,10 +56,13 @@ struct Meter {
     loaded: AtomicUsize,
     parked: AtomicUsize,
     requests: AtomicUsize,
-    /// How many of those who share it hold anything, and how many are failing.
+    /// How many of those who share it hold events, hold parked entries, and are failing.
     busy: AtomicUsize,
+    parking: AtomicUsize,
     failing: AtomicUsize,
 }
+
+type Gauge = fn(&Meter) -> &AtomicUsize;
 
 pub(crate) struct Budget {
     limit: Usage,
@@ -107,18 +110,14 @@ impl Tenant {
         Account { tenant: self.clone(), held: Usage::default(), requests: 0, failing: false }
     }
 
-    /// How much more the namespace may take of one kind.
-    fn headroom(&self, limit: usize, kind: fn(&Meter) -> &AtomicUsize) -> usize {
-        self.allowance(limit, kind).saturating_sub(kind(&self.meter).load(Relaxed))
-    }
-
-    fn allowance(&self, limit: usize, kind: fn(&Meter) -> &AtomicUsize) -> usize {
+    /// What the process has left of one kind, and the namespace's part of that.
+    fn allowance(&self, limit: usize, kind: Gauge, holders: Gauge) -> (usize, usize) {
         let free = limit.saturating_sub(kind(&self.budget.meter).load(Relaxed));
-        free / self.budget.meter.busy.load(Relaxed).max(1)
+        (free, free / holders(&self.budget.meter).load(Relaxed).max(1))
     }
 
     /// Counts a Trigger in or out, and with the first or last of them its namespace.
-    fn count(&self, kind: fn(&Meter) -> &AtomicUsize, was: bool, is: bool) {
+    fn count(&self, kind: Gauge, was: bool, is: bool) {
         let (triggers, namespaces) = (kind(&self.meter), kind(&self.budget.meter));
         match (was, is) {
             (false, true) if triggers.fetch_add(1, Relaxed) == 0 => {
@@ -131,7 +130,7 @@ impl Tenant {
         }
     }
 
-    fn adjust(&self, kind: fn(&Meter) -> &AtomicUsize, before: usize, after: usize) {
+    fn adjust(&self, kind: Gauge, before: usize, after: usize) {
         if before != after {
             for meter in [&self.meter, &self.budget.meter] {
                 kind(meter).fetch_add(after.wrapping_sub(before), Relaxed);
@@ -205,29 +204,42 @@ impl Account {
     /// The room for each of this Trigger's `lanes`.
     pub(crate) fn room(&self, lanes: usize) -> Room {
         let Tenant { budget, meter } = &*self.tenant;
-        let loaded = self.tenant.headroom(budget.limit.loaded, |meter| &meter.loaded);
-        let parked = self.tenant.headroom(budget.limit.parked, |meter| &meter.parked);
-        let parts = meter.busy.load(Relaxed).max(LARGEST_SHARE) * lanes.max(1);
+        let share = |limit, kind: Gauge, holders: Gauge| {
+            let (free, allowance) = self.tenant.allowance(limit, kind, holders);
+            let used = kind(meter).load(Relaxed);
+            let parts = holders(meter).load(Relaxed).max(LARGEST_SHARE) * lanes.max(1);
+            (allowance.saturating_sub(used) / parts, allowance.max(free / 4), used)
+        };
+        // Among many namespaces an allowance is smaller than one large event, so an overdraft
+        // may reach further.
+        let (loaded, reach, used) = share(budget.limit.loaded, |it| &it.loaded, |it| &it.busy);
+        let (parked, ..) = share(budget.limit.parked, |it| &it.parked, |it| &it.parking);
         // However small the budget, a namespace that holds nothing must be able to go on.
-        let empty_handed = meter.loaded.load(Relaxed) == 0 && loaded > 0;
+        let empty_handed = used == 0 && reach > 0;
         Room {
-            limit: Usage { loaded: loaded / parts, parked: parked / parts },
-            overdraft: if empty_handed { usize::MAX } else { (loaded / 4).max(1) },
+            limit: Usage { loaded, parked },
+            overdraft: if empty_handed {
+                usize::MAX
+            } else {
+                (reach.saturating_sub(used) / 4).max(1)
+            },
         }
     }
 
     /// Records that a lane's holdings changed.
     pub(crate) fn adjust(&mut self, before: Usage, after: Usage) {
-        let was_busy = self.is_busy();
+        let was = self.held;
         self.held.loaded = self.held.loaded + after.loaded - before.loaded;
         self.held.parked = self.held.parked + after.parked - before.parked;
         self.tenant.adjust(|meter| &meter.parked, before.parked, after.parked);
-        self.tenant.count(|meter| &meter.busy, was_busy, self.is_busy());
+        self.tenant.count(|meter| &meter.busy, was.loaded > 0, self.held.loaded > 0);
+        self.tenant.count(|meter| &meter.parking, was.parked > 0, self.held.parked > 0);
     }
 
     pub(crate) fn has_room_for_request(&self) -> bool {
         let Tenant { budget, meter } = &*self.tenant;
-        let allowance = self.tenant.allowance(budget.max_requests, |meter| &meter.requests);
+        let (_, allowance) =
+            self.tenant.allowance(budget.max_requests, |it| &it.requests, |it| &it.busy);
         let used = meter.requests.load(Relaxed);
         // A Trigger's first request may go beyond the namespace's allowance, though not far.
         let first = self.requests == 0 && used < allowance.saturating_mul(3);
@@ -251,11 +263,7 @@ impl Account {
         }
     }
 
-    pub(crate) fn is_failing(&self) -> bool {
-        self.failing
-    }
-
-    /// Takes the failures that nothing has yet made up for, and returns [`Self::is_failing`].
+    /// Takes the failures that nothing has yet made up for, and returns whether it is failing.
     pub(crate) fn note_failures(&mut self, failures: f64) -> bool {
         let failing = failures > if self.failing { 1.0 } else { LEAST_FAILURES.burst / 2.0 };
         self.tenant.count(|meter| &meter.failing, self.failing, failing);
@@ -266,10 +274,6 @@ impl Account {
     fn set_requests(&mut self, requests: usize) {
         self.tenant.adjust(|meter| &meter.requests, self.requests, requests);
         self.requests = requests;
-    }
-
-    fn is_busy(&self) -> bool {
-        self.held != Usage::default()
     }
 }
 
@@ -313,6 +317,34 @@ mod tests {
         assert!(budget.tenant("other").open_account().room(1).limit.loaded > 4 * MIB);
         drop(hogs);
         assert_eq!(budget.meter.loaded.load(Relaxed) + budget.meter.busy.load(Relaxed), 0);
+    }
+
+    #[test]
+    fn a_large_event_can_be_loaded_among_many_busy_namespaces() {
+        let budget = Budget::new(128 * MIB, usize::MAX);
+        let tenants: Vec<_> = (0..100).map(|number| budget.tenant(&number.to_string())).collect();
+        let hold_a_little = |tenant| {
+            let (mut account, held) = (Tenant::open_account(tenant), parcel(tenant, 1_000).hold());
+            account.adjust(Usage::default(), Usage { loaded: held.cost(), parked: 0 });
+            (account, held)
+        };
+        let _held: Vec<_> = tenants.iter().map(hold_a_little).collect();
+        assert!(tenants[0].open_account().room(1).overdraft > 2 * MIB);
+    }
+
+    #[test]
+    fn triggers_that_only_wait_take_no_share_of_events_or_requests() {
+        let tenant = Budget::new(128 * MIB, usize::MAX).tenant("a");
+        let alone = tenant.open_account().room(1).limit;
+        let mut waiting: Vec<_> = (0..5_000).map(|_| tenant.open_account()).collect();
+        for account in &mut waiting {
+            account.adjust(Usage::default(), Usage { loaded: 0, parked: 160 });
+        }
+        let mut account = tenant.open_account();
+        assert_eq!(account.room(1).limit.loaded, alone.loaded);
+        assert!(account.room(1).limit.parked < alone.parked / 100);
+        (0..1_024).for_each(|_| account.start_request());
+        assert!(account.has_room_for_request());
     }
 
     #[test]

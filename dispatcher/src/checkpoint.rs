@@ -10,7 +10,7 @@ use switchyard_routing::{Revision, Uid};
 use switchyard_storage::Offset;
 
 use crate::clock::Millis;
-use crate::engine::{Key, Leg, Owed, Unread};
+use crate::engine::{Destinations, Key, Leg, Owed, Unread};
 use crate::failure::Failure;
 use crate::progress::Report;
 
@@ -31,6 +31,7 @@ pub(crate) struct SavedLane {
     pub(crate) owed: Owed,
     /// Blocked keys, each with the offset from which its events are left in the log.
     pub(crate) deferred: Vec<(Key, Offset)>,
+    pub(crate) waits_for: Destinations,
     pub(crate) first_stored_at: Millis,
     pub(crate) entries: Vec<SavedEntry>,
 }

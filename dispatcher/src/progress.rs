@@ -46,6 +46,8 @@ pub struct TriggerReport {
     pub last_error: Option<(u64, String)>,
     /// All the records that retention has removed before the Trigger had settled them.
     pub missed: u64,
+    /// From where its events are left in the log. It learns of a gap there only when it reads on.
+    pub unread_from: Option<Offset>,
     pub hindrance: Option<Hindrance>,
 }
 
@@ -58,6 +60,8 @@ pub enum Hindrance {
     Failing,
     /// The subscriber or the dead-letter sink does not answer, and is only probed.
     Unreachable,
+    /// The backlog cannot be read from storage.
+    Unreadable,
 }
 
 impl Report {

@@ -77,13 +77,7 @@ mod tests {
             RuleVersion { rule: Rule { source, claim, ..Rule::default() }, ..Default::default() }
         };
         let rules = vec![version(), version()];
-        let delivery = random.bool().then(|| Delivery {
-            subscriber: Default::default(),
-            dead_letter_sink: None,
-            retry: Default::default(),
-            timeout: Default::default(),
-            structured: false,
-        });
+        let delivery = random.bool().then(Delivery::default);
         let (broker, deleted) = (pick(random, "p q").into(), random.u8(..5) == 0);
         TriggerRoute { uid, broker, rules, delivery, deleted, ..Default::default() }
     }

@@ -1,13 +1,14 @@
 //! One look at a Broker, and the statuses that follow from it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use switchyard_dispatcher::progress::{Hindrance, TriggerReport};
 use switchyard_resources::{Condition, DeliveryState, DeliveryStatus, LastError};
 use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Triggers, Uid};
-use switchyard_storage::StorageError;
+use switchyard_storage::{Offset, StorageError};
 use tokio::time::Instant;
 
 use super::lag::{Lags, STALL_AFTER};
@@ -39,8 +40,9 @@ impl Sample {
                 lags.linger(probe, broker).await;
             }
         }
+        let retained = bounds.as_ref().and_then(|it| it.as_deref().ok()).unwrap_or_default();
         let (totals, unread) = match reports {
-            Ok(reports) => (totals(reports), None),
+            Ok(reports) => (totals(reports, retained), None),
             Err(error) => (last.map(|last| last.totals.clone()).unwrap_or_default(), Some(error)),
         };
         let outage = bounds.and_then(Result::err).or(unread);
@@ -116,15 +118,24 @@ fn state_of(trigger: &TriggerRoute, hindrance: Option<Hindrance>) -> (DeliverySt
             DeliveryState::Unreachable,
             "the subscriber or the dead-letter sink does not answer, and is only probed",
         ),
+        (_, Some(Hindrance::Unreadable)) => {
+            (DeliveryState::Stalled, "its backlog cannot be read from storage")
+        }
     }
 }
 
-fn totals(reports: Reports) -> HashMap<Uid, TriggerReport> {
+fn totals(reports: Reports, retained: &[Range<Offset>]) -> HashMap<Uid, TriggerReport> {
     let mut totals = HashMap::<Uid, TriggerReport>::new();
-    for part in reports.into_values().flat_map(|report| report.triggers) {
+    let parts = reports.into_iter().flat_map(|(partition, report)| {
+        let start = retained.get(partition as usize).map_or(0, |bounds| bounds.start);
+        let start = start.min(report.progress.head);
+        report.triggers.into_iter().map(move |part| (part, start))
+    });
+    for (part, start) in parts {
+        let overtaken = part.unread_from.map_or(0, |from| start.saturating_sub(from));
         let total = totals.entry(part.uid).or_default();
         total.backlog = total.backlog.saturating_add(part.backlog);
-        total.missed = total.missed.saturating_add(part.missed);
+        total.missed = total.missed.saturating_add(part.missed).saturating_add(overtaken);
         total.oldest = total.oldest.into_iter().chain(part.oldest).min();
         total.last_error = total.last_error.take().max(part.last_error);
         total.hindrance = total.hindrance.max(part.hindrance);
@@ -134,4 +145,21 @@ fn totals(reports: Reports) -> HashMap<Uid, TriggerReport> {
 
 fn time(millis: u64) -> Option<Timestamp> {
     Timestamp::from_millisecond(millis.try_into().ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use switchyard_dispatcher::progress::{Progress, Report};
+
+    use super::*;
+
+    #[test]
+    fn a_gap_shows_before_the_trigger_has_read_up_to_it() {
+        let report = |unread_from| Report {
+            progress: Progress { head: 500, ..Progress::default() },
+            triggers: vec![TriggerReport { uid: "t".into(), unread_from, ..Default::default() }],
+        };
+        let reports = [(0, report(Some(100))), (1, report(Some(450))), (2, report(None))];
+        assert_eq!(totals(reports.into(), &vec![400..500; 3])["t"].missed, 300);
+    }
 }

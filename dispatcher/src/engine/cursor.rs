@@ -95,7 +95,7 @@ impl Cursor {
         self.ready[queue as usize].len()
     }
 
-    /// Whether [`Cursor::shed`] could free anything.
+    /// Whether [`Cursor::shed`] could free anything and keep one.
     pub(super) fn has_spare(&self) -> bool {
         let idle = self.ready.iter().map(VecDeque::len).sum::<usize>() + self.keys.followers();
         idle > 1 && self.usage.loaded > 0
@@ -225,10 +225,10 @@ impl Cursor {
         Some(entry)
     }
 
-    /// Parks events, last first, until at most `loaded` bytes are held or only one is spare.
-    pub(super) fn shed(&mut self, loaded: usize) {
+    /// Parks events, last first, until at most `loaded` bytes are held or only `keep` are spare.
+    pub(super) fn shed(&mut self, loaded: usize, keep: usize) {
         let spare = self.entries.iter().filter(|(_, it)| it.parcel.is_some() && !it.in_flight);
-        let spare: Vec<Offset> = spare.map(|(&offset, _)| offset).skip(1).collect();
+        let spare: Vec<Offset> = spare.map(|(&offset, _)| offset).skip(keep).collect();
         let mut queued = std::mem::take(&mut self.ready);
         for offset in spare.into_iter().rev() {
             if self.usage.loaded > loaded {

@@ -17,6 +17,9 @@ const UNANSWERED_BURST: f64 = 50.0;
 const UNANSWERED_PER_SECOND: f64 = 2.0;
 /// The part of an event that one of its retries counts as.
 const RETRY_WEIGHT: f64 = 0.125;
+/// Requests that hang end too slowly to add up to that. This many in a row count as well, if
+/// others were kept waiting meanwhile.
+const UNANSWERED_WHILE_FULL: u32 = 32;
 const PROBE_INTERVAL: Millis = 1_000;
 
 /// An attempt that may not start yet can start at this time, or else when another has ended.
@@ -32,6 +35,9 @@ pub(super) struct Gate {
     /// Moving averages of the time that a success takes, over a few and over many.
     latency: Option<(f64, f64)>,
     unanswered: Debt,
+    /// Whether the limit has held a request back since the last answer or lull.
+    was_full: bool,
+    unanswered_while_full: u32,
     /// Set while the destination is unreachable.
     next_probe: Option<Millis>,
 }
@@ -60,7 +66,10 @@ impl Gate {
             Some(_) if self.in_flight as f64 >= MOST_LIMIT.min(self.limit(ceiling) + 1.0) => {
                 Err(None)
             }
-            None if self.in_flight as f64 + 1.0 > self.limit(ceiling) => Err(None),
+            None if self.in_flight as f64 + 1.0 > self.limit(ceiling) => {
+                self.was_full = true;
+                Err(None)
+            }
             _ => Ok(()),
         }
     }
@@ -86,13 +95,14 @@ impl Gate {
                 self.cut(pressed, 0.5, LEAST_LIMIT, ended, now);
             }
             Outcome::Failed { failure, .. } if failure.status.is_some() => {
-                (self.unanswered, self.next_probe) = Default::default();
+                self.hear_answer();
                 if matches!(failure.status, Some(429 | 503)) {
                     self.cut(pressed, 0.5, LEAST_LIMIT, ended, now);
                 }
             }
             _ => {}
         }
+        self.was_full &= self.in_flight > 0;
     }
 
     /// One who sets a ceiling has said what the destination can take, so the limit starts there.
@@ -102,7 +112,7 @@ impl Gate {
     }
 
     fn succeed(&mut self, pressed: bool, ended: &Ended, now: Millis) {
-        (self.unanswered, self.next_probe) = Default::default();
+        self.hear_answer();
         let took = now.saturating_sub(ended.started) as f64;
         let (recent, usual) = self.latency.unwrap_or((took, took));
         let (recent, usual) = (recent + (took - recent) / 16.0, usual + (took - usual) / 2048.0);
@@ -117,11 +127,20 @@ impl Gate {
         }
     }
 
+    fn hear_answer(&mut self) {
+        (self.unanswered, self.unanswered_while_full, self.next_probe) = Default::default();
+        self.was_full = false;
+    }
+
     fn go_unanswered(&mut self, ended: &Ended, now: Millis) {
         let weight = if ended.is_retry && !self.is_unreachable() { RETRY_WEIGHT } else { 1.0 };
         let level = self.unanswered.level(UNANSWERED_PER_SECOND, now) + weight;
-        if self.is_unreachable() {
+        let hung = now.saturating_sub(ended.started) >= PROBE_INTERVAL;
+        self.unanswered_while_full += u32::from(hung && self.was_full);
+        if self.is_unreachable() || self.unanswered_while_full > UNANSWERED_WHILE_FULL {
             self.unanswered.set(UNANSWERED_BURST);
+            self.unanswered_while_full = 0;
+            self.next_probe.get_or_insert(now + PROBE_INTERVAL);
         } else {
             self.unanswered.set(level);
             self.next_probe = (level > UNANSWERED_BURST).then_some(now + PROBE_INTERVAL);

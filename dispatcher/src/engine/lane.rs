@@ -10,6 +10,7 @@ use switchyard_routing::Order;
 use switchyard_storage::Offset;
 
 pub(super) use self::catch_up::Reading;
+pub(crate) use self::outcomes::Destinations;
 use super::Unread;
 use super::cursor::Cursor;
 use super::keys::{WHOLE_PARTITION, key_of};
@@ -25,6 +26,8 @@ pub(super) struct Lane {
     pub(super) cursor: Cursor,
     pub(super) unread: Unread,
     owed: Owed,
+    /// Those whose failures set the waits.
+    waits_for: Destinations,
     /// Retries, released keys and the backlog take turns at reads, so that none starves another.
     read_turn: usize,
     /// The cost of the event that last did not fit. Reading again is futile until it would.
@@ -61,13 +64,15 @@ impl Lane {
     pub(super) fn restore(saved: SavedLane) -> Self {
         let mut cursor = Cursor::restore(saved.entries, saved.first_stored_at);
         saved.deferred.into_iter().for_each(|(key, from)| cursor.keys.defer(key, from));
-        Self { cursor, unread: saved.unread, owed: saved.owed, ..Self::default() }
+        let SavedLane { unread, owed, waits_for, .. } = saved;
+        Self { cursor, unread, owed, waits_for, ..Self::default() }
     }
 
     pub(super) fn save(&self) -> SavedLane {
         SavedLane {
             unread: self.unread.clone(),
             owed: self.owed,
+            waits_for: self.waits_for,
             deferred: self.cursor.keys.deferred().collect(),
             first_stored_at: self.cursor.oldest().unwrap_or_default(),
             entries: self.cursor.save(),
@@ -126,7 +131,7 @@ impl Lane {
     /// Gives back memory if the lane's share has shrunk to well below what it holds.
     pub(super) fn shed(&mut self, room: Room) {
         if self.cursor.usage().loaded / 2 > room.limit.loaded && self.cursor.has_spare() {
-            self.cursor.shed(room.limit.loaded);
+            self.cursor.shed(room.limit.loaded, 1);
         }
     }
 
@@ -136,14 +141,13 @@ impl Lane {
         if parcel.key.is_some_and(|key| self.cursor.keys.is_deferred(key, offset)) {
             return Admission::Deferred;
         }
-        // Followers may have half of the lane. The rest is for keys that can go at once.
         if let Some(key) = key.filter(|_| order == Order::Key)
             && offset >= self.unread.in_order_from
             && self.cursor.keys.last(key).is_some_and(|last| last < offset)
             && !self.cursor.keys.is_deferred(key, Offset::MAX)
             && (self.cursor.is_failing(key)
                 || self.cursor.follows_parked(Some(key), offset)
-                || !self.is_half_empty(room))
+                || !self.has_room_to_follow(parcel, room))
         {
             self.cursor.keys.defer(key, offset);
             return Admission::Deferred;
@@ -183,6 +187,12 @@ impl Lane {
     fn has_room_for(&self, cost: usize, room: Room) -> bool {
         let loaded = self.cursor.usage().loaded;
         loaded + cost <= room.limit.loaded || (loaded == 0 && cost <= room.overdraft)
+    }
+
+    /// Followers may have a quarter of the lane. With more, one key that hangs would keep it from
+    /// being half empty, and so from reading for any other.
+    fn has_room_to_follow(&self, parcel: &Parcel, room: Room) -> bool {
+        self.cursor.usage().loaded + parcel.cost() <= room.limit.loaded / 4
     }
 
     fn is_half_empty(&self, room: Room) -> bool {

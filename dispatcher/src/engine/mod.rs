@@ -5,6 +5,7 @@ mod action;
 mod backoff;
 mod cursor;
 mod debt;
+mod failures;
 mod gate;
 mod keys;
 mod lane;
@@ -31,7 +32,7 @@ use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
 pub(crate) use self::action::{Action, Attempt, Leg, Outcome, Ticket};
 pub(crate) use self::keys::Key;
 use self::lane::Lane;
-pub(crate) use self::lane::Owed;
+pub(crate) use self::lane::{Destinations, Owed};
 pub(crate) use self::limits::{Demand, Need, Share};
 use self::ownership::Partition;
 pub(crate) use self::rules::{Aftermath, Update};
@@ -155,8 +156,11 @@ impl Engine {
         }
         for (&number, lane) in &trigger.lanes {
             timer = timer.min(lane.cursor.next_due().unwrap_or(Millis::MAX));
-            let reads = lane.needs_reading() && active(&trigger.route).is_some();
-            if reads || lane.cursor.has_spare() {
+            let is_active = active(&trigger.route).is_some();
+            let reads = lane.needs_reading() && is_active;
+            let sheds =
+                if is_active { lane.cursor.has_spare() } else { lane.cursor.usage().loaded > 0 };
+            if reads || sheds {
                 timer = timer.min(now + ROOM_RECHECK);
             }
             if reads

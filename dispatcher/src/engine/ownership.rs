@@ -10,7 +10,7 @@ use super::Engine;
 use super::lane::Lane;
 use crate::checkpoint::Checkpoint;
 use crate::clock::Millis;
-use crate::progress::{Progress, Report, TriggerReport};
+use crate::progress::{Hindrance, Progress, Report, TriggerReport};
 
 /// How long a partition goes on reporting a Trigger's last error.
 const ERROR_MEMORY: Millis = 10 * 60 * 1000;
@@ -20,6 +20,8 @@ const ERROR_MEMORY: Millis = 10 * 60 * 1000;
 pub(super) struct Mark {
     pub(super) last_error: Option<(Millis, String)>,
     pub(super) missed: u64,
+    /// Whether the last catch-up read for it failed.
+    pub(super) unreadable: bool,
 }
 
 #[derive(Default)]
@@ -41,20 +43,26 @@ pub(super) struct Partition {
 
 impl Engine {
     /// Starts on a partition. The engine must know every revision that the checkpoint does.
-    pub(crate) fn adopt(&mut self, partition: u32, checkpoint: Option<Checkpoint>) {
+    pub(crate) fn adopt(&mut self, partition: u32, checkpoint: Option<Checkpoint>, now: Millis) {
         let ours = |saved: &Checkpoint| {
             saved.report.progress.broker == self.broker.uid
                 && saved.report.progress.incarnation == self.broker.incarnation
         };
         let Checkpoint { report, revision, lanes } = checkpoint.filter(ours).unwrap_or_default();
         let marks = report.triggers.into_iter().filter_map(|it| {
-            Some((*self.slots.get(&it.uid)?, Mark { last_error: it.last_error, missed: it.missed }))
+            Some((
+                *self.slots.get(&it.uid)?,
+                Mark { last_error: it.last_error, missed: it.missed, unreadable: false },
+            ))
         });
         let (head, marks) = (report.progress.head, marks.collect());
         self.partitions.insert(partition, Partition { head, marks, ..Partition::default() });
         for (uid, saved) in lanes {
             if let Some(&slot) = self.slots.get(&uid) {
-                self.change_lane(slot, partition, |lane, _, _| *lane = Lane::restore(saved));
+                self.change_lane(slot, partition, |lane, _, route| {
+                    *lane = Lane::restore(saved);
+                    route.delivery.iter().for_each(|delivery| lane.reschedule(delivery, now));
+                });
             }
         }
         let slots: Vec<Slot> = self.slots.values().copied().collect();
@@ -99,7 +107,8 @@ impl Engine {
         owned.dirty = false;
         let lane_of = |slot: Slot| self.triggers.get(slot)?.lanes.get(&partition);
         owned.lanes.retain(|&slot| lane_of(slot).is_some());
-        owned.marks.retain(|_, mark| {
+        owned.marks.retain(|&slot, mark| {
+            mark.unreadable &= lane_of(slot).is_some_and(Lane::needs_reading);
             mark.last_error.take_if(|(at, _)| now.saturating_sub(*at) > ERROR_MEMORY);
             *mark != Mark::default()
         });
@@ -116,14 +125,18 @@ impl Engine {
         let marked = owned.marks.keys().filter(|slot| !owned.lanes.contains(slot));
         let triggers = owned.lanes.iter().chain(marked).map(|&slot| {
             let (trigger, lane) = (&self.triggers[slot], lane_of(slot));
-            let Mark { last_error, missed } = owned.marks.get(&slot).cloned().unwrap_or_default();
+            let Mark { last_error, missed, unreadable } =
+                owned.marks.get(&slot).cloned().unwrap_or_default();
             TriggerReport {
                 uid: trigger.route.uid.clone(),
                 backlog: lane.map_or(0, Lane::backlog),
                 oldest: lane.and_then(Lane::oldest),
                 last_error,
                 missed,
-                hindrance: trigger.hindrance(partition),
+                unread_from: lane.and_then(|lane| lane.unread.behind()),
+                hindrance: trigger
+                    .hindrance(partition)
+                    .max(unreadable.then_some(Hindrance::Unreadable)),
             }
         });
         let saved =

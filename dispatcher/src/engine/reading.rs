@@ -42,10 +42,21 @@ impl Engine {
         }
     }
 
-    /// Takes the answer to an [`Action::Read`], or `None` if it failed.
-    pub(crate) fn on_read(&mut self, partition: u32, batch: Option<Batch>, now: Millis) {
+    /// Takes the answer to an [`Action::Read`], or why it failed.
+    pub(crate) fn on_read(&mut self, partition: u32, batch: Result<Batch, String>, now: Millis) {
         let Some(owned) = self.partitions.get_mut(&partition) else { return };
-        let (Some(asked), Some(batch)) = (owned.reading.take(), batch) else { return };
+        let Some(asked) = owned.reading.take() else { return };
+        let batch = match batch {
+            Ok(batch) => batch,
+            Err(cause) if self.triggers.contains(owned.last_reader) => {
+                let mark = owned.marks.entry(owned.last_reader).or_default();
+                mark.last_error = Some((now, format!("cannot read the backlog: {cause}")));
+                (mark.unreadable, owned.dirty) = (true, true);
+                return;
+            }
+            Err(_) => return,
+        };
+        owned.marks.entry(owned.last_reader).and_modify(|mark| mark.unreadable = false);
         let head = owned.head;
         let page = Page::new(partition, asked, batch, self.tenant.clone());
         // Lanes keep the matcher busy while they themselves are changed.

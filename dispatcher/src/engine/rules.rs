@@ -140,17 +140,17 @@ impl Engine {
     /// Has a changed delivery apply to what waits. Returns whether a destination changed.
     fn follow_delivery(&mut self, slot: Slot, old: Option<&Delivery>, now: Millis) -> bool {
         let route = self.triggers[slot].route.clone();
-        let Some((old, new)) = old.zip(route.delivery.as_ref()).filter(|(old, new)| old != new)
-        else {
+        let Some(new) = route.delivery.as_ref().filter(|&new| old != Some(new)) else {
             return false;
         };
-        let moved =
-            old.subscriber != new.subscriber || old.dead_letter_sink != new.dead_letter_sink;
-        if moved {
+        let moved = old.is_some_and(|old| {
+            old.subscriber != new.subscriber || old.dead_letter_sink != new.dead_letter_sink
+        });
+        if moved || old.is_none() {
             self.triggers[slot].forget_destinations();
         }
         for partition in self.triggers[slot].lanes.keys().copied().collect::<Vec<_>>() {
-            self.change_lane(slot, partition, |lane, _, _| lane.reschedule(new, moved, now));
+            self.change_lane(slot, partition, |lane, _, _| lane.reschedule(new, now));
         }
         moved
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use switchyard_routing::{Delivery, TriggerRoute};
 
-use super::debt::Debt;
+use super::failures::Failures;
 use super::gate::{Ended, Gate};
 use super::lane::Lane;
 use super::limits::{Demand, Limits, Share};
@@ -27,8 +27,7 @@ pub(super) struct Trigger {
     account: Account,
     /// By leg.
     gates: [Gate; 3],
-    /// Failures that no success has made up for.
-    failures: Debt,
+    failures: Failures,
     /// When the batch that is filling goes as it is.
     batch_due: Option<Millis>,
     last_served: u32,
@@ -50,7 +49,7 @@ impl Trigger {
             limits: Limits::default(),
             account,
             gates: Default::default(),
-            failures: Debt::default(),
+            failures: Failures::default(),
             batch_due: None,
             last_served: 0,
             retries_go_first: false,
@@ -88,7 +87,10 @@ impl Trigger {
 
     pub(super) fn shed(&mut self) {
         for partition in self.lanes.keys().copied().collect::<Vec<_>>() {
-            self.with_lane(partition, |lane, room, _| lane.shed(room));
+            self.with_lane(partition, |lane, room, route| match active(route) {
+                Some(_) => lane.shed(room),
+                None => lane.cursor.shed(0, 0),
+            });
         }
     }
 
@@ -106,27 +108,25 @@ impl Trigger {
             Outcome::Settled | Outcome::Replied if ticket.leg == Leg::Subscriber => -1.0,
             _ => return,
         };
-        let level = self.failure_level(now) + change;
-        self.failures.set(level);
+        self.failures.count(change, &self.account, now);
     }
 
     /// What was learnt of the old destinations says nothing of the new.
     pub(super) fn forget_destinations(&mut self) {
         self.gates.iter_mut().for_each(Gate::forget);
-        self.failures = Debt::default();
+        self.failures = Failures::default();
     }
 
     /// Updates whether the Trigger draws on the allowance of failures, and returns it.
     pub(super) fn is_failing(&mut self, now: Millis) -> bool {
-        let level = self.failure_level(now);
-        self.account.note_failures(level)
+        self.failures.review(&mut self.account, now)
     }
 
     pub(super) fn hindrance(&self, partition: u32) -> Option<Hindrance> {
         let lane = self.lanes.get(&partition).filter(|_| active(&self.route).is_some())?;
         if self.gates.iter().any(Gate::is_unreachable) {
             Some(Hindrance::Unreachable)
-        } else if self.account.is_failing() {
+        } else if self.failures.is_paced() {
             Some(Hindrance::Failing)
         } else {
             lane.is_full(self.room(partition)).then_some(Hindrance::Full)
@@ -148,10 +148,6 @@ impl Trigger {
 
     pub(super) fn set_share(&mut self, share: Option<Share>, now: Millis) {
         self.limits.set_share(share, self.route.delivery.as_ref(), now);
-    }
-
-    fn failure_level(&mut self, now: Millis) -> f64 {
-        self.failures.level(self.account.failure_allowance().per_second, now)
     }
 
     fn ceiling(&self, leg: Leg) -> Option<u32> {

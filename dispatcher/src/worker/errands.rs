@@ -42,7 +42,7 @@ pub(super) enum News {
     },
     Read {
         tenure: TenureId,
-        batch: Option<Batch>,
+        batch: Result<Batch, String>,
     },
     Saved {
         tenure: TenureId,
@@ -109,12 +109,12 @@ pub(super) async fn read_back(
 ) -> News {
     let read = services.storage.read(&log, tenure.partition, offset, CATCH_UP_READ_BYTES).await;
     let error = match read {
-        Ok(batch) if batch.next > offset => return News::Read { tenure, batch: Some(batch) },
+        Ok(batch) if batch.next > offset => return News::Read { tenure, batch: Ok(batch) },
         Ok(_) => StorageError::Unavailable(format!("the log ends before offset {offset}")),
         Err(error) => error,
     };
     pause_after("read a backlog", &log, &error).await;
-    News::Read { tenure, batch: None }
+    News::Read { tenure, batch: Err(error.to_string()) }
 }
 
 pub(super) async fn save(

@@ -48,7 +48,7 @@ impl Worker {
             drain_deadline: None,
         };
         self.tenures.insert(partition, tenure);
-        self.engine.adopt(partition, claim.checkpoint);
+        self.engine.adopt(partition, claim.checkpoint, self.services.clock.now());
         self.on_head(id, head, None);
     }
 

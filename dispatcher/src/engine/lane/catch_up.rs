@@ -145,7 +145,7 @@ impl Lane {
             }
             let in_turn = key_of(parcel, order);
             let goes_first = self.cursor.keys.first(key).is_none();
-            if (goes_first || self.is_half_empty(room)) && self.fits(parcel, room) {
+            if (goes_first || self.has_room_to_follow(parcel, room)) && self.fits(parcel, room) {
                 let in_turn = in_turn.filter(|_| !self.cursor.follows_parked(in_turn, offset));
                 self.cursor.admit(parcel, in_turn);
                 self.owed.events = self.owed.events.saturating_sub(1);

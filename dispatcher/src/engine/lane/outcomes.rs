@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use switchyard_routing::{Delivery, Order};
 use switchyard_storage::Offset;
 
@@ -15,6 +16,21 @@ use crate::failure::Failure;
 
 /// The pause after an attempt that failed through our own fault.
 const POSTPONEMENT: Millis = 1_000;
+
+/// A checksum of a delivery's addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Destinations(u32);
+
+impl Destinations {
+    fn of(delivery: &Delivery) -> Self {
+        let mut sum = crc32fast::Hasher::new();
+        for endpoint in [&delivery.subscriber].into_iter().chain(&delivery.dead_letter_sink) {
+            sum.update(endpoint.url.as_bytes());
+            sum.update(endpoint.ca_certs.as_deref().unwrap_or("\n").as_bytes());
+        }
+        Self(sum.finalize())
+    }
+}
 
 impl Lane {
     /// Ends the attempt at one event. Those of a batch are concluded last first, so that each
@@ -40,6 +56,7 @@ impl Lane {
         if wait == 0 {
             return;
         }
+        self.waits_for = delivery.map_or(self.waits_for, Destinations::of);
         let order = delivery.map_or(Order::None, |delivery| delivery.order);
         if order == Order::Key {
             self.owed.events += self.cursor.defer_followers(offset, self.unread.in_order_from);
@@ -51,13 +68,15 @@ impl Lane {
         }
     }
 
-    /// Applies a changed delivery to the waits that the old one set.
-    pub(in crate::engine) fn reschedule(&mut self, delivery: &Delivery, moved: bool, now: Millis) {
+    /// Applies the delivery to waits that another may have set.
+    pub(in crate::engine) fn reschedule(&mut self, delivery: &Delivery, now: Millis) {
+        let destinations = Destinations::of(delivery);
+        let moved = std::mem::replace(&mut self.waits_for, destinations) != destinations;
         self.cursor.hasten(|entry| match moved {
             true => 0,
             false => {
                 let wait = backoff::wait(&delivery.retry, entry.attempts, Some(Duration::MAX));
-                now.saturating_add(millis(wait))
+                now.saturating_add(millis(wait)).saturating_add(1)
             }
         });
     }

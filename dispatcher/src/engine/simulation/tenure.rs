@@ -83,7 +83,7 @@ impl Host {
             Tenure { epoch: stored.epoch, stages: stored.stages.clone(), ..Tenure::default() };
         self.tenures.insert(partition, tenure);
         let checkpoint = stored.checkpoint.as_ref().map(|it| Checkpoint::decode(it).unwrap());
-        self.engine.adopt(partition, checkpoint);
+        self.engine.adopt(partition, checkpoint, world.now);
     }
 
     pub(super) fn release(&mut self, partition: u32, world: &mut World) {
@@ -137,7 +137,7 @@ impl Host {
             *reads += 1;
             assert!(*reads <= MOST_IDLE_READS, "{partition}@{offset} is read over and over");
         }
-        self.engine.on_read(partition, batch, world.now);
+        self.engine.on_read(partition, batch.ok_or_else(|| "a fault".to_owned()), world.now);
     }
 
     fn start_save(&mut self, partition: u32, world: &mut World) {

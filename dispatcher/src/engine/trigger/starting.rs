@@ -68,9 +68,8 @@ impl Trigger {
         let ceiling = self.ceiling(leg);
         self.gates[leg as usize].check(ceiling, now)?;
         // Only the subscriber is spared. A dead letter follows from a failure already counted.
-        let allowance = self.account.failure_allowance();
         if leg == Leg::Subscriber
-            && let Some(at) = self.failures.down_to(allowance.burst, allowance.per_second, now)
+            && let Some(at) = self.failures.not_before(&self.account, now)
         {
             return Err(Some(at.min(now + ROOM_RECHECK)));
         }

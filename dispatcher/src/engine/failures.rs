@@ -1,0 +1,49 @@
+//! How many more failed attempts a Trigger may spend.
+
+use super::debt::Debt;
+use crate::budget::{Account, LEAST_FAILURES};
+use crate::clock::Millis;
+
+/// Failures that no success has made up for.
+#[derive(Default)]
+pub(super) struct Failures {
+    /// Drains at the Trigger's share of the allowance.
+    spent: Debt,
+    /// Drains at the pace of light traffic, and decides who shares the allowance. `spent` cannot:
+    /// while nobody is counted, everyone's share is the whole.
+    recent: Debt,
+    is_paced: bool,
+}
+
+impl Failures {
+    /// Counts a failure as 1 and a success as -1.
+    pub(super) fn count(&mut self, change: f64, account: &Account, now: Millis) {
+        let spent = self.spent.level(account.failure_allowance().per_second, now);
+        self.spent.set(spent + change);
+        let recent = self.recent.level(LEAST_FAILURES.per_second, now);
+        self.recent.set((recent + change).min(LEAST_FAILURES.burst));
+    }
+
+    /// Updates whether the Trigger draws on the allowance, and returns it.
+    pub(super) fn review(&mut self, account: &mut Account, now: Millis) -> bool {
+        let failing = account.note_failures(self.recent.level(LEAST_FAILURES.per_second, now));
+        self.is_paced = failing && {
+            let allowance = account.failure_allowance();
+            self.spent.level(allowance.per_second, now) > allowance.burst / 2.0
+        };
+        failing
+    }
+
+    pub(super) fn is_paced(&self) -> bool {
+        self.is_paced
+    }
+
+    /// When the next attempt may start, if not now.
+    pub(super) fn not_before(&mut self, account: &Account, now: Millis) -> Option<Millis> {
+        let allowance = account.failure_allowance();
+        // What was spent under a larger share is forgiven, or the Trigger would fall silent.
+        let spent = self.spent.level(allowance.per_second, now);
+        self.spent.set(spent.min(allowance.burst * 2.0));
+        self.spent.down_to(allowance.burst, allowance.per_second, now)
+    }
+}

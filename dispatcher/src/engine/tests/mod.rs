@@ -1,0 +1,3 @@
+mod cursors;
+mod pacing;
+mod rig;
