@@ -49,6 +49,8 @@ pub(crate) struct Room {
     pub(crate) limit: Usage,
     /// The largest event that a lane which holds none may load, whatever its limit.
     pub(crate) overdraft: usize,
+    /// How many events may wait for their first attempt.
+    pub(crate) untried: usize,
 }
 
 #[derive(Default)]
@@ -218,6 +220,7 @@ impl Account {
         let empty_handed = used == 0 && reach > 0;
         Room {
             limit: Usage { loaded, parked },
+            untried: usize::MAX,
             overdraft: if empty_handed {
                 usize::MAX
             } else {

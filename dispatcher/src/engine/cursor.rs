@@ -95,6 +95,11 @@ impl Cursor {
         self.ready[queue as usize].len()
     }
 
+    /// Leaves out the followers of single keys, which must not keep other keys from the lane.
+    pub(super) fn untried(&self) -> usize {
+        self.ready(Queue::Fresh) + self.keys.count(WHOLE_PARTITION)
+    }
+
     /// Whether [`Cursor::shed`] could free anything and keep one.
     pub(super) fn has_spare(&self) -> bool {
         let idle = self.ready.iter().map(VecDeque::len).sum::<usize>() + self.keys.followers();

@@ -38,6 +38,10 @@ impl Keys {
         self.queued - self.queues.len()
     }
 
+    pub(super) fn count(&self, key: Key) -> usize {
+        self.queues.get(&key).map_or(0, VecDeque::len)
+    }
+
     pub(super) fn first(&self, key: Key) -> Option<Offset> {
         self.queues.get(&key)?.front().copied()
     }

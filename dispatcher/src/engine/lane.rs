@@ -163,6 +163,7 @@ impl Lane {
 
     fn takes_more(&self, room: Room) -> bool {
         !self.makes_way()
+            && self.cursor.untried() < room.untried
             && self.has_room_to_park(room)
             && !self.cursor.follows_parked(Some(WHOLE_PARTITION), Offset::MAX)
     }

@@ -2,6 +2,7 @@
 //! actions come out; nothing here waits or does I/O, so a simulation can drive it.
 
 mod action;
+mod appetite;
 mod backoff;
 mod cursor;
 mod debt;
@@ -148,6 +149,7 @@ impl Engine {
         let Some(trigger) = self.triggers.get_mut(slot) else { return };
         trigger.touched = false;
         trigger.lanes.values_mut().for_each(|lane| lane.cursor.wake(now));
+        trigger.review_appetite(now);
         let failing = trigger.is_failing(now);
         let mut timer = self.start_attempts(slot, now).unwrap_or(Millis::MAX);
         let trigger = &self.triggers[slot];

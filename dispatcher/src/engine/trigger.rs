@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use switchyard_routing::{Delivery, TriggerRoute};
 
+use super::appetite::Appetite;
 use super::failures::Failures;
 use super::gate::{Ended, Gate};
 use super::lane::Lane;
@@ -28,6 +29,7 @@ pub(super) struct Trigger {
     /// By leg.
     gates: [Gate; 3],
     failures: Failures,
+    appetite: Appetite,
     /// When the batch that is filling goes as it is.
     batch_due: Option<Millis>,
     last_served: u32,
@@ -50,6 +52,7 @@ impl Trigger {
             account,
             gates: Default::default(),
             failures: Failures::default(),
+            appetite: Appetite::default(),
             batch_due: None,
             last_served: 0,
             retries_go_first: false,
@@ -79,10 +82,18 @@ impl Trigger {
 
     /// A Trigger that holds its events has no room, so its backlog stays in the log.
     pub(super) fn room(&self, partition: u32) -> Room {
-        if active(&self.route).is_none() {
-            return Room::default();
+        let Some(delivery) = active(&self.route) else { return Room::default() };
+        let lanes = self.lanes.len() + usize::from(!self.lanes.contains_key(&partition));
+        let batch_size = delivery.batching.map_or(1, |batching| batching.size as usize);
+        Room { untried: self.appetite.per_lane(lanes, batch_size), ..self.account.room(lanes) }
+    }
+
+    pub(super) fn review_appetite(&mut self, now: Millis) {
+        if self.lanes.is_empty() || active(&self.route).is_none() {
+            self.appetite = Appetite::default();
+        } else {
+            self.appetite.review(now);
         }
-        self.account.room(self.lanes.len() + usize::from(!self.lanes.contains_key(&partition)))
     }
 
     pub(super) fn shed(&mut self) {

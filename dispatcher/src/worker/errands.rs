@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use switchyard_filter::Slot;
 use switchyard_routing::Triggers;
 use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, Offset, StorageError};
@@ -17,6 +18,8 @@ use crate::supervisor::Services;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const CATCH_UP_READ_BYTES: usize = 256 * 1024;
+/// In entries. Encoding more would hold up deliveries noticeably.
+const LARGE_CHECKPOINT: usize = 10_000;
 
 static STORAGE_WARNINGS: Throttle = Throttle::new();
 
@@ -124,12 +127,30 @@ pub(super) async fn save(
     checkpoint: Checkpoint,
 ) -> News {
     let floor = checkpoint.floor();
-    let result = checkpoints.save(checkpoint.encode()).await;
+    let result = checkpoints.save(encode(checkpoint).await).await;
     match &result {
         Ok(()) => checkpoints.report_position(floor),
         Err(error) => pause_after("save a checkpoint", &log, error).await,
     }
     News::Saved { tenure, result }
+}
+
+async fn encode(checkpoint: Checkpoint) -> Bytes {
+    let entries: usize = checkpoint.lanes.iter().map(|(_, lane)| 1 + lane.entries.len()).sum();
+    if entries < LARGE_CHECKPOINT {
+        checkpoint.encode()
+    } else {
+        aside(move || checkpoint.encode()).await
+    }
+}
+
+/// Computes on another thread, so that deliveries go on meanwhile.
+pub(super) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_runtime_is_stopping) => std::future::pending().await,
+    }
 }
 
 async fn pause_after(what: &str, log: &str, error: &StorageError) {

@@ -207,11 +207,7 @@ impl Worker {
         let current = triggers.clone();
         let compiling = self.services.compiler.clone().acquire_owned().then(async move |_turn| {
             let compile = move || Update::between(&known, &current, broker, table.revision);
-            match tokio::task::spawn_blocking(compile).await {
-                Ok(update) => News::Compiled { update, triggers },
-                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-                Err(_runtime_is_stopping) => std::future::pending().await,
-            }
+            News::Compiled { update: errands::aside(compile).await, triggers }
         });
         self.errands.push(compiling.boxed());
         self.compiling = Some(std::mem::take(&mut self.claims));

@@ -36,7 +36,9 @@ impl Lane {
         if !self.is_half_empty(room) || !self.has_room_for(self.turned_away.max(1), room) {
             return None;
         }
-        let backlog = self.unread.first().filter(|stretch| self.takes_from(stretch, room));
+        // Room for a few events is not worth a read.
+        let half = Room { untried: room.untried / 2, ..room };
+        let backlog = self.unread.first().filter(|stretch| self.takes_from(stretch, half));
         let wants =
             [self.cursor.first_unloaded(), self.first_released(), backlog.map(|it| it.from)];
         (0..wants.len()).find_map(|turn| wants[(self.read_turn + turn) % wants.len()])

@@ -227,3 +227,16 @@ fn a_new_destination_ends_waits_however_it_is_learnt() {
         assert_eq!(rig.deliver("only"), [0]);
     }
 }
+
+#[test]
+fn a_trigger_that_starts_nothing_leaves_its_backlog_in_the_log() {
+    let mut rig = Rig::with(|_| {});
+    for _ in 0..500 {
+        rig.append(&["a"; 10]);
+        rig.now += 10;
+        rig.run();
+    }
+    assert!(rig.engine.triggers[0].lanes[&0].cursor.len() < 300);
+    assert_eq!(rig.report().backlog, 5_000);
+    assert_eq!(rig.deliver("only"), Vec::from_iter(0..5_000));
+}

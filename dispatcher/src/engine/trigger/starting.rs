@@ -124,6 +124,7 @@ impl Trigger {
         self.gates[leg as usize].enter(now);
         self.account.start_request();
         if leg == Leg::Subscriber {
+            self.appetite.count_started(attempt.parcels.len());
             self.retries_go_first = !self.retries_go_first;
             self.limits.count_request(delivery, now);
             self.batch_due = self.batch_due.filter(|_| self.ready(leg, open) > 0);
