@@ -8,11 +8,11 @@ const PERIOD: Millis = 250;
 const HORIZON: Millis = 2_000;
 /// Enough to make a read worth its cost.
 const LEAST: usize = 256;
-const LEAST_PER_LANE: usize = 32;
+const LEAST_PER_LANE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Appetite {
-    /// `None` until the Trigger has had work for a whole period, so that a burst is taken whole.
+    /// `None` until events have waited for a whole period, so that a burst is taken whole.
     events: Option<usize>,
     period_began: Option<Millis>,
     started: usize,

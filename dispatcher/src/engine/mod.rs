@@ -149,9 +149,9 @@ impl Engine {
         let Some(trigger) = self.triggers.get_mut(slot) else { return };
         trigger.touched = false;
         trigger.lanes.values_mut().for_each(|lane| lane.cursor.wake(now));
-        trigger.review_appetite(now);
         let failing = trigger.is_failing(now);
         let mut timer = self.start_attempts(slot, now).unwrap_or(Millis::MAX);
+        self.triggers[slot].review_appetite(now);
         let trigger = &self.triggers[slot];
         if failing {
             timer = timer.min(now + ROOM_RECHECK);

@@ -8,6 +8,7 @@ use switchyard_storage::Offset;
 
 use super::Engine;
 use super::lane::Lane;
+use super::reading::ReadTurns;
 use crate::checkpoint::Checkpoint;
 use crate::clock::Millis;
 use crate::progress::{Hindrance, Progress, Report, TriggerReport};
@@ -34,6 +35,7 @@ pub(super) struct Partition {
     /// The Triggers waiting for a catch-up read, and the last to have had its turn.
     pub(super) readers: BTreeSet<Slot>,
     pub(super) last_reader: Slot,
+    pub(super) read_turns: ReadTurns,
     /// Where the catch-up read under way starts.
     pub(super) reading: Option<Offset>,
     pub(super) draining: bool,

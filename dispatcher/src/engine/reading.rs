@@ -1,13 +1,40 @@
 //! Matching records once at the head, and again for the lanes that fell behind.
 
+use std::collections::BTreeSet;
+
 use switchyard_filter::{Found, Slot, Subject};
 use switchyard_routing::{Order, TriggerRoute};
 use switchyard_storage::{Batch, Offset};
 
 use super::lane::Reading;
 use super::page::{Page, Prepared};
+use super::trigger::Trigger;
 use super::{Action, Engine};
 use crate::clock::Millis;
+
+/// Every other read is for a Trigger that has nothing to send meanwhile, so that a fast one does
+/// not queue behind hundreds of slow ones.
+#[derive(Default)]
+pub(super) struct ReadTurns {
+    last_of_all: Slot,
+    last_hungry: Slot,
+    for_the_hungry: bool,
+}
+
+impl ReadTurns {
+    fn next(&mut self, readers: &BTreeSet<Slot>, is_hungry: impl Fn(Slot) -> bool) -> Option<Slot> {
+        let after = |last| readers.range(last + 1..).chain(readers.range(..=last)).copied();
+        self.for_the_hungry = !self.for_the_hungry;
+        if self.for_the_hungry
+            && let Some(slot) = after(self.last_hungry).find(|&slot| is_hungry(slot))
+        {
+            self.last_hungry = slot;
+            return Some(slot);
+        }
+        self.last_of_all = after(self.last_of_all).next()?;
+        Some(self.last_of_all)
+    }
+}
 
 impl Engine {
     /// Takes the batch that was read from [`Engine::head`].
@@ -77,9 +104,9 @@ impl Engine {
     /// Starts a read on each partition that has none, for the next lane in turn.
     pub(super) fn request_reads(&mut self) {
         for (&partition, owned) in &mut self.partitions {
-            while owned.reading.is_none() && !owned.draining {
-                let later = owned.readers.range(owned.last_reader + 1..).next();
-                let Some(&slot) = later.or(owned.readers.first()) else { break };
+            while owned.reading.is_none() && !owned.draining && !owned.readers.is_empty() {
+                let is_hungry = |slot| self.triggers.get(slot).is_some_and(Trigger::is_hungry);
+                let Some(slot) = owned.read_turns.next(&owned.readers, is_hungry) else { break };
                 owned.last_reader = slot;
                 owned.reading = self.triggers.get_mut(slot).and_then(|trigger| {
                     let room = trigger.room(partition);
@@ -116,4 +143,16 @@ impl Engine {
 
 fn order_of(route: &TriggerRoute) -> Order {
     route.delivery.as_ref().map_or(Order::None, |delivery| delivery.order)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hungry_get_every_other_read() {
+        let (mut turns, readers) = (ReadTurns::default(), (0..100).collect());
+        let order = [(); 6].map(|()| turns.next(&readers, |slot| slot == 70).unwrap());
+        assert_eq!(order, [70, 1, 70, 2, 70, 3]);
+    }
 }

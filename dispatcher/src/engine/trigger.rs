@@ -88,8 +88,13 @@ impl Trigger {
         Room { untried: self.appetite.per_lane(lanes, batch_size), ..self.account.room(lanes) }
     }
 
+    /// Whether it has started all the events that it holds.
+    pub(super) fn is_hungry(&self) -> bool {
+        self.lanes.values().all(|lane| lane.cursor.untried() == 0)
+    }
+
     pub(super) fn review_appetite(&mut self, now: Millis) {
-        if self.lanes.is_empty() || active(&self.route).is_none() {
+        if self.is_hungry() || active(&self.route).is_none() {
             self.appetite = Appetite::default();
         } else {
             self.appetite.review(now);
