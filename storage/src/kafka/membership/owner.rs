@@ -78,7 +78,8 @@ impl Owner {
             self.collect_releases();
             self.hand_over();
             self.grant();
-            self.subscription.update(&self.member);
+            let owns_nothing = self.assigned.is_empty() && self.handing_over.is_none();
+            self.subscription.update(&self.member, owns_nothing);
             if self.commits_in_flight == 0 && self.last_commit.elapsed() >= COMMIT_PERIOD {
                 self.commit_positions(|_| true);
                 self.last_commit = Instant::now();

@@ -62,7 +62,7 @@ impl Subscription {
         self.next_turn = self.next_turn.min(Instant::now() + DEBOUNCE);
     }
 
-    pub(super) fn update(&mut self, member: &Member) {
+    pub(super) fn update(&mut self, member: &Member, owns_nothing: bool) {
         if self.stalled.take_if(|since| since.elapsed() >= RECHECK).is_some() {
             (self.lever_pulled, self.changed) = (!self.lever_pulled, true);
         }
@@ -74,6 +74,11 @@ impl Subscription {
         if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
             let lever = (self.lever_pulled && !self.logs.is_empty()).then_some(&self.lever);
             let topics: Vec<&str> = self.logs.keys().chain(lever).map(String::as_str).collect();
+            // librdkafka aborts the process if a subscription is modified while a member whose
+            // session has ended is joining again. Such a member owns nothing, so it can start over.
+            if owns_nothing {
+                member.subscribe(&[]);
+            }
             member.subscribe(&topics);
         }
         self.next_turn = Instant::now() + if self.unseen.is_empty() { DEBOUNCE } else { RECHECK };
