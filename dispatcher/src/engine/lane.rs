@@ -110,19 +110,24 @@ impl Lane {
         self.turned_away > 0
     }
 
-    /// Takes a matching event from the head, or leaves it in the log.
+    /// Counts a matching event at the head as left in the log, if the lane is behind.
+    pub(super) fn owes_if_behind(&mut self) -> bool {
+        let is_behind = self.unread.behind().is_some();
+        self.owed.events += u64::from(is_behind);
+        is_behind
+    }
+
+    /// Has a lane that is not behind take a matching event from the head, or leave it in the log.
     pub(super) fn offer(&mut self, parcel: &Arc<Parcel>, order: Order, room: Room) {
-        if self.unread.behind().is_none() {
-            // Fresh events would otherwise keep the lane too full ever to read what it owes.
-            let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
-            let may_take = !crowds_out_reads && self.takes_more(room);
-            match if may_take { self.admit(parcel, order, room) } else { Admission::Refused } {
-                Admission::Taken => return,
-                Admission::Deferred => {}
-                Admission::Refused => {
-                    self.unread.fall_behind(parcel.candidate.offset);
-                    self.owed.since = Some(parcel.stored_at);
-                }
+        // Fresh events would otherwise keep the lane too full ever to read what it owes.
+        let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
+        let may_take = !crowds_out_reads && self.takes_more(room);
+        match if may_take { self.admit(parcel, order, room) } else { Admission::Refused } {
+            Admission::Taken => return,
+            Admission::Deferred => {}
+            Admission::Refused => {
+                self.unread.fall_behind(parcel.candidate.offset);
+                self.owed.since = Some(parcel.stored_at);
             }
         }
         self.owed.events += 1;
@@ -161,7 +166,7 @@ impl Lane {
         Admission::Taken
     }
 
-    fn takes_more(&self, room: Room) -> bool {
+    pub(super) fn takes_more(&self, room: Room) -> bool {
         !self.makes_way()
             && self.cursor.untried() < room.untried
             && self.has_room_to_park(room)

@@ -6,7 +6,7 @@ use switchyard_filter::{Found, Slot, Subject};
 use switchyard_routing::{Order, TriggerRoute};
 use switchyard_storage::{Batch, Offset};
 
-use super::lane::Reading;
+use super::lane::{Lane, Reading};
 use super::page::{Page, Prepared};
 use super::trigger::Trigger;
 use super::{Action, Engine};
@@ -58,6 +58,11 @@ impl Engine {
             };
             self.matcher.find(&subject, &mut found);
             for &slot in &found.slots {
+                // This changes nothing that the Trigger could act on, so it is not woken.
+                let lane = self.triggers.get_mut(slot).and_then(|it| it.lanes.get_mut(&partition));
+                if lane.is_some_and(Lane::owes_if_behind) {
+                    continue;
+                }
                 self.change_lane(slot, partition, |lane, room, route| {
                     lane.offer(&parcel, order_of(route), room)
                 });
@@ -88,7 +93,13 @@ impl Engine {
         let page = Page::new(partition, asked, batch, self.tenant.clone());
         // Lanes keep the matcher busy while they themselves are changed.
         let matcher = std::mem::take(&mut self.matcher);
-        let readers = std::mem::take(&mut owned.readers);
+        let mut readers = std::mem::take(&mut owned.readers);
+        // Lanes that have not asked yet fill up too, so that slow ones keep sharing their reads.
+        readers.extend(owned.lanes.iter().filter(|&&slot| {
+            self.triggers
+                .get(slot)
+                .is_some_and(|trigger| trigger.would_take(partition, &page.offsets))
+        }));
         for slot in readers {
             let mut records = 0;
             self.change_lane(slot, partition, |lane, room, route| {

@@ -3,9 +3,11 @@
 mod starting;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use switchyard_routing::{Delivery, TriggerRoute};
+use switchyard_storage::Offset;
 
 use super::appetite::Appetite;
 use super::failures::Failures;
@@ -86,6 +88,14 @@ impl Trigger {
         let lanes = self.lanes.len() + usize::from(!self.lanes.contains_key(&partition));
         let batch_size = delivery.batching.map_or(1, |batching| batching.size as usize);
         Room { untried: self.appetite.per_lane(lanes, batch_size), ..self.account.room(lanes) }
+    }
+
+    /// Whether its backlog on a partition starts within `offsets`, and it has room for some.
+    pub(super) fn would_take(&self, partition: u32, offsets: &Range<Offset>) -> bool {
+        self.lanes.get(&partition).is_some_and(|lane| {
+            lane.unread.behind().is_some_and(|from| offsets.contains(&from))
+                && lane.takes_more(self.room(partition))
+        })
     }
 
     /// Whether it has started all the events that it holds.
