@@ -16,6 +16,7 @@ scenarios!(both:
 
 const DESCENDANTS: u64 = 10_000;
 const FEW_DESCENDANTS: u64 = 500;
+const FIRST_DESCENDANTS: u64 = 6;
 
 /// A budget below the default is stated as another Broker would pass it on.
 fn with_budget(descendants: u64) -> Message {
@@ -69,10 +70,12 @@ async fn two_echoes_stop_after_bounded_work(site: &Installation) -> Result<()> {
     let (node, echo) = (site.start(&[]).await?, echoing()?);
     let inlet = node.context.route(&echo).await?;
     node.context.ready(&node.context.trigger("second", &echo.url)).await?;
+    // Until both are known to reply, each hop can branch with a whole budget.
+    inlet.send(with_budget(FIRST_DESCENDANTS)).await?;
+    let earlier = wait_until_quiet(&node.context, 2, 2 << FIRST_DESCENDANTS).await? / 2;
     let budget = scaled(FEW_DESCENDANTS, DESCENDANTS);
     inlet.send(with_budget(budget)).await?;
-    // The budget is divided only once both are known to reply, which may take two hops.
-    ensure_eq!(wait_until_quiet(&node.context, 2, 4 * budget).await?, echo.count() as u64);
+    ensure_eq!(wait_until_quiet(&node.context, 2, earlier + budget).await?, echo.count() as u64);
     expect_reason(&node.context, &["default"], "descendants").await
 }
 
