@@ -11,6 +11,7 @@ mod delivery;
 mod engine;
 mod failure;
 mod metrics;
+pub mod positions;
 pub mod progress;
 #[cfg(test)]
 mod seeds;

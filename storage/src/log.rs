@@ -105,6 +105,12 @@ pub trait Storage: Send + Sync + 'static {
     /// For each partition, the first offset appended at or after `timestamp`, or else its end.
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>>;
 
+    /// Where another program's consumer group would resume, for each partition that it has an
+    /// offset for. Only Kafka has such groups.
+    async fn committed_offsets(&self, _log: &str, _group: &str) -> Result<BTreeMap<u32, Offset>> {
+        Ok(BTreeMap::new())
+    }
+
     /// Joins the processes that share partitions. A process joins once.
     async fn join(&self) -> Result<Box<dyn Membership>>;
 

@@ -26,6 +26,10 @@ pub(super) struct Stretch {
 }
 
 impl Unread {
+    pub(crate) fn lowest(&self) -> Option<Offset> {
+        self.first().map(|stretch| stretch.from)
+    }
+
     pub(super) fn first(&self) -> Option<Stretch> {
         self.stretches.first().copied()
     }

@@ -8,6 +8,7 @@ mod config;
 mod diagnostics;
 mod election;
 mod ffi;
+mod foreign_groups;
 mod group;
 mod journal;
 mod membership;
@@ -63,6 +64,11 @@ impl KafkaStorage {
             producer,
         })
     }
+
+    /// Sets where another program's consumer group resumes, by partition. It must have no members.
+    pub async fn commit_offsets(&self, log: &str, group: &str, offsets: &[Offset]) -> Result<()> {
+        foreign_groups::commit(&self.cluster, log, group, offsets).await
+    }
 }
 
 #[async_trait]
@@ -106,6 +112,10 @@ impl Storage for KafkaStorage {
 
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>> {
         self.cluster.offsets_at(log, timestamp).await
+    }
+
+    async fn committed_offsets(&self, log: &str, group: &str) -> Result<BTreeMap<u32, Offset>> {
+        foreign_groups::committed(&self.cluster, log, group).await
     }
 
     async fn join(&self) -> Result<Box<dyn Membership>> {

@@ -10,7 +10,7 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use uuid::Uuid;
 
-use super::{Owned, millis};
+use super::{Owned, check, millis};
 
 #[derive(Clone, Debug)]
 pub(in crate::kafka) struct Description {
@@ -95,10 +95,6 @@ unsafe fn read_description(
         }
         Ok(description)
     }
-}
-
-fn check(code: Code) -> Result<(), Code> {
-    if code == Code::NoError { Ok(()) } else { Err(code) }
 }
 
 /// Empties the main queue of an admin client, where connection errors would pile up unread.

@@ -1,24 +1,27 @@
 //! The parts of librdkafka that its Rust wrapper lacks. All `unsafe` code is in this module.
 //!
-//! The wrapper cannot give a topic's id, does not say which topic an error or an end of partition
-//! belongs to, hides the outcome of a commit that does not block, and panics on a header name
-//! that is not UTF-8.
+//! The wrapper cannot give a topic's id or another group's offsets, does not say which topic an
+//! error or an end of partition belongs to, hides the outcome of a commit that does not block, and
+//! panics on a header name that is not UTF-8.
 
 #![allow(unsafe_code)]
 
 mod commit;
 mod describe;
 mod fetcher;
+mod group_offsets;
 mod message;
 
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use rdkafka::bindings as sys;
+use rdkafka::error::RDKafkaErrorCode as Code;
 
 pub(super) use commit::start_commit;
 pub(super) use describe::{Description, describe_topic, discard_events};
 pub(super) use fetcher::{Fetcher, Waker};
+pub(super) use group_offsets::{alter_group_offsets, list_group_offsets};
 pub(super) use message::{Content, Fetched, Message};
 
 /// A librdkafka object and the function that frees it.
@@ -57,6 +60,10 @@ impl Owned<sys::rd_kafka_queue_t> {
             Owned::new(event, sys::rd_kafka_event_destroy)
         }
     }
+}
+
+fn check(code: Code) -> Result<(), Code> {
+    if code == Code::NoError { Ok(()) } else { Err(code) }
 }
 
 fn millis(timeout: Duration) -> i32 {

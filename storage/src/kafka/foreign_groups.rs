@@ -1,0 +1,89 @@
+//! The offsets of other programs' consumer groups, for taking over from them and handing back.
+
+use std::collections::BTreeMap;
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset as Position, TopicPartitionList};
+use tokio::time::{Instant, sleep};
+
+use super::cluster::{Cluster, RETRY_PAUSE};
+use super::config::REQUEST_TIMEOUT;
+use super::diagnostics::failure;
+use super::ffi::{alter_group_offsets, list_group_offsets};
+use crate::{Offset, Result, StorageError};
+
+pub(super) async fn committed(
+    cluster: &Cluster,
+    topic: &str,
+    group: &str,
+) -> Result<BTreeMap<u32, Offset>> {
+    let partitions = cluster.describe(topic).await?.partitions;
+    let offsets = ask_coordinator("reading", group, || {
+        let group = group.to_owned();
+        cluster.query(topic, move |query, topic| {
+            let mut list = TopicPartitionList::new();
+            for partition in 0..partitions {
+                list.add_partition(topic, partition.cast_signed());
+            }
+            Ok(list_group_offsets(query.client(), &group, &list, REQUEST_TIMEOUT))
+        })
+    });
+    let present = |(partition, offset): (i32, i64)| {
+        Some((partition.try_into().ok()?, offset.try_into().ok()?))
+    };
+    Ok(offsets.await?.into_iter().filter_map(present).collect())
+}
+
+pub(super) async fn commit(
+    cluster: &Cluster,
+    topic: &str,
+    group: &str,
+    offsets: &[Offset],
+) -> Result<()> {
+    ask_coordinator("writing", group, || {
+        let (group, offsets) = (group.to_owned(), offsets.to_vec());
+        cluster.query(topic, move |query, topic| {
+            let mut list = TopicPartitionList::new();
+            for (partition, offset) in (0..).zip(offsets) {
+                let offset = Position::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
+                list.add_partition_offset(topic, partition, offset)
+                    .map_err(|error| failure("committing offsets of", topic, &error))?;
+            }
+            Ok(alter_group_offsets(query.client(), &group, &list, REQUEST_TIMEOUT))
+        })
+    })
+    .await
+}
+
+/// Asks again while the group's coordinator is moving or loading.
+async fn ask_coordinator<T, F: Future<Output = Result<std::result::Result<T, Code>>>>(
+    action: &str,
+    group: &str,
+    ask: impl Fn() -> F,
+) -> Result<T> {
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    loop {
+        let code = match ask().await? {
+            Ok(answer) => return Ok(answer),
+            Err(code) => code,
+        };
+        match code {
+            Code::NotCoordinator
+            | Code::CoordinatorNotAvailable
+            | Code::CoordinatorLoadInProgress
+                if Instant::now() < deadline => {}
+            Code::UnknownMemberId | Code::RebalanceInProgress => {
+                return Err(StorageError::Invalid(format!(
+                    "consumer group {group} has members; stop them first"
+                )));
+            }
+            _ => {
+                return Err(StorageError::Unavailable(format!(
+                    "{action} the offsets of consumer group {group}: {code}"
+                )));
+            }
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
