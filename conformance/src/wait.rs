@@ -11,15 +11,29 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
+tokio::task_local! {
+    static CHOSEN_PATIENCE: Duration;
+}
+
+/// Runs `work` with this limit on each of its waits, in place of [`PATIENCE`].
+pub async fn with_patience<T>(limit: Duration, work: impl Future<Output = T>) -> T {
+    CHOSEN_PATIENCE.scope(limit, work).await
+}
+
+/// How long one wait may take in this task.
+pub fn patience() -> Duration {
+    CHOSEN_PATIENCE.try_with(|limit| *limit).unwrap_or(PATIENCE)
+}
+
 /// Repeats `probe` until it succeeds. On giving up, reports `what` and the probe's last error.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     let mut pause = FIRST_PAUSE;
     loop {
         match probe().await {
             Ok(value) => return Ok(value),
             Err(error) if Instant::now() >= deadline => {
-                return Err(error.context(format!("waited {PATIENCE:?} for {what}")));
+                return Err(error.context(format!("waited {:?} for {what}", patience())));
             }
             Err(_) => sleep(pause).await,
         }
