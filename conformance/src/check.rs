@@ -1,29 +1,40 @@
 //! Named checks, and running them side by side.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::LocalBoxFuture;
-use futures_util::{StreamExt, stream};
+use futures_util::future::{LocalBoxFuture, ready};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use crate::{Context, Target};
-
-/// Who asks for the behaviour that a check looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Profile {
-    /// The Knative Eventing and CloudEvents specifications.
-    Specification,
-    /// Knative's own Brokers, beyond the specifications.
-    Conventions,
-    /// Switchyard, beyond Knative or where Knative's Brokers disagree.
-    Extensions,
-}
+use crate::{Context, Profile, Requirement, Target};
 
 pub struct Check {
     pub name: &'static str,
     pub profile: Profile,
+    pub requirement: Requirement,
     pub run: for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>,
+}
+
+/// The error of a check that cannot be made on this target, with the reason.
+#[derive(Debug)]
+pub struct NotApplicable(pub &'static str);
+
+impl fmt::Display for NotApplicable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0)
+    }
+}
+
+impl std::error::Error for NotApplicable {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Passed,
+    Failed,
+    NotApplicable,
 }
 
 pub struct Outcome {
@@ -32,6 +43,18 @@ pub struct Outcome {
     pub namespace: String,
     pub elapsed: Duration,
     pub result: Result<()>,
+    /// Why the check's objects could not all be removed.
+    pub left_behind: Option<anyhow::Error>,
+}
+
+impl Outcome {
+    pub fn verdict(&self) -> Verdict {
+        match &self.result {
+            Ok(()) => Verdict::Passed,
+            Err(error) if error.is::<NotApplicable>() => Verdict::NotApplicable,
+            Err(_) => Verdict::Failed,
+        }
+    }
 }
 
 /// Runs each check in a fresh namespace, `concurrency` at a time, and removes what it made.
@@ -40,14 +63,26 @@ pub async fn run_checks(
     checks: impl IntoIterator<Item = &'static Check>,
     concurrency: usize,
 ) -> Vec<Outcome> {
-    let runs = stream::iter(checks).map(|check| run_check(target, check));
-    runs.buffer_unordered(concurrency).collect().await
+    run_checks_until(target, checks, concurrency, &CancellationToken::new()).collect().await
 }
 
-async fn run_check(target: &Target, check: &'static Check) -> Outcome {
+/// As [`run_checks`], as each ends. After `stop` none begins, and those under way only clean up.
+pub fn run_checks_until(
+    target: &Target,
+    checks: impl IntoIterator<Item = &'static Check>,
+    concurrency: usize,
+    stop: &CancellationToken,
+) -> impl Stream<Item = Outcome> {
+    let wanted = stream::iter(checks).take_while(|_| ready(!stop.is_cancelled()));
+    wanted.map(|check| run_check(target, check, stop)).buffer_unordered(concurrency)
+}
+
+async fn run_check(target: &Target, check: &'static Check, stop: &CancellationToken) -> Outcome {
     let context = Context::fresh(target.clone());
     let started = Instant::now();
-    let result = (check.run)(&context).await;
-    let result = result.and(context.clean_up().await);
-    Outcome { check, namespace: context.namespace, elapsed: started.elapsed(), result }
+    let result = stop.run_until_cancelled((check.run)(&context)).await;
+    let result = result.unwrap_or_else(|| Err(NotApplicable("the run was interrupted").into()));
+    let elapsed = started.elapsed();
+    let left_behind = context.clean_up().await.err();
+    Outcome { check, namespace: context.namespace, elapsed, result, left_behind }
 }

@@ -1,10 +1,12 @@
 //! One namespace on a target: what a check works in.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context as _, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{Inlet, Message, Resource, Subscriber, Target, ensure_eq, eventually};
+use crate::{Inlet, Message, Need, Resource, Subscriber, Target, ensure_eq, eventually};
 
 const BROKER: &str = "default";
 const TRIGGER: &str = "main";
@@ -25,6 +27,11 @@ impl Context {
         Self { target, namespace: namespace.to_owned(), applied: Mutex::default() }
     }
 
+    /// Ends a check as not applicable unless the target has what it needs.
+    pub fn needs(&self, need: Need) -> Result<()> {
+        Ok(self.target.offers(need)?)
+    }
+
     /// The manifest of the Broker `default`.
     pub fn broker(&self) -> Resource {
         self.named_broker(BROKER)
@@ -43,9 +50,18 @@ impl Context {
         Resource::new(api_version, kind, &self.namespace, name)
     }
 
+    /// Has [`Self::clean_up`] delete a resource, if it then exists.
+    pub fn track(&self, resource: &Resource) {
+        let (mut applied, path) = (self.applied.lock(), resource.path());
+        let same = |known: &Resource| known.name() == resource.name() && known.path() == path;
+        if !applied.iter().any(same) {
+            applied.push(resource.clone());
+        }
+    }
+
     /// Applies a resource, which [`Self::clean_up`] will delete.
     pub async fn apply(&self, resource: &Resource) -> Result<Value> {
-        self.applied.lock().push(resource.clone());
+        self.track(resource);
         self.target.apply(resource).await
     }
 
@@ -116,6 +132,7 @@ impl Context {
         labels: &[(&str, &str)],
         count: u64,
     ) -> Result<()> {
+        self.needs(Need::AdminPort)?;
         let found = eventually(&format!("{name}{labels:?} to reach {count}"), async || {
             let found = self.counter(name, labels).await?;
             ensure!(found >= count, "it is {found}");
@@ -128,6 +145,7 @@ impl Context {
 
     /// Waits until Switchyard's dead-letter store holds at least `count` events of a Trigger.
     pub async fn dead_letters(&self, trigger: &str, count: usize) -> Result<Vec<Value>> {
+        self.needs(Need::AdminPort)?;
         let query = format!("trigger={trigger}&limit={}", count + 1);
         eventually(&format!("{count} dead letters of {trigger}"), async || {
             let items = self.list_dead_letters(BROKER, &query).await?;
@@ -143,18 +161,26 @@ impl Context {
             "/apis/switchyard.dev/v1/namespaces/{}/brokers/{broker}/deadletters?{query}",
             self.namespace
         );
-        let list = self.target.fetch(&path).await?.expect_status(200)?.json();
+        let list = self.target.fetch_admin(&path).await?.expect_status(200)?.json();
         Ok(list["items"].as_array().cloned().unwrap_or_default())
     }
 
-    /// Deletes what was applied, newest first.
+    /// Deletes what was applied, newest first, and the namespace if it was made for this.
     pub async fn clean_up(&self) -> Result<()> {
         let applied = std::mem::take(&mut *self.applied.lock());
+        let mut result = Ok(());
         for resource in applied.iter().rev() {
-            let response = self.target.delete_if_present(resource).await?;
-            if response.status != 404 {
-                response.expect_success().context("cleaning up")?;
-            }
+            result = result.and(self.target.discard(&resource.path()).await);
+        }
+        let mut namespaces: BTreeSet<_> = applied.iter().map(Resource::namespace).collect();
+        namespaces.insert(&self.namespace);
+        for namespace in namespaces {
+            result = result.and(self.target.withdraw_namespace(namespace).await);
+        }
+        result?;
+        // A Broker's storage is gone only once its finalizers are.
+        for broker in applied.iter().filter(|resource| resource.kind() == "Broker") {
+            self.target.wait_gone(broker).await?;
         }
         Ok(())
     }

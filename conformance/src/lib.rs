@@ -1,18 +1,21 @@
 //! Black-box parts for testing a Broker from outside, and the checks built from them.
 //!
 //! Nothing here links to the broker's own code: it speaks HTTP to a resource API and an ingress,
-//! and records what arrives at subscribers on loopback.
+//! and records what arrives at its subscribers.
 
 mod board;
 mod check;
 pub mod checks;
 mod client;
 mod context;
+mod event;
 pub mod faults;
 mod inlet;
 mod message;
 mod metrics;
 pub mod process;
+mod report;
+mod requirement;
 mod resource;
 mod subscriber;
 mod target;
@@ -20,17 +23,20 @@ mod tls;
 mod wait;
 
 pub use board::Board;
-pub use check::{Check, Outcome, Profile, run_checks};
+pub use check::{Check, NotApplicable, Outcome, Verdict, run_checks, run_checks_until};
 pub use client::{Client, Response};
 pub use context::Context;
+pub use event::Event;
 pub use inlet::Inlet;
 pub use message::{Message, envelope, noise, numbered};
 pub use metrics::Metrics;
+pub use report::Report;
+pub use requirement::{Document, Level, Profile, Requirement};
 pub use resource::{Resource, condition};
-pub use subscriber::{ClosedPort, Reply, Request, Subscriber};
-pub use target::Target;
+pub use subscriber::{ClosedPort, Reach, Reply, Request, Subscriber};
+pub use target::{Need, TEST_KINDS, Target};
 pub use tls::Authority;
-pub use wait::{PATIENCE, count_down, eventually};
+pub use wait::{PATIENCE, count_down, eventually, patience, with_patience};
 
 /// Like `assert_eq!`, but returns an error, so that one failed check does not stop the others.
 #[macro_export]

@@ -69,14 +69,19 @@ impl Resource {
         self.text("/metadata/name")
     }
 
+    pub fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.text("/metadata/namespace")
+    }
+
     pub(crate) fn collection_path(&self) -> String {
         let api_version = self.text("/apiVersion");
         let root = if api_version.contains('/') { "apis" } else { "api" };
-        let namespace = self.text("/metadata/namespace");
-        format!(
-            "/{root}/{api_version}/namespaces/{namespace}/{}s",
-            self.text("/kind").to_lowercase()
-        )
+        let (namespace, kind) = (self.namespace(), self.kind().to_lowercase());
+        format!("/{root}/{api_version}/namespaces/{namespace}/{kind}s")
     }
 
     pub(crate) fn path(&self) -> String {

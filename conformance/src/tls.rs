@@ -8,6 +8,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
+use crate::Reach;
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
@@ -23,12 +25,12 @@ impl Authority {
         self.0.pem()
     }
 
-    /// Serves a certificate for the loopback address.
+    /// Serves a certificate for the subscribers' host.
     #[allow(deprecated, reason = "ring is the only provider built in")]
     pub(crate) fn acceptor(&self) -> Result<TlsAcceptor> {
         let key = KeyPair::generate()?;
         let certificate =
-            CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &self.0)?;
+            CertificateParams::new([Reach::current().host])?.signed_by(&key, &self.0)?;
         let config =
             ServerConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
                 .with_safe_default_protocol_versions()?

@@ -2,12 +2,14 @@
 
 mod apply;
 mod bench;
+mod conformance;
 mod delete;
 mod demo;
 mod describe;
 mod explain;
 mod get;
 mod listen;
+mod rollback;
 mod send;
 mod serve;
 mod validate;
@@ -34,8 +36,12 @@ pub(crate) enum Command {
     Explain(explain::Args),
     /// Run a subscriber that prints each event.
     Listen(listen::Args),
+    /// Write each Trigger's place back to its consumer group, for Knative's Kafka broker.
+    Rollback(Box<rollback::Args>),
     /// Measure a Broker: rate, latency, loss, CPU and memory.
     Bench(Box<bench::Args>),
+    /// Check any Broker against the Knative and CloudEvents specifications.
+    Conformance(Box<conformance::Args>),
 }
 
 impl Command {
@@ -51,7 +57,9 @@ impl Command {
             Self::Send(args) => send::run(*args).await,
             Self::Explain(args) => explain::run(args).await,
             Self::Listen(args) => listen::run(args).await,
+            Self::Rollback(args) => rollback::run(*args).await,
             Self::Bench(args) => bench::run(*args).await,
+            Self::Conformance(args) => conformance::run(*args).await,
         }
     }
 }

@@ -3,14 +3,15 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 
-use crate::{ClosedPort, Context, Resource, Response, ensure_eq};
+use crate::{ClosedPort, Context, Need, Resource, Response, condition, ensure_eq};
 
 register! {
-    Specification: [a_triggers_broker_is_immutable, a_brokers_class_and_config_are_immutable],
     Conventions: [
         defaults_are_filled_in,
         invalid_triggers_are_refused_by_field,
         generation_follows_the_spec_and_stale_writes_conflict,
+        a_changed_broker_is_refused_by_field,
+        a_changed_class_or_config_is_refused_by_field,
     ],
     Extensions: [unknown_fields_are_refused_by_path, invalid_annotations_are_never_ignored],
 }
@@ -25,12 +26,36 @@ fn expect_invalid(response: Response, field: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn expect_refused(cx: &Context, resource: &Resource, field: &str) -> Result<()> {
-    expect_invalid(cx.target.try_create(resource).await?, field)?;
-    cx.target.wait_gone(resource).await.context("a refused resource was stored")
+/// Expects a resource to be turned down, and returns the explanation. A standalone server
+/// refuses it. Kubernetes may store it, and then it must not become Ready.
+pub(super) async fn objection(cx: &Context, resource: &Resource) -> Result<String> {
+    let on_kubernetes = cx.target.is_kubernetes();
+    if on_kubernetes && resource.kind() == "Trigger" {
+        // No controller answers for a Trigger until a Broker gives it a class.
+        cx.ready(&cx.broker()).await?;
+    }
+    cx.track(resource);
+    let response = cx.target.try_create(resource).await?;
+    if on_kubernetes && response.status == 201 {
+        let stored = cx.target.wait_condition(resource, "Ready", "False").await?;
+        cx.target.delete(resource).await?;
+        return Ok(condition(&stored, "Ready").to_string());
+    }
+    let (status, text) = (response.status, response.text());
+    ensure!(matches!(status, 400 | 422), "{} got {status}: {text}", resource.0);
+    ensure!(response.json()["kind"] == "Status", "no Status: {text}");
+    cx.target.wait_gone(resource).await.context("a refused resource was stored")?;
+    Ok(text)
 }
 
-async fn a_triggers_broker_is_immutable(cx: &Context) -> Result<()> {
+pub(super) async fn expect_refused(cx: &Context, resource: &Resource, field: &str) -> Result<()> {
+    let text = objection(cx, resource).await.with_context(|| format!("a bad {field}"))?;
+    ensure!(text.contains(field), "no {field} in {text}");
+    Ok(())
+}
+
+async fn a_changed_broker_is_refused_by_field(cx: &Context) -> Result<()> {
+    cx.needs(Need::Admission)?;
     let port = ClosedPort::reserve()?;
     let trigger = cx.trigger("main", &port.url);
     cx.apply(&trigger).await?;
@@ -40,7 +65,8 @@ async fn a_triggers_broker_is_immutable(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn a_brokers_class_and_config_are_immutable(cx: &Context) -> Result<()> {
+async fn a_changed_class_or_config_is_refused_by_field(cx: &Context) -> Result<()> {
+    cx.needs(Need::Admission)?;
     let config = cx.object("v1", "ConfigMap", "first");
     let broker = cx.broker().spec("config", config.reference());
     cx.apply(&broker).await?;
@@ -51,7 +77,9 @@ async fn a_brokers_class_and_config_are_immutable(cx: &Context) -> Result<()> {
 }
 
 async fn defaults_are_filled_in(cx: &Context) -> Result<()> {
-    let broker = cx.apply(&cx.broker()).await?;
+    cx.needs(Need::Defaulting)?;
+    cx.track(&cx.broker());
+    let broker = cx.target.try_create_as_given(&cx.broker()).await?.expect_success()?.json();
     ensure!(broker["metadata"]["annotations"][CLASS].is_string(), "no class: {broker}");
     let delivery = json!({ "retry": 10, "backoffPolicy": "exponential", "backoffDelay": "PT0.2S" });
     ensure_eq!(broker["spec"]["delivery"], delivery);
@@ -67,8 +95,12 @@ async fn defaults_are_filled_in(cx: &Context) -> Result<()> {
 async fn invalid_triggers_are_refused_by_field(cx: &Context) -> Result<()> {
     let port = ClosedPort::reserve()?;
     let service = json!({ "apiVersion": "v1", "kind": "Service", "name": "a" });
+    // Once stored, a Trigger with no Broker is no controller's to answer for.
+    if cx.target.offers(Need::Admission).is_ok() {
+        let orphan = cx.trigger("main", &port.url).spec("broker", json!(""));
+        expect_refused(cx, &orphan, "spec.broker").await?;
+    }
     for (field, value, path) in [
-        ("broker", json!(""), "spec.broker"),
         ("subscriber", json!({}), "spec.subscriber"),
         ("subscriber", json!({ "uri": "/relative" }), "spec.subscriber"),
         ("subscriber", json!({ "ref": service, "uri": port.url }), "spec.subscriber"),

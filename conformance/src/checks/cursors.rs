@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{Board, Context, Message, Subscriber, ensure_eq, numbered};
+use crate::{Board, Context, Message, Need, Subscriber, ensure_eq, numbered};
 
 register! {
     Extensions: [
@@ -60,13 +60,20 @@ async fn a_paused_trigger_keeps_its_backlog(cx: &Context) -> Result<()> {
     let trigger = cx.trigger("main", &subscriber.url).option("paused", "true");
     let (inlet, ids) = (cx.open_with(&trigger).await?, numbered("e", 300));
     inlet.send_burst(&ids, &json!({})).await?;
-    let held = json!({ "state": "Paused", "backlog": 300 });
-    let status = &cx.target.wait_delivery(&trigger, held).await?["status"];
-    ensure!(status["delivery"]["oldestUnsettledTime"].is_string(), "no age in {status}");
+    let shows_backlog = cx.target.offers(Need::OwnSchema).is_ok();
+    if shows_backlog {
+        let held = json!({ "state": "Paused", "backlog": 300 });
+        let status = &cx.target.wait_delivery(&trigger, held).await?["status"];
+        ensure!(status["delivery"]["oldestUnsettledTime"].is_string(), "no age in {status}");
+    } else {
+        cx.target.wait_condition(&trigger, "Delivering", "False").await?;
+    }
     ensure_eq!(subscriber.count(), 0);
 
     cx.ready(&trigger.clone().option("paused", "false")).await?;
-    cx.target.wait_delivery(&trigger, json!({ "state": "Flowing", "backlog": 0 })).await?;
+    if shows_backlog {
+        cx.target.wait_delivery(&trigger, json!({ "state": "Flowing", "backlog": 0 })).await?;
+    }
     subscriber.expect_exactly(&ids).await
 }
 

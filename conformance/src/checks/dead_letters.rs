@@ -8,7 +8,6 @@ use super::retry_then_sink;
 use crate::{ClosedPort, Context, Message, Reply, Subscriber, ensure_eq, noise, numbered};
 
 register! {
-    Specification: [the_sink_gets_the_original_event, the_sink_is_retried_by_the_same_policy],
     Conventions: [
         a_dead_letter_describes_the_failure,
         a_long_error_body_is_cut_to_1024_bytes,
@@ -27,25 +26,6 @@ async fn dead_letter(cx: &Context, event: Message, reply: Reply) -> Result<(Stri
     let (id, url) = (event.id(), format!("{}hook", subscriber.url));
     cx.route_with(&url, retry_then_sink(0, &sink)).await?.send(event).await?;
     Ok((url, sink.wait_for(&id).await?.message))
-}
-
-async fn the_sink_gets_the_original_event(cx: &Context) -> Result<()> {
-    let event = Message::event("a").with("region", "eu").with_body("image/png", noise(500));
-    let (_, got) = dead_letter(cx, event.clone(), Reply::new(500, Message::event("other"))).await?;
-    for (name, value) in &event.headers {
-        ensure_eq!(got.headers.get(name), Some(value), "the header {name}");
-    }
-    ensure_eq!(got.body, event.body);
-    Ok(())
-}
-
-async fn the_sink_is_retried_by_the_same_policy(cx: &Context) -> Result<()> {
-    let (subscriber, sink) =
-        (Subscriber::answering(&[500])?, Subscriber::answering(&[503, 503, 202])?);
-    let inlet = cx.route_with(&subscriber.url, retry_then_sink(2, &sink)).await?;
-    inlet.send(Message::event("a")).await?;
-    sink.expect_exactly(&["a"; 3]).await?;
-    subscriber.expect_exactly(&["a"; 3]).await
 }
 
 async fn a_dead_letter_describes_the_failure(cx: &Context) -> Result<()> {

@@ -1,14 +1,12 @@
 //! The request that a subscriber gets.
 
 use anyhow::{Result, ensure};
-use http::Method;
 use serde_json::json;
 
 use super::retry_then_sink;
 use crate::{Authority, Context, Message, Reply, Subscriber, ensure_eq, numbered};
 
 register! {
-    Specification: [a_delivery_is_a_post_that_invites_a_reply, every_2xx_is_a_success],
     Conventions: [
         a_delivery_names_its_namespace,
         the_json_format_delivers_structured_events,
@@ -21,29 +19,6 @@ register! {
         deliveries_are_concurrent,
         connections_are_reused,
     ],
-}
-
-async fn a_delivery_is_a_post_that_invites_a_reply(cx: &Context) -> Result<()> {
-    let subscriber = Subscriber::accepting()?;
-    let inlet = cx.open_with(&cx.trigger("main", &format!("{}a/b?c=d", subscriber.url))).await?;
-    inlet.send(Message::event("a")).await?;
-    let got = subscriber.wait_for("a").await?;
-    ensure_eq!(got.method, Method::POST);
-    ensure_eq!(got.path, "/a/b?c=d");
-    ensure_eq!(got.header("prefer"), Some("reply"));
-    Ok(())
-}
-
-async fn every_2xx_is_a_success(cx: &Context) -> Result<()> {
-    let subscriber = Subscriber::start(|got| Reply::status(got.id.parse().unwrap_or(500)))?;
-    let sink = Subscriber::accepting()?;
-    let inlet = cx.route_with(&subscriber.url, retry_then_sink(2, &sink)).await?;
-    let ids = ["200", "201", "202", "204", "299"];
-    inlet.send_all(ids.map(Message::event)).await?;
-    subscriber.wait_ids(&ids).await?;
-    // The sentinel fails, so it takes as long as any wrongful retries would.
-    cx.expect_only(&inlet, &sink, &[]).await?;
-    subscriber.expect_exactly(&[ids.as_slice(), &["sentinel"; 3]].concat()).await
 }
 
 async fn a_delivery_names_its_namespace(cx: &Context) -> Result<()> {

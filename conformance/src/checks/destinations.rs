@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{ClosedPort, Context, Message, Resource, Subscriber, condition, ensure_eq};
+use crate::{ClosedPort, Context, Message, Resource, Subscriber, TEST_KINDS, condition, ensure_eq};
 
 register! {
-    Specification: [
-        a_trigger_can_deliver_to_another_broker,
-        an_unresolved_sink_makes_a_trigger_unready,
+    Conventions: [
+        a_service_resolves_to_its_cluster_name_once_it_exists,
+        an_unresolved_sink_has_a_condition_of_its_own,
     ],
-    Conventions: [a_service_resolves_to_its_cluster_name_once_it_exists],
     Extensions: [
         a_trigger_follows_its_addressable,
         the_first_of_several_addresses_wins,
@@ -18,9 +17,9 @@ register! {
     ],
 }
 
-/// An object that a standalone server stores as given, status included.
+/// An object with no controller: its status is what a check makes it.
 fn addressable(cx: &Context, status: Value) -> Resource {
-    cx.object("conformance.switchyard.dev/v1", "Receiver", "inbox").field("status", status)
+    cx.object(TEST_KINDS, "Receiver", "inbox").field("status", status)
 }
 
 fn addressable_at(cx: &Context, url: &str) -> Resource {
@@ -31,17 +30,7 @@ fn trigger_to(cx: &Context, destination: Value) -> Resource {
     cx.trigger("by-ref", "").spec("subscriber", destination)
 }
 
-async fn a_trigger_can_deliver_to_another_broker(cx: &Context) -> Result<()> {
-    let (inner, subscriber) = cx.pipe().await?;
-    let outer = cx.open(&cx.named_broker("outer")).await?;
-    let forward = trigger_to(cx, json!({ "ref": cx.broker().reference() }));
-    let forward = cx.ready(&forward.spec("broker", json!("outer"))).await?;
-    ensure_eq!(forward["status"]["subscriberUri"], inner.url);
-    outer.send(Message::event("a")).await?;
-    subscriber.expect_exactly(&["a"]).await
-}
-
-async fn an_unresolved_sink_makes_a_trigger_unready(cx: &Context) -> Result<()> {
+async fn an_unresolved_sink_has_a_condition_of_its_own(cx: &Context) -> Result<()> {
     let (port, sink) = (ClosedPort::reserve()?, cx.named_broker("sink"));
     cx.open(&cx.broker()).await?;
     let delivery = json!({ "deadLetterSink": { "ref": sink.reference() } });

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::admission::expect_refused;
-use crate::{Board, ClosedPort, Context, Message};
+use super::admission::{expect_refused, objection};
+use crate::{Board, ClosedPort, Context, Message, Need, Resource};
 
 register! {
     Conventions: [
@@ -45,11 +45,21 @@ fn events() -> [Message; 4] {
     ]
 }
 
+/// Sets `spec.filters`, or the annotation where the CRDs lack one of the dialects.
+fn filtered(cx: &Context, trigger: Resource, filters: Value) -> Resource {
+    let is_ours = |filter: &Value| ["cel", "regex", "glob"].iter().any(|d| filter.get(d).is_some());
+    let needs_our_schema = filters.as_array().is_some_and(|filters| filters.iter().any(is_ours));
+    if needs_our_schema && cx.target.offers(Need::OwnSchema).is_err() {
+        return trigger.annotate(ANNOTATION, &filters.to_string());
+    }
+    trigger.filters(filters)
+}
+
 /// Makes a Trigger of each filter, and expects it to get those of [`events`] that are named.
 async fn expect_selected(cx: &Context, cases: &[(Value, &str)]) -> Result<()> {
     let board = Board::open(cx).await?;
     let triggers: Vec<_> = (cases.iter().enumerate())
-        .map(|(n, (filter, _))| board.trigger(&format!("case-{n}")).filters(json!([filter])))
+        .map(|(n, (filter, _))| filtered(cx, board.trigger(&format!("case-{n}")), json!([filter])))
         .collect();
     board.add(&triggers).await?;
     board.inlet.send_all(events()).await?;
@@ -173,7 +183,9 @@ async fn dialect_cel_sees_attributes_and_data(cx: &Context) -> Result<()> {
 
 async fn dialect_cel_passes_over_data_that_is_not_json(cx: &Context) -> Result<()> {
     let board = Board::open(cx).await?;
-    board.add(&[board.trigger("user").filters(json!([{ "cel": "data.user.id == 42" }]))]).await?;
+    board
+        .add(&[filtered(cx, board.trigger("user"), json!([{ "cel": "data.user.id == 42" }]))])
+        .await?;
     for (id, content_type, body) in [
         ("miss", "application/json", r#"{"user": {"id": 43}}"#),
         ("broken", "application/json", r#"{"user": {"id": 42"#),
@@ -210,7 +222,11 @@ async fn dialect_errors_are_counted_misses_of_one_trigger(cx: &Context) -> Resul
     let board = Board::open(cx).await?;
     let triggers = [
         board.trigger("cesql").filters(json!([{ "cesql": "100 / (INT(total) - 5) >= 0" }])),
-        board.trigger("cel").filters(json!([{ "cel": "data.total < 100 || data.absent > 1" }])),
+        filtered(
+            cx,
+            board.trigger("cel"),
+            json!([{ "cel": "data.total < 100 || data.absent > 1" }]),
+        ),
         board.trigger("sound").filters(json!([{ "prefix": { "subject": "cart" } }])),
     ];
     board.add(&triggers).await?;
@@ -234,6 +250,11 @@ async fn dialect_and_is_refused_and_never_matches_everything(cx: &Context) -> Re
     let edited = [board.trigger("edited").filters(json!([{ "all": paid }]))];
     board.add(&edited).await?;
     let edit = cx.target.try_patch(&edited[0], &json!({ "spec": { "filters": and } })).await?;
+    if cx.target.is_kubernetes() && edit.status == 200 {
+        cx.target.wait_condition(&edited[0], "Ready", "False").await?;
+        board.inlet.send_all(events()).await?;
+        return board.expect(&[]).await;
+    }
     ensure!(matches!(edit.status, 400 | 422), "the edit got {}", edit.status);
     board.inlet.send_all(events()).await?;
     board.expect(&[("edited", "paid")]).await
@@ -271,10 +292,10 @@ async fn dialect_faults_are_refused_with_their_position(cx: &Context) -> Result<
         let trigger = cx.trigger("main", &port.url);
         let filters = json!([{}, filter]);
         let annotated = trigger.clone().annotate(ANNOTATION, &filters.to_string());
-        for (trigger, field) in
-            [(trigger.filters(filters), "spec.filters"), (annotated, ANNOTATION)]
-        {
-            let text = cx.target.try_create(&trigger).await?.expect_status(422)?.text();
+        let in_spec = filtered(cx, trigger, filters);
+        let in_spec = in_spec.0["spec"]["filters"].is_array().then_some((in_spec, "spec.filters"));
+        for (trigger, field) in in_spec.into_iter().chain([(annotated, ANNOTATION)]) {
+            let text = objection(cx, &trigger).await?;
             for part in [field, &format!("[1].{path}"), position] {
                 ensure!(text.contains(part), "no {part:?} in {text}");
             }

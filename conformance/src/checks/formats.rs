@@ -6,19 +6,18 @@ use serde_json::json;
 use crate::{Context, Message, Subscriber, ensure_eq, envelope, noise};
 
 register! {
-    Specification: [
-        a_binary_event_keeps_attributes_and_data,
-        a_structured_event_keeps_attributes_and_data,
-        structured_data_is_read_by_its_content_type,
-        an_event_needs_no_data,
-        events_of_64_kib_are_forwarded,
+    Conventions: [
+        version_0_3_is_accepted_and_kept,
+        a_binary_event_is_delivered_as_it_came,
+        a_structured_event_is_delivered_in_binary_mode,
+        an_event_without_data_has_no_content_type,
     ],
-    Conventions: [version_0_3_is_accepted_and_kept],
     Extensions: [
         json_data_keeps_its_bytes,
         header_values_keep_their_bytes_and_others_are_made_legal,
         a_batch_is_routed_singly,
         upper_case_names_are_lowered,
+        structured_data_becomes_a_body_by_its_content_type,
     ],
 }
 
@@ -39,7 +38,7 @@ fn expect_attributes(got: &Message) -> Result<()> {
     Ok(())
 }
 
-async fn a_binary_event_keeps_attributes_and_data(cx: &Context) -> Result<()> {
+async fn a_binary_event_is_delivered_as_it_came(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = cx.pipe().await?;
     let event = Message::event("a").with_body("application/x-thing; v=1", noise(1000));
     inlet.send(ATTRIBUTES.iter().fold(event, |event, (k, v)| event.with(k, v))).await?;
@@ -49,7 +48,7 @@ async fn a_binary_event_keeps_attributes_and_data(cx: &Context) -> Result<()> {
     expect_attributes(&got)
 }
 
-async fn a_structured_event_keeps_attributes_and_data(cx: &Context) -> Result<()> {
+async fn a_structured_event_is_delivered_in_binary_mode(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = cx.pipe().await?;
     let mut event = envelope("a", json!({ "count": -7, "flag": true, "gone": null }));
     event["data"] = json!({ "list": [1, "two"] });
@@ -67,7 +66,7 @@ async fn a_structured_event_keeps_attributes_and_data(cx: &Context) -> Result<()
     expect_attributes(&got)
 }
 
-async fn structured_data_is_read_by_its_content_type(cx: &Context) -> Result<()> {
+async fn structured_data_becomes_a_body_by_its_content_type(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = cx.pipe().await?;
     let cases: [(&str, _, Option<&str>, &[u8]); 5] = [
         ("text", json!({ "data": "hi" }), Some("text/plain"), b"hi"),
@@ -86,7 +85,7 @@ async fn structured_data_is_read_by_its_content_type(cx: &Context) -> Result<()>
     Ok(())
 }
 
-async fn an_event_needs_no_data(cx: &Context) -> Result<()> {
+async fn an_event_without_data_has_no_content_type(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = cx.pipe().await?;
     let mut binary = Message { body: Default::default(), ..Message::event("binary") };
     binary.headers.remove("content-type");
@@ -95,14 +94,6 @@ async fn an_event_needs_no_data(cx: &Context) -> Result<()> {
         let got = subscriber.wait_for(id).await?;
         ensure!(got.body.is_empty() && got.header("content-type").is_none(), "{got:?}");
     }
-    Ok(())
-}
-
-async fn events_of_64_kib_are_forwarded(cx: &Context) -> Result<()> {
-    let (inlet, subscriber) = cx.pipe().await?;
-    let data = noise(64 * 1024);
-    inlet.send(Message::event("a").with_body("application/octet-stream", data.clone())).await?;
-    ensure!(subscriber.wait_for("a").await?.body == data, "the data changed");
     Ok(())
 }
 

@@ -6,13 +6,13 @@ use http::{Method, Version};
 use crate::{Client, Context, Message, Subscriber, ensure_eq};
 
 register! {
-    Specification: [options_lists_post_and_gives_webhook_consent],
     Conventions: [
         acceptance_is_202_with_no_body,
         a_trailing_slash_and_a_query_are_ignored,
         probes_are_answered,
         trace_and_knative_headers_pass_through,
         arrival_time_is_set_by_the_broker,
+        options_gives_webhook_consent,
     ],
     Extensions: [
         the_host_header_names_a_broker,
@@ -22,7 +22,7 @@ register! {
     ],
 }
 
-async fn options_lists_post_and_gives_webhook_consent(cx: &Context) -> Result<()> {
+async fn options_gives_webhook_consent(cx: &Context) -> Result<()> {
     let inlet = cx.open(&cx.broker()).await?;
     let request = Message::default().with_header("webhook-request-origin", "sender.example");
     let answer = Client::http1().request(Method::OPTIONS, &inlet.url, request).await?;

@@ -9,13 +9,10 @@ use crate::{
 };
 
 register! {
-    Specification: [
-        an_event_sent_the_moment_a_trigger_is_ready_arrives,
+    Conventions: [
+        ready_resources_show_knatives_conditions,
         a_trigger_may_precede_and_outlive_its_broker,
-        an_edited_filter_applies_once_ready,
-        a_deleted_trigger_gets_nothing_more,
     ],
-    Conventions: [ready_resources_show_knatives_conditions],
     Extensions: [
         a_new_trigger_starts_at_the_latest_event,
         an_edited_trigger_keeps_its_backlog,
@@ -23,6 +20,9 @@ register! {
         a_namesake_broker_inherits_nothing,
         a_hanging_subscriber_holds_up_no_other,
         partition_by_keeps_equal_values_together,
+        ready_holds_for_many_triggers_made_at_once,
+        an_edited_filter_applies_once_ready,
+        a_deleted_trigger_gets_nothing_more,
     ],
 }
 
@@ -31,7 +31,7 @@ fn patient() -> Value {
     json!({ "retry": 1000, "backoffPolicy": "linear", "backoffDelay": "PT0.2S" })
 }
 
-async fn an_event_sent_the_moment_a_trigger_is_ready_arrives(cx: &Context) -> Result<()> {
+async fn ready_holds_for_many_triggers_made_at_once(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = (cx.open(&cx.broker()).await?, Subscriber::accepting()?);
     let ids = numbered("t", 200);
     try_join_all(ids.chunks(25).map(async |share| {

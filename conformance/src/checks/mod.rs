@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Check, Subscriber};
+use crate::{Check, Document, Level, Profile, Requirement, Subscriber};
 
 /// Lists a module's checks by profile.
 macro_rules! register {
@@ -10,6 +10,7 @@ macro_rules! register {
         pub(super) const CHECKS: &[$crate::Check] = &[$($($crate::Check {
             name: stringify!($name),
             profile: $crate::Profile::$profile,
+            requirement: $crate::checks::requirement($crate::Profile::$profile, module_path!()),
             run: |context| Box::pin($name(context)),
         }),*),*];
     };
@@ -31,10 +32,11 @@ mod replies;
 mod retries;
 mod routes;
 mod selectors;
+mod specification;
 mod status;
 
 pub fn all() -> impl Iterator<Item = &'static Check> {
-    [
+    let beyond = [
         lifecycle::CHECKS,
         replies::CHECKS,
         retries::CHECKS,
@@ -52,9 +54,18 @@ pub fn all() -> impl Iterator<Item = &'static Check> {
         ingress::CHECKS,
         refusals::CHECKS,
         admission::CHECKS,
-    ]
-    .into_iter()
-    .flatten()
+    ];
+    specification::all().chain(beyond.into_iter().flatten())
+}
+
+/// No document states these: each binds whoever asks for its profile, under its module's name.
+const fn requirement(profile: Profile, module: &'static str) -> Requirement {
+    let document = match profile {
+        Profile::Extensions => Document::Switchyard,
+        _ => Document::Knative,
+    };
+    let (_, section) = module.split_at(module_path!().len() + "::".len());
+    Requirement { level: Level::Must, document, section, summary: "" }
 }
 
 /// A policy of quick retries and then a dead-letter sink. An event's arrival at the sink proves

@@ -7,7 +7,6 @@ use serde_json::json;
 use crate::{Client, Context, Message, envelope, noise};
 
 register! {
-    Specification: [an_event_without_a_required_attribute_gets_400],
     Conventions: [an_unknown_broker_gets_404, other_methods_get_405],
     Extensions: [
         an_invalid_binary_event_is_refused_by_attribute,
@@ -18,14 +17,6 @@ register! {
 }
 
 const REQUIRED: [&str; 4] = ["id", "source", "type", "specversion"];
-
-async fn an_event_without_a_required_attribute_gets_400(cx: &Context) -> Result<()> {
-    let (inlet, subscriber) = cx.pipe().await?;
-    for name in REQUIRED {
-        inlet.post(Message::event("a").without(name)).await?.expect_status(400).context(name)?;
-    }
-    cx.expect_only(&inlet, &subscriber, &[]).await
-}
 
 async fn an_unknown_broker_gets_404(cx: &Context) -> Result<()> {
     let (origin, namespace) = (cx.open(&cx.broker()).await?.origin(), &cx.namespace);

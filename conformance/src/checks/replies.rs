@@ -7,11 +7,6 @@ use super::retry_then_sink;
 use crate::{Context, Message, Reply, Subscriber, ensure_eq, envelope};
 
 register! {
-    Specification: [
-        a_reply_meets_every_trigger_including_its_own,
-        a_reply_may_be_structured,
-        only_a_200_carries_a_reply,
-    ],
     Conventions: [
         a_reply_chain_holds_255_events,
         a_senders_hop_count_is_obeyed,
@@ -24,6 +19,7 @@ register! {
         max_hops_ends_a_chain_in_the_store,
         the_hop_limit_holds_across_brokers,
         triggers_that_never_reply_do_not_shorten_a_chain,
+        only_a_200_carries_a_reply,
     ],
 }
 
@@ -40,25 +36,6 @@ fn echoing() -> Result<Subscriber> {
         let next = got.id.parse().map_or(0, |hop: u32| hop + 1);
         Reply::new(200, Message::event(&next.to_string()))
     })
-}
-
-async fn a_reply_meets_every_trigger_including_its_own(cx: &Context) -> Result<()> {
-    let answer = Message::event("answer").with("type", "answer").with_body("text/plain", "42");
-    let (replier, listener) = (replying(Reply::new(200, answer))?, Subscriber::accepting()?);
-    let inlet = cx.route(&replier).await?;
-    cx.ready(&cx.trigger("answers", &listener.url).filter(json!({ "type": "answer" }))).await?;
-    inlet.send(Message::event("ask")).await?;
-    ensure_eq!(listener.wait_for("answer").await?.text(), "42");
-    cx.expect_only(&inlet, &replier, &["ask", "answer"]).await?;
-    listener.expect_exactly(&["answer"]).await
-}
-
-async fn a_reply_may_be_structured(cx: &Context) -> Result<()> {
-    let answer = Message::structured(&envelope("answer", json!({ "data": [42] })));
-    let replier = replying(Reply::new(200, answer))?;
-    cx.route(&replier).await?.send(Message::event("ask")).await?;
-    ensure_eq!(replier.wait_for("answer").await?.json(), json!([42]));
-    Ok(())
 }
 
 async fn only_a_200_carries_a_reply(cx: &Context) -> Result<()> {

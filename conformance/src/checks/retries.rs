@@ -9,17 +9,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::retry_then_sink;
-use crate::{ClosedPort, Context, Message, Reply, Subscriber, ensure_eq, numbered};
+use crate::{ClosedPort, Context, Message, Reply, Subscriber, numbered};
 
 register! {
-    Specification: [
-        passing_failures_are_retried_as_often_as_asked,
-        other_failures_are_final,
-        retries_stop_at_the_first_success,
-        exponential_backoff_doubles,
-        a_trigger_without_a_policy_takes_the_brokers,
-        a_triggers_policy_replaces_the_brokers_entirely,
-    ],
     Conventions: [
         linear_backoff_grows_by_the_delay,
         backoff_defaults_to_exponential_from_200_ms,
@@ -38,7 +30,7 @@ register! {
 /// Timers may round a wait down by about this much.
 const CLOCK_GRAIN: Duration = Duration::from_millis(5);
 
-fn expect_gaps(subscriber: &Subscriber, id: &str, least_millis: &[u64]) -> Result<()> {
+pub(super) fn expect_gaps(subscriber: &Subscriber, id: &str, least_millis: &[u64]) -> Result<()> {
     let gaps = subscriber.gaps(id);
     let long_enough = gaps
         .iter()
@@ -51,51 +43,17 @@ fn expect_gaps(subscriber: &Subscriber, id: &str, least_millis: &[u64]) -> Resul
     Ok(())
 }
 
-/// Sends events whose ids are the statuses they get, and counts each one's attempts.
-async fn expect_attempts(cx: &Context, statuses: &[&str], attempts: usize) -> Result<()> {
-    let subscriber = Subscriber::start(|got| Reply::status(got.id.parse().unwrap_or(202)))?;
-    let sink = Subscriber::accepting()?;
-    let inlet = cx.route_with(&subscriber.url, retry_then_sink(2, &sink)).await?;
-    inlet.send_all(statuses.iter().map(|id| Message::event(id))).await?;
-    sink.expect_exactly(statuses).await?;
-    subscriber.expect_exactly(&statuses.repeat(attempts)).await
-}
-
-async fn expect_backoff(cx: &Context, mut delivery: Value, least_millis: &[u64]) -> Result<()> {
+pub(super) async fn expect_backoff(
+    cx: &Context,
+    mut delivery: Value,
+    least_millis: &[u64],
+) -> Result<()> {
     let (subscriber, sink) = (Subscriber::answering(&[503])?, Subscriber::accepting()?);
     delivery["retry"] = json!(least_millis.len());
     delivery["deadLetterSink"] = json!({ "uri": sink.url });
     cx.route_with(&subscriber.url, delivery).await?.send(Message::event("a")).await?;
     sink.wait_for("a").await?;
     expect_gaps(&subscriber, "a", least_millis)
-}
-
-async fn passing_failures_are_retried_as_often_as_asked(cx: &Context) -> Result<()> {
-    expect_attempts(cx, &["404", "408", "409", "429", "500", "502", "503", "504"], 3).await
-}
-
-async fn other_failures_are_final(cx: &Context) -> Result<()> {
-    expect_attempts(cx, &["304", "400", "401", "403", "405", "410", "413", "415", "422"], 1).await
-}
-
-async fn retries_stop_at_the_first_success(cx: &Context) -> Result<()> {
-    let subscriber = Subscriber::start(|got| match (got.id.as_str(), got.attempt) {
-        ("a", 3..) => Reply::accept(),
-        _ => Reply::status(500),
-    })?;
-    let sink = Subscriber::accepting()?;
-    let inlet = cx.route_with(&subscriber.url, retry_then_sink(5, &sink)).await?;
-    inlet.send(Message::event("a")).await?;
-    let attempts = subscriber.wait_count(3).await?;
-    ensure_eq!(attempts[2].body, attempts[0].body);
-    cx.expect_only(&inlet, &sink, &[]).await?;
-    ensure_eq!(subscriber.attempts("a"), 3);
-    Ok(())
-}
-
-async fn exponential_backoff_doubles(cx: &Context) -> Result<()> {
-    let delivery = json!({ "backoffPolicy": "exponential", "backoffDelay": "PT0.1S" });
-    expect_backoff(cx, delivery, &[100, 200, 400, 800]).await
 }
 
 async fn linear_backoff_grows_by_the_delay(cx: &Context) -> Result<()> {
@@ -105,34 +63,6 @@ async fn linear_backoff_grows_by_the_delay(cx: &Context) -> Result<()> {
 
 async fn backoff_defaults_to_exponential_from_200_ms(cx: &Context) -> Result<()> {
     expect_backoff(cx, json!({}), &[200, 400, 800]).await
-}
-
-async fn a_trigger_without_a_policy_takes_the_brokers(cx: &Context) -> Result<()> {
-    let (subscriber, sink) = (Subscriber::answering(&[500])?, Subscriber::accepting()?);
-    let inlet = cx.open(&cx.broker().delivery(retry_then_sink(2, &sink))).await?;
-    cx.ready(&cx.trigger("main", &subscriber.url)).await?;
-    inlet.send(Message::event("a")).await?;
-    sink.expect_exactly(&["a"]).await?;
-    subscriber.expect_exactly(&["a"; 3]).await
-}
-
-async fn a_triggers_policy_replaces_the_brokers_entirely(cx: &Context) -> Result<()> {
-    let subscriber = Subscriber::answering(&[500])?;
-    let (brokers_sink, own_sink) = (Subscriber::accepting()?, Subscriber::accepting()?);
-    let inlet = cx.open(&cx.broker().delivery(retry_then_sink(4, &brokers_sink))).await?;
-    let trigger = |id| cx.trigger(id, &subscriber.url).filter(json!({ "id": id }));
-    let only_a_sink = json!({ "deadLetterSink": { "uri": own_sink.url } });
-    cx.ready(&trigger("no-retries").delivery(only_a_sink)).await?;
-    cx.ready(&trigger("no-sink").delivery(json!({ "retry": 1, "backoffDelay": "PT0.01S" })))
-        .await?;
-    cx.ready(&trigger("sentinel")).await?;
-
-    inlet.send_all(["no-retries", "no-sink"].map(Message::event)).await?;
-    own_sink.expect_exactly(&["no-retries"]).await?;
-    subscriber.wait_count(3).await?;
-    cx.expect_only(&inlet, &brokers_sink, &[]).await?;
-    ensure_eq!((subscriber.attempts("no-retries"), subscriber.attempts("no-sink")), (1, 2));
-    Ok(())
 }
 
 async fn a_timeout_ends_an_attempt(cx: &Context) -> Result<()> {

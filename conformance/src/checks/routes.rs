@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::admission::expect_refused;
-use crate::{Board, ClosedPort, Context, Message, Resource, Subscriber};
+use crate::{Board, ClosedPort, Context, Message, Resource, Subscriber, TEST_KINDS};
 
 register! {
     Extensions: [
@@ -42,7 +42,7 @@ async fn send(board: &Board<'_>, ids: &str) -> Result<()> {
 /// Makes the Trigger deliver by way of an object, so that it is Ready only while that exists.
 fn by_reference(cx: &Context, board: &Board<'_>, trigger: Resource) -> (Resource, Resource) {
     let status = json!({ "address": { "url": board.url(trigger.name()) } });
-    let sink = cx.object("example.com/v1", "Sink", trigger.name()).field("status", status);
+    let sink = cx.object(TEST_KINDS, "Receiver", trigger.name()).field("status", status);
     (trigger.spec("subscriber", json!({ "ref": sink.reference() })), sink)
 }
 

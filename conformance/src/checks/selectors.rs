@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 
 use super::admission::expect_refused;
-use crate::{Board, Context, Message, Resource, condition, ensure_eq};
+use crate::{Board, Context, Message, Need, Resource, TEST_KINDS, condition, ensure_eq};
 
 register! {
     Conventions: [dependency_is_mirrored_in_a_condition],
@@ -24,13 +24,14 @@ fn source_uri(cx: &Context, name: &str) -> String {
     format!("/apis/v1/namespaces/{}/pingsources/{name}", cx.namespace)
 }
 
+/// Shaped like a PingSource, but of a kind that no controller in a cluster acts on.
 fn ping_source(cx: &Context, name: &str, ready: &str) -> Resource {
     let status = json!({
         "observedGeneration": 1,
         "conditions": [{ "type": "Ready", "status": ready }],
         "ceAttributes": [{ "type": PING, "source": source_uri(cx, name) }],
     });
-    let source = cx.object("sources.knative.dev/v1", "PingSource", name);
+    let source = cx.object(TEST_KINDS, "Emitter", name);
     source.spec("schedule", json!("* * * * *")).field("status", status)
 }
 
@@ -39,8 +40,11 @@ fn ping(cx: &Context, source: &str, id: &str) -> Message {
     Message::event(id).with("type", PING).with("source", &source_uri(cx, source))
 }
 
-fn selecting(trigger: Resource, source: &Resource) -> Resource {
-    trigger.spec("filter", json!({ "selector": source.reference() }))
+fn selecting(cx: &Context, trigger: Resource, source: &Resource) -> Resource {
+    match cx.target.offers(Need::OwnSchema) {
+        Ok(()) => trigger.spec("filter", json!({ "selector": source.reference() })),
+        Err(_) => trigger.annotate(SELECTOR, &source.reference().to_string()),
+    }
 }
 
 async fn create(cx: &Context, source: &Resource) -> Result<String> {
@@ -53,8 +57,9 @@ async fn selector_passes_only_the_events_of_its_source(cx: &Context) -> Result<(
     let (tick, tock) = (ping_source(cx, "tick", "True"), ping_source(cx, "tock", "True"));
     let (tick_uid, tock_uid) = (create(cx, &tick).await?, create(cx, &tock).await?);
     let triggers = [
-        selecting(board.trigger("tick"), &tick),
-        selecting(board.trigger("narrow"), &tick).filters(json!([{ "prefix": { "id": "own" } }])),
+        selecting(cx, board.trigger("tick"), &tick),
+        selecting(cx, board.trigger("narrow"), &tick)
+            .filters(json!([{ "prefix": { "id": "own" } }])),
         board.trigger("tock").annotate(SELECTOR, &tock.reference().to_string()),
     ];
     board.add(&triggers).await?;
@@ -76,10 +81,10 @@ async fn selector_passes_only_the_events_of_its_source(cx: &Context) -> Result<(
 async fn selector_waits_for_its_source_and_says_why(cx: &Context) -> Result<()> {
     let board = Board::open(cx).await?;
     let source = |ready| ping_source(cx, "tick", ready);
-    let trigger = selecting(board.trigger("main"), &source("True"));
+    let trigger = selecting(cx, board.trigger("main"), &source("True"));
     let why = |object: &Value| condition(object, "Ready")["message"].to_string();
     let missing = why(&cx.unready(&trigger).await?);
-    ensure!(missing.contains("PingSource") && missing.contains("tick"), "it says {missing}");
+    ensure!(missing.contains("Emitter") && missing.contains("tick"), "it says {missing}");
     board.inlet.send(ping(cx, "stranger", "stranger")).await?;
 
     cx.apply(&source("False")).await?;
@@ -100,7 +105,7 @@ async fn selector_waits_for_its_source_and_says_why(cx: &Context) -> Result<()> 
 async fn selector_follows_a_recreated_source(cx: &Context) -> Result<()> {
     let board = Board::open(cx).await?;
     let source = ping_source(cx, "tick", "True");
-    let trigger = selecting(board.trigger("main"), &source);
+    let trigger = selecting(cx, board.trigger("main"), &source);
     let old_uid = create(cx, &source).await?;
     cx.ready(&trigger).await?;
     board.inlet.send(ping(cx, "tick", "before")).await?;

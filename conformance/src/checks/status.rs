@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::retry_then_sink;
 use crate::{
-    ClosedPort, Context, Reply, Subscriber, condition, count_down, ensure_eq, eventually, numbered,
+    ClosedPort, Context, Need, Reply, Subscriber, condition, count_down, ensure_eq, eventually,
+    numbered,
 };
 
 register! {
@@ -24,6 +25,7 @@ fn time(value: &Value) -> Result<Timestamp> {
 }
 
 async fn status_shows_the_backlog_its_age_and_the_last_error(cx: &Context) -> Result<()> {
+    cx.needs(Need::OwnSchema)?;
     let subscriber = Subscriber::start(|got| match (got.id.starts_with("bad"), got.attempt) {
         (true, 1) => Reply::status(502),
         _ => Reply::accept(),
@@ -67,10 +69,17 @@ async fn an_unreachable_subscribers_backlog_waits_for_it(cx: &Context) -> Result
     let (inlet, ids) = (cx.open_with(&trigger).await?, numbered("e", 1000));
     let started = Instant::now();
     inlet.send_burst(&ids, &json!({})).await?;
-    let object = cx.target.wait_delivery(&trigger, json!({ "state": "Unreachable" })).await?;
+    let object = eventually("the Trigger to call its subscriber unreachable", async || {
+        let object = cx.target.get(&trigger).await?;
+        ensure_eq!(condition(&object, "Delivering")["reason"], "Unreachable");
+        Ok(object)
+    })
+    .await?;
+    if cx.target.offers(Need::OwnSchema).is_ok() {
+        ensure_eq!(object["status"]["delivery"]["state"], "Unreachable");
+    }
     let warning = condition(&object, "Delivering");
-    for (field, value) in [("status", "False"), ("reason", "Unreachable"), ("severity", "Warning")]
-    {
+    for (field, value) in [("status", "False"), ("severity", "Warning")] {
         ensure_eq!(warning[field], value, "{field}");
     }
     ensure_eq!(condition(&object, "Ready")["status"], "True");

@@ -1,13 +1,19 @@
 //! Running the `switchyard` binary as real processes.
 
 mod child;
+mod consumer_group;
 mod installation;
 mod kafka;
+mod kubernetes;
 mod node;
+mod suite;
 mod turns;
 
 pub use child::{Output, Process};
+pub use consumer_group::ConsumerGroup;
 pub use installation::{Backend, Installation};
 pub use kafka::Kafka;
+pub use kubernetes::{Crds, Kubernetes};
 pub use node::Node;
+pub use suite::expect_nothing_left;
 pub use turns::{exclusive, shared};

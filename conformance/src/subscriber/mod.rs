@@ -1,10 +1,10 @@
-//! A subscriber on loopback that records every request and answers by a script.
+//! A subscriber that records every request and answers by a script.
 
+mod reach;
 mod script;
 mod server;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 
+pub use self::reach::Reach;
 pub use self::script::{Reply, Request};
 use self::server::Shared;
 use crate::{Authority, count_down, eventually};
@@ -29,14 +30,17 @@ pub struct ClosedPort {
 
 impl ClosedPort {
     pub fn reserve() -> Result<Self> {
-        Self::reserve_on(1)
+        Self::within(&Reach::current())
     }
 
     /// A port on the loopback address that ends in `host`.
     pub fn reserve_on(host: u8) -> Result<Self> {
-        let socket = TcpSocket::new_v4()?;
-        socket.bind((Ipv4Addr::new(127, 0, 0, host), 0).into())?;
-        Ok(Self { url: format!("http://{}/", socket.local_addr()?), socket })
+        Self::within(&Reach::loopback(host))
+    }
+
+    fn within(reach: &Reach) -> Result<Self> {
+        let (socket, url) = reach.bind()?;
+        Ok(Self { url, socket })
     }
 
     /// Starts a subscriber at the same URL.
