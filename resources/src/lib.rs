@@ -4,7 +4,9 @@
 mod admission;
 mod broker;
 mod broker_config;
+pub mod columns;
 mod condition;
+pub mod crd;
 mod delivery;
 mod delivery_status;
 mod destination;
@@ -18,6 +20,7 @@ pub mod names;
 mod pacing;
 mod settings;
 mod shape;
+mod sharing;
 pub mod text;
 mod trigger;
 mod trigger_settings;
@@ -40,6 +43,7 @@ pub use settings::{
     BROKER_CLASS, BrokerSettings, DEFAULT_BROKER_CLASS, DEFAULT_MAX_HOPS, DEFAULT_RETENTION,
     MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION, changes_behaviour,
 };
+pub use sharing::{ALLOWED_NAMESPACES, Guests, HOST_NAME, SERVICE_SUFFIX, host_service};
 pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
 pub use trigger_settings::TriggerSettings;
 

@@ -1,4 +1,4 @@
-//! Reading a request's JSON body, within a size and a time.
+//! Reading a request's body, within a size and a time.
 
 use std::time::Duration;
 
@@ -8,19 +8,25 @@ use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 
+use super::protobuf;
 use crate::error::ApiError;
 
 pub(super) const JSON: &str = "application/json";
+pub(super) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(super) const JSON_PATCH: &str = "application/json-patch+json";
+pub(super) const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Parses a body of `media_type` or plain JSON. An empty body is `null`.
+/// Parses a body of plain JSON or of one of the `other_types`, and tells which it was.
+/// An empty body is `null`.
 pub(super) async fn read<T: DeserializeOwned>(
     headers: &HeaderMap,
     body: Body,
-    media_type: &str,
+    other_types: &[&'static str],
     limit: usize,
-) -> Result<T, ApiError> {
+) -> Result<(T, &'static str), ApiError> {
     let bytes = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await
     {
         Ok(Ok(body)) => body.to_bytes(),
@@ -30,19 +36,26 @@ pub(super) async fn read<T: DeserializeOwned>(
         }
         Err(_) => return Err(ApiError::new(408, "Timeout", "the body took too long to arrive")),
     };
-    if !bytes.is_empty() {
-        check_media_type(headers, media_type)?;
-    }
-    serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+    let media_type = if bytes.is_empty() { JSON } else { media_type(headers, other_types)? };
+    let parsed = match media_type {
+        PROTOBUF => serde_json::from_value(protobuf::to_json(&bytes)?),
+        _ => serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes }),
+    };
+    parsed
+        .map(|body| (body, media_type))
         .map_err(|error| ApiError::bad_request(format!("the body is not valid JSON: {error}")))
 }
 
-fn check_media_type(headers: &HeaderMap, expected: &str) -> Result<(), ApiError> {
-    let Some(header) = headers.get(CONTENT_TYPE) else { return Ok(()) };
+fn media_type(headers: &HeaderMap, others: &[&'static str]) -> Result<&'static str, ApiError> {
+    let Some(header) = headers.get(CONTENT_TYPE) else { return Ok(JSON) };
     let given = header.to_str().unwrap_or_default().split(';').next().unwrap_or_default().trim();
-    if given.eq_ignore_ascii_case(expected) || given.eq_ignore_ascii_case(JSON) {
-        return Ok(());
+    let allowed = [others, &[JSON]].concat();
+    if let Some(known) = allowed.iter().find(|known| given.eq_ignore_ascii_case(known)) {
+        return Ok(known);
     }
-    let message = format!("Content-Type {given:?} is not supported here; use {expected}");
+    let message = match given {
+        APPLY_PATCH => "server-side apply is not supported; leave out --server-side".to_owned(),
+        _ => format!("Content-Type {given:?} is not supported here; use {}", allowed.join(" or ")),
+    };
     Err(ApiError::new(415, "UnsupportedMediaType", message))
 }

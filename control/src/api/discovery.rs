@@ -1,4 +1,4 @@
-//! Which resources there are: our own, the usual core ones, and whatever is stored.
+//! Which resources there are: our own, those that they usually refer to, and whatever is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,14 +10,23 @@ use crate::key::text;
 use crate::store::Store;
 
 /// Group, plural and kind, each served at `v1`.
-const BUILT_IN: [(&str, &str, &str); 6] = [
+const BUILT_IN: [(&str, &str, &str); 13] = [
     (GROUP, "brokers", "Broker"),
     (GROUP, "triggers", "Trigger"),
     ("", "configmaps", "ConfigMap"),
+    ("", "events", "Event"),
     ("", "namespaces", "Namespace"),
     ("", "secrets", "Secret"),
     ("", "services", "Service"),
+    (SERVING, "services", "Service"),
+    (SOURCES, "apiserversources", "ApiServerSource"),
+    (SOURCES, "containersources", "ContainerSource"),
+    (SOURCES, "kafkasources", "KafkaSource"),
+    (SOURCES, "pingsources", "PingSource"),
+    (SOURCES, "sinkbindings", "SinkBinding"),
 ];
+const SERVING: &str = "serving.knative.dev";
+const SOURCES: &str = "sources.knative.dev";
 
 /// Kinds by group, version and plural.
 pub(super) struct Discovery(BTreeMap<(String, String, String), String>);
@@ -44,6 +53,17 @@ impl Discovery {
         found.map_or("", |(_, kind)| kind)
     }
 
+    pub(super) fn api_versions(&self) -> impl Iterator<Item = String> {
+        let all = self.0.keys().map(|(group, version, _)| api_version(group, version));
+        all.collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// Plurals, each with its kind.
+    pub(super) fn kinds(&self, group: &str, version: &str) -> Vec<(&str, &str)> {
+        let members = self.0.iter().filter(|((g, v, _), _)| g == group && v == version);
+        members.map(|((.., plural), kind)| (plural.as_str(), kind.as_str())).collect()
+    }
+
     pub(super) fn groups(&self) -> Value {
         let names: BTreeSet<_> = self.0.keys().map(|(group, ..)| group).collect();
         let named = names.into_iter().filter(|name| !name.is_empty());
@@ -65,13 +85,12 @@ impl Discovery {
 
     pub(super) fn resources(&self, group: &str, version: &str) -> Option<Value> {
         let mut resources = Vec::new();
-        for ((.., plural), kind) in
-            self.0.iter().filter(|((g, v, _), _)| g == group && v == version)
-        {
+        for (plural, kind) in self.kinds(group, version) {
             let namespaced = is_namespaced(&api_version(group, version), kind);
             resources.push(json!({
                 "name": plural, "singularName": kind.to_lowercase(), "kind": kind,
                 "namespaced": namespaced,
+                "shortNames": short_names(group, plural), "categories": categories(group, plural),
                 "verbs": ["create", "delete", "get", "list", "patch", "update", "watch"],
             }));
             resources.push(json!({
@@ -85,5 +104,25 @@ impl Discovery {
                 "groupVersion": api_version(group, version), "resources": resources,
             })
         })
+    }
+}
+
+fn short_names(group: &str, plural: &str) -> &'static [&'static str] {
+    match (group, plural) {
+        ("", "configmaps") => &["cm"],
+        ("", "namespaces") => &["ns"],
+        ("", "services") => &["svc"],
+        (SERVING, "services") => &["kservice", "ksvc"],
+        _ => &[],
+    }
+}
+
+fn categories(group: &str, plural: &str) -> &'static [&'static str] {
+    match (group, plural) {
+        (GROUP, _) => &["all", "knative", "eventing"],
+        (SERVING, _) => &["all", "knative", "serving"],
+        (SOURCES, _) => &["all", "knative", "sources"],
+        ("", "services") => &["all"],
+        _ => &[],
     }
 }

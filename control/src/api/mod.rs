@@ -2,9 +2,12 @@
 
 mod body;
 mod discovery;
+mod openapi;
+mod protobuf;
 mod read;
 mod selector;
 mod shown;
+mod table;
 mod target;
 
 use std::sync::Arc;
@@ -13,7 +16,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Query, Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, post};
+use axum::routing::{self, any, post};
 use axum::{Json, Router};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_TYPE;
@@ -21,11 +24,12 @@ use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::body::{JSON, MERGE_PATCH};
+use self::body::{JSON, JSON_PATCH, MERGE_PATCH, PROTOBUF, STRATEGIC_PATCH};
 use self::discovery::Discovery;
 use self::read::Watch;
 use self::selector::Selector;
 use self::shown::shown;
+use self::table::Table;
 use self::target::{Collection, Target, nothing_at};
 use crate::error::ApiError;
 use crate::key::{Key, text};
@@ -43,7 +47,20 @@ pub(crate) fn router(store: Arc<Store>, observer: Arc<Observer>) -> Router {
     let paths = ["/api", "/api/", "/api/{*rest}", "/apis", "/apis/", "/apis/{*rest}"];
     let router =
         paths.into_iter().fold(Router::new(), |router, path| router.route(path, any(serve)));
-    router.route(FORWARD_PATH, post(receive)).with_state((store, observer))
+    router
+        .route("/version", routing::get(version))
+        .route("/openapi/v2", routing::get(openapi::v2))
+        .route("/openapi/v3", routing::get(openapi::v3_index))
+        .route("/openapi/v3/{*path}", routing::get(openapi::v3))
+        .route(FORWARD_PATH, post(receive))
+        .with_state((store, observer))
+}
+
+async fn version() -> Json<Value> {
+    Json(json!({
+        "major": env!("CARGO_PKG_VERSION_MAJOR"), "minor": env!("CARGO_PKG_VERSION_MINOR"),
+        "gitVersion": concat!("v", env!("CARGO_PKG_VERSION"), "+switchyard"),
+    }))
 }
 
 impl IntoResponse for ApiError {
@@ -62,11 +79,21 @@ struct Options {
     label_selector: String,
     field_selector: String,
     dry_run: Option<String>,
+    send_initial_events: bool,
+    include_object: String,
+    /// From the `Accept` header.
+    #[serde(skip)]
+    as_table: bool,
 }
 
 impl Options {
     fn selector(&self) -> Result<Selector, ApiError> {
         Selector::parse(&self.label_selector, &self.field_selector)
+    }
+
+    fn table(&self, store: &Store, of: &Collection) -> Result<Option<Table>, ApiError> {
+        let table = || Table::new(of, Discovery::of(store).kind_of(of), &self.include_object);
+        self.as_table.then(table).transpose()
     }
 
     fn watches(&self) -> bool {
@@ -86,13 +113,15 @@ async fn serve(State((store, observer)): Shared, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
     let (method, path) = (&parts.method, parts.uri.path());
     let target = Target::parse(path)?;
-    let Query(options) = Query::<Options>::try_from_uri(&parts.uri)
+    let Query(mut options) = Query::<Options>::try_from_uri(&parts.uri)
         .map_err(|error| ApiError::bad_request(error.body_text()))?;
     if method == Method::GET || method == Method::HEAD {
+        options.as_table = Table::is_asked_for(&parts.headers);
         return get(store, &observer, path, target, &options).await;
     }
-    let media_type = if method == Method::PATCH { MERGE_PATCH } else { JSON };
-    let mut body: Value = body::read(&parts.headers, body, media_type, MAX_OBJECT_BYTES).await?;
+    let other_types = media_types(method, &target);
+    let (mut body, media_type): (Value, _) =
+        body::read(&parts.headers, body, other_types, MAX_OBJECT_BYTES).await?;
     let mut dry_run = options.is_dry_run()?;
     let (collection, key, verb) = match (method.as_str(), target) {
         ("POST", Target::Collection(collection)) => {
@@ -103,7 +132,13 @@ async fn serve(State((store, observer)): Shared, request: Request) -> Answer {
             (collection, key, if status { Verb::ReplaceStatus } else { Verb::Replace })
         }
         ("PATCH", Target::Object { collection, key, status }) => {
-            (collection, key, if status { Verb::PatchStatus } else { Verb::Patch })
+            let verb = match media_type {
+                _ if status => Verb::PatchStatus,
+                JSON_PATCH => Verb::JsonPatch,
+                STRATEGIC_PATCH => Verb::StrategicPatch,
+                _ => Verb::Patch,
+            };
+            (collection, key, verb)
         }
         ("DELETE", Target::Object { collection, key, status: false }) => {
             dry_run |= body["dryRun"].as_array().is_some_and(|stages| !stages.is_empty());
@@ -119,6 +154,20 @@ async fn serve(State((store, observer)): Shared, request: Request) -> Answer {
     write(&store, Write { key, verb, body, dry_run }).await
 }
 
+/// What a body may be besides plain JSON.
+fn media_types(method: &Method, target: &Target) -> &'static [&'static str] {
+    match (method.as_str(), target) {
+        ("POST", _) => &[PROTOBUF],
+        ("PATCH", Target::Object { status: true, .. }) => &[MERGE_PATCH],
+        // A JSON patch could copy or test a value that no answer shows.
+        ("PATCH", Target::Object { key, .. }) if key.is("", "secrets") => {
+            &[MERGE_PATCH, STRATEGIC_PATCH]
+        }
+        ("PATCH", _) => &[MERGE_PATCH, JSON_PATCH, STRATEGIC_PATCH],
+        _ => &[],
+    }
+}
+
 async fn get(
     store: Arc<Store>,
     observer: &Observer,
@@ -131,16 +180,19 @@ async fn get(
             return watch(store, &collection, options.selector()?, options);
         }
         Target::Collection(collection) => {
-            let list = read::list(&store, observer, &collection, options.selector()?).await;
+            let table = options.table(&store, &collection)?;
+            let list = read::list(&store, observer, &collection, options.selector()?, table).await;
             return Ok(respond(StatusCode::OK, list));
         }
         Target::Object { collection, key, .. } if options.watches() => {
             return watch(store, &collection, options.selector()?.named(key.name()), options);
         }
-        Target::Object { key, .. } => {
+        Target::Object { collection, key, .. } => {
+            let table = options.table(&store, &collection)?;
             let entry = store.get(&key).ok_or_else(|| ApiError::not_found(&key))?;
-            let json = shown(observer, vec![(key, entry)]).await.next();
-            return Ok(respond(StatusCode::OK, json.unwrap_or_default()));
+            let json = shown(observer, vec![(key, entry)]).await.next().unwrap_or_default();
+            let json = table.map(|table| table.of_one(&json)).unwrap_or(json);
+            return Ok(respond(StatusCode::OK, json));
         }
         Target::CoreVersions => Some(json!({"kind": "APIVersions", "versions": ["v1"]})),
         Target::Groups => Some(Discovery::of(&store).groups()),
@@ -152,19 +204,24 @@ async fn get(
 
 fn watch(store: Arc<Store>, of: &Collection, selector: Selector, options: &Options) -> Answer {
     let since = match options.resource_version.as_str() {
+        _ if options.send_initial_events => None,
         "" | "0" => None,
         version => Some(version.parse().map_err(|_| {
             ApiError::bad_request(format!("resourceVersion {version:?} is not a number"))
         })?),
     };
     let timeout = options.timeout_seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
-    let watch = Watch::start(store, of.prefix(), selector, since)?;
+    let table = options.table(&store, of)?;
+    let mut watch = Watch::start(store.clone(), of.prefix(), selector, since, table)?;
+    if options.send_initial_events {
+        watch.mark_start(&of.api_version(), Discovery::of(&store).kind_of(of));
+    }
     Ok(respond(StatusCode::OK, watch.into_body(timeout)))
 }
 
 async fn write(store: &Store, write: Write) -> Answer {
     let (key, verb) = (write.key.clone(), write.verb);
-    if verb != Verb::Delete && !write.body.is_object() {
+    if !matches!(verb, Verb::Delete | Verb::JsonPatch) && !write.body.is_object() {
         return Err(ApiError::bad_request("the body must be a JSON object"));
     }
     if verb == Verb::Delete && key.is("", "namespaces") && !write.dry_run {
@@ -208,7 +265,7 @@ fn check_api_version(collection: &Collection, body: &Value) -> Result<(), ApiErr
 
 async fn receive(State((store, _)): Shared, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
-    let forwarded = body::read(&parts.headers, body, JSON, MAX_FORWARDED_BYTES).await?;
+    let (forwarded, _) = body::read(&parts.headers, body, &[], MAX_FORWARDED_BYTES).await?;
     Ok(Json(store.receive(forwarded).await?).into_response())
 }
 

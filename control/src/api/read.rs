@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use super::discovery::Discovery;
 use super::selector::Selector;
 use super::shown::shown;
+use super::table::Table;
 use super::target::Collection;
 use crate::error::ApiError;
 use crate::key::Key;
@@ -35,16 +36,21 @@ pub(super) async fn list(
     observer: &Observer,
     collection: &Collection<'_>,
     selector: Selector,
+    table: Option<Table>,
 ) -> Body {
     let (version, mut objects) = snapshot(store, &collection.prefix());
-    let head = format!(
-        r#"{{"apiVersion":{},"kind":{},"metadata":{{"resourceVersion":"{version}"}},"items":["#,
-        json!(collection.api_version()),
-        json!(format!("{}List", Discovery::of(store).kind_of(collection))),
-    );
+    let head = match &table {
+        Some(table) => table.head(&version.to_string().into()),
+        None => format!(
+            r#"{{"apiVersion":{},"kind":{},"metadata":{{"resourceVersion":"{version}"}},"items":["#,
+            json!(collection.api_version()),
+            json!(format!("{}List", Discovery::of(store).kind_of(collection))),
+        ),
+    };
     objects.retain(|(key, entry)| selector.matches(key, entry));
     let items = shown(observer, objects)
         .await
+        .map(move |json| table.as_ref().map(|table| table.row(&json)).unwrap_or(json))
         .enumerate()
         .flat_map(|(index, json)| (index > 0).then(|| Bytes::from(",")).into_iter().chain([json]));
     let chunks = [Bytes::from(head)].into_iter().chain(items).chain([Bytes::from("]}")]);
@@ -59,6 +65,11 @@ pub(super) struct Watch {
     /// Every change up to this version is in `pending` or already sent.
     version: u64,
     pending: VecDeque<Event>,
+    table: Option<Table>,
+    /// How many of `pending` are the objects that the watch started with.
+    initial: usize,
+    /// The line that follows those, if one was asked for.
+    bookmark: Option<Bytes>,
 }
 
 impl Watch {
@@ -68,14 +79,27 @@ impl Watch {
         prefix: String,
         selector: Selector,
         since: Option<u64>,
+        table: Option<Table>,
     ) -> Result<Self, ApiError> {
         let commits = store.commits();
         let (version, objects) = since.map_or_else(|| snapshot(&store, &prefix), |at| (at, vec![]));
         let added = |(key, entry)| Event { version, key, before: None, after: Some(entry) };
-        let pending = objects.into_iter().map(added).collect();
-        let mut watch = Self { store, commits, prefix, selector, version, pending };
-        watch.refill()?;
+        let (initial, pending) = (objects.len(), objects.into_iter().map(added).collect());
+        let bookmark = None;
+        let watch =
+            Self { store, commits, prefix, selector, version, pending, table, initial, bookmark };
+        watch.store.read().events_after(version).map(drop).ok_or_else(|| expired(version))?;
         Ok(watch)
+    }
+
+    /// Marks the end of the first objects, for a client that watches in place of listing.
+    pub(super) fn mark_start(&mut self, api_version: &str, kind: &str) {
+        let metadata = json!({
+            "resourceVersion": self.version.to_string(),
+            "annotations": {"k8s.io/initial-events-end": "true"},
+        });
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
+        self.bookmark = Some(line("BOOKMARK", object.to_string().as_bytes()));
     }
 
     pub(super) fn into_body(self, timeout: Option<Duration>) -> Body {
@@ -94,9 +118,14 @@ impl Watch {
 
     async fn next(&mut self) -> Result<Bytes, ApiError> {
         loop {
-            while let Some(event) = self.pending.pop_front() {
-                if let Some(line) = self.render(event) {
-                    return Ok(line);
+            if let Some(bookmark) = self.bookmark.take_if(|_| self.initial == 0) {
+                return Ok(bookmark);
+            }
+            if let Some(event) = self.pending.pop_front() {
+                self.initial = self.initial.saturating_sub(1);
+                match self.render(event) {
+                    Some(line) => return Ok(line),
+                    None => continue,
                 }
             }
             self.refill()?;
@@ -108,10 +137,7 @@ impl Watch {
 
     fn refill(&mut self) -> Result<(), ApiError> {
         let state = self.store.read();
-        let events = state.events_after(self.version).ok_or_else(|| {
-            let message = format!("resource version {} is too old; list again", self.version);
-            ApiError::new(410, "Expired", message)
-        })?;
+        let events = state.events_after(self.version).ok_or_else(|| expired(self.version))?;
         for event in events {
             if self.pending.len() >= WATCH_STEP {
                 break;
@@ -139,8 +165,13 @@ impl Watch {
                 ("DELETED", object.to_string().into())
             }
         };
-        Some(line(kind, &conceal(&key, json)))
+        let json = conceal(&key, json);
+        Some(line(kind, &self.table.as_ref().map(|table| table.of_one(&json)).unwrap_or(json)))
     }
+}
+
+fn expired(version: u64) -> ApiError {
+    ApiError::new(410, "Expired", format!("resource version {version} is too old; list again"))
 }
 
 fn line(kind: &str, object: &[u8]) -> Bytes {

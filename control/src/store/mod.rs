@@ -3,6 +3,7 @@
 
 mod entry;
 mod forward;
+mod patch;
 mod state;
 mod term;
 mod write;

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use switchyard_resources::{FieldError, admit, changes_behaviour, from_value, is_namespaced};
 
 use super::entry::Entry;
+use super::patch::{merged, operated_on, strategically_merged};
 use crate::error::ApiError;
 use crate::filters::checked_settings;
 use crate::key::{Key, text};
@@ -18,6 +19,8 @@ pub(crate) enum Verb {
     Create,
     Replace,
     Patch,
+    JsonPatch,
+    StrategicPatch,
     ReplaceStatus,
     PatchStatus,
     /// Creates or replaces from a manifest, which makes the object one that `Prune` may delete.
@@ -25,6 +28,13 @@ pub(crate) enum Verb {
     /// The body's `metadata` holds the preconditions.
     Delete,
     Prune,
+}
+
+impl Verb {
+    /// Whether a client is changing more of an object than its status.
+    pub(super) fn is_edit(self) -> bool {
+        matches!(self, Self::Replace | Self::Patch | Self::JsonPatch | Self::StrategicPatch)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,10 +57,7 @@ impl Write {
     }
 
     pub(crate) fn check_depth(&self) -> Result<(), ApiError> {
-        if is_within_depth(&self.body, MAX_DEPTH) {
-            return Ok(());
-        }
-        Err(ApiError::bad_request(format!("an object may nest at most {MAX_DEPTH} levels deep")))
+        check_depth(&self.body)
     }
 
     /// The effect on `stored`. A changed object gets `version` as its resource version.
@@ -79,6 +86,14 @@ impl Write {
                 admitted(&key, body, Some(&previous))?
             }
             Verb::Patch => admitted(&key, merged(previous.clone(), body), Some(&previous))?,
+            Verb::JsonPatch => {
+                let object = operated_on(previous.clone(), body)?;
+                check_preconditions(&key, &object, &previous)?;
+                admitted(&key, object, Some(&previous))?
+            }
+            Verb::StrategicPatch => {
+                admitted(&key, strategically_merged(previous.clone(), body)?, Some(&previous))?
+            }
             Verb::ReplaceStatus => with_status_of(&key, body, &previous)?,
             Verb::PatchStatus => with_status_of(&key, merged(previous.clone(), body), &previous)?,
         };
@@ -88,6 +103,13 @@ impl Write {
         }
         seal(object, version, from_manifest)
     }
+}
+
+pub(super) fn check_depth(value: &Value) -> Result<(), ApiError> {
+    if is_within_depth(value, MAX_DEPTH) {
+        return Ok(());
+    }
+    Err(ApiError::bad_request(format!("an object may nest at most {MAX_DEPTH} levels deep")))
 }
 
 fn is_within_depth(value: &Value, levels: usize) -> bool {
@@ -127,19 +149,6 @@ fn copy_field(to: &mut Map<String, Value>, from: &Value, field: &str) {
         Some(value) => to.insert(field.into(), value.clone()),
         None => to.remove(field),
     };
-}
-
-/// JSON Merge Patch (RFC 7386).
-fn merged(target: Value, patch: Value) -> Value {
-    let Value::Object(patch) = patch else { return patch };
-    let mut fields = if let Value::Object(fields) = target { fields } else { Map::new() };
-    for (name, value) in patch {
-        let old = fields.remove(&name).unwrap_or_default();
-        if !value.is_null() {
-            fields.insert(name, merged(old, value));
-        }
-    }
-    Value::Object(fields)
 }
 
 fn with_status_of(key: &Key, body: Value, previous: &Value) -> Result<Value, ApiError> {

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::Store;
 use super::entry::{Entry, OBJECTS};
 use super::state::VERSIONS_PER_COMMIT;
-use super::write::{Effect, Verb, Write};
+use super::write::{Effect, Write};
 use crate::blocking::off_thread;
 use crate::error::ApiError;
 use crate::key::Key;
@@ -100,9 +100,7 @@ impl Group {
         let stored = self.objects.get(&key).cloned().unwrap_or_else(|| store.get(&key));
         let version = self.commit * VERSIONS_PER_COMMIT + self.changes.len() as u64;
         // Refusing one manifest of `-f` would hold up the rest, so that is left to the reconciler.
-        let edited_broker = stored
-            .clone()
-            .filter(|_| key.is_broker() && matches!(write.verb, Verb::Replace | Verb::Patch));
+        let edited_broker = stored.clone().filter(|_| key.is_broker() && write.verb.is_edit());
         let (json, after) = match write.plan(stored, version)? {
             Effect::Unchanged(entry) => return Ok(entry.json()),
             Effect::Put(entry) => (entry.json(), Some(entry)),

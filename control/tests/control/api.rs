@@ -87,7 +87,9 @@ async fn lists_select_by_namespace_label_and_name() {
     assert_eq!(node.names("/api/v1/configmaps?labelSelector=tier,tier!%3Dgold").await, ["b"]);
     assert_eq!(node.names("/api/v1/configmaps?fieldSelector=metadata.name%3Dc").await, ["c"]);
     node.expect(400, "GET", "/api/v1/configmaps?fieldSelector=data.k%3D1", NONE).await;
-    node.expect(400, "GET", "/api/v1/configmaps?labelSelector=tier+in+(gold)", NONE).await;
+    assert_eq!(node.names("/api/v1/configmaps?labelSelector=tier+in+(x,gold)").await, ["a", "c"]);
+    assert_eq!(node.names("/api/v1/configmaps?labelSelector=tier+notin+(gold),tier").await, ["b"]);
+    node.expect(400, "GET", "/api/v1/configmaps?labelSelector=tier+in+(gold", NONE).await;
 
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ns"}});
     node.expect(404, "DELETE", "/api/v1/namespaces/ns", NONE).await;
@@ -107,7 +109,7 @@ async fn other_kinds_keep_their_status_and_are_discovered() {
 
     assert_eq!(node.get("/api").await["versions"], json!(["v1"]));
     let groups = node.get("/apis").await;
-    assert_eq!(groups["groups"][1]["preferredVersion"]["groupVersion"], "sources.test/v1beta1");
+    assert_eq!(groups["groups"][3]["preferredVersion"]["groupVersion"], "sources.test/v1beta1");
     assert_eq!(node.get("/apis/sources.test/v1beta1").await["resources"][0]["kind"], "PingSource");
     assert_eq!(node.get("/apis/eventing.knative.dev/v1").await["resources"][0]["name"], "brokers");
     node.expect(404, "GET", "/apis/sources.test/v2", NONE).await;
