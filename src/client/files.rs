@@ -13,10 +13,24 @@ use super::output::{counted, remark, text};
 /// How many errors are printed; the rest are counted.
 const MAX_SHOWN: usize = 100;
 
-/// Reads files, folders and `-`, and puts each object that names no namespace in `namespace`.
+/// Where the objects that name no namespace go.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement<'a> {
+    pub(super) namespace: &'a str,
+    /// Whether an object that names another is an error.
+    pub(super) is_required: bool,
+}
+
+impl<'a> Placement<'a> {
+    pub(crate) fn by_flag(namespace: Option<&'a str>) -> Self {
+        Self { namespace: namespace.unwrap_or(DEFAULT_NAMESPACE), is_required: namespace.is_some() }
+    }
+}
+
+/// Reads files, folders and `-`.
 pub(crate) fn load(
     paths: &[PathBuf],
-    namespace: Option<&str>,
+    placement: Placement,
 ) -> Result<Vec<Manifest>, Vec<ManifestError>> {
     let mut manifests = manifest::gather(paths.iter().map(|path| read(path)))?;
     if manifests.is_empty() {
@@ -24,7 +38,7 @@ pub(crate) fn load(
         return Err(paths.iter().map(empty).collect());
     }
     let errors: Vec<_> = (manifests.iter_mut())
-        .filter_map(|each| place(&mut each.object, namespace).err().map(|e| each.locate(&e)))
+        .filter_map(|each| place(&mut each.object, placement).err().map(|e| each.locate(&e)))
         .collect();
     if errors.is_empty() { Ok(manifests) } else { Err(errors) }
 }
@@ -32,9 +46,9 @@ pub(crate) fn load(
 /// Like [`load`], and checks all that can be checked with no server.
 pub(crate) fn load_valid(
     paths: &[PathBuf],
-    namespace: Option<&str>,
+    placement: Placement,
 ) -> Result<Vec<Manifest>, Vec<ManifestError>> {
-    let manifests = load(paths, namespace)?;
+    let manifests = load(paths, placement)?;
     switchyard_control::check_manifests(&manifests)?;
     Ok(manifests)
 }
@@ -47,17 +61,17 @@ fn read(path: &Path) -> Result<Vec<Manifest>, Vec<ManifestError>> {
     if path == "-" { manifest::read(&name(path), std::io::stdin()) } else { manifest::load(path) }
 }
 
-fn place(object: &mut Value, wanted: Option<&str>) -> Result<(), FieldError> {
+fn place(object: &mut Value, placement: Placement) -> Result<(), FieldError> {
     let namespaced = is_namespaced(text(object, "/apiVersion"), text(object, "/kind"));
     let Some(Value::Object(metadata)) = object.get_mut("metadata").filter(|_| namespaced) else {
         return Ok(());
     };
     let given = metadata.entry("namespace").or_insert(Value::Null);
     if given.is_null() || given == "" {
-        *given = wanted.unwrap_or(DEFAULT_NAMESPACE).into();
+        *given = placement.namespace.into();
     }
-    match wanted {
-        Some(wanted) if given != wanted => {
+    match placement {
+        Placement { namespace: wanted, is_required: true } if given != wanted => {
             let message = format!("is {given}, but --namespace is {wanted:?}");
             Err(FieldError::new("metadata.namespace", message))
         }

@@ -1,6 +1,7 @@
 //! What the commands that talk to a server share.
 
 mod api;
+mod connection;
 pub(crate) mod files;
 pub(crate) mod input;
 pub(crate) mod kinds;
@@ -8,11 +9,12 @@ pub(crate) mod output;
 pub(crate) mod table;
 pub(crate) mod target;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 use switchyard_resources::names::{check_label, check_path_segment};
-use url::Url;
 
 pub(crate) use self::api::{Client, ClientError};
+pub(crate) use self::connection::Connection;
+use self::files::Placement;
 pub(crate) use self::output::Output;
 
 /// How many requests a command keeps in flight when it has many objects.
@@ -22,11 +24,9 @@ const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct ClientArgs {
-    /// The server's admin address.
-    #[arg(long, env = "SWITCHYARD_SERVER", value_name = "URL")]
-    #[arg(default_value = "http://127.0.0.1:8081", value_parser = server_url)]
-    pub(crate) server: Url,
-    /// The namespace, in place of `NS/` before a name [default: default].
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+    /// The namespace, in place of `NS/` before a name [default: the kubeconfig's, or default].
     #[arg(short, long, env = "SWITCHYARD_NAMESPACE", value_parser = namespace_name)]
     pub(crate) namespace: Option<String>,
     /// How to print the result.
@@ -36,11 +36,15 @@ pub(crate) struct ClientArgs {
 
 impl ClientArgs {
     pub(crate) fn client(&self) -> Client {
-        Client::new(self.server.clone())
+        Client::new(self.connection.clone())
     }
 
     pub(crate) fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
+        self.namespace.as_deref().or(self.connection.namespace()).unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    pub(crate) fn placement(&self) -> Placement<'_> {
+        Placement { namespace: self.namespace(), is_required: self.namespace.is_some() }
     }
 
     /// The namespace and name in `NS/NAME`, or in `NAME` with `-n`. Both are safe in a path.
@@ -50,15 +54,6 @@ impl ClientArgs {
         check_path_segment(name).map_err(|why| anyhow!("the name in {text:?}: {why}"))?;
         Ok((namespace.to_owned(), name.to_owned()))
     }
-}
-
-fn server_url(text: &str) -> anyhow::Result<Url> {
-    let scheme = if text.contains("://") { "" } else { "http://" };
-    let url = Url::parse(&format!("{scheme}{text}")).context("expected http://HOST:PORT")?;
-    if url.scheme() != "http" || url.query().is_some() || url.fragment().is_some() {
-        bail!("expected http://HOST:PORT");
-    }
-    Ok(url)
 }
 
 pub(crate) fn namespace_name(text: &str) -> Result<String, String> {
@@ -71,8 +66,8 @@ mod tests {
 
     #[test]
     fn a_name_takes_its_namespace_from_its_prefix_or_the_flag() {
-        let server = server_url("localhost:1").unwrap();
-        let args = ClientArgs { server, namespace: Some("shop".into()), output: Output::Text };
+        let connection = Connection::default();
+        let args = ClientArgs { connection, namespace: Some("shop".into()), output: Output::Text };
         assert_eq!(args.qualify("orders").unwrap(), ("shop".into(), "orders".into()));
         assert_eq!(args.qualify("bank/orders").unwrap(), ("bank".into(), "orders".into()));
         for bad in ["", "/orders", "shop/", "a/b/c", "..", "a?watch=1", "a b"] {

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use switchyard_resources::manifest::{Manifest, ManifestError};
-use switchyard_resources::{FieldError, admit};
+use switchyard_resources::{BROKER_CLASS, FieldError, admit};
 
 use crate::client::target::{Report, Target};
 use crate::client::{CONCURRENT_REQUESTS, Client, ClientArgs, ClientError, files};
@@ -16,6 +16,8 @@ use crate::client::{CONCURRENT_REQUESTS, Client, ClientArgs, ClientError, files}
 const MAX_ATTEMPTS: u32 = 10;
 /// The wait after a conflict, multiplied by the number of attempts so far.
 const CONFLICT_WAIT: Duration = Duration::from_millis(10);
+/// Set by Knative's webhook, which refuses to see it change.
+const CREATOR: &str = "eventing.knative.dev/creator";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,15 +32,15 @@ pub(crate) struct Args {
 struct Change<'a> {
     manifest: &'a Manifest,
     target: Target,
-    /// The `resourceVersion` of the stored object, if there is one.
-    version: Option<Value>,
+    /// The metadata of the stored object, if there is one.
+    stored: Option<Value>,
     errors: Vec<ManifestError>,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let nothing_applied = |errors: Vec<_>| files::refuse(&errors, "nothing was applied");
-    let namespace = args.client.namespace.as_deref();
-    let manifests = files::load_valid(&args.filename, namespace).map_err(nothing_applied)?;
+    let placement = args.client.placement();
+    let manifests = files::load_valid(&args.filename, placement).map_err(nothing_applied)?;
     let client = args.client.client();
     let plans = stream::iter(&manifests).map(|manifest| plan(&client, manifest));
     let mut changes: Vec<_> = plans.buffered(CONCURRENT_REQUESTS).try_collect().await?;
@@ -61,7 +63,7 @@ async fn plan<'a>(client: &Client, manifest: &'a Manifest) -> Result<Change<'a>,
     let refused = |stored| admit(&mut manifest.object.clone(), Some(stored)).err();
     let errors = stored.as_ref().and_then(refused).unwrap_or_default();
     let errors = errors.iter().map(|error| manifest.locate(error)).collect();
-    Ok(Change { manifest, target, version: stored.as_ref().map(version_of), errors })
+    Ok(Change { manifest, target, stored: stored.as_ref().map(metadata_of), errors })
 }
 
 async fn write_all(
@@ -96,17 +98,16 @@ async fn write_all(
 }
 
 async fn write(client: &Client, change: &Change<'_>) -> Result<&'static str, ClientError> {
-    let mut body = body_of(change);
-    let mut version = change.version.clone();
+    let mut stored = change.stored.clone();
     let mut attempts = 1;
     loop {
-        match write_once(client, &change.target, &mut body, version).await {
+        match write_once(client, &change.target, body_of(change), stored).await {
             Err(error) if attempts < MAX_ATTEMPTS && lost_a_race(&error) => {}
             result => return result,
         }
         tokio::time::sleep(CONFLICT_WAIT * attempts).await;
         attempts += 1;
-        version = client.find(&change.target.path()).await?.as_ref().map(version_of);
+        stored = client.find(&change.target.path()).await?.as_ref().map(metadata_of);
     }
 }
 
@@ -118,16 +119,34 @@ fn lost_a_race(error: &ClientError) -> bool {
 async fn write_once(
     client: &Client,
     target: &Target,
-    body: &mut Value,
-    version: Option<Value>,
+    mut body: Value,
+    stored: Option<Value>,
 ) -> Result<&'static str, ClientError> {
-    body["metadata"]["resourceVersion"] = version.clone().unwrap_or_default();
-    let Some(version) = version else {
-        client.request(Method::POST, &target.collection(), Some(body)).await?;
+    let Some(stored) = stored else {
+        body["metadata"]["resourceVersion"] = Value::Null;
+        client.request(Method::POST, &target.collection(), Some(&body)).await?;
         return Ok("created");
     };
-    let stored = client.request(Method::PUT, &target.path(), Some(body)).await?;
-    Ok(if version_of(&stored) == version { "unchanged" } else { "configured" })
+    carry_over(&stored, &mut body["metadata"]);
+    let written = client.request(Method::PUT, &target.path(), Some(&body)).await?;
+    let same = written["metadata"]["resourceVersion"] == stored["resourceVersion"];
+    Ok(if same { "unchanged" } else { "configured" })
+}
+
+/// Keeps what controllers and webhooks added. Without its finalizer a Broker would leave its
+/// topics behind, and its class cannot change.
+fn carry_over(stored: &Value, metadata: &mut Value) {
+    metadata["resourceVersion"] = stored["resourceVersion"].clone();
+    for field in ["finalizers", "ownerReferences"] {
+        if metadata[field].is_null() && !stored[field].is_null() {
+            metadata[field] = stored[field].clone();
+        }
+    }
+    for name in [BROKER_CLASS, CREATOR] {
+        if metadata["annotations"][name].is_null() && stored["annotations"][name].is_string() {
+            metadata["annotations"][name] = stored["annotations"][name].clone();
+        }
+    }
 }
 
 /// The manifest, less what only the server that it was read from can mean.
@@ -145,6 +164,6 @@ fn body_of(change: &Change<'_>) -> Value {
     body
 }
 
-fn version_of(object: &Value) -> Value {
-    object["metadata"]["resourceVersion"].clone()
+fn metadata_of(object: &Value) -> Value {
+    object["metadata"].clone()
 }

@@ -36,7 +36,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.client.client();
     let mut targets = match &args.kind {
         Some(kind) => named(&client, kind, &args).await?,
-        None => files::load(&args.filename, args.client.namespace.as_deref())
+        None => files::load(&args.filename, args.client.placement())
             .and_then(|manifests| identified(&manifests))
             .map_err(|errors| files::refuse(&errors, "nothing was deleted"))?,
     };

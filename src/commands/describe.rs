@@ -129,11 +129,19 @@ impl Triggers {
             self.0.insert(namespace.to_owned(), client.list(&kind.path(Some(namespace))).await?);
         }
         let own: Vec<_> = (self.0.get(namespace).into_iter().flatten())
-            .filter(|trigger| trigger["spec"]["broker"] == broker["metadata"]["name"])
+            .filter(|trigger| is_of(trigger, broker))
             .cloned()
             .collect();
         Ok(if own.is_empty() { "none".to_owned() } else { table::of_objects(&kind, &own, false) })
     }
+}
+
+fn is_of(trigger: &Value, broker: &Value) -> bool {
+    let (spec, metadata) = (&trigger["spec"], &broker["metadata"]);
+    let namespace = text(spec, "/brokerRef/namespace");
+    spec["broker"] == metadata["name"]
+        || (spec["brokerRef"]["name"] == metadata["name"]
+            && (namespace.is_empty() || metadata["namespace"] == namespace))
 }
 
 #[cfg(test)]

@@ -34,6 +34,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     );
     let (event, document) = read_event(&args.event)?;
     let report = if args.filename.is_empty() {
+        ensure!(
+            args.client.connection.kubeconfig.is_none(),
+            "Kubernetes cannot explain an event: give Switchyard's admin address as --server"
+        );
         let path =
             format!("/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain");
         let answer = args.client.client().request(Method::POST, &path, Some(&document)).await?;
@@ -50,7 +54,7 @@ fn from_manifests(
     broker: &str,
     event: &Event,
 ) -> anyhow::Result<Report> {
-    let manifests = files::load_valid(&args.filename, args.client.namespace.as_deref())
+    let manifests = files::load_valid(&args.filename, args.client.placement())
         .map_err(|errors| files::refuse(&errors, "nothing was explained"))?;
     let routes = switchyard_control::preview(&manifests, namespace, broker)?;
     let broker_uid = routes.first().map(|route| route.broker.clone());

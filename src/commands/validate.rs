@@ -22,7 +22,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    match files::load_valid(&args.filename, args.namespace.as_deref()) {
+    match files::load_valid(&args.filename, files::Placement::by_flag(args.namespace.as_deref())) {
         Ok(manifests) => {
             let result = json!({"valid": true, "resources": manifests.len(), "errors": []});
             args.output

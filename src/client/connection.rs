@@ -1,0 +1,84 @@
+//! Which API a command talks to, and as whom.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use url::Url;
+
+const DEFAULT_SERVER: &str = "http://127.0.0.1:8081";
+
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Connection {
+    /// The server's admin address [default: http://127.0.0.1:8081].
+    #[arg(long, env = "SWITCHYARD_SERVER", value_name = "URL", value_parser = server_url)]
+    pub(crate) server: Option<Url>,
+    /// Talk to Kubernetes instead, as this file's current context says.
+    #[arg(long, env = "SWITCHYARD_KUBECONFIG", value_name = "FILE", value_parser = kubeconfig)]
+    #[arg(conflicts_with = "server")]
+    pub(crate) kubeconfig: Option<Box<Kubeconfig>>,
+    /// A bearer token, in place of the kubeconfig's credentials.
+    #[arg(long, env = "SWITCHYARD_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// PEM certificates to trust for the API, in place of the system's or the kubeconfig's.
+    #[arg(long, env = "SWITCHYARD_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Connection {
+    pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {
+        let mut config = match self.kubeconfig.as_deref().cloned() {
+            Some(file) => kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .context("cannot use the kubeconfig")?,
+            None => {
+                let server = self.server.as_ref().map_or(DEFAULT_SERVER, Url::as_str);
+                let mut config = kube::Config::new(server.parse()?);
+                // A standalone server's 503 may come after a write was stored.
+                config.default_retry = false;
+                config
+            }
+        };
+        if let Some(token) = &self.token {
+            config.auth_info = Default::default();
+            config.auth_info.token = Some(token.trim().into());
+        }
+        let is_plain = config.cluster_url.scheme_str() == Some("http");
+        if let Some(path) = &self.ca {
+            ensure!(!is_plain, "--ca needs an https:// server, not {}", config.cluster_url);
+            let pem = std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read --ca {}", path.display()))?;
+            ensure!(pem.contains("BEGIN CERTIFICATE"), "{} is no PEM certificate", path.display());
+            config.root_cert_file = Some(path.clone());
+            config.accept_invalid_certs = false;
+        }
+        if is_plain || self.ca.is_some() {
+            // The system's roots are not needed, and a small image may have none.
+            config.root_cert = Some(Vec::new());
+        }
+        Ok(config)
+    }
+
+    /// The namespace of the kubeconfig's current context.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        let file = self.kubeconfig.as_ref()?;
+        let current = file.current_context.as_ref()?;
+        let named = file.contexts.iter().find(|context| context.name == *current)?;
+        named.context.as_ref()?.namespace.as_deref().filter(|name| !name.is_empty())
+    }
+}
+
+fn kubeconfig(path: &str) -> Result<Box<Kubeconfig>, String> {
+    Kubeconfig::read_from(path).map(Box::new).map_err(|error| error.to_string())
+}
+
+fn server_url(text: &str) -> anyhow::Result<Url> {
+    const EXPECTED: &str = "expected http://HOST:PORT or https://HOST:PORT";
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    let url = Url::parse(&format!("{scheme}{text}")).context(EXPECTED)?;
+    let is_http = matches!(url.scheme(), "http" | "https");
+    if !is_http || url.query().is_some() || url.fragment().is_some() {
+        bail!(EXPECTED);
+    }
+    Ok(url)
+}
