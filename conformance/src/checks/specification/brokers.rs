@@ -5,7 +5,7 @@ use http::Uri;
 use serde_json::json;
 
 use super::{broker_lacking_its_sink, expect_immutable, observed, state, text};
-use crate::{Context, Message, Need, NotApplicable, Subscriber, condition, ensure_eq};
+use crate::{Context, Message, Need, Subscriber, condition, ensure_eq, eventually};
 
 require! {
     Specification;
@@ -75,12 +75,15 @@ async fn the_class_selects_the_implementation(cx: &Context) -> Result<()> {
 }
 
 async fn a_missing_class_is_filled_in(cx: &Context) -> Result<()> {
-    if cx.target.is_kubernetes() || cx.target.class().is_some() {
-        return Err(NotApplicable("every Broker of this run is given its class").into());
-    }
-    let broker = cx.apply(&cx.broker()).await?;
-    ensure!(!text(&broker["metadata"]["annotations"][CLASS]).is_empty(), "no class: {broker}");
-    Ok(())
+    cx.needs(Need::Admission)?;
+    cx.track(&cx.broker());
+    cx.target.try_create_as_given(&cx.broker()).await?.expect_success()?;
+    eventually("the Broker to get a class", async || {
+        let broker = cx.target.get(&cx.broker()).await?;
+        ensure!(!text(&broker["metadata"]["annotations"][CLASS]).is_empty(), "none: {broker}");
+        Ok(())
+    })
+    .await
 }
 
 async fn a_brokers_class_is_immutable(cx: &Context) -> Result<()> {
