@@ -23,8 +23,11 @@ pub struct BrokerRoute {
     pub log: String,
     pub incarnation: String,
     pub partitions: u32,
-    /// Whether the log is someone else's, and so outlives the Broker.
+    /// Whether the log is someone else's, and so outlives the Broker unless it is `adopted`.
     pub external: bool,
+    /// Whether Knative's Kafka broker made the log for this Broker.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
     /// The attribute that keys records.
     pub partition_by: String,
     /// How many events a reply chain may hold.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use switchyard_routing::Uid;
 use switchyard_storage::{Grant, LogInfo, LogSpec, Offset, Result, Storage};
@@ -22,6 +23,8 @@ use crate::key::Key;
 const MAX_URGENT_JOBS: usize = 64;
 /// Retries, checks and deletions have their own permits, so that they cannot crowd those out.
 const MAX_BACKGROUND_JOBS: usize = 16;
+/// How many consumer groups one visit asks about at a time.
+const MAX_GROUP_QUERIES: usize = 4;
 /// A dispatcher that is still draining may make the dead-letter log, or a checkpoint, again.
 const SECOND_SWEEP_DELAY: Duration = Grant::RELEASE_DEADLINE.saturating_add(Duration::from_secs(5));
 
@@ -62,6 +65,8 @@ pub(super) struct Places {
     pub(super) bounds: Vec<Range<Offset>>,
     /// The offsets of each time that a ticket asked for.
     pub(super) times: HashMap<Timestamp, Vec<Offset>>,
+    /// And those of each consumer group.
+    pub(super) groups: HashMap<String, BTreeMap<u32, Offset>>,
 }
 
 pub(super) struct Jobs {
@@ -105,25 +110,32 @@ impl Jobs {
     }
 
     async fn places(&self, log: &str, visit: &Visit) -> Result<Places> {
+        // Before the bounds, or a group that is still consuming could seem to be past the end.
+        let names: BTreeSet<_> = visit.tickets.values().filter_map(Ticket::group).collect();
+        let groups = stream::iter(names).map(|name: String| async move {
+            self.storage.committed_offsets(log, &name).await.map(|offsets| (name, offsets))
+        });
+        let groups = groups.buffer_unordered(MAX_GROUP_QUERIES).try_collect().await?;
         let bounds = self.storage.bounds(log).await?;
         let mut times = HashMap::new();
         for time in visit.tickets.values().filter_map(Ticket::time).collect::<BTreeSet<_>>() {
             let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
             times.insert(time, self.storage.offsets_at(log, millis).await?);
         }
-        Ok(Places { bounds, times })
+        Ok(Places { bounds, times, groups })
     }
 
     pub(super) async fn first_sweep(
         self: Arc<Self>,
         uid: Uid,
-        claim: Claim,
+        mut claim: Claim,
         turn: Arc<Mutex<()>>,
     ) -> Result<Done> {
         let _turn = turn.lock().await;
         self.sweep(&claim).await;
-        if claim.external.is_some() {
-            // From here on, the topic's checkpoints may be another Broker's.
+        if let Some(topic) = &claim.external {
+            // From here on, the topic and its checkpoints may be another Broker's.
+            claim.logs.retain(|log| log != topic);
             self.resources
                 .set_claim(&uid, Some(&Claim { external: None, ..claim.clone() }))
                 .await?;

@@ -7,12 +7,13 @@ use switchyard_resources::{Broker, BrokerConfig, BrokerSettings, DEFAULT_RETENTI
 use switchyard_routing::{BrokerRoute, dead_letter_limit, record_limit};
 use switchyard_storage::{LogInfo, LogSpec};
 
+use super::credentials::check_secret;
 use super::destination::Lookup;
 use super::resources::Claim;
 use super::status::{Problem, Verdict};
+use super::takeover::PINNED_TOPIC;
 use crate::ControlConfig;
 use crate::error::describe;
-use crate::key::Key;
 
 const DEAD_LETTER_RETENTION: Duration = Duration::from_secs(14 * 24 * 3600);
 const MAX_LOG_NAME: usize = 249;
@@ -28,6 +29,8 @@ pub(super) struct LogPlan {
     pub(super) ignored: Vec<String>,
     /// Why the log keeps fewer partitions than the settings ask for.
     pub(super) held_back: Option<String>,
+    /// The topic was Knative's. It is left as it is, like an external one, but goes with the Broker.
+    pub(super) adopted: bool,
     dead_letters: LogSpec,
     settings: BrokerSettings,
 }
@@ -36,19 +39,35 @@ impl LogPlan {
     pub(super) fn of(broker: &Broker, lookup: &mut Lookup) -> Verdict<Self> {
         let server = lookup.config;
         let mut settings = BrokerSettings::of(broker).map_err(Problem::invalid_spec)?;
-        let mut ignored = Vec::new();
+        let (mut ignored, mut adopted) = (Vec::new(), false);
         let mut config = match &broker.spec.config {
             Some(reference) => read_config(reference, &broker.metadata.namespace, lookup),
             None => Ok(BrokerConfig::default()),
         };
         match &server.kafka_bootstrap {
             Some(bootstrap) => {
-                check_cluster(config.as_ref().map_err(Clone::clone)?, bootstrap)?;
+                let config = config.as_ref().map_err(Clone::clone)?;
+                check_cluster(config, bootstrap)?;
+                if let (Some(secret), Some(map)) = (&config.auth_secret, &broker.spec.config) {
+                    check_secret(secret, map.namespace_or(&broker.metadata.namespace), lookup)?;
+                }
+                if settings.external_topic.is_none() {
+                    settings.external_topic = adopted_topic(broker, lookup);
+                    adopted = settings.external_topic.is_some();
+                }
                 check_external_topic(&settings, &server.installation)?;
             }
-            None => config = Ok(without_kafka(config, &mut settings, &mut ignored)),
+            None => {
+                if let Some(topic) = adopted_topic(broker, lookup) {
+                    let message = format!("the Broker's events are in topic {topic}; set --kafka");
+                    return Err(Problem::new("KafkaRequired", message));
+                }
+                config = Ok(without_kafka(config, &mut settings, &mut ignored));
+            }
         }
-        Ok(Self { ignored, ..Self::build(broker, settings, config?, server) })
+        let mut plan = Self { ignored, adopted, ..Self::build(broker, settings, config?, server) };
+        plan.claim.logs.extend(adopted.then(|| plan.log.name.clone()));
+        Ok(plan)
     }
 
     fn build(
@@ -88,7 +107,15 @@ impl LogPlan {
             logs: if log.external { vec![dead] } else { vec![own, dead] },
             external: settings.external_topic.clone(),
         };
-        Self { log, claim, ignored: Vec::new(), held_back: None, dead_letters, settings }
+        Self {
+            log,
+            claim,
+            ignored: Vec::new(),
+            held_back: None,
+            adopted: false,
+            dead_letters,
+            settings,
+        }
     }
 
     /// Fits the plan to a log that exists: lowering a default does not ask it to shrink.
@@ -113,6 +140,7 @@ impl LogPlan {
             incarnation: info.incarnation.clone(),
             partitions: info.partitions,
             external: self.log.external,
+            adopted: self.adopted,
             partition_by: self.settings.partition_by.clone(),
             max_hops: self.settings.max_hops,
             dead_letters: self.dead_letters.clone(),
@@ -129,6 +157,17 @@ fn log_name(installation: &str, kind: &str, broker: &Broker) -> String {
     format!("{stem:.room$}.{uid}")
 }
 
+/// The topic that Knative pinned in the Broker's status. Once there is a route, the route decides.
+fn adopted_topic(broker: &Broker, lookup: &Lookup) -> Option<String> {
+    let topic = match lookup.table.brokers().get(broker.metadata.uid.as_str()) {
+        Some(route) => route.adopted.then_some(&route.log)?,
+        None => broker.status.annotations.get(PINNED_TOPIC)?,
+    };
+    // A log that some installation of ours made is that installation's to delete.
+    let installation = topic.split('.').next().unwrap_or_default();
+    (!topic.is_empty() && *topic != log_name(installation, "broker", broker)).then(|| topic.clone())
+}
+
 fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdict<BrokerConfig> {
     if (reference.api_version.as_str(), reference.kind.as_str()) != ("v1", "ConfigMap") {
         let message = format!("spec.config names a {}, not a v1 ConfigMap", reference.kind);
@@ -140,7 +179,7 @@ fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdi
         let message = format!("{name} must be in {owner}, {system} or {KNATIVE_NAMESPACE}");
         return Err(Problem::new("ConfigNotAllowed", message));
     }
-    let config_map: Value = (lookup.object(Key::new("", "configmaps", namespace, &reference.name)))
+    let config_map: Value = (lookup.referred(reference, owner)?)
         .ok_or_else(|| Problem::new("ConfigNotFound", format!("{name} does not exist")))?;
     BrokerConfig::of(&config_map)
         .map_err(|errors| Problem::new("InvalidConfig", format!("{name}: {}", describe(&errors))))
@@ -158,20 +197,14 @@ fn check_cluster(config: &BrokerConfig, bootstrap: &str) -> Verdict {
         );
         return Err(Problem::new("UnsupportedCluster", message));
     }
-    match &config.auth_secret {
-        None => Ok(()),
-        Some(secret) => Err(Problem::new(
-            "UnsupportedAuth",
-            format!("auth.secret.ref.name ({secret}): a Broker cannot have credentials of its own"),
-        )),
-    }
+    Ok(())
 }
 
 fn check_external_topic(settings: &BrokerSettings, installation: &str) -> Verdict {
     match &settings.external_topic {
         Some(topic) if topic.starts_with(&format!("{installation}.")) => Err(Problem::new(
             "TopicReserved",
-            format!("external topic {topic}: names that start with `{installation}.` are reserved"),
+            format!("topic {topic}: names that start with `{installation}.` are reserved"),
         )),
         _ => Ok(()),
     }

@@ -108,13 +108,16 @@ impl Reconciler {
         let incarnation = (log.info.as_ref().map(|info| info.incarnation.clone()))
             .or(route.map(|route| route.incarnation.clone()));
         let mut tickets = visit.tickets;
-        if let (Some(Ok(Places { bounds, times })), Some(incarnation)) = (places, incarnation) {
+        if let (Some(Ok(Places { bounds, times, groups })), Some(incarnation)) =
+            (places, incarnation)
+        {
             let first = route.is_none();
             if let Some(checkpoints) = checkpoints {
                 self.prune_rules(&visit.uid, &Horizon::new(&incarnation, &bounds, &checkpoints));
             }
             let (firsts, ends) = bounds.iter().map(|range| (range.start, range.end)).collect();
-            let start = Arc::new(Start { broker: visit.uid, incarnation, firsts, ends, times });
+            let broker = visit.uid;
+            let start = Arc::new(Start { broker, incarnation, firsts, ends, times, groups });
             self.end_claims(&key, &visit.ending, &start);
             for (trigger, ticket) in tickets {
                 self.starts.insert(trigger.clone(), (Some(ticket), start.clone()));
