@@ -28,6 +28,16 @@ impl Key {
         Self::new(GROUP, "triggers", namespace, name)
     }
 
+    /// The Broker that a Trigger names, however malformed the rest of it is.
+    pub(crate) fn broker_of(trigger: &Value) -> Self {
+        let first = |pointers: [&str; 2]| {
+            pointers.map(|it| text(trigger, it)).into_iter().find(|it| !it.is_empty())
+        };
+        let namespace = first(["/spec/brokerRef/namespace", "/metadata/namespace"]);
+        let name = first(["/spec/brokerRef/name", "/spec/broker"]);
+        Self::broker(namespace.unwrap_or("default"), name.unwrap_or_default())
+    }
+
     /// What a reference names. `owner` is the namespace of the object that holds it.
     pub(crate) fn referred(reference: &Reference, owner: &str) -> Self {
         let Reference { api_version, kind, name, .. } = reference;

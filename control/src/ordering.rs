@@ -32,14 +32,17 @@ pub(crate) fn check_growth(
     after: &Value,
 ) -> Result<(), ApiError> {
     let Some((present, wanted)) = growth(before, after) else { return Ok(()) };
-    let prefix = prefix(GROUP, "triggers", Some(key.namespace()));
-    let neighbours: Vec<Entry> = store.read().list(&prefix).map(|(_, it)| it.clone()).collect();
-    let mut triggers = neighbours.iter().filter_map(Entry::parse::<Trigger>);
-    triggers.find(|it| it.spec.broker == key.name() && is_ordered(it)).map_or(Ok(()), |ordered| {
-        let message = refusal(present, wanted, &ordered.metadata.name);
-        let path = "metadata.annotations[switchyard.dev/partitions]";
-        Err(ApiError::invalid(key, vec![FieldError::new(path, message)]))
-    })
+    let prefix = prefix(GROUP, "triggers", None);
+    let stored: Vec<Entry> = store.read().list(&prefix).map(|(_, it)| it.clone()).collect();
+    let mut triggers = stored.iter().filter_map(Entry::parse::<Trigger>);
+    triggers.find(|it| it.broker() == (key.namespace(), key.name()) && is_ordered(it)).map_or(
+        Ok(()),
+        |ordered| {
+            let message = refusal(present, wanted, &ordered.metadata.name);
+            let path = "metadata.annotations[switchyard.dev/partitions]";
+            Err(ApiError::invalid(key, vec![FieldError::new(path, message)]))
+        },
+    )
 }
 
 /// The partitions that the log has, and the greater number that the edit asks for.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use switchyard_resources::manifest::Manifest;
-use switchyard_resources::{FieldError, Trigger, TriggerSettings, admit, from_value};
+use switchyard_resources::{FieldError, Guests, Trigger, TriggerSettings, admit, from_value};
 use switchyard_routing::{RuleVersion, TriggerRoute};
 
-use crate::key::{Key, text};
+use crate::key::Key;
 use crate::reconcile::{rule_of, source_of};
 use crate::{ControlError, check_manifests};
 
@@ -21,10 +21,13 @@ pub fn preview(
 ) -> Result<Vec<Arc<TriggerRoute>>, ControlError> {
     check_manifests(manifests).map_err(ControlError::Manifests)?;
     let objects: Objects = manifests.iter().map(|it| (Key::of(&it.object), it)).collect();
+    let broker = Key::broker(namespace, broker);
+    let metadata = objects.get(&broker).and_then(|it| from_value(&it.object["metadata"]).ok());
+    let guests = metadata.as_ref().map(Guests::of).unwrap_or_default();
     let ours = objects.iter().filter(|(key, manifest)| {
         key.is_trigger()
-            && key.namespace() == namespace
-            && text(&manifest.object, "/spec/broker") == broker
+            && Key::broker_of(&manifest.object) == broker
+            && (key.namespace() == namespace || guests.admit(key.namespace()))
     });
     ours.map(|(key, manifest)| {
         route(key, &manifest.object, &objects).map(Arc::new).map_err(|errors| {
@@ -52,7 +55,7 @@ fn route(key: &Key, object: &Value, objects: &Objects) -> Result<TriggerRoute, V
     });
     Ok(TriggerRoute {
         uid: key.as_str().into(),
-        broker: Key::broker(key.namespace(), &trigger.spec.broker).as_str().into(),
+        broker: Key::broker_of(&object).as_str().into(),
         namespace: key.namespace().into(),
         name: key.name().into(),
         rules: vec![RuleVersion {

@@ -121,7 +121,7 @@ fn admit_trigger(
 ) -> Result<(), Vec<FieldError>> {
     fill(&mut object["spec"]["filter"], json!({}));
     let trigger: Trigger = from_value(object)?;
-    let broker = &trigger.spec.broker;
+    let (_, broker) = trigger.broker();
     if !broker.is_empty() && names::check_label_value(broker).is_ok() {
         object["metadata"]["labels"][BROKER_LABEL] = json!(broker);
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::error::{Problems, hint};
 use crate::meta::annotation_path;
 use crate::pacing::PARTITION_ORDER;
+use crate::sharing::{ALLOWED_NAMESPACES, Guests, HOST_NAME, service_name};
 use crate::{Broker, FieldError, IsoDuration, ObjectMeta, names};
 
 pub const BROKER_CLASS: &str = "eventing.knative.dev/broker.class";
@@ -40,6 +41,8 @@ impl BrokerSettings {
     pub fn of(broker: &Broker) -> Result<Self, Vec<FieldError>> {
         let mut annotations = Annotations::of(&broker.metadata);
         annotations.read(BROKER_CLASS, names::check_path_segment);
+        annotations.read(ALLOWED_NAMESPACES, Guests::check);
+        annotations.read(HOST_NAME, |text| service_name(text, &broker.metadata.name));
         let settings = Self {
             partition_by: annotations
                 .read("switchyard.dev/partition-by", partition_attribute)

@@ -92,7 +92,7 @@ const TRIGGER_SPEC: Shape = Closed(&[
     ("subscriber", DESTINATION),
     ("delivery", DELIVERY),
     ("filters", Shape::Filters),
-    ("brokerRef", Unsupported),
+    ("brokerRef", Closed(LOCAL_REFERENCE)),
 ]);
 
 const TRIGGER: Shape = Closed(&[

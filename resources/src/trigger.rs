@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::status_or_empty;
@@ -22,20 +23,27 @@ pub struct Trigger {
     pub status: TriggerStatus,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TriggerSpec {
+    /// The name of a Broker in the Trigger's namespace. Immutable.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub broker: String,
+    /// In place of `broker`: a Broker of any namespace, which must allow the Trigger's.
+    #[serde(rename = "brokerRef", skip_serializing_if = "Option::is_none")]
+    pub broker_ref: Option<Reference>,
     pub filter: TriggerFilter,
     /// All must pass. If there are any, `filter.attributes` is ignored.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
+    /// Where matching events go.
     pub subscriber: Destination,
+    /// Replaces the Broker's `delivery` as a whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliverySpec>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TriggerFilter {
     /// Every attribute must be present and equal. An empty value stands for any.
@@ -46,7 +54,7 @@ pub struct TriggerFilter {
     pub selector: Option<Reference>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TriggerStatus {
     pub observed_generation: i64,
@@ -69,9 +77,44 @@ pub struct TriggerStatus {
 }
 
 impl Trigger {
+    /// The namespace and name of its Broker.
+    pub fn broker(&self) -> (&str, &str) {
+        let own = self.metadata.namespace.as_str();
+        match &self.spec.broker_ref {
+            Some(reference) => (reference.namespace_or(own), &reference.name),
+            None => (own, &self.spec.broker),
+        }
+    }
+
+    /// Whether its Broker is in another namespace.
+    pub fn is_guest(&self) -> bool {
+        self.broker().0 != self.metadata.namespace
+    }
+
+    pub(crate) fn validate_broker_ref(&self, problems: &mut Problems) {
+        let Some(reference) = &self.spec.broker_ref else { return };
+        if !self.spec.broker.is_empty() {
+            problems.add("spec.brokerRef", "cannot stand beside `spec.broker`; keep one of them");
+        }
+        for (field, given, only) in [
+            ("apiVersion", &reference.api_version, crate::API_VERSION),
+            ("kind", &reference.kind, "Broker"),
+        ] {
+            if !given.is_empty() && given != only {
+                problems.add(format!("spec.brokerRef.{field}"), format!("must be `{only}`"));
+            }
+        }
+        problems.check("spec.brokerRef.name", names::check_subdomain(&reference.name));
+        if self.is_guest() {
+            problems.check("spec.brokerRef.namespace", names::check_label(self.broker().0));
+        }
+    }
+
     pub(crate) fn validate(&self, problems: &mut Problems) {
         problems.absorb(TriggerSettings::of(self));
-        problems.check("spec.broker", names::check_subdomain(&self.spec.broker));
+        if self.spec.broker_ref.is_none() {
+            problems.check("spec.broker", names::check_subdomain(&self.spec.broker));
+        }
         for name in self.spec.filter.attributes.keys() {
             let path = field_path("spec.filter.attributes", name);
             problems.check(&path, names::check_attribute(name));
@@ -87,6 +130,11 @@ impl Trigger {
         if self.spec.broker != *before {
             let message = format!("is immutable (now {before:?}); delete the Trigger to change it");
             problems.add("spec.broker", message);
+        } else if self.broker() != previous.broker() {
+            let (namespace, name) = previous.broker();
+            let message =
+                format!("is immutable (now {namespace}/{name}); delete the Trigger to change it");
+            problems.add("spec.brokerRef", message);
         }
         if Pacing::lenient(&self.metadata).start != Pacing::lenient(&previous.metadata).start {
             let before = previous.metadata.annotation(START).unwrap_or("latest");

@@ -29,6 +29,7 @@ pub struct TriggerSettings {
 impl TriggerSettings {
     pub fn of(trigger: &Trigger) -> Result<Self, Vec<FieldError>> {
         let mut annotations = Annotations::of(&trigger.metadata);
+        trigger.validate_broker_ref(&mut annotations.problems);
         annotations.read("eventing.knative.dev/injection", |text| injection(text, trigger));
         let route_order = annotations.read(ROUTE_ORDER, |text| number(text, i32::MIN..=i32::MAX));
         if route_order.is_some() && !annotations.has(ROUTE) {
@@ -85,7 +86,13 @@ fn selector(trigger: &Trigger, annotations: &mut Annotations) -> Option<Referenc
         let message = "differs from `spec.filter.selector`; keep one of them";
         annotations.problems.add(annotation_path(SELECTOR_KEY), message);
     }
-    in_spec.or(annotated)
+    let selector = in_spec.or(annotated);
+    // A selector decides the `sourceid` that the Broker gives to everyone's events.
+    if selector.is_some() && trigger.is_guest() {
+        let message = "names a Broker of another namespace, so the Trigger cannot have a selector";
+        annotations.problems.add("spec.brokerRef", message);
+    }
+    selector
 }
 
 /// Checks a reference that may not leave the Trigger's namespace.

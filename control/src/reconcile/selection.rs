@@ -32,11 +32,20 @@ pub(crate) fn rule_of(
         filters: [&spec.filters[..], &settings.filters].concat(),
         source,
         claim: Claim {
-            route: settings.route.clone(),
+            route: settings.route.as_ref().map(|route| scoped(route, trigger)),
             order: settings.route_order,
             fallback: settings.fallback,
         },
         matches_nothing: false,
+    }
+}
+
+/// A guest competes only with Triggers of its own namespace. No route's name has a slash.
+fn scoped(route: &str, trigger: &Trigger) -> String {
+    if trigger.is_guest() {
+        format!("{}/{route}", trigger.metadata.namespace)
+    } else {
+        route.into()
     }
 }
 

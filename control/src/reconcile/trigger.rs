@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use switchyard_resources::{
-    BackoffPolicy, Broker, DeliveryFormat, DeliveryOrder, EffectiveDelivery, Pacing, StartAt,
-    Trigger, TriggerStatus,
+    BackoffPolicy, Broker, DeliveryFormat, DeliveryOrder, EffectiveDelivery, Pacing, Trigger,
+    TriggerStatus,
 };
 use switchyard_routing::{
     Batching, BrokerRoute, Change, Delivery, Order, RetryPolicy, Rule, RuleVersion, TriggerRoute,
@@ -19,6 +19,7 @@ use super::rules::MAX_RULE_VERSIONS;
 use super::selection::following;
 use super::start::{Start, Ticket};
 use super::status::{Problem, Verdict, condition};
+use super::takeover::with_pinned_group;
 use crate::key::Key;
 
 /// How soon old filter versions are looked at when a Trigger has no room for another.
@@ -48,41 +49,41 @@ impl Reconciler {
         self.cancel_alarm(key);
         self.unroute_predecessor(key, trigger.as_ref());
         let Some(trigger) = trigger else { return };
-        let wanted = self.lookup(dependencies).wanted_by(key, &trigger);
-        let at = self.next_start(&trigger, &wanted);
+        let broker_key = Key::broker(trigger.broker().0, trigger.broker().1);
+        let mut wanted = self.lookup(dependencies).wanted_by(key, &trigger);
+        let consent = self.consent(&trigger, &broker_key);
+        let refusal = consent.as_ref().err().filter(|_| trigger.is_guest());
+        if let Some(why) = refusal {
+            self.shut_out(&trigger, &mut wanted, why);
+        }
+        let at = &self.next_start(&trigger, wanted.pacing.start);
         let current = |ticket: &Ticket| {
             wanted.rule.as_ref().is_ok_and(|rule| *ticket == Ticket::of(&trigger, rule, at))
         };
         let start = start.filter(|(ticket, _)| ticket.as_ref().is_none_or(current)).map(|it| it.1);
 
-        let broker_key = Key::broker(key.namespace(), &trigger.spec.broker);
         dependencies.push(broker_key.clone());
         let view = self.brokers.get(&broker_key).and_then(|broker| broker.view.as_ref());
-        let broker_ready = view.map(|view| view.ready.clone()).unwrap_or_else(|| {
-            let message = format!("Broker {} does not exist", trigger.spec.broker);
-            Err(Problem::new("BrokerDoesNotExist", message))
-        });
+        let view = view.filter(|_| consent.is_ok());
+        let broker_ready = view.map_or(consent.clone(), |view| view.ready.clone());
+        // An inherited dead-letter sink is named from the Broker's namespace.
+        let sink_owner = if trigger.spec.delivery.is_some() { key } else { &broker_key };
         let policy =
             EffectiveDelivery::of(&trigger, view.map_or(&Broker::default(), |it| &it.broker));
         let mut lookup = self.lookup(dependencies);
         let dispatch = Dispatch {
             subscriber: lookup.resolve(&trigger.spec.subscriber, key.namespace()),
-            sink: lookup.resolve_optional(policy.dead_letter_sink.as_ref(), key.namespace()),
+            sink: lookup.resolve_optional(policy.dead_letter_sink.as_ref(), sink_owner.namespace()),
             policy,
         };
-        let delivery = dispatch.delivery(&wanted.pacing).filter(|_| wanted.may_deliver());
+        let may_deliver = wanted.may_deliver() && refusal.is_none();
+        let delivery = dispatch.delivery(&wanted.pacing).filter(|_| may_deliver);
         if let Subscription::Decided(subscribed) =
             self.subscribe(key, &trigger, &broker_key, start, &wanted, delivery)
         {
             let status = trigger_status(&trigger, &broker_ready, &subscribed, wanted, &dispatch);
             self.report(key, &trigger.metadata, Some(status).filter(|it| *it != trigger.status));
         }
-    }
-
-    /// Only a Trigger's first filter may begin anywhere but at the log's end.
-    fn next_start(&self, trigger: &Trigger, wanted: &Wanted) -> StartAt {
-        let routed = self.table.triggers().contains_key(trigger.metadata.uid.as_str());
-        if routed { StartAt::Latest } else { wanted.pacing.start }
     }
 
     /// Removes the route of a Trigger that is deleted, or replaced by a namesake.
@@ -105,7 +106,7 @@ impl Reconciler {
         wanted: &Wanted,
         delivery: Option<Delivery>,
     ) -> Subscription {
-        let at = self.next_start(trigger, wanted);
+        let at = &self.next_start(trigger, wanted.pacing.start);
         let rule = self.await_start(key, at).and(wanted.rule.clone());
         let no_log = || Problem::pending("WaitingForBroker", "the Broker's log is not available");
         let Some(state) = self.brokers.get(broker_key) else {
@@ -231,7 +232,7 @@ fn trigger_status(
         observed_generation: trigger.metadata.generation,
         conditions: trigger.status.conditions.clone(),
         annotations: match subscribed {
-            Ok(()) => wanted.annotations,
+            Ok(()) => with_pinned_group(trigger, wanted.annotations),
             Err(_) => trigger.status.annotations.clone(),
         },
         ..TriggerStatus::default()

@@ -4,6 +4,7 @@ mod api;
 mod brokers;
 mod destinations;
 mod faults;
+mod guests;
 mod manifests;
 mod nodes;
 mod pacing;

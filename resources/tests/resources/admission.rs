@@ -78,7 +78,7 @@ fn a_bad_trigger_is_refused_with_the_field() {
         ("spec subscribr", json!({}), "spec.subscribr: unknown field; did you mean `subscriber`?"),
         ("metadata annotation", json!({}), "did you mean `annotations`?"),
         ("spec filter type", json!("a"), "spec.filter.type: unknown field; expected one of: attr"),
-        ("spec brokerRef", service(), "spec.brokerRef: is not supported"),
+        ("spec brokerRef", json!({"name": "a"}), "spec.brokerRef: cannot stand beside"),
         ("spec filter attributes type", Value::Null, "attributes.type: has no value"),
         ("spec filter attributes type", json!(["a"]), "must be a string, not a list"),
         ("spec filter attributes Type", json!("a"), "attributes.Type: \"Type\" is not an attr"),
@@ -158,6 +158,37 @@ fn annotations_are_never_ignored() {
         let object = with(object, "metadata annotations", json!({key: value}));
         assert_refused(object.clone(), None, expected);
         assert_refused(object, None, &format!("metadata.annotations[{key}]: "));
+    }
+}
+
+#[test]
+fn a_broker_ref_names_one_broker_for_good() {
+    let guest = |field: &str, value: &str| {
+        let reference = with(json!({"namespace": "hub", "name": "all"}), field, json!(value));
+        with(with(trigger(), "spec broker", Value::Null), "spec brokerRef", reference)
+    };
+    let stored = admitted(guest("kind", "Broker"));
+    assert_eq!(stored["metadata"]["labels"][BROKER_LABEL], "all");
+    assert_eq!(from_value::<Trigger>(&stored).unwrap().broker(), ("hub", "all"));
+    assert_refused(guest("kind", "Channel"), None, "spec.brokerRef.kind: must be `Broker`");
+    assert_refused(guest("name", ""), None, "spec.brokerRef.name: is required");
+    assert_refused(guest("namespace", "a/b"), None, "spec.brokerRef.namespace: ");
+    assert_refused(guest("namespace", "lab"), Some(&stored), "is immutable (now hub/all)");
+    assert_refused(with(stored, "spec filter selector", service()), None, "cannot have a selector");
+}
+
+#[test]
+fn sharing_annotations_are_checked() {
+    let annotated = |key: &str, value| with(broker(), "metadata annotations", json!({key: value}));
+    for list in ["*", "", "a, b,"] {
+        admitted(annotated("switchyard.dev/allowed-namespaces", list));
+    }
+    for list in ["a,*", "team-*", "a b"] {
+        assert_refused(annotated("switchyard.dev/allowed-namespaces", list), None, "`*` alone");
+    }
+    let named = admitted(annotated("switchyard.dev/host-name", "true"));
+    for name in ["a.b", "1st", &"a".repeat(54)] {
+        assert_refused(with(named.clone(), "metadata name", json!(name)), None, "name a Service");
     }
 }
 

@@ -1,0 +1,40 @@
+//! Which Broker a Trigger may read from.
+
+use switchyard_resources::{ALLOWED_NAMESPACES, Trigger};
+
+use super::Reconciler;
+use super::prerequisites::Wanted;
+use super::selection::nothing;
+use super::status::{Problem, Verdict};
+use crate::key::Key;
+
+impl Reconciler {
+    /// Whether the Broker exists and is open to the Trigger's namespace.
+    pub(super) fn consent(&self, trigger: &Trigger, broker: &Key) -> Verdict {
+        let own = &trigger.metadata.namespace;
+        let name = if trigger.is_guest() {
+            format!("{}/{}", broker.namespace(), broker.name())
+        } else {
+            broker.name().to_owned()
+        };
+        match self.brokers.get(broker).and_then(|state| state.view.as_ref()) {
+            None => {
+                Err(Problem::new("BrokerDoesNotExist", format!("Broker {name} does not exist")))
+            }
+            Some(view) if trigger.is_guest() && !view.guests.admit(own) => Err(Problem::new(
+                "BrokerNotShared",
+                format!(
+                    "spec.brokerRef: Broker {name} does not list {own} in {ALLOWED_NAMESPACES}"
+                ),
+            )),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// A Trigger that was never let in gets no route. One that is put out keeps its backlog, but
+    /// stops matching, or it would keep events from the Broker's fallback.
+    pub(super) fn shut_out(&self, trigger: &Trigger, wanted: &mut Wanted, why: &Problem) {
+        let routed = self.table.triggers().contains_key(trigger.metadata.uid.as_str());
+        wanted.rule = if routed { Ok(nothing()) } else { Err(why.clone()) };
+    }
+}
