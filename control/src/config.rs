@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use url::Url;
 
+use crate::KubernetesConfig;
+
 #[derive(Clone, Debug)]
 pub struct ControlConfig {
     /// The prefix of topic names.
@@ -16,6 +18,7 @@ pub struct ControlConfig {
     pub services: Vec<ServiceAddress>,
     /// `None` on the embedded log.
     pub kafka_bootstrap: Option<String>,
+    pub kafka_login: crate::KafkaLogin,
     /// For Brokers that set none.
     pub partitions: u32,
     pub replication_factor: Option<u16>,
@@ -28,6 +31,10 @@ pub struct ControlConfig {
     pub manifests: Vec<PathBuf>,
     /// Delete what was applied from `manifests` and is no longer in them.
     pub prune: bool,
+    /// What the DNS names of Services end in.
+    pub cluster_domain: String,
+    /// Takes the resources from Kubernetes, in place of the standalone store.
+    pub kubernetes: Option<KubernetesConfig>,
 }
 
 /// Where a reference to a Service points: `[NS/]NAME=URL`.

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
+use axum::Json;
+use http::StatusCode;
 use switchyard_routing::Routes;
 use switchyard_storage::Storage;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::error::ApiError;
 use crate::live::Observer;
 use crate::manifests::Files;
 use crate::store::{Candidate, Store};
-use crate::{ControlConfig, ControlError, api};
+use crate::{ControlConfig, ControlError, api, kubernetes};
 
 /// Dropping it stops it too, without waiting.
 pub struct Control {
-    store: Arc<Store>,
+    /// `None` with Kubernetes.
+    store: Option<Arc<Store>>,
     observer: Arc<Observer>,
     config: Arc<ControlConfig>,
     /// Cancelled once the manifests have been applied for the first time.
@@ -33,10 +37,25 @@ impl Control {
         let (config, tasks, stop) =
             (Arc::new(config), TaskTracker::new(), CancellationToken::new());
         let guard = stop.clone().drop_guard();
-        let store = Store::open(&*storage, &tasks, &stop).await?;
         let observer = Arc::new(Observer::new(storage.clone(), routes.clone()));
 
         let applied = CancellationToken::new();
+        if let Some(kubernetes) = &config.kubernetes {
+            if let Some(access) = kubernetes.access.as_ref().filter(|_| config.controller) {
+                let candidate = kubernetes::Candidate {
+                    client: access.client()?,
+                    kubernetes: kubernetes.clone(),
+                    storage,
+                    routes,
+                    observer: observer.clone(),
+                    config: config.clone(),
+                };
+                tasks.spawn(candidate.run(stop));
+            }
+            return Ok(Self { store: None, observer, config, applied, tasks, stop: guard });
+        }
+
+        let store = Store::open(&*storage, &tasks, &stop).await?;
         if config.manifests.is_empty() {
             applied.cancel();
         } else {
@@ -51,20 +70,27 @@ impl Control {
                 Candidate { store: store.clone(), storage, routes, config: config.clone() };
             tasks.spawn(stop.run_until_cancelled_owned(candidate.run()));
         }
-        Ok(Self { store, observer, config, applied, tasks, stop: guard })
+        Ok(Self { store: Some(store), observer, config, applied, tasks, stop: guard })
     }
 
     /// The resource API, and the path on which other nodes forward writes.
     pub fn api(&self) -> axum::Router {
-        api::router(self.store.clone(), self.observer.clone())
+        let Some(store) = &self.store else {
+            let message = "this server takes its resources from Kubernetes; use --kubeconfig";
+            let status = Json(ApiError::new(404, "NotFound", message).to_status());
+            return axum::Router::new().fallback((StatusCode::NOT_FOUND, status));
+        };
+        api::router(store.clone(), self.observer.clone())
     }
 
     /// Resolves once the manifests are applied and, if this node leads, everything has been
     /// reconciled or tried once. The wait for a leader is bounded. Serve [`Self::api`] meanwhile.
+    /// With Kubernetes it resolves at once, since the stored routes serve without the API server.
     pub async fn settled(&self) {
+        let Some(store) = &self.store else { return };
         self.applied.cancelled().await;
         if self.config.controller {
-            self.store.reconciled().await;
+            store.reconciled().await;
         }
     }
 

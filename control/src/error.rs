@@ -14,6 +14,8 @@ pub enum ControlError {
     Manifests(Vec<ManifestError>),
     #[error("cannot load the resources: {0}")]
     Storage(#[from] StorageError),
+    #[error("cannot use Kubernetes (set --kubeconfig or KUBECONFIG, or run in a pod): {0}")]
+    Kubernetes(String),
 }
 
 pub(crate) fn lines(errors: &[ManifestError]) -> String {

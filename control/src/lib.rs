@@ -1,5 +1,5 @@
-//! The control plane: the standalone resource store and its API, `-f`, and the reconcilers that
-//! turn Brokers and Triggers into logs, routes and statuses.
+//! The control plane: the standalone resource store and its API, `-f`, the Kubernetes store, and
+//! the reconcilers that turn Brokers and Triggers into logs, routes and statuses.
 
 mod api;
 mod backoff;
@@ -9,6 +9,7 @@ mod control;
 mod error;
 mod filters;
 mod key;
+mod kubernetes;
 mod live;
 mod manifests;
 mod ordering;
@@ -20,5 +21,7 @@ mod store;
 pub use config::{ControlConfig, ServiceAddress};
 pub use control::Control;
 pub use error::ControlError;
+pub use kubernetes::{KubernetesAccess, KubernetesConfig};
 pub use manifests::check_manifests;
 pub use preview::preview;
+pub use reconcile::{KafkaLogin, PINNED_GROUP};

@@ -104,7 +104,7 @@ pub(crate) fn check_key(key: &str) -> Result<(), String> {
     ))
 }
 
-pub(crate) fn check_label_value(value: &str) -> Result<(), String> {
+pub fn check_label_value(value: &str) -> Result<(), String> {
     if value.is_empty() {
         return Ok(());
     }

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use switchyard_control::ServiceAddress;
+use switchyard_resources::names;
 use url::Url;
+
+use super::kubernetes::KubernetesFlags;
 
 /// The largest `--max-event-size`. Kafka's brokers refuse requests over 100 MiB by default.
 const LARGEST_EVENT: ByteSize = ByteSize::mib(64);
@@ -46,14 +49,14 @@ pub(crate) struct Flags {
     /// Prefix of topics and groups, so that installations can share a cluster
     #[arg(long, value_name = "NAME", default_value = "switchyard", value_parser = installation, env = "SWITCHYARD_INSTALLATION")]
     pub(crate) installation: String,
-    /// The namespace whose ConfigMaps any Broker may name
-    #[arg(
-        long,
-        value_name = "NAMESPACE",
-        default_value = "switchyard",
-        env = "SWITCHYARD_SYSTEM_NAMESPACE"
-    )]
-    pub(crate) system_namespace: String,
+    #[command(flatten)]
+    pub(crate) kubernetes: KubernetesFlags,
+    /// Holds the leader's Lease, and ConfigMaps that any Broker may name [default: the client's namespace; standalone, switchyard]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace, env = "SWITCHYARD_SYSTEM_NAMESPACE")]
+    pub(crate) system_namespace: Option<String>,
+    /// What the DNS names of Services end in
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = domain, env = "SWITCHYARD_CLUSTER_DOMAIN")]
+    pub(crate) cluster_domain: String,
     /// Partitions for Brokers that set none [default: 10 on Kafka, 1 embedded]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000), env = "SWITCHYARD_PARTITIONS")]
     pub(crate) partitions: Option<u32>,
@@ -105,19 +108,27 @@ pub(crate) struct Flags {
     pub(crate) log_level: String,
 }
 
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }
 
 /// No dots, so that no installation's topics start with another's prefix.
-fn installation(name: &str) -> Result<String, &'static str> {
+pub(crate) fn installation(name: &str) -> Result<String, &'static str> {
     let legal = |c: char| c.is_ascii_alphanumeric() || c == '-';
     if (1..=63).contains(&name.len()) && name.chars().all(legal) {
         Ok(name.to_owned())
     } else {
         Err("expected 1 to 63 letters, digits or hyphens")
     }
+}
+
+fn namespace(name: &str) -> Result<String, String> {
+    names::check_label(name).map(|()| name.to_owned())
+}
+
+fn domain(name: &str) -> Result<String, String> {
+    names::check_subdomain(name).map(|()| name.to_owned())
 }
 
 fn http_url(text: &str) -> Result<Url, &'static str> {

@@ -1,7 +1,8 @@
 //! Wiring storage, control and the data plane into one running process.
 
 mod admin;
-mod flags;
+pub(crate) mod flags;
+mod kubernetes;
 mod threads;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use switchyard_control::KubernetesConfig;
 use switchyard_control::{Control, ControlConfig};
 use switchyard_dispatcher::Dispatcher;
 use switchyard_event::http::HeaderEncoding;
@@ -31,6 +33,8 @@ use self::flags::Role;
 use self::threads::EventThreads;
 
 const KAFKA_PARTITIONS: u32 = 10;
+/// The default where no Kubernetes client has a namespace.
+const SYSTEM_NAMESPACE: &str = "switchyard";
 /// How long admin requests in progress may take once everything else has stopped.
 const ADMIN_DRAIN: Duration = Duration::from_secs(2);
 
@@ -56,6 +60,7 @@ struct Part {
 impl Server {
     pub(crate) async fn start(flags: Flags) -> Result<Self> {
         raise_open_file_limit();
+        let kubernetes = kubernetes::config(&flags).await?;
         let ingress = match flags.roles.contains(&Role::Ingress) {
             true => Some(listen(flags.ingress_addr, "--ingress-addr").await?),
             false => None,
@@ -63,14 +68,14 @@ impl Server {
         let ingress_addr = ingress.as_ref().map(TcpListener::local_addr).transpose()?;
         let admin_listener = listen(flags.admin_addr, "--admin-addr").await?;
         let admin_addr = admin_listener.local_addr()?;
-        if !admin_addr.ip().is_loopback() {
+        if !admin_addr.ip().is_loopback() && kubernetes.is_none() {
             tracing::warn!("anyone who can reach {admin_addr} can read and change every resource");
         }
 
         let storage = open_storage(&flags).await?;
         let routes = Routes::follow(&*storage).await.context("cannot read the routing table")?;
-        let config =
-            control_config(&flags, ingress_addr.unwrap_or(flags.ingress_addr), admin_addr)?;
+        let announced = ingress_addr.unwrap_or(flags.ingress_addr);
+        let config = control_config(&flags, kubernetes, announced, admin_addr)?;
         let control = Control::start(storage.clone(), routes.clone(), config).await?;
         let mut server = Self {
             ingress_addr,
@@ -218,7 +223,14 @@ async fn open_storage(flags: &Flags) -> Result<Arc<dyn Storage>> {
     Ok(Arc::new(KafkaStorage::connect(config).await.context("cannot connect to Kafka")?))
 }
 
-fn control_config(flags: &Flags, ingress: SocketAddr, admin: SocketAddr) -> Result<ControlConfig> {
+fn control_config(
+    flags: &Flags,
+    kubernetes: Option<KubernetesConfig>,
+    ingress: SocketAddr,
+    admin: SocketAddr,
+) -> Result<ControlConfig> {
+    let access = kubernetes.as_ref().and_then(|it| it.access.as_ref());
+    let own_namespace = access.map_or(SYSTEM_NAMESPACE, |access| access.namespace());
     let default_partitions = if flags.kafka.is_some() { KAFKA_PARTITIONS } else { 1 };
     Ok(ControlConfig {
         installation: flags.installation.clone(),
@@ -226,13 +238,16 @@ fn control_config(flags: &Flags, ingress: SocketAddr, admin: SocketAddr) -> Resu
         advertise_url: flags.admin_url.clone().map_or_else(|| url_of(admin), Ok)?,
         services: flags.service.clone(),
         kafka_bootstrap: flags.kafka.clone(),
+        kafka_login: switchyard_control::KafkaLogin::of_options(&flags.kafka_option),
         partitions: flags.partitions.unwrap_or(default_partitions),
         replication_factor: flags.replication_factor,
         max_event_size: flags.max_event_size,
-        system_namespace: flags.system_namespace.clone(),
+        system_namespace: flags.system_namespace.as_deref().unwrap_or(own_namespace).into(),
         controller: flags.roles.contains(&Role::Controller),
         manifests: flags.filename.clone(),
         prune: flags.prune,
+        cluster_domain: flags.cluster_domain.clone(),
+        kubernetes,
     })
 }
 

@@ -9,13 +9,12 @@ use switchyard_resources::{Addressable, Destination, Reference};
 use switchyard_routing::{Endpoint, RoutingTable};
 use url::Url;
 
+use super::host_name::is_brokers_host;
 use super::resources::Resources;
 use super::status::{Problem, Verdict};
 use crate::ControlConfig;
 use crate::config::http_url;
 use crate::key::Key;
-
-const CLUSTER_DOMAIN: &str = "cluster.local";
 
 /// Reads other objects for the one being reconciled, and notes each as a dependency.
 pub(super) struct Lookup<'a> {
@@ -35,6 +34,21 @@ impl Lookup<'_> {
         let json = self.resources.get(&key);
         self.dependencies.push(key);
         serde_json::from_slice(&json?).ok()
+    }
+
+    /// Reads an object of any kind. `owner` is the namespace of the one that names it.
+    pub(super) fn referred(
+        &mut self,
+        reference: &Reference,
+        owner: &str,
+    ) -> Verdict<Option<Value>> {
+        let key = Key::referred(reference, owner);
+        let found = self.resources.referred(reference, &key).map_err(|why| {
+            let what = format!("{} {}/{}", reference.kind, key.namespace(), key.name());
+            Problem::new("ReferenceNotReadable", format!("cannot read {what}: {why}"))
+        });
+        self.dependencies.push(key);
+        Ok(found?.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
     /// `owner` is the namespace of the object that holds the destination.
@@ -83,13 +97,17 @@ impl Lookup<'_> {
             if let Some(url) = self.flagged_service(namespace, name) {
                 return at(url.to_string());
             }
-            let hint = format!("{what} does not exist, and no --service names it");
-            self.object(key).ok_or_else(|| Problem::new("ServiceNotFound", hint))?;
+            let hint = match self.config.kubernetes {
+                Some(_) => format!("{what} does not exist"),
+                None => format!("{what} does not exist, and no --service names it"),
+            };
+            self.referred(reference, owner)?
+                .ok_or_else(|| Problem::new("ServiceNotFound", hint))?;
             let scheme = if tls { "https" } else { "http" };
-            return at(format!("{scheme}://{name}.{namespace}.svc.{CLUSTER_DOMAIN}"));
+            return at(format!("{scheme}://{name}.{namespace}.svc.{}", self.config.cluster_domain));
         }
-        let is_broker = key.is_broker();
-        let object = (self.object(key))
+        let is_broker = key.is_broker() && !self.resources.is_foreign(&key);
+        let object = (self.referred(reference, owner)?)
             .ok_or_else(|| Problem::new("DestinationNotFound", format!("{what} does not exist")))?;
         // A Broker's status may be a batch behind its route.
         if is_broker && self.table.broker_named(namespace, name).is_some() {
@@ -111,6 +129,9 @@ impl Lookup<'_> {
 
     /// Goes by the URL alone, so that it holds for a Broker that is made later.
     fn is_own_broker(&self, url: &Url) -> bool {
+        if is_brokers_host(url, self.config) {
+            return true;
+        }
         let ingress = &self.config.ingress_url;
         let rest = url.path().strip_prefix(ingress.path().trim_end_matches('/'));
         let names = rest.and_then(|rest| rest.strip_prefix('/')).unwrap_or_default();
@@ -119,6 +140,17 @@ impl Lookup<'_> {
         (url.host() == ingress.host() || (loopback(url) && loopback(ingress)))
             && url.port_or_known_default() == ingress.port_or_known_default()
             && names.trim_end_matches('/').split('/').count() == 2
+    }
+}
+
+/// Names an object of the core API.
+pub(crate) fn core_reference(kind: &str, namespace: Option<&str>, name: &str) -> Reference {
+    Reference {
+        api_version: "v1".into(),
+        kind: kind.into(),
+        name: name.into(),
+        namespace: namespace.map(Into::into),
+        address: None,
     }
 }
 

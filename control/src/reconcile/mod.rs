@@ -4,8 +4,11 @@
 //! only then writes the statuses. Calls to a Broker's log run beside the loop, as jobs.
 
 mod broker;
+mod consent;
+mod credentials;
 mod deletion;
 mod destination;
+mod host_name;
 mod jobs;
 mod log_plan;
 mod prerequisites;
@@ -14,8 +17,10 @@ mod resources;
 mod retire;
 mod rules;
 mod selection;
+mod standing;
 mod start;
 mod status;
+mod takeover;
 mod trigger;
 mod upkeep;
 
@@ -31,14 +36,17 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use self::broker::BrokerState;
+pub use self::credentials::KafkaLogin;
 use self::destination::Lookup;
+pub(crate) use self::destination::core_reference;
 use self::jobs::{Done, Jobs};
 use self::prerequisites::status_key;
 use self::queue::WorkQueue;
-pub(crate) use self::resources::{ChangeFeed, Claim, Resources, StatusUpdate};
+pub(crate) use self::resources::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
 use self::retire::Retired;
 pub(crate) use self::selection::{rule_of, source_of};
 use self::start::{Start, Ticket};
+pub use self::takeover::PINNED_GROUP;
 use crate::ControlConfig;
 use crate::blocking::off_thread;
 use crate::key::{Key, prefix};
@@ -160,8 +168,12 @@ impl Reconciler {
     fn gather(&mut self) -> Result<()> {
         for key in self.resources.changes().take() {
             // A Broker wakes its many dependents itself, if the change matters to them.
-            let changed = if key.is_broker() { status_key(&key) } else { key.clone() };
-            self.queue.push_dependents_of(&changed);
+            if key.is_broker() {
+                self.queue.push_dependents_of(&status_key(&key));
+            }
+            if !key.is_broker() || self.resources.is_foreign(&key) {
+                self.queue.push_dependents_of(&key);
+            }
             if key.is_broker() || key.is_trigger() {
                 self.queue.push(key);
             }
@@ -185,12 +197,7 @@ impl Reconciler {
         for _ in 0..MAX_BATCH {
             let Some(key) = self.queue.pop() else { break };
             let mut dependencies = Vec::new();
-            let reconciled = if key.is_broker() {
-                self.read(&key).map(|it| self.reconcile_broker(&key, it, &mut dependencies))
-            } else {
-                self.read(&key).map(|it| self.reconcile_trigger(&key, it, &mut dependencies))
-            };
-            if let Err(error) = reconciled {
+            if let Err(error) = self.reconcile(&key, &mut dependencies) {
                 let namespace = key.namespace();
                 tracing::warn!(namespace, %error, "cannot read {key}; its route stays as it is");
             }
@@ -232,6 +239,7 @@ impl Reconciler {
         match done.map_err(|error| StorageError::Unavailable(error.to_string()))?? {
             Done::Visit(visited) => self.finish_visit(*visited),
             Done::FirstSweep(uid, claim) => {
+                self.resources.swept(&uid, &claim);
                 claim.external.iter().for_each(|topic| self.release_topic(topic, &uid));
                 self.running.spawn(self.jobs.clone().second_sweep(uid, claim));
             }

@@ -71,7 +71,7 @@ impl Lookup<'_> {
         if key.is_broker() || key.is_trigger() {
             self.dependencies.push(status_key(&key));
         }
-        Ok(self.object(key))
+        self.referred(reference, waiter.namespace())
     }
 
     /// Triggers that waited for one another in a circle could pass a status round for ever.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use switchyard_resources::{FieldError, Reference};
 use switchyard_routing::Uid;
 use switchyard_storage::Result;
 use tokio::sync::{Notify, watch};
@@ -18,6 +19,21 @@ use crate::key::Key;
 pub(crate) trait Resources: Send + Sync + 'static {
     /// An object's JSON. Later changes to it are announced in [`Self::changes`].
     fn get(&self, key: &Key) -> Option<Bytes>;
+
+    /// The object that a Broker or Trigger names, which is at `key`.
+    fn referred(&self, _reference: &Reference, key: &Key) -> Found {
+        Ok(self.get(key))
+    }
+
+    /// An object to reconcile, and what may be done with it. Changes to either are announced.
+    fn standing(&self, key: &Key) -> (Standing, Option<Bytes>) {
+        (Standing::Served { broker: None }, self.get(key))
+    }
+
+    /// Whether the Broker or Trigger at `key` is, or may have been, another controller's.
+    fn is_foreign(&self, _key: &Key) -> bool {
+        false
+    }
 
     fn keys(&self, prefix: &str) -> Vec<Key>;
 
@@ -32,6 +48,25 @@ pub(crate) trait Resources: Send + Sync + 'static {
 
     /// Durably stores or removes a Broker's claim, which must outlive the Broker.
     async fn set_claim(&self, broker: &str, claim: Option<&Claim>) -> Result<()>;
+
+    /// Tells that a deleted Broker's logs are gone. Its claim stays for a second sweep.
+    fn swept(&self, _broker: &Uid, _claim: &Claim) {}
+}
+
+/// An object's JSON if it exists, or why there is no telling.
+pub(crate) type Found = std::result::Result<Option<Bytes>, String>;
+
+pub(crate) enum Standing {
+    /// To be reconciled; a Trigger only after its `broker`.
+    Served {
+        broker: Option<Key>,
+    },
+    /// Objects that it names are being read.
+    Loading,
+    Invalid(Vec<FieldError>),
+    BrokerInvalid(Key),
+    /// Of a class that this installation does not serve.
+    Foreign,
 }
 
 pub(crate) struct StatusUpdate {

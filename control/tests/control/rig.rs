@@ -30,6 +30,7 @@ pub(crate) fn config() -> ControlConfig {
         advertise_url: "http://127.0.0.1:0".parse().unwrap(),
         services: Vec::new(),
         kafka_bootstrap: None,
+        kafka_login: Default::default(),
         partitions: 1,
         replication_factor: None,
         max_event_size: 1 << 20,
@@ -37,6 +38,8 @@ pub(crate) fn config() -> ControlConfig {
         controller: true,
         manifests: Vec::new(),
         prune: false,
+        cluster_domain: "cluster.local".into(),
+        kubernetes: None,
     }
 }
 

@@ -1,0 +1,186 @@
+//! This leader's copy of the reconciled objects, and whose each of them is.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use bytes::Bytes;
+use switchyard_routing::Uid;
+
+use super::kinds::{Kind, Ownership};
+use super::object::{Live, Object, serialized, value_of};
+use super::references::References;
+use super::writer::Writes;
+use crate::key::Key;
+use crate::reconcile::Standing;
+
+pub(super) struct Entry {
+    pub(super) object: Object,
+    /// What the reconcilers last reported. They read this back in place of the stored status, so
+    /// neither a write that is waiting nor a field that the CRD drops makes them report again.
+    pub(super) reported: Option<Bytes>,
+    pub(super) live: Option<Live>,
+    pub(super) writes: Writes,
+}
+
+impl Entry {
+    /// Without its live part.
+    pub(super) fn status(&self) -> Bytes {
+        self.reported.clone().unwrap_or_else(|| {
+            let mut status = value_of(&self.object.status);
+            Live::take_from(&mut status);
+            serialized(&status)
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    Us,
+    Other,
+    /// A Trigger whose Broker does not exist.
+    Nobody,
+}
+
+pub(super) struct Cache {
+    pub(super) entries: BTreeMap<Key, Entry>,
+    pub(super) references: References,
+    /// The Brokers that have a claim, and whether their logs have been removed.
+    pub(super) claims: HashMap<Uid, bool>,
+    classes: Vec<String>,
+    pub(super) default_class: Option<String>,
+    /// By the Broker that they name, present or not.
+    triggers: HashMap<Key, HashSet<Key>>,
+}
+
+impl Cache {
+    pub(super) fn new(classes: Vec<String>, default_class: Option<String>) -> Self {
+        let (entries, references, claims, triggers) = Default::default();
+        Self { entries, references, claims, classes, default_class, triggers }
+    }
+
+    /// An object that is being deleted counts as gone.
+    pub(super) fn json(&self, key: &Key) -> Option<Bytes> {
+        let entry = self.entries.get(key).filter(|entry| !entry.object.deleting)?;
+        Some(entry.object.with_status(&entry.status()))
+    }
+
+    pub(super) fn serves_class(&self, class: &str) -> bool {
+        self.classes.iter().any(|served| served == class)
+    }
+
+    pub(super) fn owner(&self, object: &Object) -> Owner {
+        match object.kind.ownership {
+            Ownership::Class => match object.class.as_ref().or(self.default_class.as_ref()) {
+                Some(class) if self.serves_class(class) => Owner::Us,
+                _ => Owner::Other,
+            },
+            Ownership::Broker => self.broker_of(object).map_or(Owner::Nobody, |it| self.owner(it)),
+        }
+    }
+
+    pub(super) fn standing(&self, key: &Key) -> Standing {
+        let object = self.entries.get(key).map(|entry| &entry.object);
+        let Some(object) = object.filter(|it| !it.deleting) else {
+            return Standing::Served { broker: None };
+        };
+        let broker = self.broker_of(object).filter(|broker| !broker.deleting);
+        let is_loading = |object: &Object| self.references.is_loading(&object.key);
+        if self.owner(object) == Owner::Other {
+            Standing::Foreign
+        } else if !object.faults.is_empty() {
+            Standing::Invalid(object.faults.clone())
+        } else if let Some(broker) = broker.filter(|broker| !broker.faults.is_empty()) {
+            Standing::BrokerInvalid(broker.key.clone())
+        } else if is_loading(object) || broker.is_some_and(is_loading) {
+            Standing::Loading
+        } else {
+            Standing::Served { broker: object.broker.clone() }
+        }
+    }
+
+    pub(super) fn triggers_of(&self, broker: &Key) -> impl Iterator<Item = Key> {
+        self.triggers.get(broker).into_iter().flatten().cloned()
+    }
+
+    /// Takes in an object unless a later version is here. These three return what is affected.
+    pub(super) fn update(&mut self, object: Object) -> Vec<Key> {
+        let known = self.entries.get(&object.key).map(|entry| &entry.object);
+        // The answer to a write may overtake the watch.
+        if known.is_some_and(|known| known.uid == object.uid && known.version >= object.version) {
+            return Vec::new();
+        }
+        self.put(object)
+    }
+
+    pub(super) fn replace_all(&mut self, kind: &Kind, objects: Vec<Object>) -> Vec<Key> {
+        let listed: HashSet<_> = objects.iter().map(|object| &object.key).collect();
+        let known = self.entries.keys().filter(|key| key.is(kind.group(), kind.plural));
+        let gone: Vec<_> = known.filter(|key| !listed.contains(key)).cloned().collect();
+        let mut affected: Vec<_> = gone.iter().flat_map(|key| self.remove(key)).collect();
+        affected.extend(objects.into_iter().flat_map(|object| self.put(object)));
+        affected
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) -> Vec<Key> {
+        if let Some(entry) = self.entries.remove(key) {
+            self.unlink(&entry.object);
+        }
+        self.refresh(key, true)
+    }
+
+    fn put(&mut self, object: Object) -> Vec<Key> {
+        let key = object.key.clone();
+        let previous = self.entries.remove(&key);
+        previous.iter().for_each(|previous| self.unlink(&previous.object));
+        if let Some(broker) = &object.broker {
+            self.triggers.entry(broker.clone()).or_default().insert(key.clone());
+        }
+        let previous = previous.filter(|previous| previous.object.uid == object.uid);
+        let edited = previous.as_ref().is_none_or(|previous| previous.object.body != object.body);
+        let concerns_triggers = previous.as_ref().is_none_or(|Entry { object: old, .. }| {
+            (&old.class, old.deleting, &old.faults, &old.references)
+                != (&object.class, object.deleting, &object.faults, &object.references)
+        });
+        let restated = previous.as_ref().is_some_and(|it| it.object.status != object.status);
+        let entry = match previous {
+            Some(previous) => Entry { object, ..previous },
+            None => {
+                let live = Live::take_from(&mut value_of(&object.status));
+                Entry { object, reported: None, live, writes: Writes::default() }
+            }
+        };
+        let reads_differently = edited || concerns_triggers || restated && entry.reported.is_none();
+        self.entries.insert(key.clone(), entry);
+        if reads_differently { self.refresh(&key, concerns_triggers) } else { Vec::new() }
+    }
+
+    /// Watches what an object names while it is ours, and lets go of it when it is not.
+    pub(super) fn refresh(&mut self, key: &Key, with_triggers: bool) -> Vec<Key> {
+        let mut affected = vec![key.clone()];
+        affected.extend(self.triggers_of(key).filter(|_| with_triggers));
+        for key in &affected {
+            let object = self.entries.get(key).map(|entry| &entry.object);
+            let served = object.filter(|it| !it.deleting && self.owner(it) != Owner::Other);
+            self.references.set(key, served.map_or(&[], |object| &object.references));
+            if served.is_none()
+                && let Some(entry) = self.entries.get_mut(key)
+            {
+                entry.reported = None;
+            }
+        }
+        affected
+    }
+
+    fn broker_of(&self, object: &Object) -> Option<&Object> {
+        Some(&self.entries.get(object.broker.as_ref()?)?.object)
+    }
+
+    fn unlink(&mut self, object: &Object) {
+        if let Some(broker) = &object.broker
+            && let Some(triggers) = self.triggers.get_mut(broker)
+            && triggers.remove(&object.key)
+            && triggers.is_empty()
+        {
+            self.triggers.remove(broker);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Claims are kept beside the logs that they name, so those are removed even if a Broker's
+//! finalizer was taken off by hand.
+
+use bytes::Bytes;
+use switchyard_routing::Uid;
+use switchyard_storage::ledger::LedgerWriter;
+use switchyard_storage::{Result, Storage, StorageError};
+use tokio::sync::Mutex;
+
+use crate::reconcile::Claim;
+
+const JOURNAL: &str = "claims";
+const FORMAT: u8 = 1;
+
+pub(super) struct Claims {
+    ledger: Mutex<LedgerWriter>,
+    pub(super) inherited: Vec<(Uid, Claim)>,
+}
+
+impl Claims {
+    pub(super) async fn take_over(storage: &dyn Storage) -> Result<Self> {
+        let ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
+        let entries = ledger.entries().iter();
+        let inherited =
+            entries.map(|(uid, stored)| Ok((uid.as_str().into(), decode(uid, stored)?)));
+        Ok(Self { inherited: inherited.collect::<Result<_>>()?, ledger: Mutex::new(ledger) })
+    }
+
+    pub(super) async fn set(&self, broker: &str, claim: Option<&Claim>) -> Result<()> {
+        let stored = claim.map(encode).transpose()?;
+        self.ledger.lock().await.commit(vec![(broker.into(), stored)]).await.map(drop)
+    }
+}
+
+fn encode(claim: &Claim) -> Result<Bytes> {
+    let mut stored = vec![FORMAT];
+    serde_json::to_writer(&mut stored, claim)
+        .map_err(|error| StorageError::Invalid(error.to_string()))?;
+    Ok(stored.into())
+}
+
+fn decode(uid: &str, stored: &[u8]) -> Result<Claim> {
+    let claim = match stored.split_first() {
+        Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|error| error.to_string()),
+        _ => Err("it was written by a newer Switchyard".into()),
+    };
+    claim.map_err(|why| StorageError::Damaged(format!("cannot read the claim of {uid}: {why}")))
+}

@@ -1,0 +1,179 @@
+//! The cluster as the reconcilers of one term see it.
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use kube::Client;
+use parking_lot::Mutex;
+use switchyard_resources::Reference;
+use switchyard_routing::Uid;
+use switchyard_storage::Result;
+use tokio_util::sync::CancellationToken;
+
+use super::cache::{Cache, Owner};
+use super::claims::Claims;
+use super::kinds::Kind;
+use super::object::{Live, Object, serialized};
+use super::references::References;
+use super::schedule::Schedule;
+use crate::ControlConfig;
+use crate::key::Key;
+use crate::reconcile::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
+
+pub(super) struct Cluster {
+    pub(super) client: Client,
+    pub(super) config: Arc<ControlConfig>,
+    pub(super) cache: Mutex<Cache>,
+    pub(super) schedule: Schedule,
+    claims: Claims,
+    feed: ChangeFeed,
+    term: CancellationToken,
+    this: Weak<Self>,
+}
+
+impl Cluster {
+    /// Its watches end when `term` is cancelled.
+    pub(super) fn new(
+        client: Client,
+        config: Arc<ControlConfig>,
+        mut cache: Cache,
+        claims: Claims,
+        term: CancellationToken,
+    ) -> Arc<Self> {
+        cache.claims.extend(claims.inherited.iter().map(|(uid, _)| (uid.clone(), false)));
+        Arc::new_cyclic(|this| Self {
+            client,
+            config,
+            cache: Mutex::new(cache),
+            schedule: Schedule::default(),
+            claims,
+            feed: ChangeFeed::default(),
+            term,
+            this: this.clone(),
+        })
+    }
+
+    pub(super) fn set_live(&self, key: &Key, uid: &str, live: Option<Live>) {
+        let mut cache = self.cache.lock();
+        let entry = cache.entries.get_mut(key).filter(|entry| &*entry.object.uid == uid);
+        if let Some(entry) = entry.filter(|entry| entry.live != live) {
+            entry.live = live;
+            entry.reported = Some(entry.status());
+            self.schedule.add(key, entry.writes.not_before);
+        }
+    }
+
+    pub(super) fn take_in(&self, object: Object) {
+        let key = object.key.clone();
+        self.change(|cache| cache.update(object));
+        // Even a change that the reconcilers cannot see may have undone a write.
+        self.schedule.add(&key, None);
+    }
+
+    /// Applies a change that returns the reconciled objects it affects.
+    pub(super) fn change(&self, change: impl FnOnce(&mut Cache) -> Vec<Key>) {
+        let mut cache = self.cache.lock();
+        let affected = change(&mut cache);
+        self.start_watches(&mut cache.references);
+        for key in &affected {
+            self.schedule.add(key, None);
+        }
+        self.feed.announce(affected);
+    }
+
+    pub(super) fn change_named(&self, change: impl FnOnce(&mut References) -> Vec<Key>) {
+        let mut cache = self.cache.lock();
+        let mut affected = change(&mut cache.references);
+        let configured = affected.iter().flat_map(|key| cache.references.configured_by(key));
+        for holder in configured.collect::<Vec<_>>() {
+            affected.extend(cache.refresh(&holder, false));
+        }
+        self.start_watches(&mut cache.references);
+        let triggers: Vec<_> = affected.iter().flat_map(|key| cache.triggers_of(key)).collect();
+        affected.extend(triggers);
+        self.feed.announce(affected);
+    }
+
+    fn start_watches(&self, references: &mut References) {
+        let Some(this) = self.this.upgrade() else { return };
+        for (scope, unwanted) in references.to_start.drain(..) {
+            self.spawn(unwanted.run_until_cancelled_owned(this.clone().watch_named(scope)));
+        }
+    }
+
+    /// Runs a task until the term ends.
+    pub(super) fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) {
+        tokio::spawn(self.term.clone().run_until_cancelled_owned(task));
+    }
+}
+
+#[async_trait]
+impl Resources for Cluster {
+    fn get(&self, key: &Key) -> Option<Bytes> {
+        self.cache.lock().json(key)
+    }
+
+    fn referred(&self, reference: &Reference, key: &Key) -> Found {
+        match Kind::of(key) {
+            Some(_) => Ok(self.get(key)),
+            None => self.cache.lock().references.get(reference, key),
+        }
+    }
+
+    fn standing(&self, key: &Key) -> (Standing, Option<Bytes>) {
+        let cache = self.cache.lock();
+        (cache.standing(key), cache.json(key))
+    }
+
+    fn is_foreign(&self, key: &Key) -> bool {
+        let cache = self.cache.lock();
+        cache.entries.get(key).is_none_or(|entry| cache.owner(&entry.object) == Owner::Other)
+    }
+
+    fn keys(&self, prefix: &str) -> Vec<Key> {
+        let cache = self.cache.lock();
+        let from = cache.entries.range(Key::parse(prefix)..).map(|(key, _)| key);
+        from.take_while(|key| key.as_str().starts_with(prefix)).cloned().collect()
+    }
+
+    fn changes(&self) -> &ChangeFeed {
+        &self.feed
+    }
+
+    /// Only queues them, so that a slow API server holds up no route.
+    async fn write_statuses(&self, updates: Vec<StatusUpdate>) -> Result<()> {
+        for StatusUpdate { key, uid, status } in updates {
+            let status = serialized(&status);
+            let mut cache = self.cache.lock();
+            let ours = |it: &Object| it.uid == uid && cache.owner(it) != Owner::Other;
+            if cache.entries.get(&key).is_some_and(|entry| ours(&entry.object))
+                && let Some(entry) = cache.entries.get_mut(&key)
+            {
+                entry.reported = Some(status);
+                self.schedule.add(&key, entry.writes.not_before);
+            }
+        }
+        Ok(())
+    }
+
+    fn inherited_claims(&self) -> Vec<(Uid, Claim)> {
+        self.claims.inherited.clone()
+    }
+
+    async fn set_claim(&self, broker: &str, claim: Option<&Claim>) -> Result<()> {
+        self.claims.set(broker, claim).await?;
+        let claims = &mut self.cache.lock().claims;
+        if claim.is_some() {
+            claims.entry(broker.into()).or_default();
+        } else {
+            claims.remove(broker);
+        }
+        Ok(())
+    }
+
+    fn swept(&self, broker: &Uid, claim: &Claim) {
+        self.cache.lock().claims.insert(broker.clone(), true);
+        self.schedule.add(&Key::broker(&claim.namespace, &claim.name), None);
+    }
+}

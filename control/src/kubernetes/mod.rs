@@ -1,0 +1,76 @@
+//! Kubernetes as the resource store. The controller that holds the Lease keeps a cache by
+//! watching, runs the reconcilers over it, and writes statuses and finalizers back. No other
+//! process needs the API server.
+
+mod cache;
+mod calls;
+mod claims;
+mod cluster;
+mod edge;
+mod kinds;
+mod lease;
+mod metadata;
+mod object;
+mod raw;
+mod references;
+mod schedule;
+mod term;
+mod watches;
+mod writer;
+
+use std::path::Path;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+pub(crate) use self::term::Candidate;
+use crate::ControlError;
+
+#[derive(Clone, Debug)]
+pub struct KubernetesConfig {
+    /// `None` in a process that never leads.
+    pub access: Option<KubernetesAccess>,
+    pub classes: Vec<String>,
+    /// The class of a Broker that names none. `None` goes by whose CRDs are installed.
+    pub default_class: Option<String>,
+    /// In whole seconds.
+    pub lease_duration: Duration,
+}
+
+/// Where the API server is, and who this process is to it.
+#[derive(Clone, Debug)]
+pub struct KubernetesAccess(Box<kube::Config>);
+
+impl KubernetesAccess {
+    /// Reads the file, or else `KUBECONFIG` or the pod's account. It makes no request.
+    pub async fn load(kubeconfig: Option<&Path>) -> Result<Self, ControlError> {
+        let mut config = match kubeconfig {
+            Some(path) => {
+                let file = Kubeconfig::read_from(path).map_err(unusable)?;
+                let options = KubeConfigOptions::default();
+                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?
+            }
+            None => kube::Config::infer().await.map_err(unusable)?,
+        };
+        // Every caller has retries of its own, and a deadline that hidden ones would use up.
+        config.default_retry = false;
+        Ok(Self(Box::new(config)))
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.0.default_namespace
+    }
+
+    pub(crate) fn client(&self) -> Result<kube::Client, ControlError> {
+        kube::Config::clone(&self.0).try_into().map_err(unusable)
+    }
+}
+
+fn unusable(error: impl std::error::Error) -> ControlError {
+    ControlError::Kubernetes(error.to_string())
+}
+
+/// An installation's name as Kubernetes allows it for a Lease and a finalizer.
+fn object_name(installation: &str) -> String {
+    installation.trim_matches('-').to_lowercase()
+}

@@ -1,0 +1,108 @@
+//! Leading: winning the Lease, listing the resources, and running the reconcilers and the writer.
+
+use std::sync::Arc;
+
+use kube::Client;
+use switchyard_resources::{DEFAULT_BROKER_CLASS, GROUP};
+use switchyard_routing::Routes;
+use switchyard_storage::{Result, Storage, StorageError};
+use switchyard_telemetry::Throttle;
+use tokio_util::sync::CancellationToken;
+
+use super::KubernetesConfig;
+use super::cache::Cache;
+use super::calls::{self, Retries};
+use super::claims::Claims;
+use super::cluster::Cluster;
+use super::kinds::RECONCILED;
+use super::lease::Election;
+use crate::live::Observer;
+use crate::{ControlConfig, reconcile};
+
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+/// The label that tells our own CRDs from Knative's.
+const OWN_CRD: (&str, &str) = ("app.kubernetes.io/name", "switchyard");
+
+pub(crate) struct Candidate {
+    pub(crate) client: Client,
+    pub(crate) kubernetes: KubernetesConfig,
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) routes: Routes,
+    pub(crate) observer: Arc<Observer>,
+    pub(crate) config: Arc<ControlConfig>,
+}
+
+impl Candidate {
+    /// Leads whenever it can, until `stop`. Any failure resigns, which lets a healthier process in.
+    pub(crate) async fn run(self, stop: CancellationToken) {
+        let duration = self.kubernetes.lease_duration;
+        let mut election = Election::new(self.client.clone(), &self.config, duration);
+        stop.run_until_cancelled(self.campaign(&mut election)).await;
+        election.resign().await;
+    }
+
+    async fn campaign(&self, election: &mut Election) {
+        let (mut retries, throttle) = (Retries::new(), Throttle::new());
+        loop {
+            election.win().await;
+            let led = tokio::select! {
+                led = self.lead() => led,
+                () = election.hold() => Err(StorageError::Unavailable("the Lease was lost".into())),
+            };
+            if let Err(error) = led
+                && throttle.allows()
+            {
+                tracing::warn!(%error, "cannot lead; campaigning again");
+            }
+            election.resign().await;
+            retries.pause().await;
+        }
+    }
+
+    async fn lead(&self) -> Result<()> {
+        let term = CancellationToken::new();
+        let _ends_with_this = term.clone().drop_guard();
+        let cache = Cache::new(self.kubernetes.classes.clone(), self.default_class().await);
+        let claims = Claims::take_over(&*self.storage).await?;
+        let cluster = Cluster::new(self.client.clone(), self.config.clone(), cache, claims, term);
+        // The reconcilers remove whatever the cache lacks, so they wait until it is complete.
+        for kind in &RECONCILED {
+            let listed = CancellationToken::new();
+            cluster.spawn(cluster.clone().watch_kind(kind, listed.clone()));
+            listed.cancelled().await;
+        }
+        tracing::info!("this node leads");
+        let (storage, routes) = (self.storage.clone(), self.routes.clone());
+        tokio::select! {
+            result = reconcile::run(cluster.clone(), storage, routes, self.config.clone()) => result,
+            () = cluster.write_forever() => Ok(()),
+            () = super::edge::run(&cluster, &self.observer, &self.routes) => Ok(()),
+        }
+    }
+
+    /// On Knative's CRDs, a Broker with no class is for Knative's webhook to assign.
+    async fn default_class(&self) -> Option<String> {
+        if let Some(class) = &self.kubernetes.default_class {
+            return Some(class.clone());
+        }
+        let (mut retries, throttle) = (Retries::new(), Throttle::new());
+        loop {
+            let why = match calls::get(&self.client, &format!("{CRDS}/brokers.{GROUP}")).await {
+                Ok(Some(crd)) => {
+                    let ours = crd.metadata.labels.get(OWN_CRD.0).is_some_and(|it| it == OWN_CRD.1);
+                    return ours.then(|| DEFAULT_BROKER_CLASS.into());
+                }
+                Ok(None) => "it is not installed".into(),
+                Err(error) if error.is_refusal() => {
+                    tracing::warn!(%error, "Brokers with no class are left alone; set --default-broker-class");
+                    return None;
+                }
+                Err(error) => error.message,
+            };
+            if throttle.allows() {
+                tracing::warn!("waiting for the CRD brokers.{GROUP}: {why}");
+            }
+            retries.pause().await;
+        }
+    }
+}

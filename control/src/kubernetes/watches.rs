@@ -1,0 +1,135 @@
+//! The tasks that keep the cache up to date.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kube::Api;
+use kube::runtime::watcher;
+use serde_json::{Value, json};
+use switchyard_telemetry::Throttle;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::calls::{Failure, Retries, Seen, call, follow};
+use super::cluster::Cluster;
+use super::kinds::{Kind, api_resource};
+use super::object::{Object, serialized};
+use super::raw::{Parts, parsed};
+use super::references::{Name, Scope};
+
+/// How long a first list may take before those who wait for it are told.
+const LOAD_LIMIT: Duration = Duration::from_secs(30);
+/// What destinations, selectors and dependencies read of a status.
+const STATUS_FIELDS: [&str; 5] =
+    ["address", "addresses", "ceAttributes", "conditions", "observedGeneration"];
+/// No password or key is kept.
+const SECRET_KEYS: [&str; 2] = ["protocol", "user"];
+
+impl Cluster {
+    /// Follows a reconciled kind, and cancels `listed` once all of it is in the cache.
+    pub(super) async fn watch_kind(
+        self: Arc<Self>,
+        kind: &'static Kind,
+        listed: CancellationToken,
+    ) {
+        let (mut retries, throttle) = (Retries::new(), Throttle::new());
+        loop {
+            let api = Api::all_with(self.client.clone(), &kind.resource());
+            let convert = |parts| Object::new(kind, parts);
+            let error = follow(api, watcher::Config::default(), convert, |seen| match seen {
+                Seen::All(objects) => {
+                    self.change(|cache| cache.replace_all(kind, objects));
+                    listed.cancel();
+                }
+                Seen::Changed(object) => self.take_in(object),
+                Seen::Deleted(object) => self.change(|cache| cache.remove(&object.key)),
+            })
+            .await;
+            // 410 only asks for a new list.
+            if error.code != Some(410) && throttle.allows() {
+                let hint = if error.code == Some(404) { "; is its CRD installed?" } else { "" };
+                tracing::warn!(%error, "cannot watch {}.{}{hint}", kind.plural, kind.group());
+            }
+            retries.pause().await;
+        }
+    }
+
+    pub(super) async fn watch_named(self: Arc<Self>, scope: Scope) {
+        let fail = |why| self.change_named(|references| references.fail(&scope, why));
+        let watching = async {
+            let (mut retries, throttle) = (Retries::new(), Throttle::new());
+            loop {
+                let error = self.follow_named(&scope).await;
+                if error.code != Some(410) && error.code != Some(404) && throttle.allows() {
+                    tracing::warn!(%error, "cannot watch {} of {}", scope.kind, scope.api_version);
+                }
+                if error.is_refusal() {
+                    fail(error.message);
+                }
+                retries.pause().await;
+            }
+        };
+        let overdue = async {
+            sleep(LOAD_LIMIT).await;
+            self.change_named(|references| references.give_up_waiting(&scope));
+        };
+        tokio::join!(watching, overdue);
+    }
+
+    async fn follow_named(&self, scope: &Scope) -> Failure {
+        let resource = match self.plural_of(scope).await {
+            Ok(plural) => api_resource(&scope.api_version, &scope.kind, &plural),
+            Err(failure) => return failure,
+        };
+        let (client, config) = (self.client.clone(), watcher::Config::default());
+        let (api, config) = match &scope.only {
+            None => (Api::all_with(client, &resource), config),
+            Some((namespace, name)) => (
+                Api::namespaced_with(client, namespace, &resource),
+                config.fields(&format!("metadata.name={name}")),
+            ),
+        };
+        let take = |seen| self.change_named(|references| references.take(scope, seen));
+        follow(api, config, |parts| trimmed(scope, parts), take).await
+    }
+
+    async fn plural_of(&self, Scope { api_version, kind, .. }: &Scope) -> Result<String, Failure> {
+        let served = match api_version.contains('/') {
+            true => call(self.client.list_api_group_resources(api_version)).await,
+            false => call(self.client.list_core_api_resources(api_version)).await,
+        };
+        let served = match served {
+            Err(Failure { code: Some(404), .. }) => Vec::new(),
+            served => served?.resources,
+        };
+        let found = served.into_iter().find(|it| it.kind == *kind && !it.name.contains('/'));
+        found.map(|resource| resource.name).ok_or_else(|| Failure {
+            code: Some(404),
+            message: format!("the cluster has no kind {kind} in {api_version}"),
+        })
+    }
+}
+
+/// Keeps only what is read, so that other changes wake nothing and a large kind takes little room.
+fn trimmed(scope: &Scope, parts: Parts) -> (Name, Bytes) {
+    let Parts { metadata, owners, status, data, .. } = parts;
+    let mut object = json!({
+        "metadata": {"uid": metadata.uid, "generation": metadata.generation, "ownerReferences": owners},
+        "status": only(&STATUS_FIELDS, parsed(status.as_deref())),
+    });
+    match (scope.kind.as_str(), parsed(data.as_deref())) {
+        (_, Value::Null) => {}
+        ("ConfigMap", data) => object["data"] = data,
+        ("Secret", data) => object["data"] = only(&SECRET_KEYS, data),
+        _ => {}
+    }
+    ((metadata.namespace, metadata.name), serialized(&object))
+}
+
+fn only(names: &[&str], mut value: Value) -> Value {
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|name, _| names.contains(&name.as_str()));
+    }
+    value
+}

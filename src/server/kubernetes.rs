@@ -1,0 +1,59 @@
+//! The flags of `serve --kubernetes`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use switchyard_control::{KubernetesAccess, KubernetesConfig};
+use switchyard_resources::{DEFAULT_BROKER_CLASS, names};
+
+use super::flags::{Flags, Role};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct KubernetesFlags {
+    /// Take resources from the Kubernetes API
+    #[arg(long, env = "SWITCHYARD_KUBERNETES")]
+    kubernetes: bool,
+    /// How to reach the Kubernetes API [default: KUBECONFIG, or the pod's account]
+    #[arg(long, value_name = "FILE", env = "SWITCHYARD_KUBECONFIG")]
+    kubeconfig: Option<PathBuf>,
+    /// The classes served in Kubernetes
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = DEFAULT_BROKER_CLASS, value_parser = class, env = "SWITCHYARD_BROKER_CLASS")]
+    broker_class: Vec<String>,
+    /// The class of a Broker that names none [default: Switchyard on our own CRDs, else none]
+    #[arg(long, value_name = "CLASS", value_parser = class, env = "SWITCHYARD_DEFAULT_BROKER_CLASS")]
+    default_broker_class: Option<String>,
+    /// How long a controller that has gone silent keeps the Lease
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = clap::value_parser!(u16).range(1..=3600), env = "SWITCHYARD_LEASE_DURATION")]
+    lease_duration: u16,
+}
+
+/// `None` for a standalone server.
+pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
+    let own = &flags.kubernetes;
+    if !own.kubernetes {
+        return Ok(None);
+    }
+    ensure!(
+        flags.filename.is_empty() && !flags.prune,
+        "-f and --prune are for a standalone server; with --kubernetes, use kubectl apply"
+    );
+    ensure!(
+        flags.installation.contains(|c| c != '-'),
+        "--installation names the Lease, so it needs a letter or a digit"
+    );
+    let access = match flags.roles.contains(&Role::Controller) {
+        true => Some(KubernetesAccess::load(own.kubeconfig.as_deref()).await?),
+        false => None,
+    };
+    Ok(Some(KubernetesConfig {
+        access,
+        classes: own.broker_class.clone(),
+        default_class: own.default_broker_class.clone(),
+        lease_duration: Duration::from_secs(own.lease_duration.into()),
+    }))
+}
+
+fn class(name: &str) -> Result<String, String> {
+    names::check_path_segment(name).map(|()| name.to_owned())
+}
