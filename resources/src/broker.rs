@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::status_or_empty;
@@ -19,16 +20,18 @@ pub struct Broker {
     pub status: BrokerStatus,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BrokerSpec {
+    /// A ConfigMap with the settings of the log. Immutable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<Reference>,
+    /// For the Triggers that have no `delivery` of their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliverySpec>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BrokerStatus {
     pub observed_generation: i64,
@@ -36,6 +39,7 @@ pub struct BrokerStatus {
     pub conditions: Conditions,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+    /// Where to send events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Addressable>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

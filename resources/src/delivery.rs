@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Problems;
@@ -11,26 +12,33 @@ const DEFAULT_BROKER_RETRIES: u32 = 10;
 const DEFAULT_BACKOFF_MILLIS: u32 = 200;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeliverySpec {
+    /// Where an event goes once its retries are used up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter_sink: Option<Destination>,
+    /// Attempts after the first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<u32>,
+    /// How the wait between attempts grows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff_policy: Option<BackoffPolicy>,
+    /// The first wait, as an ISO 8601 duration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff_delay: Option<IsoDuration>,
+    /// The limit for each attempt, as an ISO 8601 duration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<IsoDuration>,
+    /// The longest `Retry-After` that is honoured, as an ISO 8601 duration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_max: Option<IsoDuration>,
+    /// The HTTP content mode; `json` is structured mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DeliveryFormat>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BackoffPolicy {
     #[default]
@@ -38,12 +46,11 @@ pub enum BackoffPolicy {
     Linear,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DeliveryFormat {
     #[default]
     Binary,
-    /// Structured mode.
     Json,
 }
 

@@ -1,6 +1,7 @@
 //! A Trigger's `status.delivery`: how its events are faring now.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Condition;
@@ -8,7 +9,7 @@ use crate::Condition;
 /// The type of the condition that warns of trouble with delivery.
 pub const DELIVERING: &str = "Delivering";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeliveryStatus {
     pub state: DeliveryState,
@@ -27,7 +28,7 @@ pub struct DeliveryStatus {
     pub missed: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DeliveryState {
     #[default]
     Flowing,
@@ -38,7 +39,7 @@ pub enum DeliveryState {
     Stalled,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LastError {
     pub time: Timestamp,
     pub message: String,

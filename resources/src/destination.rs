@@ -1,5 +1,6 @@
 //! Where events go: a URL, or a reference to an object that has one.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::{ParseError, Url};
 
@@ -8,21 +9,23 @@ use crate::names;
 
 pub const MAX_URI_BYTES: usize = 8 * 1024;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Destination {
+    /// A Service, or any object with an address in its status.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
     /// Absolute when alone; otherwise relative to the reference's address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uri: Option<String>,
+    /// PEM certificates of the authorities to trust for this destination.
     #[serde(rename = "CACerts", skip_serializing_if = "Option::is_none")]
     pub ca_certs: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audience: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
     pub api_version: String,
@@ -36,7 +39,7 @@ pub struct Reference {
 }
 
 /// One address in an object's status.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Addressable {
     #[serde(skip_serializing_if = "Option::is_none")]

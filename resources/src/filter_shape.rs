@@ -12,7 +12,7 @@ pub const MAX_FILTER_DEPTH: usize = 16;
 /// Entries in `spec.filters`, or in the annotation. Compiling bounds their size together.
 pub const MAX_FILTERS: usize = 64;
 
-const DIALECTS: [&str; 10] =
+pub(crate) const DIALECTS: [&str; 10] =
     ["exact", "prefix", "suffix", "regex", "glob", "all", "any", "not", "cesql", "cel"];
 
 /// The shape of what a dialect takes.

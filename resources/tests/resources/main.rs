@@ -1,6 +1,7 @@
 //! The crate as its users see it.
 
 mod admission;
+mod crds;
 mod filters;
 mod manifests;
 mod values;

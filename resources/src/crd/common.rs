@@ -1,0 +1,58 @@
+//! Rules for the fields that several kinds have.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, SchemaGenerator, json_schema};
+use serde_json::json;
+
+use super::Schema;
+use crate::{IsoDuration, MAX_URI_BYTES};
+
+/// Only the outline; the controller reports what else is wrong with a duration.
+const DURATION: &str = "^[+]?[Pp][Tt]?[0-9][0-9.,YMWDTHSymwdths]*[YMWDHSymwdhs]$";
+
+impl JsonSchema for IsoDuration {
+    fn schema_name() -> Cow<'static, str> {
+        "IsoDuration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({"type": "string", "pattern": DURATION})
+    }
+}
+
+impl Schema {
+    pub(super) fn reference(&mut self, path: &str) {
+        self.require(path, &["apiVersion", "kind", "name"]);
+    }
+
+    pub(super) fn destination(&mut self, path: &str) {
+        self.reference(&format!("{path}.ref"));
+        self.at(&format!("{path}.uri"))["maxLength"] = json!(MAX_URI_BYTES);
+        self.rule(path, "has(self.ref) || has(self.uri)", "needs `uri`, `ref` or both");
+        self.rule(
+            path,
+            "has(self.ref) || !has(self.uri) || self.uri.matches('^(?i)https?://[^/]')",
+            "`uri` must be an absolute http:// or https:// URL with a host",
+        );
+        self.rule(
+            path,
+            "!has(self.ref) || !has(self.uri) || !self.uri.matches('^([a-zA-Z][a-zA-Z0-9+.-]*:|//)')",
+            "`uri` must be relative, such as `/path`, because `ref` is set",
+        );
+    }
+
+    pub(super) fn delivery(&mut self) {
+        self.keep_unknown("delivery");
+        self.destination("delivery.deadLetterSink");
+        self.at("delivery.retry")["maximum"] = json!(i32::MAX);
+        self.rule("delivery.timeout", "self.matches('[1-9]')", "must be longer than zero");
+    }
+
+    /// The status of a kind with conditions.
+    pub(super) fn status_of<T: JsonSchema>() -> Self {
+        let mut status = Self::of::<T>();
+        status.at("conditions")["items"]["required"] = json!(["type", "status"]);
+        status
+    }
+}
