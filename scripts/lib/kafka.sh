@@ -38,14 +38,9 @@ POM
 
 # Prints the node's pid. Fails if the process is gone, or if another has taken its number.
 kafka_pid() {
-    local pid arguments
-    pid=$(cat "$kafka_dir/pid" 2>/dev/null) && [[ $pid =~ ^[0-9]+$ ]] || return 1
-    if [[ -d /proc/self ]]; then
-        arguments=$(tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline") || return 1
-    else
-        arguments=$(ps -ww -o args= -p "$pid") || return 1
-    fi
-    [[ $arguments == *"kafka.Kafka $kafka_config"* ]] && echo "$pid"
+    local pid
+    pid=$(cat "$kafka_dir/pid" 2>/dev/null) || return 1
+    [[ $(arguments_of "$pid") == *"kafka.Kafka $kafka_config"* ]] && echo "$pid"
 }
 
 kafka_running() { kafka_pid >/dev/null && [[ -s $kafka_dir/bootstrap ]]; }

@@ -19,6 +19,16 @@ die() {
 # Below the range that the kernel hands to outgoing connections.
 random_port() { echo $((20000 + RANDOM % 10000)); }
 
+# arguments_of PID: prints a process's command line; fails if there is no such process.
+arguments_of() {
+    [[ $1 =~ ^[0-9]+$ ]] || return 1
+    if [[ -d /proc/self ]]; then
+        tr '\0' ' ' 2>/dev/null <"/proc/$1/cmdline"
+    else
+        ps -ww -o args= -p "$1"
+    fi
+}
+
 # locked FILE COMMAND...: runs the command in a subshell, one at a time per file.
 locked() {
     mkdir -p "$(dirname "$1")"
@@ -40,10 +50,17 @@ need() {
 usable() {
     hash -r
     have "$1" || return 1
-    [[ $1 == java ]] || return 0
-    local major
-    major=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')
-    ((${major:-0} >= 17))
+    local version
+    case $1 in
+    java)
+        version=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')
+        ((${version:-0} >= 17))
+        ;;
+    kubectl)
+        version=$(kubectl version --client 2>&1 | sed -n 's/^Client Version: v1\.\([0-9]*\).*/\1/p')
+        ((${version:-0} >= 30))
+        ;;
+    esac
 }
 
 fetch_program() {
@@ -53,6 +70,10 @@ fetch_program() {
     java) conda='openjdk>=17,<26' debian=default-jre-headless ;;
     mvn) conda=maven debian=maven ;;
     kcat) conda=kafkacat debian=kcat ;;
+    etcd) conda=etcd debian=etcd-server ;;
+    helm) conda=kubernetes-helm debian='' ;;
+    kubectl) conda=kubernetes-client=1.34 debian=kubernetes-client ;;
+    kube-apiserver | kube-controller-manager) conda=kubernetes-server=1.34 debian='' ;;
     *) conda=$program debian=$program ;;
     esac
     mkdir -p "$tools_bin"
@@ -61,7 +82,7 @@ fetch_program() {
         say "fetching $program with micromamba"
         if from_conda "$program" "$conda" >>"$log" 2>&1 && usable "$program"; then return; fi
     fi
-    if have apt-get && have dpkg; then
+    if [[ -n $debian ]] && have apt-get && have dpkg; then
         say "fetching $program with apt-get"
         if from_debian "$program" "$debian" >>"$log" 2>&1 && usable "$program"; then return; fi
     fi
