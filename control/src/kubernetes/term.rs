@@ -9,13 +9,13 @@ use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio_util::sync::CancellationToken;
 
-use super::KubernetesConfig;
 use super::cache::Cache;
 use super::calls::{self, Retries};
 use super::claims::Claims;
 use super::cluster::Cluster;
 use super::kinds::RECONCILED;
 use super::lease::Election;
+use super::{KubernetesConfig, binding};
 use crate::live::Observer;
 use crate::{ControlConfig, reconcile};
 
@@ -63,6 +63,9 @@ impl Candidate {
         let term = CancellationToken::new();
         let _ends_with_this = term.clone().drop_guard();
         let cache = Cache::new(self.kubernetes.classes.clone(), self.default_class().await);
+        let identity = binding::identity(&self.client).await?;
+        binding::bind(&*self.storage, &identity, !self.routes.current().brokers().is_empty())
+            .await?;
         let claims = Claims::take_over(&*self.storage).await?;
         let cluster = Cluster::new(self.client.clone(), self.config.clone(), cache, claims, term);
         // The reconcilers remove whatever the cache lacks, so they wait until it is complete.

@@ -1,5 +1,6 @@
 //! `serve --kubernetes` on a real API server, in all that the conformance suite does not cover.
 
+mod classes;
 mod edges;
 mod objects;
 mod outages;
