@@ -61,7 +61,7 @@ prepare() {
     # A Kafka of its own starts empty, and shares a disk with the embedded log.
     export SWITCHYARD_SERVICES_DIR=$work/services
     trap clean_up EXIT
-    if [[ ${targets[*]} == *kafka* ]]; then acquire_services; fi
+    if [[ ${targets[*]} == *kafka* ]]; then acquire_services kafka; fi
 }
 
 clean_up() {

@@ -19,18 +19,18 @@ use_build_cache() {
     echo "$clone" >"$stamp"
 }
 
-services_are_ours=false
+our_services=''
 
-# Starts the services unless they are running, and exports their addresses.
+# acquire_services all|kafka: starts them unless they are running, and exports their addresses.
 acquire_services() {
-    scripts/services status 2>/dev/null || services_are_ours=true
-    scripts/services up
+    scripts/services status kafka 2>/dev/null || our_services=$1
+    scripts/services up "$1"
     local exports
-    exports=$(scripts/services env)
+    exports=$(scripts/services env "$1")
     eval "$exports"
 }
 
-# Stops the services only if acquire_services started them.
+# Stops the services only if acquire_services found Kafka stopped.
 release_services() {
-    if $services_are_ours; then scripts/services down; fi
+    if [[ -n $our_services ]]; then scripts/services down "$our_services"; fi
 }
