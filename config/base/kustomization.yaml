@@ -1,0 +1,6 @@
+# Switchyard without CRDs, for a cluster that has Knative's.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - switchyard.yaml

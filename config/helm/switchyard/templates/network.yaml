@@ -1,0 +1,58 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "switchyard.metadata" (list . "ingress") | nindent 2 }}
+spec:
+  selector:
+    {{- include "switchyard.roleLabels" (list . "ingress") | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "switchyard.metadata" (list . "admin") | nindent 2 }}
+spec:
+  selector:
+    {{- include "switchyard.roleLabels" (list . "controller") | nindent 4 }}
+  ports:
+    - {name: http, port: 8081, targetPort: admin}
+{{- if .Values.knativeIngress.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Values.knativeIngress.name }}
+  namespace: {{ .Values.knativeIngress.namespace }}
+  labels:
+    {{- include "switchyard.labels" . | nindent 4 }}
+spec:
+  type: ExternalName
+  externalName: {{ .Release.Name }}-ingress.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+  ports:
+    - {name: http, port: 80}
+{{- end }}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "switchyard.metadata" (list . "ports") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "switchyard.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: 8080
+    - ports:
+        - port: 8081
+      from:
+        - podSelector: {}
+        {{- range .Values.networkPolicy.adminNamespaces }}
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ quote . }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,94 @@
+# Only the controller uses the Kubernetes API.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "switchyard.clusterMetadata" (list . "controller") | nindent 2 }}
+rules:
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers, triggers]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers/status, triggers/status]
+    verbs: [patch]
+  # For the owner reference of a Broker's Service.
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [configmaps, namespaces{{ if .Values.rbac.readSecrets }}, secrets{{ end }}]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [brokers.eventing.knative.dev, triggers.eventing.knative.dev]
+    verbs: [get]
+---
+# Gathers the roles with which other projects let their destinations and sources be read.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "switchyard.clusterMetadata" (list . "resolver") | nindent 2 }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {duck.knative.dev/addressable: "true"}
+    - matchLabels: {duck.knative.dev/source: "true"}
+{{- range list "controller" "resolver" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "switchyard.clusterMetadata" (list $ .) | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $.Release.Name }}-{{ . }}
+subjects:
+  {{- include "switchyard.controllerAccount" $ | nindent 2 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "switchyard.metadata" (list . "election") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "switchyard.metadata" (list . "election") | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ .Release.Name }}-election
+subjects:
+  {{- include "switchyard.controllerAccount" . | nindent 2 }}
+{{- if .Values.rbac.userRoles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "switchyard.clusterMetadata" (list . "view") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers, triggers]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "switchyard.clusterMetadata" (list . "edit") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers, triggers]
+    verbs: [create, update, patch, delete, deletecollection]
+{{- end }}

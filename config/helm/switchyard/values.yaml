@@ -1,0 +1,60 @@
+# Kafka's bootstrap servers, as HOST:PORT,... Required.
+kafka: ""
+# Prefix of topics and groups. Another name is another installation, with none of the events.
+installation: switchyard
+brokerClasses: [Switchyard]
+# The class of a Broker that names none. Empty: Switchyard on its own CRDs, none on Knative's.
+defaultBrokerClass: ""
+clusterDomain: cluster.local
+
+image:
+  repository: switchyard
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# For every pod; each flag of `serve` has a SWITCHYARD_* variable.
+env: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+# `replicas: null` leaves the number to an autoscaler.
+controller:
+  replicas: 2
+  threads: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+ingress:
+  replicas: 2
+  threads: 2
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+    limits: {memory: 1Gi}
+dispatcher:
+  replicas: 2
+  threads: 2
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 1Gi}
+
+rbac:
+  # Needed only where a Broker's ConfigMap names a Secret.
+  readSecrets: true
+  # Adds Brokers and Triggers to the built-in view, edit and admin roles.
+  userRoles: true
+
+# The admin port has no authentication, and shows dead letters.
+networkPolicy:
+  enabled: true
+  # Who may reach it besides the release's own namespace, such as Prometheus.
+  adminNamespaces: [monitoring]
+
+# Keeps the URLs of Knative's Kafka broker working after a takeover.
+knativeIngress:
+  enabled: false
+  name: kafka-broker-ingress
+  namespace: knative-eventing

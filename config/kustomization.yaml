@@ -1,0 +1,8 @@
+# Switchyard with its own CRDs, for a cluster without Knative Eventing.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - crds/brokers.yaml
+  - crds/triggers.yaml
+  - crds/policies.yaml
+  - base
