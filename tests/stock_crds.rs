@@ -8,19 +8,14 @@ use switchyard_conformance::process::{Backend, Crds, Installation, Kubernetes};
 #[tokio::test]
 async fn every_check_passes_on_knatives_crds() -> Result<()> {
     let crds = std::env::var_os("KNATIVE_CRDS").context("set KNATIVE_CRDS to a folder of CRDs")?;
-    let cluster = Kubernetes::start(Crds::Knative(std::path::absolute(crds)?)).await?;
+    let cluster =
+        Kubernetes::start_without_controllers(Crds::Knative(std::path::absolute(crds)?)).await?;
     let binary = std::env::var_os("SWITCHYARD_BIN");
     let binary = binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_switchyard").into());
     let site = Installation::new(std::path::absolute(binary)?, Backend::Kafka)?;
 
-    let excuses = [
-        "--no-admission",
-        "only a webhook",
-        "Knative's CRDs lack",
-        "needs a standalone",
-    ];
-    site.expect_conformance_on(&cluster, &["--no-admission"], &excuses)
-        .await?;
+    let excuses = ["--no-admission", "only a webhook", "Knative's CRDs lack", "needs a standalone"];
+    site.expect_conformance_on(&cluster, &["--no-admission"], &excuses).await?;
     let panics = site.log_excerpt("panicked at");
     ensure!(panics.is_empty(), "{panics}");
     Ok(())

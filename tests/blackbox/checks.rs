@@ -22,21 +22,14 @@ scenarios!(embedded:
 async fn every_check_passes(site: &Installation) -> Result<()> {
     let node = site.start(&[]).await?;
     // Subscribers on another address show that every check uses the one it is given.
-    let flags = [
-        "--server",
-        &node.target().url,
-        "--subscriber-host",
-        "127.0.0.2",
-    ];
-    site.expect_full_conformance(node.target(), &flags, STANDALONE_EXCUSES)
-        .await?;
+    let flags = ["--server", &node.target().url, "--subscriber-host", "127.0.0.2"];
+    site.expect_full_conformance(node.target(), &flags, STANDALONE_EXCUSES).await?;
     node.terminate().await
 }
 
 async fn every_check_passes_on_kubernetes(site: &Installation) -> Result<()> {
-    let cluster = Kubernetes::start(Crds::Own).await?;
-    site.expect_conformance_on(&cluster, &[], &["only a webhook", "needs a standalone"])
-        .await
+    let cluster = Kubernetes::start_without_controllers(Crds::Own).await?;
+    site.expect_conformance_on(&cluster, &[], &["only a webhook", "needs a standalone"]).await
 }
 
 async fn the_specification_holds_with_the_dispatcher_in_another_process(
@@ -45,8 +38,7 @@ async fn the_specification_holds_with_the_dispatcher_in_another_process(
     let front = site.start(&["--roles", "ingress,controller"]).await?;
     let _dispatcher = site.start(&["--roles", "dispatcher"]).await?;
     let server = ["--server", &front.target().url];
-    site.expect_conformance(front.target(), &server, STANDALONE_EXCUSES)
-        .await?;
+    site.expect_conformance(front.target(), &server, STANDALONE_EXCUSES).await?;
     let races = "ready_holds_for_many,an_edited_filter_applies,a_deleted_trigger_gets_nothing";
     let flags = [&server[..], &["--profile", "extensions", "--only", races]].concat();
     site.expect_conformance(front.target(), &flags, &[]).await
@@ -56,36 +48,12 @@ async fn a_failed_must_is_reported_three_ways_and_fails_the_command(
     site: &Installation,
 ) -> Result<()> {
     let (node, name) = (site.start(&[]).await?, "a_delivery_names_its_namespace");
-    let run = [
-        "conformance",
-        "--server",
-        &node.target().url,
-        "--profile",
-        "conventions",
-    ];
-    let scope = [
-        "--only",
-        name,
-        "--patience",
-        "1",
-        "--json",
-        "r.json",
-        "--junit",
-        "r.xml",
-    ];
+    let run = ["conformance", "--server", &node.target().url, "--profile", "conventions"];
+    let scope = ["--only", name, "--patience", "1", "--json", "r.json", "--junit", "r.xml"];
     // The Broker is told an address at which the subscriber does not listen.
-    let astray = [
-        "--subscriber-host",
-        "127.0.0.3",
-        "--subscriber-listen",
-        "127.0.0.4",
-    ];
+    let astray = ["--subscriber-host", "127.0.0.3", "--subscriber-listen", "127.0.0.4"];
     let output = site.run(&[&run[..], &scope, &astray].concat()).await?;
-    ensure!(
-        output.stdout.contains(&format!("FAIL  MUST    {name}")),
-        "{}",
-        output.stdout
-    );
+    ensure!(output.stdout.contains(&format!("FAIL  MUST    {name}")), "{}", output.stdout);
     output.expect_failure(&["1 MUST and 0 SHOULD failed"])?;
 
     let json: Value = serde_json::from_slice(&std::fs::read(site.folder().join("r.json"))?)?;
@@ -102,71 +70,36 @@ async fn a_failed_must_is_reported_three_ways_and_fails_the_command(
 async fn an_interrupted_run_cleans_up(site: &Installation) -> Result<()> {
     let node = site.start(&[]).await?;
     let mut command = site.command(&["conformance", "--server", &node.target().url]);
-    command.args([
-        "--subscriber-host",
-        "127.0.0.3",
-        "--subscriber-listen",
-        "127.0.0.4",
-    ]);
-    command.args([
-        "--profile",
-        "conventions",
-        "--only",
-        "a_delivery_names_its_namespace",
-    ]);
+    command.args(["--subscriber-host", "127.0.0.3", "--subscriber-listen", "127.0.0.4"]);
+    command.args(["--profile", "conventions", "--only", "a_delivery_names_its_namespace"]);
     let mut run = site.spawn(command)?;
     eventually("the check's Trigger to be Ready", async || {
-        let list = node
-            .target()
-            .fetch("/apis/eventing.knative.dev/v1/triggers")
-            .await?
-            .json();
-        ensure!(
-            list["items"][0]["status"]["subscriberUri"].is_string(),
-            "{list}"
-        );
+        let list = node.target().fetch("/apis/eventing.knative.dev/v1/triggers").await?.json();
+        ensure!(list["items"][0]["status"]["subscriberUri"].is_string(), "{list}");
         Ok(())
     })
     .await?;
     run.signal(Signal::INT)?;
-    run.finish()
-        .await?
-        .expect_failure(&["the run was interrupted"])?;
+    run.finish().await?.expect_failure(&["the run was interrupted"])?;
     expect_nothing_left(node.target()).await
 }
 
 async fn a_run_that_cannot_work_is_refused_at_once(site: &Installation) -> Result<()> {
     let nobody = ClosedPort::reserve()?;
-    let taken = nobody
-        .url
-        .trim_end_matches('/')
-        .rsplit(':')
-        .next()
-        .unwrap_or_default();
+    let taken = nobody.url.trim_end_matches('/').rsplit(':').next().unwrap_or_default();
     let taken = format!("{taken}-{taken}");
     for (flags, cause) in [
         (&[][..], "cannot list Brokers"),
         (&["--only", "nonsense"], "named like \"nonsense\""),
         (&["--junit", "absent/r.xml"], "cannot write absent/r.xml"),
-        (
-            &["--subscriber-host", "http://host.example:80"],
-            "no scheme or port",
-        ),
+        (&["--subscriber-host", "http://host.example:80"], "no scheme or port"),
         (&["--subscriber-ports", "9-1"], "rising ports"),
         (&["--subscriber-ports", &taken], "is free"),
     ] {
-        let output = site
-            .run(&[&["conformance", "--server", &nobody.url], flags].concat())
-            .await?;
+        let output = site.run(&[&["conformance", "--server", &nobody.url], flags].concat()).await?;
         output.expect_failure(&[cause])?;
     }
-    let listing = site
-        .run(&["conformance", "--list"])
-        .await?
-        .expect_success()?;
-    ensure!(
-        listing.contains("Knative Eventing data plane: "),
-        "{listing}"
-    );
+    let listing = site.run(&["conformance", "--list"]).await?.expect_success()?;
+    ensure!(listing.contains("Knative Eventing data plane: "), "{listing}");
     Ok(())
 }

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{ClosedPort, Context, Message, Resource, Subscriber, TEST_KINDS, condition, ensure_eq};
+use crate::{
+    ClosedPort, Context, Message, Need, Resource, Subscriber, TEST_KINDS, condition, ensure_eq,
+};
 
 register! {
     Conventions: [
@@ -86,6 +88,10 @@ async fn the_first_of_several_addresses_wins(cx: &Context) -> Result<()> {
     let mut reference = receiver.reference();
     let first = cx.ready(&trigger_to(cx, json!({ "ref": reference }))).await?;
     ensure_eq!(first["status"]["subscriberUri"], address("a")["url"]);
+    // Knative's CRDs have no `ref.address`.
+    if cx.target.offers(Need::OwnSchema).is_err() {
+        return Ok(());
+    }
     reference["address"] = json!("b");
     let named = cx.ready(&trigger_to(cx, json!({ "ref": reference }))).await?;
     ensure_eq!(named["status"]["subscriberUri"], address("b")["url"]);

@@ -62,7 +62,7 @@ impl Installation {
         excuses: &[&str],
     ) -> Result<()> {
         let kubeconfig = cluster.kubeconfig().to_string_lossy();
-        let serve = ["--kubernetes", "--kubeconfig", &kubeconfig, "--allow-loopback-subscribers"];
+        let serve = ["--kubernetes", "--kubeconfig", &kubeconfig];
         let node = self.start(&serve).await?;
         let common = ["--kubeconfig", &kubeconfig, "--admin-url", &node.target().url];
         let flags = [&common[..], &["--concurrency", "16"], flags].concat();

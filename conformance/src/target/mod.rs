@@ -5,6 +5,7 @@ mod needs;
 mod transport;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
@@ -19,6 +20,8 @@ use crate::{Client, Message, Metrics, Resource, Response, condition, eventually}
 const CLASS: &str = "eventing.knative.dev/broker.class";
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+/// An API server and its controllers would otherwise spend their time on being asked.
+const CLUSTER_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Target {
@@ -171,7 +174,7 @@ impl Target {
 
     pub async fn wait_gone(&self, resource: &Resource) -> Result<()> {
         let path = resource.path();
-        eventually(&format!("{path} to go"), async || {
+        self.poll(&format!("{path} to go"), async || {
             self.fetch(&path).await?.expect_status(404).map(drop)
         })
         .await
@@ -188,7 +191,7 @@ impl Target {
         kind: &str,
         status: &str,
     ) -> Result<Value> {
-        eventually(&format!("{} to be {kind}={status}", resource.path()), async || {
+        self.poll(&format!("{} to be {kind}={status}", resource.path()), async || {
             let object = self.get(resource).await?;
             let generation = &object["metadata"]["generation"];
             let current = &object["status"]["observedGeneration"] == generation;
@@ -202,12 +205,23 @@ impl Target {
     /// Waits until a Trigger's `status.delivery` has all the members of `wanted`.
     pub async fn wait_delivery(&self, trigger: &Resource, wanted: Value) -> Result<Value> {
         let members = wanted.as_object().context("members to wait for")?;
-        eventually(&format!("{} to show {wanted}", trigger.path()), async || {
+        self.poll(&format!("{} to show {wanted}", trigger.path()), async || {
             let object = self.get(trigger).await?;
             let delivery = &object["status"]["delivery"];
             let reached = members.iter().all(|(name, value)| delivery[name] == *value);
             ensure!(reached, "it shows {delivery}");
             Ok(object)
+        })
+        .await
+    }
+
+    async fn poll<T>(&self, what: &str, probe: impl AsyncFn() -> Result<T>) -> Result<T> {
+        eventually(what, async || {
+            let found = probe().await;
+            if found.is_err() && self.is_kubernetes() {
+                tokio::time::sleep(CLUSTER_PAUSE).await;
+            }
+            found
         })
         .await
     }
