@@ -14,6 +14,7 @@ mod crashes;
 mod explain;
 mod faults;
 mod fleet;
+mod install;
 mod isolation;
 mod kafka;
 mod kubectl;
