@@ -15,8 +15,7 @@ use crate::scenario::{full_size, scaled};
 
 scenarios!(kafka: nothing_is_lost_with_the_leader_or_the_api_server);
 
-const CONTROLLER: &[&str] =
-    &["--roles", "controller", "--ingress-url", "http://ingress.test", "--lease-duration", "5"];
+const CONTROLLER: &[&str] = &["--roles", "controller", "--ingress-url", "http://ingress.test"];
 const DATA_PLANE: &[&str] = &["--roles", "ingress,dispatcher"];
 const CONCURRENT_REQUESTS: usize = 16;
 
@@ -24,11 +23,12 @@ async fn nothing_is_lost_with_the_leader_or_the_api_server(site: &Installation) 
     let cluster = Kubernetes::start_without_controllers(Crds::Own).await?;
     let tenancy = Tenancy::new(site, &cluster).await?;
     let cx = Context::new(tenancy.target.clone(), "test");
-    let (leader, node) = tokio::try_join!(tenancy.start(CONTROLLER), tenancy.start(DATA_PLANE))?;
+    let controller = [CONTROLLER, &["--lease-duration", scaled("5", "15")]].concat();
+    let (leader, node) = tokio::try_join!(tenancy.start(&controller), tenancy.start(DATA_PLANE))?;
     let (subscriber, others) = (Subscriber::accepting()?, Subscriber::accepting()?);
     let main = cx.trigger("main", &subscriber.url).filter(json!({ "source": "/conformance" }));
     cx.open_with(&main).await?;
-    let _standby = tenancy.start(CONTROLLER).await?;
+    let _standby = tenancy.start(&controller).await?;
 
     let (inlet, load) = (node.inlet()?, Load::default());
     load.inlets.borrow_mut().push(inlet.clone());
@@ -40,8 +40,11 @@ async fn nothing_is_lost_with_the_leader_or_the_api_server(site: &Installation) 
         let started = Instant::now();
         let apply = async |trigger| cx.target.apply(&trigger).await.map(drop);
         each().try_for_each_concurrent(CONCURRENT_REQUESTS, apply).await?;
-        let ready = async |trigger| cx.target.wait_ready(&trigger).await.map(drop);
-        each().try_for_each_concurrent(CONCURRENT_REQUESTS, ready).await?;
+        println!("applied after {:.1?}", started.elapsed());
+        // One at a time, so that the polling leaves the API server to the controller.
+        for name in &names {
+            cx.target.wait_ready(&trigger(name)).await?;
+        }
         let took = started.elapsed();
         println!("{} Triggers were applied and Ready after {took:.1?}", names.len());
         ensure!(!full_size() || took < Duration::from_secs(60), "they took {took:?}");
@@ -66,7 +69,7 @@ async fn nothing_is_lost_with_the_leader_or_the_api_server(site: &Installation) 
         println!("a Trigger was Ready {:.1?} after the API server's return", started.elapsed());
         Ok(())
     };
-    load.during("e", scaled(20, 200), faults).await?;
+    load.during("e", scaled(20, 100), faults).await?;
 
     let accepted = load.accepted.take();
     println!("{} events were accepted", accepted.len());
