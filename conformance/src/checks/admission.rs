@@ -98,7 +98,7 @@ async fn invalid_triggers_are_refused_by_field(cx: &Context) -> Result<()> {
     // Once stored, a Trigger with no Broker is no controller's to answer for.
     if cx.target.offers(Need::Admission).is_ok() {
         let orphan = cx.trigger("main", &port.url).spec("broker", json!(""));
-        expect_refused(cx, &orphan, "spec.broker").await?;
+        expect_refused(cx, &orphan, "broker").await?;
     }
     for (field, value, path) in [
         ("subscriber", json!({}), "spec.subscriber"),
