@@ -86,6 +86,27 @@ impl Kafka {
         Ok(())
     }
 
+    /// Writes events in the binary binding, each to the partition given with its id.
+    pub async fn produce_events(&self, topic: &str, events: &[(i32, String)]) -> Result<()> {
+        let producer: FutureProducer =
+            ClientConfig::new().set("bootstrap.servers", &self.bootstrap).create()?;
+        for (partition, id) in events {
+            let headers = [
+                ("ce_specversion", "1.0"),
+                ("ce_id", id),
+                ("ce_source", "/conformance"),
+                ("ce_type", "dev.switchyard.check"),
+                ("content-type", "application/json"),
+            ];
+            let headers = headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
+                all.insert(Header { key, value: Some(*value) })
+            });
+            let record = FutureRecord::<(), _>::to(topic).partition(*partition).payload("{}");
+            producer.send(record.headers(headers), PATIENCE).await.map_err(|(error, _)| error)?;
+        }
+        Ok(())
+    }
+
     /// Deletes every topic whose name starts with `prefix`. It blocks, so that `Drop` can call it.
     pub(super) fn remove_all(&self, prefix: &str) -> Result<()> {
         let topics = self.topics()?;

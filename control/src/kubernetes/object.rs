@@ -46,7 +46,9 @@ impl Object {
         let Parts { mut metadata, spec, status, .. } = parts;
         let key = kind.key(&metadata.namespace, &metadata.name);
         let version = std::mem::take(&mut metadata.resource_version).parse().unwrap_or(0);
-        let finalizers = std::mem::take(&mut metadata.finalizers);
+        let finalizers = metadata.finalizers.clone();
+        // Knative's tell the reconcilers of a takeover. A change to any other is no edit.
+        metadata.finalizers.retain(|name| name.ends_with(".knative.dev"));
         metadata.annotations.remove(LAST_APPLIED);
         let broker =
             (kind.ownership == Ownership::Broker).then(|| broker_in(&key, spec.as_deref()));

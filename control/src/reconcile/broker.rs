@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use switchyard_resources::{Addressable, Broker, BrokerSpec, BrokerStatus, Condition, READY};
+use switchyard_resources::{
+    Addressable, Broker, BrokerSpec, BrokerStatus, Condition, Guests, READY,
+};
 use switchyard_routing::{BrokerRoute, Change, RuleVersion, TriggerRoute, Uid};
 
 use super::Reconciler;
 use super::destination::{Resolved, broker_url, shown};
+use super::host_name::HostName;
 use super::log_plan::LogPlan;
 use super::resources::Claim;
 use super::retire::topic_key;
 use super::status::{Problem, Verdict, condition};
+use super::takeover::PINNED_TOPIC;
 use super::upkeep::LogState;
 use crate::key::Key;
 use crate::ordering::{PRESENT_PARTITIONS, is_ordered, refusal};
@@ -36,6 +40,7 @@ pub(super) struct BrokerView {
     pub(super) ready: Verdict,
     /// The log is failing, so its end offsets may be long in coming.
     pub(super) troubled: bool,
+    pub(super) guests: Guests,
     routed: bool,
 }
 
@@ -65,7 +70,8 @@ impl Reconciler {
             }
             let sink = broker.spec.delivery.as_ref().and_then(|it| it.dead_letter_sink.as_ref());
             let sink = self.lookup(dependencies).resolve_optional(sink, key.namespace());
-            status = Some(self.broker_status(&broker, &state, &plan, &sink));
+            let host = self.lookup(dependencies).host_name(&broker);
+            status = Some(self.broker_status(&broker, &state, &plan, &sink, host));
         }
 
         let view = self.view(&broker, &state, status.as_ref());
@@ -101,7 +107,7 @@ impl Reconciler {
         if let Some(topic) = &plan.claim.external {
             dependencies.push(topic_key(topic));
             if *self.topic_holders.entry(topic.clone()).or_insert(state.uid.clone()) != state.uid {
-                let message = format!("external topic {topic} is held by another Broker");
+                let message = format!("topic {topic} is held by another Broker");
                 return Err(Problem::new("TopicInUse", message));
             }
         }
@@ -153,6 +159,7 @@ impl Reconciler {
         state: &BrokerState,
         plan: &Verdict<LogPlan>,
         sink: &Verdict<Option<Resolved>>,
+        host: Option<HostName>,
     ) -> BrokerStatus {
         let route = self.table.brokers().get(&state.uid);
         let routed = route.ok_or_else(|| Problem::pending("NoLog", "the Broker has no log yet"));
@@ -163,11 +170,14 @@ impl Reconciler {
             condition("DeadLetterSinkResolved", sink),
             condition("Addressable", &routed),
         ];
+        conditions.extend(host.as_ref().map(|host| host.condition.clone()));
         conditions.extend(remarks(state, plan));
 
         let mut status = BrokerStatus {
             observed_generation: broker.metadata.generation,
             conditions: broker.status.conditions.clone(),
+            // Until there is a route, Knative's pin is the only record of the topic.
+            annotations: broker.status.annotations.clone(),
             ..BrokerStatus::default()
         };
         status.conditions.update(conditions, Timestamp::now());
@@ -178,9 +188,10 @@ impl Reconciler {
         ) = shown(sink.as_ref().ok().and_then(Option::as_ref));
         if let Some(route) = route {
             let ingress = &self.config.ingress_url;
+            let by_path = || broker_url(ingress, &route.namespace, &route.name);
             let address = Addressable {
                 name: Some(ingress.scheme().into()),
-                url: Some(broker_url(ingress, &route.namespace, &route.name)),
+                url: Some(host.and_then(|host| host.url).unwrap_or_else(by_path)),
                 ..Addressable::default()
             };
             (status.address, status.addresses) = (Some(address.clone()), vec![address]);
@@ -193,7 +204,7 @@ impl Reconciler {
         let kafka = self.config.kafka_bootstrap.clone();
         let replicas = route.dead_letters.replication_factor.filter(|_| kafka.is_some());
         let annotations = [
-            ("default.topic", Some(route.log.clone())),
+            (PINNED_TOPIC, Some(route.log.clone())),
             (PRESENT_PARTITIONS, Some(route.partitions.to_string())),
             ("default.topic.replication.factor", replicas.map(|replicas| replicas.to_string())),
             ("bootstrap.servers", kafka),
@@ -215,8 +226,9 @@ impl Reconciler {
             _ => Err(Problem::pending("BrokerNotReady", format!("Broker {name} is being set up"))),
         };
         let spec = BrokerSpec { config: None, delivery: broker.spec.delivery.clone() };
+        let guests = Guests::of(&broker.metadata);
         let broker = Broker { spec, ..Broker::default() };
-        BrokerView { broker, ready, troubled: state.log.trouble.is_some(), routed }
+        BrokerView { broker, ready, troubled: state.log.trouble.is_some(), guests, routed }
     }
 }
 
@@ -229,6 +241,14 @@ fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
     }
     if let Some(why) = plan.as_ref().ok().and_then(|plan| plan.held_back.as_ref()) {
         remarks.push(Condition::failed("PartitionsApplied", "OrderedTrigger", why).warning());
+    }
+    if let Some(plan) = plan.as_ref().ok().filter(|plan| plan.adopted) {
+        let message = format!(
+            "topic {} keeps the partitions, retention and settings that it has in Kafka",
+            plan.log.name
+        );
+        let note = Condition::ok("TopicAdopted").because("PinnedByKnative", message);
+        remarks.push(Condition { severity: "Info".into(), ..note });
     }
     if let Some(plan) = plan.as_ref().ok().filter(|plan| !plan.ignored.is_empty()) {
         let message = format!("ignored on the embedded log: {}", plan.ignored.join(", "));

@@ -139,6 +139,12 @@ async fn on_kafka_a_config_that_cannot_be_honoured_is_not_ready() {
     node.reaches(&made, "UnsupportedCluster").await;
     node.patch(&map, json!({"data": {"bootstrap.servers": null, "auth.secret.ref.name": "s"}}))
         .await;
+    node.reaches(&made, "SecretNotFound").await;
+    node.create(json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "system", "name": "s"},
+        "stringData": {"protocol": "SASL_PLAINTEXT", "user": "tenant"},
+    }))
+    .await;
     node.reaches(&made, "UnsupportedAuth").await;
     node.patch(
         &map,
