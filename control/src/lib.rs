@@ -3,6 +3,7 @@
 
 mod api;
 mod backoff;
+mod binding;
 mod blocking;
 mod config;
 mod control;

@@ -23,9 +23,9 @@ pub struct BrokerRoute {
     pub log: String,
     pub incarnation: String,
     pub partitions: u32,
-    /// Whether the log is someone else's, and so outlives the Broker unless it is `adopted`.
+    /// Whether the log is someone else's, and so outlives the Broker.
     pub external: bool,
-    /// Whether Knative's Kafka broker made the log for this Broker.
+    /// Whether that log was found pinned in the Broker's status, as Knative leaves it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
     /// The attribute that keys records.

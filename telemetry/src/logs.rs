@@ -8,7 +8,8 @@ use tracing_subscriber::EnvFilter;
 
 /// Sends logs to standard error. `filter` is a level or a list such as `warn,switchyard=debug`.
 pub fn init_logs(filter: &str) -> Result<(), String> {
-    let filter = EnvFilter::try_new(filter)
+    // kube warns of each failed try at a watch; we report the same faults, throttled.
+    let filter = EnvFilter::try_new(format!("kube_runtime=error,{filter}"))
         .map_err(|error| format!("invalid log level {filter:?}: {error}"))?;
     tracing_subscriber::fmt()
         .with_env_filter(filter)

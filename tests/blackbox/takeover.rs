@@ -109,15 +109,12 @@ async fn a_takeover_and_its_rollback_lose_nothing(site: &Installation) -> Result
     Inlet::new(url).send(Message::event("through-switchyard")).await?;
     current.wait_ids(&["0-6", "1-6", "2-6", "through-switchyard"]).await?;
 
-    // Knative's finalizers hold nothing up, and the topic goes with its Broker.
+    // Knative's finalizers hold nothing up, and the topic outlives its Broker.
     cx.target.delete(&cx.trigger("current", "")).await?;
     cx.clean_up().await?;
     cx.target.wait_gone(&broker).await?;
-    eventually("the adopted topic to go", async || {
-        ensure!(!legacy.kafka.topics()?.contains_key(&legacy.topic), "it is still there");
-        Ok(())
-    })
-    .await
+    ensure!(legacy.kafka.topics()?.contains_key(&legacy.topic), "the adopted topic was deleted");
+    Ok(())
 }
 
 /// The ids, `PARTITION-OFFSET`, from these offsets to `end`, sorted.

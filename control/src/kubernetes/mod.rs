@@ -2,7 +2,6 @@
 //! watching, runs the reconcilers over it, and writes statuses and finalizers back. No other
 //! process needs the API server.
 
-mod binding;
 mod cache;
 mod calls;
 mod claims;

@@ -13,6 +13,7 @@ use super::object::value_of;
 use crate::key::Key;
 use crate::reconcile::core_reference;
 
+/// Whole kinds and single objects are counted apart, so that neither crowds the other out.
 const MAX_WATCHES: usize = 1024;
 /// So that one tenant cannot use them all up.
 const MAX_WATCHES_PER_NAMESPACE: usize = 64;
@@ -171,8 +172,13 @@ impl References {
         }
     }
 
+    /// The watches that count against the same limits.
+    fn alike(&self, scope: &Scope) -> impl Iterator<Item = (&Scope, &Watch)> {
+        self.watches.iter().filter(|(it, _)| it.only.is_some() == scope.only.is_some())
+    }
+
     fn start_if_room(&mut self, scope: &Scope, namespace: &str) -> bool {
-        let running = || self.watches.values().filter_map(|watch| watch.running.as_ref());
+        let running = || self.alike(scope).filter_map(|(_, watch)| watch.running.as_ref());
         let has_room = running().count() < MAX_WATCHES
             && running().filter(|(by, _)| by == namespace).count() < MAX_WATCHES_PER_NAMESPACE;
         if has_room && let Some(watch) = self.watches.get_mut(scope) {
@@ -195,13 +201,13 @@ impl References {
         if watch.wanted.is_empty()
             && self.watches.remove(scope).is_some_and(|it| it.running.is_some())
         {
-            self.start_one_that_waits();
+            self.start_one_that_waits(scope);
         }
     }
 
-    fn start_one_that_waits(&mut self) {
+    fn start_one_that_waits(&mut self, ended: &Scope) {
         let mut by_namespace = HashMap::new();
-        for (scope, watch) in self.watches.iter().filter(|(_, watch)| watch.running.is_none()) {
+        for (scope, watch) in self.alike(ended).filter(|(_, watch)| watch.running.is_none()) {
             for holder in watch.wanted.values().flatten() {
                 by_namespace.entry(holder.namespace().to_owned()).or_insert_with(|| scope.clone());
             }
@@ -257,6 +263,9 @@ mod tests {
         references.set(&modest, &named("ConfigMap", "c"));
         assert!(references.is_loading(&modest));
         assert!(!references.is_loading(&last));
+        let trigger = Key::trigger("greedy", "t");
+        references.set(&trigger, &named("Service", "s"));
+        assert!(references.is_loading(&trigger));
         references.set(&holder(0), &[]);
         assert!(references.is_loading(&last));
     }

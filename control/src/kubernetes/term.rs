@@ -9,19 +9,21 @@ use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio_util::sync::CancellationToken;
 
+use super::KubernetesConfig;
 use super::cache::Cache;
 use super::calls::{self, Retries};
 use super::claims::Claims;
 use super::cluster::Cluster;
 use super::kinds::RECONCILED;
 use super::lease::Election;
-use super::{KubernetesConfig, binding};
 use crate::live::Observer;
-use crate::{ControlConfig, reconcile};
+use crate::{ControlConfig, binding, reconcile};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The label that tells our own CRDs from Knative's.
 const OWN_CRD: (&str, &str) = ("app.kubernetes.io/name", "switchyard");
+/// Its UID is the nearest thing that a cluster has to an identity.
+const LANDMARK: &str = "/api/v1/namespaces/kube-system";
 
 pub(crate) struct Candidate {
     pub(crate) client: Client,
@@ -63,7 +65,7 @@ impl Candidate {
         let term = CancellationToken::new();
         let _ends_with_this = term.clone().drop_guard();
         let cache = Cache::new(self.kubernetes.classes.clone(), self.default_class().await);
-        let identity = binding::identity(&self.client).await?;
+        let identity = identity(&self.client).await?;
         binding::bind(&*self.storage, &identity, !self.routes.current().brokers().is_empty())
             .await?;
         let claims = Claims::take_over(&*self.storage).await?;
@@ -107,5 +109,17 @@ impl Candidate {
             }
             retries.pause().await;
         }
+    }
+}
+
+/// Empty if this account may not know.
+async fn identity(client: &Client) -> Result<String> {
+    match calls::get(client, LANDMARK).await {
+        Ok(namespace) => Ok(namespace.map(|it| it.metadata.uid).unwrap_or_default()),
+        Err(error) if error.is_refusal() => {
+            tracing::warn!(%error, "cannot check that the stored Brokers are this cluster's");
+            Ok(String::new())
+        }
+        Err(error) => Err(StorageError::Unavailable(format!("the API server: {error}"))),
     }
 }

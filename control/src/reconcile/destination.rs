@@ -93,6 +93,10 @@ impl Lookup<'_> {
         let key = Key::referred(reference, owner);
         let at = |url| Ok(Addressable { url: Some(url), ..Default::default() });
         let what = format!("{kind} {namespace}/{name}");
+        // Not looked up, or the reason would tell whether another namespace has one of that name.
+        if key.is("", "secrets") || key.is("", "configmaps") {
+            return Err(Problem::new("NotAddressable", format!("a {kind} has no address")));
+        }
         if key.is("", "services") {
             if let Some(url) = self.flagged_service(namespace, name) {
                 return at(url.to_string());

@@ -29,7 +29,8 @@ pub(super) struct LogPlan {
     pub(super) ignored: Vec<String>,
     /// Why the log keeps fewer partitions than the settings ask for.
     pub(super) held_back: Option<String>,
-    /// The topic was Knative's. It is left as it is, like an external one, but goes with the Broker.
+    /// The topic was pinned by Knative or another installation. It is treated as an external one,
+    /// since after a rollback it is theirs again.
     pub(super) adopted: bool,
     dead_letters: LogSpec,
     settings: BrokerSettings,
@@ -65,9 +66,7 @@ impl LogPlan {
                 config = Ok(without_kafka(config, &mut settings, &mut ignored));
             }
         }
-        let mut plan = Self { ignored, adopted, ..Self::build(broker, settings, config?, server) };
-        plan.claim.logs.extend(adopted.then(|| plan.log.name.clone()));
-        Ok(plan)
+        Ok(Self { ignored, adopted, ..Self::build(broker, settings, config?, server) })
     }
 
     fn build(
@@ -163,9 +162,8 @@ fn adopted_topic(broker: &Broker, lookup: &Lookup) -> Option<String> {
         Some(route) => route.adopted.then_some(&route.log)?,
         None => broker.status.annotations.get(PINNED_TOPIC)?,
     };
-    // A log that some installation of ours made is that installation's to delete.
-    let installation = topic.split('.').next().unwrap_or_default();
-    (!topic.is_empty() && *topic != log_name(installation, "broker", broker)).then(|| topic.clone())
+    let own = log_name(&lookup.config.installation, "broker", broker);
+    (!topic.is_empty() && *topic != own).then(|| topic.clone())
 }
 
 fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdict<BrokerConfig> {

@@ -20,6 +20,7 @@ use super::writer::{Attempt, MAX_QUEUED_WRITES, Operation, Request, Writer};
 use super::{JOURNAL, Store};
 use crate::ControlConfig;
 use crate::backoff::Backoff;
+use crate::binding::{STANDALONE, bind};
 use crate::key::Key;
 use crate::reconcile::{self, ChangeFeed, Claim, Resources, StatusUpdate};
 
@@ -86,6 +87,8 @@ impl Candidate {
     }
 
     async fn lead(&self) -> Result<()> {
+        let has_brokers = !self.routes.current().brokers().is_empty();
+        bind(&*self.storage, STANDALONE, has_brokers).await?;
         let (term, mut writer) = self.take_over().await?;
         let claims = claims_in(&writer.ledger)?;
         self.store.term.send_replace(Some(term.clone()));

@@ -120,7 +120,8 @@ pub(super) async fn record(client: &Client, key: &Key, about: &Seen, notice: Not
     let Err(error) = call(events.create(&PostParams::default(), &event)).await else {
         return true;
     };
-    let refused = error.is_refusal();
+    // Any answer, even a webhook's 500, may concern this namespace alone.
+    let refused = error.code.is_some_and(|code| code != 429);
     if refused {
         tracing::warn!(namespace = key.namespace(), %error, "an Event about {key} was refused");
     }

@@ -71,7 +71,8 @@ async fn keep_in_line(client: &Client, ingress: &str, made: &Store<Service>, mut
         due.truncate(WRITES_PER_ROUND);
         for (key, broker, step) in due {
             let Err(error) = call(take(client, key, step)).await else { continue };
-            if !error.is_refusal() && error.code != Some(409) {
+            // Any answer, even a webhook's 500, may concern this namespace alone.
+            if matches!(error.code, None | Some(429)) {
                 break;
             }
             refused.insert(broker.metadata.uid.clone(), Instant::now());
