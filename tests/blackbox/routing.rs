@@ -9,21 +9,22 @@ use serde_json::json;
 use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Subscriber, numbered};
 
+use crate::scenario::scaled;
+
 scenarios!(both:
-    ten_thousand_triggers_get_one_event_each_and_one_more_stops_none,
+    thousands_of_triggers_get_one_event_each_and_one_more_stops_none,
     a_fallback_goes_by_the_claims_that_held_when_an_event_was_stored,
 );
 
-const TRIGGERS: usize = 10_000;
 const CONCURRENT_REQUESTS: usize = 64;
 /// Tells a stall from a busy machine; it is no measure of speed.
 const STALL: Duration = Duration::from_secs(15);
 
-async fn ten_thousand_triggers_get_one_event_each_and_one_more_stops_none(
+async fn thousands_of_triggers_get_one_event_each_and_one_more_stops_none(
     site: &Installation,
 ) -> Result<()> {
     let (node, subscriber) = (site.start(&[]).await?, Subscriber::accepting()?);
-    let (cx, names) = (&node.context, numbered("t", TRIGGERS));
+    let (cx, names) = (&node.context, numbered("t", scaled(2_000, 10_000)));
     let inlet = cx.open(&cx.broker()).await?;
     let trigger = |name: &str| {
         let filter = json!({ "source": "/conformance", "type": name });

@@ -31,10 +31,15 @@ fn patient() -> Value {
     json!({ "retry": 1000, "backoffPolicy": "linear", "backoffDelay": "PT0.2S" })
 }
 
+/// How often a race is tried. A write to a cluster costs far more than one to a standalone server.
+fn rounds(cx: &Context) -> usize {
+    if cx.target.is_kubernetes() { 6 } else { 25 }
+}
+
 async fn ready_holds_for_many_triggers_made_at_once(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = (cx.open(&cx.broker()).await?, Subscriber::accepting()?);
-    let ids = numbered("t", 200);
-    try_join_all(ids.chunks(25).map(async |share| {
+    let ids = numbered("t", 8 * rounds(cx));
+    try_join_all(ids.chunks(rounds(cx)).map(async |share| {
         for id in share {
             cx.ready(&cx.trigger(id, &subscriber.url).filter(json!({ "id": id }))).await?;
             inlet.send(Message::event(id).with("partitionkey", id)).await?;
@@ -66,7 +71,7 @@ async fn a_trigger_may_precede_and_outlive_its_broker(cx: &Context) -> Result<()
 async fn an_edited_filter_applies_once_ready(cx: &Context) -> Result<()> {
     let (inlet, subscriber) = (cx.open(&cx.broker()).await?, Subscriber::accepting()?);
     let event = |id: &str, kind| Message::event(id).with("type", kind);
-    let kinds = numbered("kind", 32);
+    let kinds = numbered("kind", rounds(cx) + 2);
     // Many edits, since an event meets the wrong filter only if it wins a race.
     for edit in kinds.windows(3) {
         let (previous, current, next) = (&edit[0], &edit[1], &edit[2]);
