@@ -126,7 +126,11 @@ impl Target {
 }
 
 fn any_fields(kind: &str, plural: &str) -> Value {
-    let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let anything = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let (mut schema, mut status) = (anything.clone(), anything);
+    // The status is a second write. With no conditions until then, the object would pass for ready.
+    status["default"] = json!({ "conditions": [{ "type": "Ready", "status": "Unknown" }] });
+    schema["properties"] = json!({ "status": status });
     json!({
         "group": GROUP,
         "scope": "Namespaced",

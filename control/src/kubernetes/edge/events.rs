@@ -11,6 +11,7 @@ use kube::{Api, Client};
 use switchyard_resources::{
     API_VERSION, Condition, ConditionStatus, Conditions, DELIVERING, READY,
 };
+use switchyard_telemetry::Throttle;
 use tokio::time::Instant;
 
 use super::seen::{Seen, kind_of};
@@ -19,6 +20,7 @@ use crate::key::Key;
 use crate::kubernetes::calls::call;
 
 const OBJECTS_PER_ROUND: usize = 10;
+static REFUSALS: Throttle = Throttle::new();
 /// Between one object's Events. What comes and goes meanwhile is not told.
 const PAUSE: Duration = Duration::from_secs(5);
 const COMPONENT: &str = "switchyard-controller";
@@ -122,7 +124,7 @@ pub(super) async fn record(client: &Client, key: &Key, about: &Seen, notice: Not
     };
     // Any answer, even a webhook's 500, may concern this namespace alone.
     let refused = error.code.is_some_and(|code| code != 429);
-    if refused {
+    if refused && REFUSALS.allows() {
         tracing::warn!(namespace = key.namespace(), %error, "an Event about {key} was refused");
     }
     refused
