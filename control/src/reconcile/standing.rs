@@ -2,7 +2,6 @@
 //! store serves every class and admits nothing invalid.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -63,16 +62,10 @@ impl Reconciler {
     }
 
     /// Stops looking after the log of a Broker that has passed to another class. Its route stays,
-    /// so that it loses nothing if it comes back, but a topic that was taken over is ours no more.
+    /// so that it loses nothing if it comes back.
     fn disown(&mut self, key: &Key) {
         let Some(state) = self.brokers.get_mut(key) else { return };
         (state.log.wanted, state.log.attempted) = (None, None);
-        let Some(claim) = &mut state.log.claim else { return };
-        let (own, claimed) = (format!("{}.", self.config.installation), claim.logs.len());
-        claim.logs.retain(|log| log.starts_with(&own));
-        if claim.logs.len() < claimed {
-            self.visit_within(key, Duration::ZERO);
-        }
         self.to_visit.insert(key.clone());
     }
 
