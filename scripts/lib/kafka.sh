@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One Apache Kafka node on loopback. Needs tools.sh, and the node's folder in $kafka_dir.
+# One Apache Kafka node on loopback. Needs tools.sh, kafka-security.sh, and its folder in $kafka_dir.
 
 kafka_version=4.1.1
 kafka_jars=${cache:?}/kafka-$kafka_version
@@ -49,8 +49,8 @@ write_kafka_config() {
     cat >"$kafka_config" <<CONFIG
 process.roles=broker,controller
 node.id=1
-listeners=PLAINTEXT://127.0.0.1:$1,CONTROLLER://127.0.0.1:$2
-advertised.listeners=PLAINTEXT://127.0.0.1:$1
+listeners=PLAINTEXT://127.0.0.1:$1,CONTROLLER://127.0.0.1:$2$(secured_listeners $(($2 + 1)))
+advertised.listeners=PLAINTEXT://127.0.0.1:$1$(secured_listeners $(($2 + 1)))
 controller.listener.names=CONTROLLER
 controller.quorum.voters=1@127.0.0.1:$2
 log.dirs=$kafka_dir/data
@@ -72,20 +72,23 @@ num.network.threads=2
 num.io.threads=4
 # A busy machine must not make the only node miss its heartbeats and be fenced.
 broker.session.timeout.ms=60000
+$(security_settings)
 CONFIG
 }
 
 # Starts the node on empty data. Fails if it exits, as it does when a port is taken.
 launch_kafka() {
-    local port=$1 pid deadline=$((SECONDS + kafka_start_seconds)) detach=(nohup)
+    local port=$1 pid deadline=$((SECONDS + kafka_start_seconds)) detach=(nohup) scram=() line
     local java=(java -Xms128m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
         -Djava.net.preferIPv4Stack=true -Dorg.slf4j.simpleLogger.showDateTime=true
         -cp "$kafka_jars/*")
     rm -rf "$kafka_dir"
     mkdir -p "$kafka_dir"
+    make_kafka_secrets >"$kafka_dir/log" 2>&1 || return 1
+    while read -r line; do scram+=("$line"); done < <(scram_arguments)
     write_kafka_config "$port" $((port + 1))
     "${java[@]}" kafka.tools.StorageTool format -t c3dpdGNoeWFyZC10ZXN0cw -c "$kafka_config" \
-        >"$kafka_dir/log" 2>&1 || return 1
+        "${scram[@]}" >"$kafka_dir/log" 2>&1 || return 1
     if have setsid; then detach=(setsid); fi
     # The node must not inherit the lock on descriptor 9.
     "${detach[@]}" "${java[@]}" kafka.Kafka "$kafka_config" </dev/null >>"$kafka_dir/log" 2>&1 9>&- &
@@ -101,7 +104,7 @@ launch_kafka() {
 }
 
 kafka_up() {
-    need java kcat
+    need java kcat openssl
     if kafka_running; then return; fi
     if [[ ! -d $kafka_jars ]]; then
         need mvn
@@ -116,7 +119,7 @@ kafka_up() {
         fi
         stop_kafka
         grep -q 'Address already in use' "$kafka_dir/log" || break
-        say "port $port or $((port + 1)) is taken; trying others"
+        say "a port from $port to $((port + 5)) is taken; trying others"
         port=$(random_port)
     done
     tail -n 20 "$kafka_dir/log" >&2
@@ -140,4 +143,5 @@ kafka_env() {
     kafka_running || die "Kafka is not running; start it with scripts/services up"
     printf 'export KAFKA_BOOTSTRAP=%q\n' "$(cat "$kafka_dir/bootstrap")"
     printf 'export KAFKA_CLASSPATH=%q\n' "$kafka_jars/*"
+    security_env $(($(cut -d: -f2 "$kafka_dir/bootstrap") + 2))
 }
