@@ -35,6 +35,10 @@ impl Process {
         Ok(Self { child, stdout, stderr })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout(&self) -> String {
         read(&self.stdout)
     }
