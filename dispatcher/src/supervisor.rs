@@ -6,7 +6,8 @@ use std::sync::Arc;
 use imbl::ordmap::DiffItem;
 use rustix::process::{Resource, getrlimit};
 use switchyard_event::http::HeaderEncoding;
-use switchyard_routing::{Intake, Routes, RoutingTable, Uid};
+use switchyard_routing::{Intake, Routes, RoutingTable, Sinks, Uid};
+use switchyard_storage::kafka::Connections;
 use switchyard_storage::{Grant, Membership, Storage};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,8 @@ pub struct Dispatcher {
     pub storage: Arc<dyn Storage>,
     pub routes: Routes,
     pub intake: Intake,
+    pub sinks: Sinks,
+    pub connections: Connections,
     pub header_encoding: HeaderEncoding,
     /// Bytes that all lanes together may hold.
     pub memory_budget: usize,
@@ -33,6 +36,8 @@ pub(crate) struct Services {
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) routes: Routes,
     pub(crate) intake: Intake,
+    pub(crate) sinks: Sinks,
+    pub(crate) connections: Connections,
     pub(crate) header_encoding: HeaderEncoding,
     pub(crate) budget: Arc<Budget>,
     pub(crate) clients: Clients,
@@ -46,7 +51,8 @@ pub(crate) struct Services {
 impl Dispatcher {
     /// Delivers until `shutdown`, then drains and saves every partition before it returns.
     pub async fn run(self, shutdown: CancellationToken) -> switchyard_storage::Result<()> {
-        let Self { storage, routes, intake, header_encoding, memory_budget, has_replicas } = self;
+        let Self { storage, routes, intake, sinks, connections, .. } = self;
+        let Self { header_encoding, memory_budget, has_replicas, .. } = self;
         let mut membership = storage.join().await?;
         let mut tables = routes.subscribe();
         tables.mark_changed();
@@ -57,6 +63,8 @@ impl Dispatcher {
             storage,
             routes,
             intake,
+            sinks,
+            connections,
             header_encoding,
             budget: Budget::new(memory_budget, open_files / 2),
             clients: Clients::within(open_files),

@@ -1,4 +1,4 @@
-//! Which Broker a request is for.
+//! Which Broker or KafkaSink a request is for.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,23 +7,33 @@ use std::sync::Arc;
 
 use http::header::HOST;
 use http::{HeaderMap, Uri};
-use switchyard_routing::{BrokerRoute, RoutingTable};
+use switchyard_routing::{BrokerRoute, RoutingTable, SinkRoute};
 
 /// Ends the name of the Service that stands for one Broker.
 const SERVICE_SUFFIX: &str = "-kn-broker";
 
+/// Comes between the namespace and the name in a KafkaSink's path.
+const SINKS: &str = "kafkasinks/";
+
 /// The longest namespace and name that Kubernetes allows, in bytes.
 const MAX_NAME: usize = 253;
+
+pub(crate) enum Recipient {
+    Broker(Arc<BrokerRoute>),
+    Sink(Arc<SinkRoute>),
+}
 
 #[derive(Debug)]
 pub(crate) struct Address<'a> {
     namespace: Cow<'a, str>,
     name: Cow<'a, str>,
     by_host: bool,
+    is_sink: bool,
 }
 
 impl<'a> Address<'a> {
-    /// Reads `/NAMESPACE/BROKER` or, for the path `/`, a host that starts `BROKER.NAMESPACE.`.
+    /// Reads `/NAMESPACE/BROKER`, `/NAMESPACE/kafkasinks/SINK` or, for the path `/`, a host that
+    /// starts `BROKER.NAMESPACE.`.
     pub(crate) fn of(uri: &'a Uri, headers: &'a HeaderMap) -> Option<Self> {
         let address = match uri.path() {
             "/" => Self::from_host(uri.host().or_else(|| headers.get(HOST)?.to_str().ok())?),
@@ -33,16 +43,20 @@ impl<'a> Address<'a> {
         (is_name(&address.namespace) && is_name(&address.name)).then_some(address)
     }
 
-    pub(crate) fn find(&self, table: &RoutingTable) -> Option<Arc<BrokerRoute>> {
+    pub(crate) fn find(&self, table: &RoutingTable) -> Option<Recipient> {
+        if self.is_sink {
+            return table.sink_named(&self.namespace, &self.name).cloned().map(Recipient::Sink);
+        }
         let named = |name| table.broker_named(&self.namespace, name);
         let behind_service = self.name.strip_suffix(SERVICE_SUFFIX).filter(|_| self.by_host);
-        behind_service.and_then(named).or_else(|| named(&self.name)).cloned()
+        behind_service.and_then(named).or_else(|| named(&self.name)).cloned().map(Recipient::Broker)
     }
 
     fn from_path(path: &'a str) -> Option<Self> {
         let path = path.strip_prefix('/')?;
         let (namespace, name) = path.strip_suffix('/').unwrap_or(path).split_once('/')?;
-        Some(Self { namespace: namespace.into(), name: name.into(), by_host: false })
+        let (name, is_sink) = name.strip_prefix(SINKS).map_or((name, false), |sink| (sink, true));
+        Some(Self { namespace: namespace.into(), name: name.into(), by_host: false, is_sink })
     }
 
     /// A name with dots cannot be given this way: it could be taken for another tenant's.
@@ -53,14 +67,16 @@ impl<'a> Address<'a> {
         }
         let (name, rest) = host.split_once('.')?;
         let (namespace, _domain) = rest.split_once('.')?;
-        Some(Self { namespace: lower_case(namespace), name: lower_case(name), by_host: true })
+        let (namespace, name) = (lower_case(namespace), lower_case(name));
+        Some(Self { namespace, name, by_host: true, is_sink: false })
     }
 }
 
 impl fmt::Display for Address<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let behind_service = self.name.strip_suffix(SERVICE_SUFFIX).filter(|_| self.by_host);
-        write!(formatter, "{}/{}", self.namespace, behind_service.unwrap_or(&self.name))
+        let kind = if self.is_sink { "KafkaSink" } else { "Broker" };
+        write!(formatter, "{kind} {}/{}", self.namespace, behind_service.unwrap_or(&self.name))
     }
 }
 
@@ -78,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    /// The UID, which is `namespace/name`, of the Broker that a request reaches.
+    /// The UID, which is `namespace/name`, of what a request reaches.
     fn reached(target: &str, host: &str) -> Option<String> {
         let mut table = RoutingTable::default();
         for uid in ["shop/orders", "shop/a.b", "shop/odd-kn-broker", "lab/runs", "0/127"] {
@@ -87,9 +103,26 @@ mod tests {
             let route = BrokerRoute { uid, namespace, name, ..Default::default() };
             table.apply(Change::PutBroker(route.into()));
         }
+        let (uid, namespace, name) = ("sink".into(), "shop".into(), "orders".into());
+        table.apply(Change::PutSink(
+            SinkRoute { uid, namespace, name, ..Default::default() }.into(),
+        ));
         let headers = HeaderMap::from_iter([(HOST, host.parse().unwrap())]);
         let uri = target.parse().unwrap();
-        Address::of(&uri, &headers)?.find(&table).map(|broker| broker.uid.to_string())
+        Some(match Address::of(&uri, &headers)?.find(&table)? {
+            Recipient::Broker(broker) => broker.uid.to_string(),
+            Recipient::Sink(sink) => sink.uid.to_string(),
+        })
+    }
+
+    #[test]
+    fn a_sink_has_a_path_apart_from_a_broker_of_its_name() {
+        for target in ["/shop/kafkasinks/orders", "/shop/kafkasinks/orders/"] {
+            assert_eq!(reached(target, "localhost").as_deref(), Some("sink"), "{target}");
+        }
+        for target in ["/shop/kafkasinks/", "/lab/kafkasinks/runs", "/shop/kafkasinks/orders/a"] {
+            assert_eq!(reached(target, "localhost"), None, "{target}");
+        }
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! One request: route, read, decode, store, answer.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
@@ -9,12 +8,12 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use switchyard_event::http::{decode, mode};
-use switchyard_routing::{BrokerRoute, Refusal};
+use switchyard_routing::Refusal;
 use switchyard_storage::StorageError;
 use tokio::time::timeout;
 
 use crate::Ingress;
-use crate::address::Address;
+use crate::address::{Address, Recipient};
 use crate::answer::{self, Answer};
 use crate::body::{Budget, discard};
 use crate::limits::{
@@ -38,17 +37,17 @@ impl Handler {
             let answer = self.inquire(&head).await.unwrap_or_else(|why| why.report(None));
             return self.leave_unread(&head, body, answer);
         }
-        let broker = match self.find_broker(&head).await {
-            Ok(broker) => broker,
+        let recipient = match self.find(&head).await {
+            Ok(recipient) => recipient,
             Err(why) => return self.leave_unread(&head, body, why.report(None)),
         };
         let (bytes, _share) = match self.budget.read(&mut body, self.body_limit(&head)).await {
             Ok(read) => read,
-            Err(why) => return self.leave_unread(&head, body, why.report(Some(&broker))),
+            Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
-        match self.store(&head, &broker, bytes).await {
+        match self.store(&head, &recipient, bytes).await {
             Ok(()) => answer::empty(StatusCode::ACCEPTED),
-            Err(why) => why.report(Some(&broker)),
+            Err(why) => why.report(Some(&recipient)),
         }
     }
 
@@ -66,35 +65,45 @@ impl Handler {
                 Ok(answer::text(StatusCode::OK, "ok\n"))
             }
             (&Method::GET, _) if is_probe => {
-                self.find_broker(head).await.map(|_| answer::probe_echo(&head.headers))
+                self.find(head).await.map(|_| answer::probe_echo(&head.headers))
             }
             (method, _) => Err(Rejection::method(method)),
         }
     }
 
-    async fn find_broker(&self, head: &Parts) -> Result<Arc<BrokerRoute>, Rejection> {
+    async fn find(&self, head: &Parts) -> Result<Recipient, Rejection> {
         let address = Address::of(&head.uri, &head.headers).ok_or(Rejection::NoAddress)?;
         match address.find(&self.ingress.routes.current()) {
-            Some(broker) => Ok(broker),
-            // The Broker may be Ready by a revision that this process has yet to read.
+            Some(recipient) => Ok(recipient),
+            // It may be Ready by a revision that this process has yet to read.
             None => self.find_in_latest(&address).await,
         }
     }
 
-    async fn find_in_latest(&self, address: &Address<'_>) -> Result<Arc<BrokerRoute>, Rejection> {
+    async fn find_in_latest(&self, address: &Address<'_>) -> Result<Recipient, Rejection> {
         let routes = &self.ingress.routes;
         // Boxed so that this rare path does not enlarge every request's future.
         Box::pin(routes.catch_up()).await?;
-        address.find(&routes.current()).ok_or_else(|| Rejection::UnknownBroker(address.to_string()))
+        address.find(&routes.current()).ok_or_else(|| Rejection::Unknown(address.to_string()))
     }
 
     async fn store(
         &self,
         head: &Parts,
-        broker: &BrokerRoute,
+        recipient: &Recipient,
         body: Bytes,
     ) -> Result<(), Rejection> {
         let events = decode(&head.headers, body, self.ingress.header_encoding)?;
+        let broker = match recipient {
+            Recipient::Broker(broker) => broker,
+            Recipient::Sink(sink) => {
+                let limit = self.ingress.intake.max_event_size();
+                return match Box::pin(self.ingress.sinks.accept(&sink.uid, &events, limit)).await {
+                    Err(Refusal::Storage(StorageError::Invalid(why))) => Err(Rejection::Unfit(why)),
+                    written => Ok(written?),
+                };
+            }
+        };
         let stored = self.ingress.intake.accept(broker, events).await;
         // A log that is gone usually means that its Broker has just been deleted.
         if let Err(Refusal::Storage(StorageError::NoSuchLog(_))) = stored

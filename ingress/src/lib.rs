@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use switchyard_event::http::HeaderEncoding;
-use switchyard_routing::{Intake, Routes};
+use switchyard_routing::{Intake, Routes, Sinks};
 
 pub use server::serve;
 
@@ -20,6 +20,7 @@ pub use server::serve;
 pub struct Ingress {
     pub routes: Routes,
     pub intake: Intake,
+    pub sinks: Sinks,
     pub header_encoding: HeaderEncoding,
     /// What `/readyz` reports. Events are accepted either way.
     pub ready: Arc<AtomicBool>,

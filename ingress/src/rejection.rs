@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use http::header::{ALLOW, RETRY_AFTER};
 use http::{HeaderValue, Method, StatusCode};
 use switchyard_event::InvalidEvent;
-use switchyard_routing::{BrokerRoute, Refusal};
+use switchyard_routing::Refusal;
 use switchyard_storage::StorageError;
 use switchyard_telemetry::{CounterFamily, Throttle, counter};
 
+use crate::address::Recipient;
 use crate::answer::{self, ALLOWED_METHODS, Answer};
 use crate::limits::BODY_TIMEOUT;
 
@@ -22,18 +23,28 @@ static REFUSED: LazyLock<CounterFamily> = LazyLock::new(|| {
     )
 });
 
+static REFUSED_FOR_SINKS: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_sink_refused_total",
+        "Requests that the ingress refused at a KafkaSink's URL. A batch counts once.",
+        &["namespace", "sink", "outcome"],
+    )
+});
+
 static STORAGE_WARNINGS: Throttle = Throttle::new();
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Rejection {
     #[error("no Broker is named: use /NAMESPACE/BROKER, or / with a Host of BROKER.NAMESPACE.*")]
     NoAddress,
-    #[error("Broker {0} does not exist or is not ready")]
-    UnknownBroker(String),
+    #[error("{0} does not exist or is not ready")]
+    Unknown(String),
     #[error("method {0:.32} is not allowed: send events with POST")]
     Method(String),
     #[error("invalid event: {0}")]
     Invalid(#[from] InvalidEvent),
+    #[error("Kafka rejects the event: {0}")]
+    Unfit(String),
     #[error("the request body is too large: the limit is {0} bytes")]
     BodyTooLarge(usize),
     #[error("the request body cannot be read: {0}")]
@@ -57,14 +68,20 @@ impl Rejection {
         Self::Method(method.to_string())
     }
 
-    /// Counts the refusal and words its answer. Only Brokers that exist become labels, so a
-    /// sender cannot make up new series.
-    pub(crate) fn report(&self, broker: Option<&BrokerRoute>) -> Answer {
+    /// Counts the refusal and words its answer. Only recipients that exist become labels, so
+    /// a sender cannot make up new series.
+    pub(crate) fn report(&self, recipient: Option<&Recipient>) -> Answer {
         let (status, outcome) = self.classify();
-        let (namespace, name) = broker.map_or(("", ""), |route| (&route.namespace, &route.name));
-        REFUSED.with_label_values(&[namespace, name, outcome]).inc();
+        let (refused, namespace, broker, sink) = match recipient {
+            Some(Recipient::Broker(it)) => (&REFUSED, &*it.namespace, Some(&*it.name), None),
+            Some(Recipient::Sink(it)) => {
+                (&REFUSED_FOR_SINKS, &*it.namespace, None, Some(&*it.name))
+            }
+            None => (&REFUSED, "", None, None),
+        };
+        refused.with_label_values(&[namespace, broker.or(sink).unwrap_or_default(), outcome]).inc();
         if matches!(self, Self::Intake(Refusal::Storage(_))) && STORAGE_WARNINGS.allows() {
-            tracing::warn!(namespace, broker = name, error = %self, "refusing events");
+            tracing::warn!(namespace, broker, sink, error = %self, "refusing events");
         }
         let mut answer = answer::text(status, format!("{self}\n"));
         if status == StatusCode::SERVICE_UNAVAILABLE {
@@ -77,9 +94,11 @@ impl Rejection {
 
     fn classify(&self) -> (StatusCode, &'static str) {
         match self {
-            Self::NoAddress | Self::UnknownBroker(_) => (StatusCode::NOT_FOUND, "unknown_broker"),
+            Self::NoAddress | Self::Unknown(_) => (StatusCode::NOT_FOUND, "unknown_broker"),
             Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::Invalid(_) | Self::BodyBroken(_) => (StatusCode::BAD_REQUEST, "invalid"),
+            Self::Invalid(_) | Self::BodyBroken(_) | Self::Unfit(_) => {
+                (StatusCode::BAD_REQUEST, "invalid")
+            }
             Self::Intake(Refusal::HopLimit) => (StatusCode::BAD_REQUEST, "hop_limit"),
             Self::BodyTooLarge(_) | Self::Intake(Refusal::TooLarge(_)) => {
                 (StatusCode::PAYLOAD_TOO_LARGE, "too_large")

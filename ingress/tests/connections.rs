@@ -10,8 +10,11 @@ use http::{Request, StatusCode};
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use switchyard_ingress::{Ingress, serve};
-use switchyard_routing::{BrokerRoute, Change, Intake, RevisionWriter, Routes, record_limit};
+use switchyard_routing::{
+    BrokerRoute, Change, Intake, RevisionWriter, Routes, Sinks, record_limit,
+};
 use switchyard_storage::embedded::EmbeddedStorage;
+use switchyard_storage::kafka::Connections;
 use switchyard_storage::{LogSpec, Storage};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -40,6 +43,7 @@ impl Server {
         let routes = Routes::follow(&*storage).await.unwrap();
         let ingress = Ingress {
             intake: Intake::new(storage.clone(), routes.clone(), MAX_EVENT_SIZE),
+            sinks: Sinks::new(routes.clone(), Connections::new("test", MAX_EVENT_SIZE), "test"),
             routes,
             header_encoding: Default::default(),
             ready: Arc::new(AtomicBool::new(true)),

@@ -105,7 +105,7 @@ impl Intake {
     }
 }
 
-fn check_size(event: &Event, max_event_size: usize) -> Result<(), Refusal> {
+pub(crate) fn check_size(event: &Event, max_event_size: usize) -> Result<(), Refusal> {
     let parts = [
         ("data", event.data().map_or(0, Bytes::len), max_event_size),
         ("attributes", event.packed_fields().len(), MAX_FIELD_BYTES),

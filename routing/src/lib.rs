@@ -3,10 +3,15 @@
 
 mod follower;
 mod intake;
+mod named;
 mod revisions;
 mod route;
+mod sink_route;
+mod sinks;
+mod source_route;
 mod sources;
 mod table;
+mod topics;
 
 pub use follower::Routes;
 pub use intake::{
@@ -17,4 +22,7 @@ pub use route::{
     Batching, BrokerRoute, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule,
     RuleVersion, Source, TriggerRoute, Uid,
 };
+pub use sink_route::SinkRoute;
+pub use sinks::{Outbound, Sinks};
+pub use source_route::{KeyType, SourceRoute};
 pub use table::{Change, RoutingTable, Triggers};

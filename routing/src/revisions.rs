@@ -14,6 +14,8 @@ pub(crate) const JOURNAL: &str = "revisions";
 const FORMAT_VERSION: u8 = 1;
 const BROKER_KEY: &str = "broker/";
 const TRIGGER_KEY: &str = "trigger/";
+const SINK_KEY: &str = "sink/";
+const SOURCE_KEY: &str = "source/";
 
 /// The one writer of revisions. Taking over fences the writer before it.
 pub struct RevisionWriter {
@@ -44,15 +46,24 @@ fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {
         Change::PutTrigger(route) => (format!("{TRIGGER_KEY}{}", route.uid), Some(encode(route)?)),
         Change::DeleteBroker(uid) => (format!("{BROKER_KEY}{uid}"), None),
         Change::DeleteTrigger(uid) => (format!("{TRIGGER_KEY}{uid}"), None),
+        Change::PutSink(route) => (format!("{SINK_KEY}{}", route.uid), Some(encode(route)?)),
+        Change::PutSource(route) => (format!("{SOURCE_KEY}{}", route.uid), Some(encode(route)?)),
+        Change::DeleteSink(uid) => (format!("{SINK_KEY}{uid}"), None),
+        Change::DeleteSource(uid) => (format!("{SOURCE_KEY}{uid}"), None),
     })
 }
 
 pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> {
-    match (key.strip_prefix(BROKER_KEY), key.strip_prefix(TRIGGER_KEY), value) {
-        (Some(_), _, Some(value)) => Ok(Change::PutBroker(Arc::new(decode(key, value)?))),
-        (Some(uid), _, None) => Ok(Change::DeleteBroker(uid.into())),
-        (_, Some(_), Some(value)) => Ok(Change::PutTrigger(compact(decode(key, value)?))),
-        (_, Some(uid), None) => Ok(Change::DeleteTrigger(uid.into())),
+    let (kind, uid) = key.split_at(key.find('/').map_or(0, |slash| slash + 1));
+    match (kind, value) {
+        (BROKER_KEY, Some(value)) => Ok(Change::PutBroker(Arc::new(decode(key, value)?))),
+        (BROKER_KEY, None) => Ok(Change::DeleteBroker(uid.into())),
+        (TRIGGER_KEY, Some(value)) => Ok(Change::PutTrigger(compact(decode(key, value)?))),
+        (TRIGGER_KEY, None) => Ok(Change::DeleteTrigger(uid.into())),
+        (SINK_KEY, Some(value)) => Ok(Change::PutSink(Arc::new(decode(key, value)?))),
+        (SINK_KEY, None) => Ok(Change::DeleteSink(uid.into())),
+        (SOURCE_KEY, Some(value)) => Ok(Change::PutSource(Arc::new(decode(key, value)?))),
+        (SOURCE_KEY, None) => Ok(Change::DeleteSource(uid.into())),
         _ => Err(damaged(key, "it is of an unknown kind")),
     }
 }
@@ -76,9 +87,10 @@ fn encode(route: &impl Serialize) -> Result<Bytes> {
 
 fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<T> {
     match stored.split_first() {
-        Some((&FORMAT_VERSION, json)) => {
-            serde_json::from_slice(json).map_err(|error| damaged(key, error))
-        }
+        // The parser's own message may quote a value, and routes hold credentials.
+        Some((&FORMAT_VERSION, json)) => serde_json::from_slice(json).map_err(|error| {
+            damaged(key, format_args!("it is malformed at byte {}", error.column()))
+        }),
         _ => Err(damaged(key, "it was written by a newer Switchyard")),
     }
 }
@@ -101,6 +113,8 @@ mod tests {
             Change::PutTrigger(Arc::new(trigger)),
             Change::DeleteBroker("b".into()),
             Change::DeleteTrigger("t".into()),
+            Change::DeleteSink("k".into()),
+            Change::DeleteSource("s".into()),
         ] {
             let (key, value) = encode_change(&change).unwrap();
             assert_eq!(decode_change(&key, value.as_ref()), Ok(change));

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use imbl::{HashMap, OrdMap};
+use imbl::OrdMap;
 
+use crate::named::Named;
 use crate::sources::Sources;
-use crate::{BrokerRoute, Revision, TriggerRoute, Uid};
+use crate::topics::Topics;
+use crate::{BrokerRoute, Revision, SinkRoute, SourceRoute, TriggerRoute, Uid};
 
 /// One entry of a revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +17,10 @@ pub enum Change {
     /// Its Triggers are deleted by changes of their own.
     DeleteBroker(Uid),
     DeleteTrigger(Uid),
+    PutSink(Arc<SinkRoute>),
+    DeleteSink(Uid),
+    PutSource(Arc<SourceRoute>),
+    DeleteSource(Uid),
 }
 
 pub type Triggers = OrdMap<Uid, Arc<TriggerRoute>>;
@@ -23,9 +29,14 @@ pub type Triggers = OrdMap<Uid, Arc<TriggerRoute>>;
 pub struct RoutingTable {
     pub revision: Revision,
     brokers: OrdMap<Uid, Arc<BrokerRoute>>,
-    brokers_by_namespace: HashMap<String, HashMap<String, Arc<BrokerRoute>>>,
+    brokers_by_name: Named<BrokerRoute>,
+    broker_topics: Topics,
     triggers: Triggers,
     triggers_by_broker: OrdMap<Uid, Siblings>,
+    sinks: OrdMap<Uid, Arc<SinkRoute>>,
+    sinks_by_name: Named<SinkRoute>,
+    kafka_sources: OrdMap<Uid, Arc<SourceRoute>>,
+    source_topics: Topics,
 }
 
 /// One Broker's Triggers, and what is known of them together.
@@ -47,7 +58,32 @@ impl RoutingTable {
     }
 
     pub fn broker_named(&self, namespace: &str, name: &str) -> Option<&Arc<BrokerRoute>> {
-        self.brokers_by_namespace.get(namespace)?.get(name)
+        self.brokers_by_name.get(namespace, name)
+    }
+
+    pub fn sinks(&self) -> &OrdMap<Uid, Arc<SinkRoute>> {
+        &self.sinks
+    }
+
+    pub fn sink_named(&self, namespace: &str, name: &str) -> Option<&Arc<SinkRoute>> {
+        self.sinks_by_name.get(namespace, name)
+    }
+
+    pub fn kafka_sources(&self) -> &OrdMap<Uid, Arc<SourceRoute>> {
+        &self.kafka_sources
+    }
+
+    /// Whether a topic is ours or Kafka's own, and so closed to sinks and sources. The cluster is
+    /// left out of it, since one cluster has many addresses.
+    pub fn is_reserved_topic(&self, installation: &str, topic: &str) -> bool {
+        topic.strip_prefix(installation).is_some_and(|rest| rest.starts_with('.'))
+            || topic.starts_with("__")
+            || self.broker_topics.contains(topic)
+    }
+
+    /// Whether a KafkaSource reads a topic of this name.
+    pub(crate) fn is_source_topic(&self, topic: &str) -> bool {
+        self.source_topics.contains(topic)
     }
 
     pub fn triggers(&self) -> &Triggers {
@@ -76,11 +112,11 @@ impl RoutingTable {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::PutBroker(broker) => {
-                self.brokers_by_namespace
-                    .entry(broker.namespace.clone())
-                    .or_default()
-                    .insert(broker.name.clone(), broker.clone());
-                self.brokers.insert(broker.uid.clone(), broker);
+                self.brokers_by_name.insert(&broker.namespace, &broker.name, &broker);
+                self.broker_topics.add(broker.topic());
+                if let Some(former) = self.brokers.insert(broker.uid.clone(), broker) {
+                    self.broker_topics.remove(former.topic());
+                }
             }
             Change::PutTrigger(trigger) => {
                 // It moves when its Broker is made anew.
@@ -93,19 +129,34 @@ impl RoutingTable {
             }
             Change::DeleteBroker(uid) => self.remove_broker(&uid),
             Change::DeleteTrigger(uid) => self.remove_trigger(&uid),
+            Change::PutSink(sink) => {
+                self.sinks_by_name.insert(&sink.namespace, &sink.name, &sink);
+                self.sinks.insert(sink.uid.clone(), sink);
+            }
+            Change::DeleteSink(uid) => self.remove_sink(&uid),
+            Change::PutSource(source) => {
+                self.remove_source(&source.uid);
+                source.topics.iter().for_each(|topic| self.source_topics.add(topic));
+                self.kafka_sources.insert(source.uid.clone(), source);
+            }
+            Change::DeleteSource(uid) => self.remove_source(&uid),
         }
     }
 
     fn remove_broker(&mut self, uid: &Uid) {
         let Some(broker) = self.brokers.remove(uid) else { return };
-        let Some(names) = self.brokers_by_namespace.get_mut(&broker.namespace) else { return };
-        // A namesake may already have taken the name.
-        if names.get(&broker.name).is_some_and(|named| named.uid == *uid) {
-            names.remove(&broker.name);
-        }
-        if names.is_empty() {
-            self.brokers_by_namespace.remove(&broker.namespace);
-        }
+        self.broker_topics.remove(broker.topic());
+        self.brokers_by_name.remove(&broker.namespace, &broker.name, &broker);
+    }
+
+    fn remove_sink(&mut self, uid: &Uid) {
+        let Some(sink) = self.sinks.remove(uid) else { return };
+        self.sinks_by_name.remove(&sink.namespace, &sink.name, &sink);
+    }
+
+    fn remove_source(&mut self, uid: &Uid) {
+        let Some(source) = self.kafka_sources.remove(uid) else { return };
+        source.topics.iter().for_each(|topic| self.source_topics.remove(topic));
     }
 
     fn remove_trigger(&mut self, uid: &Uid) {

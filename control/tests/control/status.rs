@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use http::StatusCode;
 use serde_json::{Value, json};
 use switchyard_dispatcher::Dispatcher;
-use switchyard_routing::Intake;
+use switchyard_routing::{Intake, Sinks};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -44,6 +44,8 @@ fn dispatch(disk: &Disk, node: &Node) -> AbortOnDropHandle<switchyard_storage::R
         storage: disk.storage.clone(),
         routes: node.routes.clone(),
         intake: Intake::new(disk.storage.clone(), node.routes.clone(), config().max_event_size),
+        sinks: Sinks::new(node.routes.clone(), config().connections, &config().installation),
+        connections: config().connections,
         header_encoding: Default::default(),
         memory_budget: 16 << 20,
         has_replicas: false,

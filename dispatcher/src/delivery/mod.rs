@@ -4,6 +4,7 @@ mod chain;
 mod http;
 mod reply;
 mod response;
+mod sink;
 mod turns;
 
 use std::borrow::Cow;
@@ -49,6 +50,7 @@ pub(crate) struct Courier {
     subscriber: Option<Target>,
     dead_letter_sink: Option<Target>,
     namespace: Option<HeaderValue>,
+    takes_replies: bool,
     tallies: Tallies,
     warnings: Throttle,
 }
@@ -65,12 +67,17 @@ impl Courier {
             subscriber: delivery.map(|delivery| target(&delivery.subscriber)),
             dead_letter_sink: delivery.and_then(|d| d.dead_letter_sink.as_ref()).map(target),
             namespace: route.namespace.parse().ok(),
+            takes_replies: true,
             tallies: Tallies::default(),
             warnings: Throttle::new(),
             services,
             broker,
             route,
         }
+    }
+
+    pub(crate) fn discarding_replies(self) -> Self {
+        Self { takes_replies: false, ..self }
     }
 
     pub(crate) async fn attempt(&self, attempt: Attempt) -> Outcome {
@@ -116,6 +123,9 @@ impl Courier {
 
     async fn post(&self, target: &Target, attempt: &Attempt) -> Outcome {
         let Some(delivery) = &self.route.delivery else { return Outcome::Postponed };
+        if let Some(sink) = &target.sink {
+            return Box::pin(self.write_to_sink(sink, target, attempt, delivery)).await;
+        }
         let deadline = Instant::now() + delivery.timeout.min(LONGEST_TIMEOUT);
         let bequeath =
             || Chain::of(&attempt.parcels, attempt.sharers).bequeath(attempt.parcels.len());
@@ -148,7 +158,9 @@ impl Courier {
         response: Response<Body<'_>>,
         deadline: Instant,
     ) -> Outcome {
-        let may_be_reply = attempt.leg == Leg::Subscriber && response.status() == StatusCode::OK;
+        let may_be_reply = self.takes_replies
+            && attempt.leg == Leg::Subscriber
+            && response.status() == StatusCode::OK;
         if may_be_reply && claims_event(response.headers()) {
             return Box::pin(self.route_reply(target, attempt, response, deadline)).await;
         }
@@ -183,7 +195,7 @@ impl Courier {
             Some(event) if delivery.structured => encode_structured(&event, &mut headers),
             Some(event) => encode_binary(&event, self.services.header_encoding, &mut headers),
         };
-        if to_subscriber {
+        if to_subscriber && self.takes_replies {
             headers.insert(PREFER, HeaderValue::from_static("reply"));
         }
         if let Some(namespace) = &self.namespace {

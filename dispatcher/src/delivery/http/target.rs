@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderValue, Method, Response, Uri};
 use http_body_util::Full;
 use percent_encoding::percent_decode_str;
-use switchyard_routing::Endpoint;
+use switchyard_routing::{Endpoint, Uid};
 use url::Url;
 
 use super::origin::{Address, Line, Origin};
@@ -20,6 +20,8 @@ pub(crate) struct Target {
     /// The URL without credentials, fit for logs and dead letters.
     pub(crate) name: String,
     pub(crate) own_broker: bool,
+    /// The KafkaSink to write to in place of posting.
+    pub(crate) sink: Option<Uid>,
     /// Why nothing can be sent, if so.
     route: Result<Route, String>,
 }
@@ -45,7 +47,7 @@ impl Target {
                 let tenant = clients.tenant(namespace);
                 Ok(Route { origin, tenant, uri, path, host, authorization })
             });
-        Self { name, own_broker: endpoint.own_broker, route }
+        Self { name, own_broker: endpoint.own_broker, sink: endpoint.sink.clone(), route }
     }
 
     /// Posts what `encode` gives, on one connection at a time.

@@ -1,0 +1,59 @@
+//! An attempt at a KafkaSink, which is written to with no HTTP between.
+
+use std::borrow::Cow;
+
+use http::StatusCode;
+use switchyard_filter::HOPS_NOTE;
+use switchyard_routing::{Delivery, Outbound};
+use switchyard_storage::StorageError;
+use tokio::time::timeout;
+
+use super::http::Target;
+use super::reply::unroutable;
+use super::{Courier, LONGEST_TIMEOUT, unanswered};
+use crate::engine::{Attempt, Leg, Outcome};
+
+impl Courier {
+    pub(super) async fn write_to_sink(
+        &self,
+        sink: &str,
+        target: &Target,
+        attempt: &Attempt,
+        delivery: &Delivery,
+    ) -> Outcome {
+        let events = Vec::from_iter(attempt.parcels.iter().map(|parcel| {
+            let event = &parcel.candidate.event;
+            match &attempt.failure {
+                Some(failure) => Cow::Owned(failure.describe_on(event)),
+                None => Cow::Borrowed(event),
+            }
+        }));
+        let keyed_by = Some(self.broker.partition_by.as_str());
+        let outbound = Vec::from_iter(events.iter().map(|event| Outbound {
+            event,
+            keyed_by,
+            hops_left: event.note(HOPS_NOTE),
+        }));
+        // Unless the owner has named another place for them, events outwait an outage in the log.
+        let may_give_up = attempt.leg == Leg::Subscriber && delivery.dead_letter_sink.is_some();
+        let patience = if may_give_up { delivery.timeout } else { LONGEST_TIMEOUT };
+        let writing = self.services.sinks.write(sink, &outbound);
+        let cause = match timeout(patience.min(LONGEST_TIMEOUT), writing).await {
+            Ok(Ok(())) => return Outcome::Settled,
+            Ok(Err(error @ StorageError::TooLarge(_))) => {
+                return unroutable(target, StatusCode::PAYLOAD_TOO_LARGE, error.to_string());
+            }
+            Ok(Err(StorageError::Invalid(cause))) => {
+                return unroutable(target, StatusCode::BAD_REQUEST, cause);
+            }
+            Ok(Err(StorageError::Unavailable(cause))) => cause,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("no answer within {patience:?}"),
+        };
+        if may_give_up {
+            unanswered(target, cause)
+        } else {
+            Outcome::Unstored(format!("{}: {cause}", target.name))
+        }
+    }
+}

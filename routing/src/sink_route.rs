@@ -1,0 +1,23 @@
+//! What the data plane knows of a KafkaSink. It is stored in revisions, as JSON: add fields with
+//! defaults, and never rename one.
+
+use serde::{Deserialize, Serialize};
+use switchyard_storage::kafka::Access;
+
+use crate::Uid;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkRoute {
+    pub uid: Uid,
+    pub namespace: String,
+    pub name: String,
+    pub access: Access,
+    /// Gets the events for which `template` names no topic.
+    pub topic: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// Structured mode rather than binary.
+    pub structured: bool,
+    /// Whether we made `topic`, which then goes with the sink.
+    pub owns_topic: bool,
+}

@@ -1,0 +1,190 @@
+//! The one way into a KafkaSink's topics, for deliveries and for the ingress.
+
+mod prepared;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use futures_util::future::join_all;
+use switchyard_event::Event;
+use switchyard_storage::kafka::{Connection, Connections, foreign_record, is_denial};
+use switchyard_storage::{NewRecord, Result, StorageError};
+
+use self::prepared::{Fallback, Sink};
+use crate::intake::check_size;
+use crate::{HOPS_LEFT, Refusal, Routes, SinkRoute, Uid};
+
+const PARTITION_KEY: &str = "partitionkey";
+
+/// An event on its way to a sink.
+pub struct Outbound<'a> {
+    pub event: &'a Event,
+    /// The attribute that keyed it so far. Without one, `partitionkey` does.
+    pub keyed_by: Option<&'a str>,
+    /// What is left of its chain. It is written only to a topic from which it may come back.
+    pub hops_left: Option<&'a str>,
+}
+
+#[derive(Clone)]
+pub struct Sinks(Arc<Shared>);
+
+struct Shared {
+    routes: Routes,
+    connections: Connections,
+    installation: String,
+    prepared: DashMap<Uid, Arc<Sink>>,
+}
+
+/// An event that goes to `spec.topic`: its place in the batch, and why the template failed it.
+type Remainder = (usize, Option<Fallback>);
+
+impl Sinks {
+    pub fn new(routes: Routes, connections: Connections, installation: &str) -> Self {
+        let installation = installation.to_owned();
+        Self(Arc::new(Shared { routes, connections, installation, prepared: DashMap::new() }))
+    }
+
+    /// Writes what a sender posted, held to the limits of a Broker's events.
+    pub async fn accept(
+        &self,
+        sink: &str,
+        events: &[Event],
+        max_event_size: usize,
+    ) -> std::result::Result<(), Refusal> {
+        events.iter().try_for_each(|event| check_size(event, max_event_size))?;
+        let outbound = |event| Outbound { event, keyed_by: None, hops_left: None };
+        let written = self.write(sink, &Vec::from_iter(events.iter().map(outbound))).await;
+        written.map_err(|error| match error {
+            StorageError::TooLarge(_) => Refusal::TooLarge(error.to_string()),
+            error => Refusal::Storage(error),
+        })
+    }
+
+    /// Returns once Kafka has all the events, those of each topic in order. After an error it may
+    /// have some. `TooLarge` and `Invalid` are the events' fault; other errors are the sink's.
+    pub async fn write(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
+        let sink = self.prepared(sink)?;
+        let connection = sink.connection(&self.0.connections).await.map_err(of_the_sink)?;
+        let mut rest = Vec::new();
+        let mut by_topic = BTreeMap::<String, Vec<usize>>::new();
+        for (index, outbound) in events.iter().enumerate() {
+            match sink.topic_for(outbound.event) {
+                Ok(topic) if self.is_reserved(&topic) => {
+                    rest.push((index, Some(Fallback::Reserved)));
+                }
+                Ok(topic) => by_topic.entry(topic).or_default().push(index),
+                Err(why) => rest.push((index, why)),
+            }
+        }
+        let writes = by_topic.iter().map(|(topic, chosen)| {
+            self.write_if_possible(&sink, &connection, topic, events, chosen)
+        });
+        let outcomes = join_all(writes).await;
+        for (outcome, chosen) in outcomes.into_iter().zip(by_topic.values()) {
+            if let Some(why) = outcome? {
+                rest.extend(chosen.iter().map(|&index| (index, Some(why))));
+            }
+        }
+        if rest.is_empty() {
+            return Ok(());
+        }
+        // Boxed, or every attempt's future would have room for two writes.
+        Box::pin(self.write_rest(&sink, &connection, events, rest)).await
+    }
+
+    /// Writes to a topic that the template chose, or says why the events must fall back.
+    async fn write_if_possible(
+        &self,
+        sink: &Sink,
+        connection: &Connection,
+        topic: &str,
+        events: &[Outbound<'_>],
+        chosen: &[usize],
+    ) -> Result<Option<Fallback>> {
+        if !connection.has_topic(topic).await? {
+            return Ok(Some(Fallback::UnknownTopic));
+        }
+        let records = self.records(&sink.route, topic, chosen.iter().map(|&it| &events[it]));
+        match connection.write(topic, &records).await {
+            Ok(()) => sink.count_written(records.len()),
+            Err(StorageError::NoSuchLog(_)) => return Ok(Some(Fallback::UnknownTopic)),
+            Err(error) if is_denial(&error) => return Ok(Some(Fallback::Denied)),
+            Err(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    async fn write_rest(
+        &self,
+        sink: &Sink,
+        connection: &Connection,
+        events: &[Outbound<'_>],
+        mut rest: Vec<Remainder>,
+    ) -> Result<()> {
+        let topic = &sink.route.topic;
+        // A Broker may have taken the topic since the sink was last reconciled.
+        if self.is_reserved(topic) {
+            return Err(StorageError::Unavailable(format!("topic {topic} is Switchyard's own")));
+        }
+        rest.sort_unstable_by_key(|&(index, _)| index);
+        let records = self.records(&sink.route, topic, rest.iter().map(|it| &events[it.0]));
+        connection.write(topic, &records).await.map_err(|error| match error {
+            StorageError::NoSuchLog(_) => {
+                StorageError::Unavailable(format!("topic {topic} does not exist"))
+            }
+            error => error,
+        })?;
+        sink.count_written(records.len());
+        rest.into_iter().filter_map(|(_, why)| why).for_each(|why| sink.count_fallback(why));
+        Ok(())
+    }
+
+    fn records<'a>(
+        &self,
+        route: &SinkRoute,
+        topic: &str,
+        events: impl Iterator<Item = &'a Outbound<'a>>,
+    ) -> Vec<NewRecord> {
+        let may_come_back = self.0.routes.with_current(|table| table.is_source_topic(topic));
+        let record = |&Outbound { event, keyed_by, hops_left }: &Outbound<'_>| {
+            let key = keyed_by.filter(|name| event.attribute(name).is_some());
+            let counted = hops_left.filter(|_| may_come_back).map(|hops| {
+                event.edit(|_, name| name != HOPS_LEFT).attribute(HOPS_LEFT, hops).build()
+            });
+            let event = counted.as_ref().unwrap_or(event);
+            foreign_record(event, key.unwrap_or(PARTITION_KEY), route.structured)
+        };
+        events.map(record).collect()
+    }
+
+    fn is_reserved(&self, topic: &str) -> bool {
+        self.0.routes.with_current(|table| table.is_reserved_topic(&self.0.installation, topic))
+    }
+
+    /// The sink as the table has it now, so that an edit or a rotation applies to the next write.
+    fn prepared(&self, uid: &str) -> Result<Arc<Sink>> {
+        let prepared = &self.0.prepared;
+        self.0.routes.with_current(|table| {
+            let gone = || StorageError::Unavailable("the KafkaSink is gone or not ready".into());
+            let route = table.sinks().get(uid).ok_or_else(gone)?;
+            if let Some(sink) = prepared.get(uid).filter(|sink| Arc::ptr_eq(&sink.route, route)) {
+                return Ok(sink.clone());
+            }
+            let sink = Arc::new(Sink::new(route.clone())?);
+            prepared.insert(route.uid.clone(), sink.clone());
+            if prepared.len() > table.sinks().len() {
+                prepared.retain(|uid, _| table.sinks().contains_key(uid));
+            }
+            Ok(sink)
+        })
+    }
+}
+
+/// Keeps settings that no client can be made from, such as a bad key, from failing events for good.
+fn of_the_sink(error: StorageError) -> StorageError {
+    match error {
+        StorageError::Invalid(cause) => StorageError::Unavailable(cause),
+        error => error,
+    }
+}

@@ -1,0 +1,46 @@
+//! What the data plane knows of a KafkaSource. It is stored in revisions, as JSON: add fields with
+//! defaults, and never rename one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use switchyard_storage::LogSpec;
+use switchyard_storage::kafka::Access;
+
+use crate::{Delivery, Uid};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceRoute {
+    pub uid: Uid,
+    pub namespace: String,
+    pub name: String,
+    pub access: Access,
+    pub topics: Vec<String>,
+    pub group: String,
+    /// `spec.initialOffset`. The controller has fixed the offsets by it before the source delivers.
+    pub earliest: bool,
+    pub consumers: u32,
+    pub key_type: KeyType,
+    /// `spec.ceOverrides.extensions`.
+    pub overrides: BTreeMap<String, String>,
+    /// CEL expressions, by the attribute that each gives.
+    pub extract: BTreeMap<String, String>,
+    /// Whether records are Influx line protocol rather than JSON.
+    pub influx: bool,
+    /// `None` while the source cannot deliver; its records then wait in their topics.
+    pub delivery: Option<Delivery>,
+    /// Set if the sink is one of our Brokers in the same namespace.
+    pub broker: Option<Uid>,
+    /// The dead-letter store, which the dispatcher makes on first use.
+    pub dead_letters: LogSpec,
+}
+
+/// How a record's key becomes text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyType {
+    #[default]
+    String,
+    Int,
+    Float,
+    ByteArray,
+}
