@@ -4,5 +4,7 @@ kind: Kustomization
 resources:
   - crds/brokers.yaml
   - crds/triggers.yaml
+  - crds/kafkasinks.yaml
+  - crds/kafkasources.yaml
   - crds/policies.yaml
   - base

@@ -6,13 +6,17 @@ use serde_json::{Value, json};
 use crate::error::{Problems, from_value, nearest};
 use crate::settings::{self, BROKER_CLASS, DEFAULT_BROKER_CLASS};
 use crate::shape::{Shape, describe};
-use crate::{API_VERSION, Broker, DeliverySpec, FieldError, GROUP, ObjectMeta, Trigger, names};
+use crate::{
+    API_VERSION, Broker, DeliverySpec, FieldError, KINDS, KafkaSink, KafkaSinkSettings,
+    KafkaSource, KafkaSourceSettings, ObjectMeta, SINK_API_VERSION, SOURCE_API_VERSION,
+    SOURCE_BETA_API_VERSION, Trigger, names,
+};
 
 /// The label that tells a Trigger's Broker.
 pub const BROKER_LABEL: &str = "eventing.knative.dev/broker";
 
-const REFERENCES: [&str; 3] =
-    ["/spec/config", "/spec/subscriber/ref", "/spec/delivery/deadLetterSink/ref"];
+const REFERENCES: [&str; 4] =
+    ["/spec/config", "/spec/subscriber/ref", "/spec/sink/ref", "/spec/delivery/deadLetterSink/ref"];
 
 #[derive(Deserialize)]
 struct AnyObject {
@@ -40,6 +44,11 @@ pub fn admit(object: &mut Value, previous: Option<&Value>) -> Result<(), Vec<Fie
             default_references(object, &metadata.namespace);
             admit_trigger(object, previous, &mut problems)?;
         }
+        (SINK_API_VERSION, "KafkaSink") => admit_sink(object, previous, &mut problems)?,
+        (SOURCE_API_VERSION | SOURCE_BETA_API_VERSION, "KafkaSource") => {
+            default_references(object, &metadata.namespace);
+            admit_source(object, previous, &mut problems)?;
+        }
         _ => drop(problems.absorb(settings::check_none(&metadata, &kind))),
     }
     problems.finish(())
@@ -66,16 +75,22 @@ fn type_of(object: &Value) -> Result<(String, String), Vec<FieldError>> {
     let (api_version, kind) = (text("apiVersion"), text("kind"));
     problems.check("apiVersion", names::check_api_version(&api_version));
 
-    // A misspelt Broker or Trigger would be stored as some other kind, and do nothing.
+    // A misspelt kind of ours would be stored as some other kind, and do nothing.
     let group = names::group_of(&api_version);
     let meant_ours = group.is_empty() || group.contains("knative");
-    let meant_ours = meant_ours || nearest(group, [GROUP]).is_some();
-    match nearest(&kind, ["Broker", "Trigger"]).filter(|_| meant_ours) {
-        Some(meant) if meant != kind => {
+    let groups = KINDS.map(|(_, versions)| names::group_of(versions[0]));
+    let meant_ours = meant_ours || nearest(group, groups).is_some();
+    let meant = nearest(&kind, KINDS.map(|(kind, _)| kind)).filter(|_| meant_ours);
+    match KINDS.into_iter().find(|(kind, _)| Some(*kind) == meant) {
+        Some((meant, _)) if meant != kind => {
             problems.add("kind", format!("{kind:?} is not known; did you mean `{meant}`?"));
         }
-        Some(_) if api_version != API_VERSION && names::check_api_version(&api_version).is_ok() => {
-            problems.add("apiVersion", format!("must be `{API_VERSION}` for a {kind}"));
+        Some((_, versions))
+            if !versions.contains(&api_version.as_str())
+                && names::check_api_version(&api_version).is_ok() =>
+        {
+            problems
+                .add("apiVersion", format!("must be `{}` for a {kind}", versions.join("` or `")));
         }
         _ => drop(problems.check("kind", names::check_kind(&kind))),
     }
@@ -128,6 +143,41 @@ fn admit_trigger(
     trigger.validate(problems);
     if let Some(previous) = previous.and_then(|previous| from_value::<Trigger>(previous).ok()) {
         trigger.validate_change(&previous, problems);
+    }
+    Ok(())
+}
+
+fn admit_sink(
+    object: &mut Value,
+    previous: Option<&Value>,
+    problems: &mut Problems,
+) -> Result<(), Vec<FieldError>> {
+    let sink: KafkaSink = from_value(object)?;
+    object["spec"]["contentMode"] = json!(sink.spec.content_mode);
+    problems.absorb(KafkaSinkSettings::of(&sink));
+    if let Some(previous) = previous.and_then(|previous| from_value(previous).ok()) {
+        sink.validate_change(&previous, problems);
+    }
+    Ok(())
+}
+
+fn admit_source(
+    object: &mut Value,
+    previous: Option<&Value>,
+    problems: &mut Problems,
+) -> Result<(), Vec<FieldError>> {
+    let source: KafkaSource = from_value(object)?;
+    let previous = previous.and_then(|previous| from_value::<KafkaSource>(previous).ok());
+    problems.absorb(KafkaSourceSettings::of(&source));
+    let spec = &mut object["spec"];
+    spec["consumers"] = json!(source.consumers());
+    spec["initialOffset"] = json!(source.spec.initial_offset);
+    spec["ordering"] = json!(source.spec.ordering);
+    if let Some(previous) = &previous {
+        source.validate_change(previous, problems);
+        spec["consumerGroup"] = json!(previous.group());
+    } else if !source.metadata.uid.is_empty() {
+        spec["consumerGroup"] = json!(source.group());
     }
     Ok(())
 }

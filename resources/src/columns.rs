@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{API_VERSION, READY};
+use crate::{API_VERSION, READY, SINK_API_VERSION, SOURCE_API_VERSION, SOURCE_BETA_API_VERSION};
 
 /// A title, and how to fill a cell from an object.
 pub type Column = (&'static str, fn(&Value) -> String);
@@ -13,6 +13,9 @@ const NAME: Column = ("NAME", |object| text(object, "/metadata/name").into());
 const URL: Column = ("URL", |object| text(object, "/status/address/url").into());
 const BROKER: Column = ("BROKER", broker);
 const SUBSCRIBER: Column = ("SUBSCRIBER_URI", |o| text(o, "/status/subscriberUri").into());
+const TOPIC: Column = ("TOPIC", |object| text(object, "/spec/topic").into());
+const TOPICS: Column = ("TOPICS", |object| joined(&object["spec"]["topics"]));
+const SERVERS: Column = ("BOOTSTRAPSERVERS", |object| joined(&object["spec"]["bootstrapServers"]));
 const AGE: Column = ("AGE", |object| age(text(object, "/metadata/creationTimestamp")));
 const IS_READY: Column = ("READY", |object| ready(object, "/status"));
 const REASON: Column = ("REASON", |object| ready(object, "/reason"));
@@ -28,6 +31,10 @@ pub fn of(api_version: &str, kind: &str, has: impl Fn(&str) -> bool) -> Vec<Colu
         (API_VERSION, "Broker") => vec![NAME, URL, AGE, IS_READY, REASON],
         (API_VERSION, "Trigger") => {
             vec![NAME, BROKER, SUBSCRIBER, BACKLOG, OLDEST, STATE, AGE, IS_READY, REASON]
+        }
+        (SINK_API_VERSION, "KafkaSink") => vec![NAME, URL, TOPIC, AGE, IS_READY, REASON],
+        (SOURCE_API_VERSION | SOURCE_BETA_API_VERSION, "KafkaSource") => {
+            vec![NAME, TOPICS, SERVERS, AGE, IS_READY, REASON]
         }
         _ => {
             let mut columns = vec![NAME];
@@ -58,6 +65,10 @@ fn broker(trigger: &Value) -> String {
         ("", name) => name.to_owned(),
         (namespace, name) => format!("{namespace}/{name}"),
     }
+}
+
+fn joined(list: &Value) -> String {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).collect::<Vec<_>>().join(",")
 }
 
 fn ready(object: &Value, field: &str) -> String {

@@ -10,6 +10,8 @@ use crate::{Broker, Destination, IsoDuration, Trigger};
 
 const DEFAULT_BROKER_RETRIES: u32 = 10;
 const DEFAULT_BACKOFF_MILLIS: u32 = 200;
+const DEFAULT_SOURCE_RETRIES: u32 = 10;
+const DEFAULT_SOURCE_BACKOFF_MILLIS: u32 = 300;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,7 +77,7 @@ impl DeliverySpec {
     }
 }
 
-/// How a Trigger delivers, with every default filled in.
+/// How a Trigger or a source delivers, with every default filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EffectiveDelivery {
     /// Attempts after the first.
@@ -94,7 +96,16 @@ impl EffectiveDelivery {
     /// A Trigger's own `delivery` replaces its Broker's whole, dead-letter sink included.
     pub fn of(trigger: &Trigger, broker: &Broker) -> Self {
         let chosen = trigger.spec.delivery.as_ref().or(broker.spec.delivery.as_ref());
-        let spec = chosen.cloned().unwrap_or_else(DeliverySpec::broker_default);
+        Self::of_spec(chosen.cloned().unwrap_or_else(DeliverySpec::broker_default))
+    }
+
+    pub(crate) fn of_source(mut spec: DeliverySpec) -> Self {
+        spec.retry.get_or_insert(DEFAULT_SOURCE_RETRIES);
+        spec.backoff_delay.get_or_insert(IsoDuration::from_millis(DEFAULT_SOURCE_BACKOFF_MILLIS));
+        Self::of_spec(spec)
+    }
+
+    fn of_spec(spec: DeliverySpec) -> Self {
         let length = |field: Option<IsoDuration>| field.map(|given| given.duration());
         Self {
             retries: spec.retry.unwrap_or(0),

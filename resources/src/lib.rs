@@ -1,5 +1,5 @@
-//! Knative's Broker and Trigger: their types, defaults and validation, and the manifests that
-//! hold them. Objects travel as JSON values; the types are views of what Switchyard reads.
+//! The Knative kinds that Switchyard serves: their types, defaults and validation, and the
+//! manifests that hold them. Objects travel as JSON values; the types are views of what is read.
 
 mod admission;
 mod broker;
@@ -14,6 +14,7 @@ mod duration;
 mod error;
 mod filter;
 mod filter_shape;
+mod kafka;
 pub mod manifest;
 mod meta;
 pub mod names;
@@ -36,6 +37,14 @@ pub use duration::{IsoDuration, MAX_DURATION};
 pub use error::{FieldError, field_path, from_value, nearest};
 pub use filter::{AttributeTests, Filter};
 pub use filter_shape::{MAX_FILTER_DEPTH, MAX_FILTERS};
+pub use kafka::{
+    CeAttributes, CeOverrides, ContentMode, EXTRACT, InitialOffset, KafkaSink, KafkaSinkSettings,
+    KafkaSinkSpec, KafkaSinkStatus, KafkaSource, KafkaSourceSettings, KafkaSourceSpec,
+    KafkaSourceStatus, KeyType, MAX_BOOTSTRAP_SERVERS, MAX_CONSUMERS, MAX_SOURCE_TOPICS, Net,
+    SINK_API_VERSION, SOURCE_API_VERSION, SOURCE_BETA_API_VERSION, SOURCES_GROUP, Sasl,
+    SecretKeyRef, SecretValue, SinkAuth, SourceOrdering, TOPIC_OWNER, TOPIC_TEMPLATE, Tls,
+    TopicTemplate,
+};
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
 pub use pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, Pacing, StartAt};
@@ -46,6 +55,14 @@ pub use settings::{
 pub use sharing::{ALLOWED_NAMESPACES, Guests, HOST_NAME, SERVICE_SUFFIX, host_service};
 pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
 pub use trigger_settings::TriggerSettings;
+
+/// The kinds that Switchyard serves, each with its API versions, the preferred one first.
+pub const KINDS: [(&str, &[&str]); 4] = [
+    ("Broker", &[API_VERSION]),
+    ("Trigger", &[API_VERSION]),
+    ("KafkaSink", &[SINK_API_VERSION]),
+    ("KafkaSource", &[SOURCE_API_VERSION, SOURCE_BETA_API_VERSION]),
+];
 
 pub const GROUP: &str = "eventing.knative.dev";
 /// The `apiVersion` of Brokers and Triggers.

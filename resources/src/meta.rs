@@ -43,7 +43,9 @@ impl ObjectMeta {
     pub(crate) fn validate(&self, api_version: &str, kind: &str, problems: &mut Problems) {
         let check_name = match (api_version, kind) {
             ("v1", "Namespace" | "Service") => names::check_label,
-            ("v1", _) | (crate::API_VERSION, _) => names::check_subdomain,
+            ("v1", _) | (crate::API_VERSION, _) | (_, "KafkaSink" | "KafkaSource") => {
+                names::check_subdomain
+            }
             _ => names::check_path_segment,
         };
         problems.check("metadata.name", check_name(&self.name));

@@ -2,7 +2,7 @@
 
 const MAX_LABEL: usize = 63;
 const MAX_SUBDOMAIN: usize = 253;
-const MAX_TOPIC: usize = 249;
+pub(crate) const MAX_TOPIC: usize = 249;
 
 /// The lower-case plural that stands for a kind in API paths.
 pub fn plural_of(kind: &str) -> String {
@@ -123,8 +123,11 @@ pub(crate) fn check_attribute(name: &str) -> Result<(), String> {
     ))
 }
 
+pub(crate) fn is_topic_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-')
+}
+
 pub(crate) fn check_topic(name: &str) -> Result<(), String> {
-    let valid = !matches!(name, "." | "..")
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let valid = !matches!(name, "." | "..") && name.chars().all(is_topic_char);
     require(valid, name, MAX_TOPIC, "a topic's name has letters, digits, '.', '_' and '-'")
 }

@@ -59,7 +59,7 @@ impl BrokerSettings {
     }
 }
 
-/// Whether an annotation of a Broker or Trigger is as good as part of its spec.
+/// Whether an annotation of one of our kinds is as good as part of its spec.
 pub fn changes_behaviour(annotation: &str) -> bool {
     annotation.starts_with(OWN_PREFIX) || [PARTITION_ORDER, DEPENDENCY_KEY].contains(&annotation)
 }

@@ -4,7 +4,10 @@
 use serde_json::Value;
 
 use crate::error::{Problems, field_path, hint};
-use crate::{API_VERSION, IsoDuration, UNSUPPORTED, filter_shape};
+use crate::{
+    API_VERSION, IsoDuration, SINK_API_VERSION, SOURCE_API_VERSION, SOURCE_BETA_API_VERSION,
+    UNSUPPORTED, filter_shape,
+};
 
 /// Knative's counts are 32-bit and signed.
 const MAX_COUNT: u64 = i32::MAX as u64;
@@ -15,10 +18,12 @@ type Fields = &'static [(&'static str, Shape)];
 pub(crate) enum Shape {
     Any,
     Text,
+    Flag,
     Count,
     Duration,
     OneOf(&'static [&'static str]),
     TextMap,
+    TextList,
     /// A list of filters, which is checked whole.
     Filters,
     Filter,
@@ -30,7 +35,7 @@ pub(crate) enum Shape {
     Unsupported,
 }
 
-use Shape::{Any, Closed, Count, OneOf, Open, Text, TextMap, Unsupported};
+use Shape::{Any, Closed, Count, Flag, OneOf, Open, Text, TextList, TextMap, Unsupported};
 
 const METADATA_FIELDS: Fields = &[
     ("name", Text),
@@ -78,13 +83,7 @@ const DELIVERY: Shape = Closed(&[
     ("deadLetterSink", DESTINATION),
 ]);
 
-const BROKER: Shape = Closed(&[
-    ("apiVersion", Text),
-    ("kind", Text),
-    ("metadata", Closed(METADATA_FIELDS)),
-    ("spec", Closed(&[("config", REFERENCE), ("delivery", DELIVERY)])),
-    ("status", Any),
-]);
+const BROKER_SPEC: Shape = Closed(&[("config", REFERENCE), ("delivery", DELIVERY)]);
 
 const TRIGGER_SPEC: Shape = Closed(&[
     ("broker", Text),
@@ -95,13 +94,62 @@ const TRIGGER_SPEC: Shape = Closed(&[
     ("brokerRef", Closed(LOCAL_REFERENCE)),
 ]);
 
-const TRIGGER: Shape = Closed(&[
-    ("apiVersion", Text),
-    ("kind", Text),
-    ("metadata", Closed(METADATA_FIELDS)),
-    ("spec", TRIGGER_SPEC),
-    ("status", Any),
+const KAFKA_SINK_SPEC: Shape = Closed(&[
+    ("topic", Text),
+    ("bootstrapServers", TextList),
+    ("numPartitions", Count),
+    ("replicationFactor", Count),
+    ("contentMode", OneOf(&["binary", "structured"])),
+    ("auth", Closed(&[("secret", Closed(&[("ref", Closed(&[("name", Text)]))]))])),
 ]);
+
+const SECRET_VALUE: Shape =
+    Closed(&[("secretKeyRef", Closed(&[("name", Text), ("key", Text), ("optional", Flag)]))]);
+
+const SASL: Shape = Closed(&[
+    ("enable", Flag),
+    ("user", SECRET_VALUE),
+    ("password", SECRET_VALUE),
+    ("type", SECRET_VALUE),
+    ("tokenProvider", SECRET_VALUE),
+    ("roleARN", SECRET_VALUE),
+    ("awsRegion", SECRET_VALUE),
+]);
+
+const TLS: Shape = Closed(&[
+    ("enable", Flag),
+    ("cert", SECRET_VALUE),
+    ("key", SECRET_VALUE),
+    ("caCert", SECRET_VALUE),
+]);
+
+const KAFKA_SOURCE_SPEC: Shape = Closed(&[
+    ("topics", TextList),
+    ("bootstrapServers", TextList),
+    ("sink", DESTINATION),
+    ("consumerGroup", Text),
+    ("consumers", Count),
+    ("initialOffset", OneOf(&["latest", "earliest"])),
+    ("ordering", OneOf(&["ordered", "unordered"])),
+    ("ceOverrides", Closed(&[("extensions", TextMap)])),
+    ("delivery", DELIVERY),
+    ("net", Closed(&[("sasl", SASL), ("tls", TLS)])),
+]);
+
+const BROKER: Shape = Closed(&with_spec(BROKER_SPEC));
+const TRIGGER: Shape = Closed(&with_spec(TRIGGER_SPEC));
+const KAFKA_SINK: Shape = Closed(&with_spec(KAFKA_SINK_SPEC));
+const KAFKA_SOURCE: Shape = Closed(&with_spec(KAFKA_SOURCE_SPEC));
+
+const fn with_spec(spec: Shape) -> [(&'static str, Shape); 5] {
+    [
+        ("apiVersion", Text),
+        ("kind", Text),
+        ("metadata", Closed(METADATA_FIELDS)),
+        ("spec", spec),
+        ("status", Any),
+    ]
+}
 
 const KEY_VALUES: Shape = Open(&[
     ("metadata", Open(METADATA_FIELDS)),
@@ -115,6 +163,8 @@ impl Shape {
         match (api_version, kind) {
             (API_VERSION, "Broker") => BROKER,
             (API_VERSION, "Trigger") => TRIGGER,
+            (SINK_API_VERSION, "KafkaSink") => KAFKA_SINK,
+            (SOURCE_API_VERSION | SOURCE_BETA_API_VERSION, "KafkaSource") => KAFKA_SOURCE,
             ("v1", "ConfigMap" | "Secret") => KEY_VALUES,
             _ => Open(&[("metadata", Open(METADATA_FIELDS))]),
         }
@@ -134,7 +184,11 @@ impl Shape {
 
     /// The shape of a list's items.
     pub(crate) fn item(self) -> Self {
-        if matches!(self, Shape::Filters) { Shape::Filter } else { Any }
+        match self {
+            Shape::Filters => Shape::Filter,
+            TextList => Text,
+            _ => Any,
+        }
     }
 
     pub(crate) fn is_text(self) -> bool {
@@ -145,6 +199,12 @@ impl Shape {
     pub(crate) fn check(self, value: &mut Value, path: &str, problems: &mut Problems) {
         if matches!(self, Shape::Filters) {
             return filter_shape::check(value, path, problems);
+        }
+        if let (TextList, Value::Array(items)) = (self, &*value) {
+            for (index, item) in items.iter().enumerate() {
+                problems.check(&format!("{path}[{index}]"), Text.check_leaf(item));
+            }
+            return;
         }
         let (Closed(_) | Open(_) | TextMap, Value::Object(fields)) = (self, &mut *value) else {
             problems.check(path, self.check_leaf(value));
@@ -165,7 +225,7 @@ impl Shape {
 
     fn check_leaf(self, value: &Value) -> Result<(), String> {
         let expected = match (self, value) {
-            (Any, _) | (Text, Value::String(_)) => return Ok(()),
+            (Any, _) | (Text, Value::String(_)) | (Flag, Value::Bool(_)) => return Ok(()),
             (Unsupported, Value::Array(items)) if items.is_empty() => return Ok(()),
             (Unsupported, _) => return Err(UNSUPPORTED.to_owned()),
             (Count, _) if value.as_u64().is_some_and(|count| count <= MAX_COUNT) => return Ok(()),
@@ -180,7 +240,8 @@ impl Shape {
             (Text | OneOf(_), _) => "a string".to_owned(),
             (Shape::Duration, _) => "an ISO 8601 duration such as `PT5S`".to_owned(),
             (Count, _) => format!("a whole number from 0 to {MAX_COUNT}"),
-            (Shape::Filters, _) => "a list".to_owned(),
+            (Flag, _) => "`true` or `false`".to_owned(),
+            (Shape::Filters | TextList, _) => "a list".to_owned(),
             (TextMap | Shape::Filter | Closed(_) | Open(_), _) => "a mapping".to_owned(),
         };
         Err(format!("must be {expected}, not {}", describe(value)))

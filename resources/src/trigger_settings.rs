@@ -58,7 +58,11 @@ impl TriggerSettings {
 }
 
 /// Reads the JSON or YAML inside an annotation.
-fn nested<T: DeserializeOwned>(text: &str, shape: Shape, path: &str) -> Result<T, Vec<FieldError>> {
+pub(crate) fn nested<T: DeserializeOwned>(
+    text: &str,
+    shape: Shape,
+    path: &str,
+) -> Result<T, Vec<FieldError>> {
     let mut value =
         manifest::fragment(text, shape).map_err(|it| vec![FieldError::new(path, it)])?;
     let mut problems = Problems::default();

@@ -19,12 +19,13 @@ pub(super) fn definition() -> Definition {
 
     let class = format!(".metadata.annotations.{}", BROKER_CLASS.replace('.', "\\."));
     Definition {
-        api_version: API_VERSION,
+        api_versions: &[API_VERSION],
         kind: "Broker",
         description: "Accepts CloudEvents at an address, and keeps them for its Triggers.",
         ducks: &["addressable"],
         spec,
         status,
+        scale: None,
         columns: columns(
             &[column("URL", "string", ".status.address.url")],
             &[wide(column("Class", "string", &class))],

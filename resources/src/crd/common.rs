@@ -6,7 +6,7 @@ use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::json;
 
 use super::Schema;
-use crate::{IsoDuration, MAX_URI_BYTES};
+use crate::{IsoDuration, MAX_BOOTSTRAP_SERVERS, MAX_URI_BYTES};
 
 /// Only the outline; the controller reports what else is wrong with a duration.
 const DURATION: &str = "^[+]?[Pp][Tt]?[0-9][0-9.,YMWDTHSymwdths]*[YMWDHSymwdhs]$";
@@ -47,6 +47,10 @@ impl Schema {
         self.destination("delivery.deadLetterSink");
         self.at("delivery.retry")["maximum"] = json!(i32::MAX);
         self.rule("delivery.timeout", "self.matches('[1-9]')", "must be longer than zero");
+    }
+
+    pub(super) fn bootstrap_servers(&mut self) {
+        self.list_of("bootstrapServers", MAX_BOOTSTRAP_SERVERS);
     }
 
     /// The status of a kind with conditions.

@@ -4,6 +4,8 @@
 
 mod broker;
 mod common;
+mod kafka_sink;
+mod kafka_source;
 mod schema;
 mod trigger;
 
@@ -14,23 +16,27 @@ use schema::Schema;
 
 /// Every definition, as the API server takes it.
 pub fn definitions() -> Vec<Value> {
-    [broker::definition(), trigger::definition()].into_iter().map(Definition::into_json).collect()
+    let all =
+        [broker::definition, trigger::definition, kafka_sink::definition, kafka_source::definition];
+    all.into_iter().map(|definition| definition().into_json()).collect()
 }
 
 struct Definition {
-    api_version: &'static str,
+    /// The first is stored.
+    api_versions: &'static [&'static str],
     kind: &'static str,
     description: &'static str,
     /// Knative's duck types that the kind implements.
     ducks: &'static [&'static str],
     spec: Schema,
     status: Schema,
+    scale: Option<Value>,
     columns: Vec<Value>,
 }
 
 impl Definition {
     fn into_json(self) -> Value {
-        let (group, plural) = (group_of(self.api_version), plural_of(self.kind));
+        let (group, plural) = (group_of(self.api_versions[0]), plural_of(self.kind));
         let mut labels = json!({"app.kubernetes.io/name": "switchyard"});
         for duck in self.ducks {
             labels[format!("duck.knative.dev/{duck}")] = json!("true");
@@ -43,6 +49,22 @@ impl Definition {
         if schema["properties"]["spec"].get("default").is_none() {
             schema["required"] = json!(["spec"]);
         }
+        let mut subresources = json!({"status": {}});
+        if let Some(scale) = self.scale {
+            subresources["scale"] = scale;
+        }
+        let mut categories = vec!["all", "knative", "eventing"];
+        categories.extend(self.ducks.contains(&"source").then_some("sources"));
+        let version = |api_version: &&str| {
+            json!({
+                "name": api_version.rsplit('/').next(),
+                "served": true,
+                "storage": *api_version == self.api_versions[0],
+                "subresources": subresources,
+                "additionalPrinterColumns": self.columns,
+                "schema": {"openAPIV3Schema": schema},
+            })
+        };
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
@@ -54,16 +76,9 @@ impl Definition {
                     "kind": self.kind,
                     "plural": plural,
                     "singular": self.kind.to_lowercase(),
-                    "categories": ["all", "knative", "eventing"],
+                    "categories": categories,
                 },
-                "versions": [{
-                    "name": self.api_version.rsplit('/').next(),
-                    "served": true,
-                    "storage": true,
-                    "subresources": {"status": {}},
-                    "additionalPrinterColumns": self.columns,
-                    "schema": {"openAPIV3Schema": schema},
-                }],
+                "versions": self.api_versions.iter().map(version).collect::<Vec<_>>(),
             },
         })
     }

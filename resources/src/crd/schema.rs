@@ -31,6 +31,17 @@ impl Schema {
         }
     }
 
+    pub(super) fn range(&mut self, path: &str, least: u32, most: u32) {
+        self.at(path)["minimum"] = json!(least);
+        self.at(path)["maximum"] = json!(most);
+    }
+
+    /// A list with from one item to `most`.
+    pub(super) fn list_of(&mut self, path: &str, most: usize) {
+        self.at(path)["minItems"] = json!(1);
+        self.at(path)["maxItems"] = json!(most);
+    }
+
     /// Adds a CEL rule.
     pub(super) fn rule(&mut self, path: &str, rule: &str, message: &str) {
         let rules = &mut self.at(path)["x-kubernetes-validations"];

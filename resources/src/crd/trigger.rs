@@ -39,12 +39,13 @@ pub(super) fn definition() -> Definition {
     *status.at("delivery") = Schema::of::<DeliveryStatus>().0;
 
     Definition {
-        api_version: API_VERSION,
+        api_versions: &[API_VERSION],
         kind: "Trigger",
         description: "Delivers those events of a Broker that pass a filter to a subscriber.",
         ducks: &[],
         spec,
         status,
+        scale: None,
         columns: columns(
             &[
                 column("Broker", "string", ".spec.broker"),

@@ -3,6 +3,7 @@
 mod admission;
 mod crds;
 mod filters;
+mod kafka;
 mod manifests;
 mod values;
 

@@ -1,0 +1,116 @@
+//! A KafkaSource's annotations and labels, read into types.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::KafkaSource;
+use crate::error::{Problems, field_path, hint};
+use crate::settings::Annotations;
+use crate::shape::Shape;
+use crate::trigger_settings::nested;
+use crate::{FieldError, names};
+
+pub const EXTRACT: &str = "switchyard.dev/extract";
+const FORMAT: &str = "switchyard.dev/format";
+const KEY_TYPE: &str = "kafkasources.sources.knative.dev/key-type";
+/// Of `extract`, and of `ceOverrides`.
+const MAX_ATTRIBUTES: usize = 64;
+
+/// How the bytes of a record's key are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyType {
+    #[default]
+    String,
+    Int,
+    Float,
+    ByteArray,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KafkaSourceSettings {
+    /// CEL by attribute, not yet compiled.
+    pub extract: BTreeMap<String, String>,
+    /// Whether records are in Influx line protocol.
+    pub influx: bool,
+    pub key_type: KeyType,
+    /// `spec.ceOverrides.extensions`, with the names in lower case.
+    pub overrides: BTreeMap<String, String>,
+}
+
+impl KafkaSourceSettings {
+    /// Checks the spec too.
+    pub fn of(source: &KafkaSource) -> Result<Self, Vec<FieldError>> {
+        let mut annotations = Annotations::of(&source.metadata);
+        source.validate_spec(&mut annotations.problems);
+        let key_type = source.metadata.labels.get(KEY_TYPE).and_then(|text| {
+            annotations.problems.check(&field_path("metadata.labels", KEY_TYPE), key_type(text))
+        });
+        let settings = Self {
+            extract: annotations.read_nested(EXTRACT, extract).unwrap_or_default(),
+            influx: annotations.read(FORMAT, is_influx).unwrap_or_default(),
+            key_type: key_type.unwrap_or_default(),
+            overrides: overrides(source, &mut annotations.problems),
+        };
+        annotations.finish("KafkaSource", settings)
+    }
+}
+
+fn key_type(text: &str) -> Result<KeyType, String> {
+    serde_json::from_value(text.into()).map_err(|_| {
+        format!("{text:?} is not known{}", hint(text, &["string", "int", "float", "byte-array"]))
+    })
+}
+
+fn is_influx(text: &str) -> Result<bool, String> {
+    match text {
+        "json" | "influx" => Ok(text == "influx"),
+        _ => Err(format!("{text:?} is neither `json` nor `influx`")),
+    }
+}
+
+fn extract(text: &str, path: &str) -> Result<BTreeMap<String, String>, Vec<FieldError>> {
+    let expressions: BTreeMap<String, String> = nested(text, Shape::TextMap, path)?;
+    let mut problems = Problems::default();
+    if !(1..=MAX_ATTRIBUTES).contains(&expressions.len()) {
+        problems.add(path, format!("needs from 1 to {MAX_ATTRIBUTES} attributes"));
+    }
+    for name in expressions.keys() {
+        problems.check(&field_path(path, name), names::check_attribute(name));
+    }
+    problems.finish(expressions)
+}
+
+fn overrides(source: &KafkaSource, problems: &mut Problems) -> BTreeMap<String, String> {
+    const PATH: &str = "spec.ceOverrides.extensions";
+    const NOT_EXTENSIONS: [&str; 9] = [
+        "data",
+        "datacontenttype",
+        "dataschema",
+        "id",
+        "source",
+        "specversion",
+        "subject",
+        "time",
+        "type",
+    ];
+    let given = &source.spec.ce_overrides.extensions;
+    if given.len() > MAX_ATTRIBUTES {
+        problems.add(PATH, format!("has {} entries; the limit is {MAX_ATTRIBUTES}", given.len()));
+    }
+    let mut overrides = BTreeMap::new();
+    for (name, value) in given {
+        let (path, name) = (field_path(PATH, name), name.to_ascii_lowercase());
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric()) {
+            problems.add(path, "is not an attribute name: use letters and digits");
+        } else if NOT_EXTENSIONS.contains(&name.as_str()) {
+            problems.add(path, "is not an extension, so it cannot be overridden");
+        } else if value.contains(char::is_control) {
+            problems.add(path, "has a control character");
+        } else if overrides.insert(name, value.clone()).is_some() {
+            problems.add(path, "is given twice, in different case");
+        }
+    }
+    overrides
+}
