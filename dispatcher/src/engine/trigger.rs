@@ -34,6 +34,8 @@ pub(super) struct Trigger {
     appetite: Appetite,
     /// When the batch that is filling goes as it is.
     batch_due: Option<Millis>,
+    /// Until when a few events for a KafkaSink wait for more.
+    gathers_until: Millis,
     last_served: u32,
     retries_go_first: bool,
 }
@@ -56,6 +58,7 @@ impl Trigger {
             failures: Failures::default(),
             appetite: Appetite::default(),
             batch_due: None,
+            gathers_until: 0,
             last_served: 0,
             retries_go_first: false,
         }

@@ -137,3 +137,26 @@ fn a_batch_goes_when_it_is_full_or_has_waited() {
     rig.now += 1_000;
     assert_eq!(rig.deliver("only"), [4, 5]);
 }
+
+#[test]
+fn events_for_a_kafka_sink_start_together_but_a_backlog_never_waits() {
+    let mut rig = Rig::with(|delivery| {
+        delivery.subscriber.sink = Some("sink".into());
+        delivery.order = Order::Key;
+    });
+    let mut started_after = |pause, events, key: Option<&'static str>| {
+        rig.now += pause;
+        match key {
+            Some(key) => rig.append_keyed(vec![key; events]),
+            None => rig.append(&vec!["a"; events]),
+        }
+        rig.deliver("only").len()
+    };
+    assert_eq!(started_after(0, 1, None), 1, "the first after a lull");
+    assert_eq!(started_after(99, 5, None), 0);
+    assert_eq!(started_after(1, 0, None), 5, "when the time is up");
+    assert_eq!(started_after(0, 31, None), 0);
+    assert_eq!(started_after(0, 1, None), 32, "when there are enough");
+    assert_eq!(started_after(0, 10, Some("k")), 9, "while others follow them");
+    assert_eq!(started_after(100, 0, None), 1);
+}

@@ -16,6 +16,12 @@ use crate::engine::{Attempt, Leg, ROOM_RECHECK, Ticket};
 /// A batch takes no further event once it has this many bytes.
 const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
 
+/// A request to Kafka serves one partition and costs far more than a record, so a stream would cost
+/// more for each topic that it is split over. Events for a KafkaSink therefore start together:
+/// once this many are ready, or this long after the last ones did.
+const GATHERED_EVENTS: usize = 32;
+const GATHERING: Millis = 100;
+
 /// Says whether attempts may start on a partition.
 type Open<'a> = &'a dyn Fn(u32) -> bool;
 
@@ -62,6 +68,8 @@ impl Trigger {
         if leg == Leg::Subscriber {
             if let Some(batching) = delivery.batching {
                 self.check_batch(batching, open, now)?;
+            } else if now < self.gathers_until && !self.has_gathered(open) {
+                return Err(Some(self.gathers_until));
             }
             self.limits.check(delivery, self.gates[leg as usize].in_flight, now)?;
         }
@@ -74,6 +82,16 @@ impl Trigger {
             return Err(Some(at.min(now + ROOM_RECHECK)));
         }
         if self.account.has_room_for_request() { Ok(()) } else { Err(Some(now + ROOM_RECHECK)) }
+    }
+
+    /// A backlog never waits, or gathering would limit the rate.
+    fn has_gathered(&self, open: Open<'_>) -> bool {
+        self.ready(Leg::Subscriber, open) >= GATHERED_EVENTS
+            || self.lanes.values().any(|lane| {
+                lane.cursor.keys.followers() > 0
+                    || lane.is_overflowing()
+                    || lane.unread.behind().is_some()
+            })
     }
 
     fn check_batch(
@@ -128,6 +146,8 @@ impl Trigger {
             self.retries_go_first = !self.retries_go_first;
             self.limits.count_request(delivery, now);
             self.batch_due = self.batch_due.filter(|_| self.ready(leg, open) > 0);
+            let gathers = delivery.subscriber.sink.is_some() && self.ready(leg, open) == 0;
+            self.gathers_until = if gathers { now.saturating_add(GATHERING) } else { 0 };
         }
         Some((ticket, attempt))
     }
