@@ -24,6 +24,14 @@ pub fn is_attribute_name(name: &str) -> bool {
         && name != "data"
 }
 
+/// Whether an event of version 1.0 could carry this attribute.
+pub fn check_attribute(name: &str, value: &str) -> Result<(), InvalidEvent> {
+    if !is_attribute_name(name) {
+        return Err(InvalidEvent::attribute(name, "has an illegal name"));
+    }
+    check_value(VERSION_1_0, name, value)
+}
+
 /// The name in lower case, if that is a legal one.
 pub(crate) fn canonical_name(name: &str) -> Result<Cow<'_, str>, InvalidEvent> {
     if is_attribute_name(name) {

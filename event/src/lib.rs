@@ -6,10 +6,11 @@ mod event;
 pub mod http;
 pub mod json;
 pub mod kafka;
+pub mod kafka_wrapping;
 pub mod limits;
 mod media_type;
 mod timestamp;
 
-pub use attributes::is_attribute_name;
+pub use attributes::{check_attribute, is_attribute_name};
 pub use error::InvalidEvent;
 pub use event::{Event, EventBuilder, FieldKind};

@@ -1,0 +1,211 @@
+//! Any Kafka record as an event. One that is not a CloudEvent is wrapped, as Knative wraps it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use crate::attributes::{DATA_CONTENT_TYPE, SPEC_VERSION, has_control_character};
+use crate::limits::MAX_ATTRIBUTES;
+use crate::media_type::is_media_type;
+use crate::{Event, EventBuilder, FieldKind, kafka};
+
+pub const WRAPPED_TYPE: &str = "dev.knative.kafka.event";
+const PARTITION_KEY: &str = "partitionkey";
+const HEADER_PREFIX: &str = "kafkaheader";
+/// Headers of one record that become attributes.
+const MAX_HEADERS: usize = 64;
+/// A CloudEvent with more would leave no room for those added on its way, and is wrapped.
+const MAX_OWN_ATTRIBUTES: usize = 2 * MAX_ATTRIBUTES;
+
+/// How a record's key is written as an attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFormat {
+    Text,
+    Integer,
+    Float,
+    Base64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawRecord {
+    pub offset: u64,
+    /// Milliseconds since the Unix epoch, or 0 if the record has no time.
+    pub timestamp: u64,
+    pub key: Option<Bytes>,
+    pub value: Option<Bytes>,
+    /// Those that have a value.
+    pub headers: Vec<(String, Bytes)>,
+}
+
+/// Reads the records of one partition.
+pub struct Wrapper {
+    /// The `source` of wrapped records.
+    pub source: String,
+    pub partition: u32,
+    pub key_format: KeyFormat,
+}
+
+impl Wrapper {
+    pub fn event_of(&self, record: &RawRecord) -> Event {
+        let key = record.key.as_deref().filter(|key| !key.is_empty());
+        let key = key.map(|key| self.key_format.text_of(key));
+        let Some(event) = own_event(record) else { return self.wrap(record, key.as_deref()) };
+        // Whoever can write to the topic must not write our bookkeeping.
+        let mut trusted =
+            event.edit(|kind, _| matches!(kind, FieldKind::Attribute | FieldKind::Header));
+        if let Some(key) = key.filter(|_| event.attribute(PARTITION_KEY).is_none()) {
+            trusted.attribute(PARTITION_KEY, &key);
+        }
+        trusted.build()
+    }
+
+    fn wrap(&self, record: &RawRecord, key: Option<&str>) -> Event {
+        let (partition, offset) = (self.partition, record.offset);
+        let mut event = EventBuilder::with_capacity(256 + self.source.len());
+        event
+            .attribute(SPEC_VERSION, "1.0")
+            .attribute("id", &format!("partition:{partition}/offset:{offset}"))
+            .attribute("source", &self.source)
+            .attribute("type", WRAPPED_TYPE)
+            .attribute("subject", &format!("partition:{partition}#{offset}"));
+        let millis = i64::try_from(record.timestamp).ok().filter(|&millis| millis > 0);
+        if let Some(time) = millis.and_then(|millis| Timestamp::from_millisecond(millis).ok()) {
+            event.attribute("time", &time.to_string());
+        }
+        if let Some(key) = key {
+            event.attribute("key", key).attribute(PARTITION_KEY, key);
+        }
+        for (name, value) in header_attributes(&record.headers) {
+            event.attribute(&name, &value);
+        }
+        event.data(record.value.clone()).build()
+    }
+}
+
+fn own_event(record: &RawRecord) -> Option<Event> {
+    // Plain records are the usual case, and this saves copying them to find that out.
+    if record.headers.is_empty() {
+        return None;
+    }
+    let headers = record.headers.iter().map(|(name, value)| (name.as_str(), Some(&value[..])));
+    let event = kafka::decode(headers, record.value.as_deref()).ok()?;
+    (event.attributes().count() <= MAX_OWN_ATTRIBUTES).then_some(event)
+}
+
+/// Of headers that come to one name, the last counts.
+fn header_attributes(headers: &[(String, Bytes)]) -> BTreeMap<String, Cow<'_, str>> {
+    let mut attributes = BTreeMap::new();
+    for (name, value) in headers {
+        let value = text_or_base64(value);
+        if name.eq_ignore_ascii_case("content-type") && is_media_type(&value) {
+            attributes.insert(DATA_CONTENT_TYPE.to_owned(), value);
+            continue;
+        }
+        let letters = name.chars().filter(char::is_ascii_alphanumeric);
+        let name = HEADER_PREFIX.chars().chain(letters.map(|letter| letter.to_ascii_lowercase()));
+        let name: String = name.take(EventBuilder::MAX_NAME).collect();
+        if attributes.len() < MAX_HEADERS || attributes.contains_key(&name) {
+            attributes.insert(name, value);
+        }
+    }
+    attributes
+}
+
+impl KeyFormat {
+    /// Numbers are big-endian, as Java's serializers write them. Other lengths are read as text.
+    fn text_of(self, key: &[u8]) -> Cow<'_, str> {
+        match (self, <[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
+            (Self::Integer, Ok(bytes), _) => i32::from_be_bytes(bytes).to_string().into(),
+            (Self::Float, Ok(bytes), _) => format!("{:?}", f32::from_be_bytes(bytes)).into(),
+            (Self::Float, _, Ok(bytes)) => format!("{:?}", f64::from_be_bytes(bytes)).into(),
+            (Self::Base64, ..) => STANDARD.encode(key).into(),
+            _ => text_or_base64(key),
+        }
+    }
+}
+
+fn text_or_base64(bytes: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !has_control_character(text) => text.into(),
+        _ => STANDARD.encode(bytes).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::attributes::validate;
+
+    fn read(key: &[u8], headers: &[(&str, &[u8])]) -> Event {
+        let headers = headers.iter().map(|&(name, value)| (name.into(), value.to_vec().into()));
+        let record = RawRecord {
+            offset: 9,
+            timestamp: 1_500,
+            key: Some(key.to_vec().into()),
+            value: Some("body".into()),
+            headers: headers.collect(),
+        };
+        let wrapper = Wrapper { source: "/s#t".into(), partition: 2, key_format: KeyFormat::Text };
+        let event = wrapper.event_of(&record);
+        validate(&event, MAX_ATTRIBUTES).unwrap();
+        assert_eq!(event.data().unwrap(), "body");
+        event
+    }
+
+    #[test]
+    fn a_plain_record_is_wrapped() {
+        let event = read(b"k", &[("Content-Type", b"text/plain"), ("X-A", b"1"), ("xa", b"2")]);
+        let expected = [
+            ("specversion", "1.0"),
+            ("id", "partition:2/offset:9"),
+            ("source", "/s#t"),
+            ("type", WRAPPED_TYPE),
+            ("subject", "partition:2#9"),
+            ("time", "1970-01-01T00:00:01.5Z"),
+            ("key", "k"),
+            ("partitionkey", "k"),
+            ("datacontenttype", "text/plain"),
+            ("kafkaheaderxa", "2"),
+        ];
+        assert_eq!(event.attributes().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn any_key_and_headers_make_a_valid_event() {
+        let names: Vec<_> = (0..300).map(|number| number.to_string().repeat(200)).collect();
+        let mut headers = vec![("content-type", &b"junk"[..]), ("ce_id", b"\0")];
+        headers.extend(names.iter().map(|name| (name.as_str(), &b"\xff"[..])));
+        let event = read(b"\xff\x00", &headers);
+        assert_eq!(event.attribute("key"), Some("/wA="));
+        assert_eq!(event.attribute("kafkaheadercontenttype"), Some("junk"));
+        assert_eq!(event.attribute("kafkaheaderceid"), Some("AA=="));
+    }
+
+    #[test]
+    fn a_cloudevent_keeps_its_attributes_gains_the_key_and_loses_notes() {
+        let headers: [(_, &[u8]); 5] = [
+            ("ce_specversion", b"1.0"),
+            ("ce_id", b"1"),
+            ("ce_source", b"/own"),
+            ("ce_type", b"own"),
+            ("switchyard-note-budget", b"5"),
+        ];
+        let event = read(b"k", &headers);
+        assert_eq!(event.attribute("type"), Some("own"));
+        assert_eq!(event.attribute("partitionkey"), Some("k"));
+        assert_eq!(event.note("budget"), None);
+    }
+
+    #[test]
+    fn keys_follow_their_format() {
+        assert_eq!(KeyFormat::Integer.text_of(&(-7i32).to_be_bytes()), "-7");
+        assert_eq!(KeyFormat::Integer.text_of(b"12"), "12");
+        assert_eq!(KeyFormat::Float.text_of(&2f32.to_be_bytes()), "2.0");
+        assert_eq!(KeyFormat::Float.text_of(&0.25f64.to_be_bytes()), "0.25");
+        assert_eq!(KeyFormat::Base64.text_of(b"ab"), "YWI=");
+    }
+}
