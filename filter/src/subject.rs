@@ -17,6 +17,10 @@ impl Subject {
         Self { candidate, payload: OnceCell::new() }
     }
 
+    pub(crate) fn with_payload(candidate: Arc<Candidate>, payload: Payload) -> Self {
+        Self { candidate, payload: payload.into() }
+    }
+
     pub(crate) fn attribute(&self, name: &str) -> Option<&str> {
         self.candidate.attribute(name)
     }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use cel::ExecutionError;
-use cel::common::types::{CelBool, CelList, CelMap, CelMapKey, CelString};
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
+};
 use cel::common::value::{CowVal, Val};
 
 use super::budget::Budget;
@@ -40,6 +42,21 @@ impl From<ExecutionError> for Fault {
 
 pub(super) fn passes(node: &Node, subject: &Subject, steps: &Steps) -> Result<bool, Fault> {
     Scope { subject, budget: &Budget(steps), local: None }.test(node)
+}
+
+pub(super) fn text(node: &Node, subject: &Subject, steps: &Steps) -> Result<Option<String>, Fault> {
+    let budget = Budget(steps);
+    let value = Scope { subject, budget: &budget, local: None }.value(node)?;
+    if value.downcast_ref::<CelNull>().is_some() {
+        return Ok(None);
+    }
+    (value.downcast_ref::<CelString>().map(|it| it.inner().to_owned()))
+        .or_else(|| value.downcast_ref::<CelInt>().map(|it| it.inner().to_string()))
+        .or_else(|| value.downcast_ref::<CelUInt>().map(|it| it.inner().to_string()))
+        .or_else(|| value.downcast_ref::<CelDouble>().map(|it| it.inner().to_string()))
+        .or_else(|| value.downcast_ref::<CelBool>().map(|it| it.inner().to_string()))
+        .map(Some)
+        .ok_or_else(|| Fault::expected("a string, a number or a Boolean", &*value))
 }
 
 #[derive(Clone, Copy)]

@@ -17,10 +17,20 @@ const MAX_PATTERNS: usize = 16;
 
 type Lowered<T = Node> = Result<T, SyntaxError>;
 
-pub(super) fn filter(tree: &IdedExpr, positions: &SourceInfo) -> Lowered<Expression> {
+/// What an expression must give.
+#[derive(Clone, Copy)]
+pub(super) enum Yields {
+    Boolean,
+    Anything,
+}
+
+pub(super) fn root(tree: &IdedExpr, positions: &SourceInfo, yields: Yields) -> Lowered<Expression> {
     let mut lowering =
         Lowering { positions, locals: Vec::new(), depth: 0, patterns: 0, compiled_bytes: 0 };
-    let root = lowering.condition(tree)?;
+    let root = match yields {
+        Yields::Boolean => lowering.condition(tree)?,
+        Yields::Anything => lowering.value(tree)?,
+    };
     Ok(Expression { root, compiled_bytes: lowering.compiled_bytes })
 }
 

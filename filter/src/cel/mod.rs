@@ -7,6 +7,7 @@
 mod budget;
 mod eval;
 mod guard;
+mod influx;
 mod library;
 mod lower;
 mod node;
@@ -37,7 +38,12 @@ pub(crate) struct Expression {
 
 impl Expression {
     pub(crate) fn parse(source: &str) -> Result<Self, SyntaxError> {
-        parse::compile(source)
+        parse::compile(source, lower::Yields::Boolean)
+    }
+
+    /// An expression that need not give a Boolean.
+    pub(crate) fn parse_value(source: &str) -> Result<Self, SyntaxError> {
+        parse::compile(source, lower::Yields::Anything)
     }
 
     /// The memory that its patterns take.
@@ -55,15 +61,28 @@ impl Expression {
         subject: &Subject,
         steps: &Steps,
     ) -> Result<bool, RuntimeError> {
-        // Evaluation changes only the steps and the subject's payload, each whole or not at all.
-        catch_unwind(AssertUnwindSafe(|| eval::passes(&self.root, subject, steps)))
-            .map_err(|_| RuntimeError("the CEL library failed on this event".into()))?
-            .map_err(|fault| RuntimeError(shorten(fault.to_string())))
+        evaluate(|| eval::passes(&self.root, subject, steps))
+    }
+
+    /// The value as an attribute would hold it, or `None` for null.
+    pub(crate) fn text_within(
+        &self,
+        subject: &Subject,
+        steps: &Steps,
+    ) -> Result<Option<String>, RuntimeError> {
+        evaluate(|| eval::text(&self.root, subject, steps))
     }
 
     pub(crate) fn guard(&self) -> Guard {
         guard::of(&self.root)
     }
+}
+
+fn evaluate<T>(walk: impl FnOnce() -> Result<T, eval::Fault>) -> Result<T, RuntimeError> {
+    // Evaluation changes only the steps and the subject's payload, each whole or not at all.
+    catch_unwind(AssertUnwindSafe(walk))
+        .map_err(|_| RuntimeError("the CEL library failed on this event".into()))?
+        .map_err(|fault| RuntimeError(shorten(fault.to_string())))
 }
 
 fn shorten(message: String) -> String {

@@ -7,7 +7,8 @@ use cel::ParseErrors;
 
 use super::Expression;
 use super::library::ENV;
-use super::{lower, shorten};
+use super::lower::{self, Yields};
+use super::shorten;
 use crate::SyntaxError;
 
 pub(super) const MAX_LENGTH: usize = 8192;
@@ -19,18 +20,18 @@ const SMALL_LENGTH: usize = 256;
 const SMALL_OPENERS: usize = 4;
 const LARGE_STACK: usize = 32 << 20;
 
-pub(super) fn compile(source: &str) -> Result<Expression, SyntaxError> {
+pub(super) fn compile(source: &str, yields: Yields) -> Result<Expression, SyntaxError> {
     if source.len() > MAX_LENGTH {
         let message = format!("the expression is longer than {MAX_LENGTH} bytes");
         return Err(SyntaxError::at(source, MAX_LENGTH, message));
     }
     check_brackets(source)?;
     let outcome = if is_small(source) {
-        catch_unwind(AssertUnwindSafe(|| parse(source)))
+        catch_unwind(AssertUnwindSafe(|| parse(source, yields)))
     } else {
         thread::scope(|scope| {
             let builder = thread::Builder::new().name("cel-parser".into()).stack_size(LARGE_STACK);
-            builder.spawn_scoped(scope, || parse(source)).map(|parser| parser.join())
+            builder.spawn_scoped(scope, || parse(source, yields)).map(|parser| parser.join())
         })
         .map_err(|error| SyntaxError::at(source, 0, format!("cannot start the parser: {error}")))?
     };
@@ -42,11 +43,11 @@ fn is_small(source: &str) -> bool {
     source.len() <= SMALL_LENGTH && source.matches(['(', '[', '{', '?']).count() <= SMALL_OPENERS
 }
 
-fn parse(source: &str) -> Result<Expression, SyntaxError> {
+fn parse(source: &str, yields: Yields) -> Result<Expression, SyntaxError> {
     let parser = ENV.parser().max_recursion_depth(MAX_DEPTH);
     let (tree, positions) =
         parser.parse_with_source_info(source).map_err(|errors| first_error(source, errors))?;
-    lower::filter(&tree, &positions)
+    lower::root(&tree, &positions, yields)
 }
 
 fn first_error(source: &str, errors: ParseErrors) -> SyntaxError {

@@ -38,6 +38,11 @@ impl Payload {
         })
     }
 
+    /// The data read as one line of the Influx line protocol.
+    pub(crate) fn parse_influx(event: &Event) -> Self {
+        Self(super::influx::parse(event.data().map_or(&[], |data| data)).map_err(Cow::from))
+    }
+
     pub(super) fn value(&self) -> Result<&(dyn Val + 'static), Fault> {
         self.0.as_deref().map_err(|reason| Fault::Invalid(reason.to_string()))
     }
