@@ -41,13 +41,22 @@ pub(super) async fn commit(
     group: &str,
     offsets: &[Offset],
 ) -> Result<()> {
+    commit_some(cluster, topic, group, &(0..).zip(offsets.iter().copied()).collect()).await
+}
+
+pub(super) async fn commit_some(
+    cluster: &Cluster,
+    topic: &str,
+    group: &str,
+    offsets: &BTreeMap<u32, Offset>,
+) -> Result<()> {
     ask_coordinator("writing", group, || {
-        let (group, offsets) = (group.to_owned(), offsets.to_vec());
+        let (group, offsets) = (group.to_owned(), offsets.clone());
         cluster.query(topic, move |query, topic| {
             let mut list = TopicPartitionList::new();
-            for (partition, offset) in (0..).zip(offsets) {
+            for (partition, offset) in offsets {
                 let offset = Position::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
-                list.add_partition_offset(topic, partition, offset)
+                list.add_partition_offset(topic, partition.cast_signed(), offset)
                     .map_err(|error| failure("committing offsets of", topic, &error))?;
             }
             Ok(alter_group_offsets(query.client(), &group, &list, REQUEST_TIMEOUT))

@@ -1,19 +1,29 @@
 //! The Kafka back end. docs/storage-kafka.md describes its topics, groups and formats.
 
+mod access;
 mod appender;
 mod catch_up;
 mod checkpoints;
 mod cluster;
+mod clusters;
 mod config;
+mod connection;
+mod connections;
 mod diagnostics;
 mod election;
+mod event_topics;
 mod ffi;
 mod foreign_groups;
 mod group;
 mod journal;
 mod membership;
+mod outlet;
 mod producer;
+mod reach;
 mod records;
+mod settings;
+mod sink_topics;
+mod source;
 mod tail;
 mod threads;
 mod topics;
@@ -29,14 +39,19 @@ use bytes::Bytes;
 use crate::{
     Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
 };
-use appender::Appender;
-use catch_up::CatchUp;
 use checkpoints::CheckpointTopic;
 use cluster::Cluster;
+pub use access::{Access, Credentials};
+pub use clusters::Clusters;
 pub use config::KafkaConfig;
+pub use connection::Connection;
+pub use connections::Connections;
+use event_topics::EventTopics;
 use journal::TopicJournal;
-use membership::GroupMembership;
+use membership::{Group, GroupMembership};
+pub use outlet::{foreign_record, is_denial};
 use producer::Producer;
+pub use source::{PartitionClaim, RawBatch, SourceFetchers, SourceMember};
 
 /// How long a close waits to leave the groups. Without Kafka, the sessions expire instead.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,8 +60,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct KafkaStorage {
     cluster: Arc<Cluster>,
     producer: Arc<Producer>,
-    appender: Arc<Appender>,
-    catch_up: Arc<CatchUp>,
+    topics: EventTopics,
     checkpoints: Arc<CheckpointTopic>,
 }
 
@@ -57,8 +71,7 @@ impl KafkaStorage {
         let cluster = Arc::new(Cluster::connect(config).await?);
         let producer = Producer::start(&cluster).await?;
         Ok(Self {
-            appender: Appender::new(cluster.clone(), producer.clone()),
-            catch_up: CatchUp::new(cluster.clone()),
+            topics: EventTopics::new(cluster.clone(), producer.clone()),
             checkpoints: CheckpointTopic::new(cluster.clone(), producer.clone()),
             cluster,
             producer,
@@ -74,25 +87,21 @@ impl KafkaStorage {
 #[async_trait]
 impl Storage for KafkaStorage {
     async fn ensure_log(&self, spec: &LogSpec) -> Result<LogInfo> {
-        let info = topics::ensure(&self.cluster, spec).await?;
-        self.appender.refresh(&spec.name).await?;
-        Ok(info)
+        self.topics.ensure(spec).await
     }
 
     async fn delete_log(&self, log: &str) -> Result<()> {
-        topics::delete(&self.cluster, log).await?;
-        self.appender.forget(log);
-        self.catch_up.forget(log);
+        self.topics.delete(log).await?;
         self.checkpoints.forget(log).await
     }
 
     async fn forget_log(&self, log: &str) -> Result<()> {
-        self.appender.forget(log);
+        self.topics.appender.forget(log);
         self.checkpoints.forget(log).await
     }
 
     async fn append(&self, log: &str, records: Vec<NewRecord>) -> Result<Vec<u32>> {
-        self.appender.append(log, &records).await
+        self.topics.appender.append(log, &records).await
     }
 
     async fn read(
@@ -102,12 +111,11 @@ impl Storage for KafkaStorage {
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Batch> {
-        self.catch_up.read(log, partition, offset, max_bytes).await
+        self.topics.catch_up.read(log, partition, offset, max_bytes).await
     }
 
     async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>> {
-        let partitions = self.cluster.describe(log).await?.partitions;
-        self.cluster.bounds(log, 0..partitions).await
+        self.topics.bounds(log).await
     }
 
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>> {
@@ -119,7 +127,8 @@ impl Storage for KafkaStorage {
     }
 
     async fn join(&self) -> Result<Box<dyn Membership>> {
-        Ok(Box::new(GroupMembership::join(&self.cluster, self.checkpoints.clone()).await?))
+        let checkpoints = self.checkpoints.clone();
+        Ok(Box::new(GroupMembership::join(&self.cluster, Group::Home, checkpoints).await?))
     }
 
     async fn checkpoints(&self, log: &str) -> Result<BTreeMap<u32, Bytes>> {
@@ -136,7 +145,7 @@ impl Storage for KafkaStorage {
 
     async fn close(&self) {
         self.producer.close().await;
-        self.catch_up.close();
+        self.topics.catch_up.close();
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.cluster.threads.finish()).await;
         self.cluster.disconnect();
     }

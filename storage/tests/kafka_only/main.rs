@@ -1,5 +1,7 @@
 //! What only Kafka can show: several processes, and topics that others touch.
 
+mod connections;
 mod fixture;
 mod groups;
+mod sources;
 mod topics;

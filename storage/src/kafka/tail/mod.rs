@@ -54,6 +54,7 @@ pub(super) struct Tail<T> {
     slot: Arc<Slot<T>>,
     /// An offset that retention has removed, and the first one left.
     gap: Option<(Offset, Offset)>,
+    rewinds: bool,
 }
 
 impl<T: Send + 'static> Tails<T> {
@@ -80,11 +81,17 @@ impl<T: Send + 'static> Tails<T> {
             buffer: Mutex::new(Buffer::new(self.buffered.clone())),
             news: Notify::new(),
         });
-        Tail { tails: self.clone(), slot, gap: None }
+        Tail { tails: self.clone(), slot, gap: None, rewinds: false }
     }
 }
 
 impl<T> Tail<T> {
+    /// Makes a read from past the end give an empty chunk at the beginning, rather than wait.
+    pub(super) fn rewinding(mut self) -> Self {
+        self.rewinds = true;
+        self
+    }
+
     /// Waits until there is something at or after `offset`. Safe to cancel.
     pub(super) async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
         loop {
@@ -138,6 +145,11 @@ impl<T> Tail<T> {
         sleep(RECOVERY_PAUSE).await;
         self.slot.buffer.lock().stop();
         match code {
+            Code::AutoOffsetReset if from > bounds.end && self.rewinds => {
+                warn(format_args!("{problem}: starting over, as it ends at {}", bounds.end));
+                let start = bounds.start;
+                return Ok(Some(Chunk { start, next: start, items: Vec::new() }));
+            }
             Code::AutoOffsetReset if from > bounds.end => {
                 warn(format_args!("{problem}: waiting, as it ends at {}", bounds.end));
             }
