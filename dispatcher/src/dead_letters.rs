@@ -60,11 +60,10 @@ pub(crate) async fn store(
 /// The oldest `limit` dead letters of the Triggers that have had this name, or of all.
 pub async fn list(
     storage: &dyn Storage,
-    broker: &BrokerRoute,
+    log: &str,
     trigger: Option<&str>,
     limit: usize,
 ) -> Result<Vec<DeadLetter>> {
-    let log = &broker.dead_letters.name;
     let bounds = match storage.bounds(log).await {
         Err(StorageError::NoSuchLog(_)) => Vec::new(),
         bounds => bounds?,

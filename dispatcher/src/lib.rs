@@ -1,7 +1,8 @@
 //! Takes events from the Brokers' logs to subscribers.
 //!
 //! The `engine` decides and does no I/O; a `worker` per Broker feeds it and carries out its
-//! actions; `delivery` makes one attempt; the `supervisor` hands partitions to workers.
+//! actions; `delivery` makes one attempt; the `supervisor` hands partitions to workers. A
+//! `source` brings records in from a topic.
 
 mod budget;
 mod checkpoint;
@@ -16,6 +17,7 @@ pub mod progress;
 #[cfg(test)]
 mod seeds;
 mod shares;
+mod source;
 mod supervisor;
 mod worker;
 

@@ -11,6 +11,7 @@ use switchyard_storage::kafka::Connections;
 use switchyard_storage::{Grant, Membership, Storage};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::budget::Budget;
 use crate::clock::Clock;
@@ -72,6 +73,8 @@ impl Dispatcher {
             large_replies: Turns::default(),
             compiler: Arc::new(Semaphore::new(2)),
         });
+        let sources = tokio::spawn(crate::source::run(services.clone(), shutdown.clone()));
+        let sources = AbortOnDropHandle::new(sources);
         let mut supervisor =
             Supervisor { services, table: Arc::default(), workers: HashMap::new() };
         loop {
@@ -87,6 +90,7 @@ impl Dispatcher {
         }
         membership.leave().await;
         supervisor.services.shares.leave().await;
+        let _ = sources.await;
         Ok(())
     }
 }

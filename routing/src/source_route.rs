@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+pub use switchyard_resources::KeyType;
 use switchyard_storage::LogSpec;
 use switchyard_storage::kafka::Access;
 
@@ -33,14 +34,4 @@ pub struct SourceRoute {
     pub broker: Option<Uid>,
     /// The dead-letter store, which the dispatcher makes on first use.
     pub dead_letters: LogSpec,
-}
-
-/// How a record's key becomes text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum KeyType {
-    #[default]
-    String,
-    Int,
-    Float,
-    ByteArray,
 }

@@ -21,6 +21,8 @@ use crate::explanation::MAX_EVENT_BYTES;
 
 const DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/deadletters";
+const SOURCE_DEAD_LETTERS: &str =
+    "/apis/switchyard.dev/v1/namespaces/{namespace}/kafkasources/{source}/deadletters";
 const DEFAULT_LISTED: usize = 100;
 const MAX_LISTED: usize = 10_000;
 
@@ -41,6 +43,7 @@ impl Admin {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .route(DEAD_LETTERS, get(list_dead_letters))
+            .route(SOURCE_DEAD_LETTERS, get(list_source_dead_letters))
             .route(
                 explain::PATH,
                 post(explain::explain).layer(DefaultBodyLimit::max(MAX_EVENT_BYTES)),
@@ -78,8 +81,27 @@ async fn list_dead_letters(
     let Some(broker) = table.broker_named(&namespace, &name) else {
         return no_broker(&namespace, &name);
     };
+    list(&admin, &broker.dead_letters.name, listing).await
+}
+
+async fn list_source_dead_letters(
+    State(admin): State<Admin>,
+    Path((namespace, name)): Path<(String, String)>,
+    Query(listing): Query<Listing>,
+) -> Response {
+    let table = admin.routes.current();
+    let mut sources = table.kafka_sources().values();
+    match sources.find(|source| source.namespace == namespace && source.name == name) {
+        Some(source) => list(&admin, &source.dead_letters.name, listing).await,
+        None => {
+            refuse(StatusCode::NOT_FOUND, format!("there is no KafkaSource {namespace}/{name}"))
+        }
+    }
+}
+
+async fn list(admin: &Admin, log: &str, listing: Listing) -> Response {
     let limit = listing.limit.unwrap_or(DEFAULT_LISTED).min(MAX_LISTED);
-    match dead_letters::list(&*admin.storage, broker, listing.trigger.as_deref(), limit).await {
+    match dead_letters::list(&*admin.storage, log, listing.trigger.as_deref(), limit).await {
         Ok(items) => Json(DeadLetters { items }).into_response(),
         Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use switchyard_routing::RetryPolicy;
 
 /// The wait before retry number `retry`, counted from 1, given the response's `Retry-After`.
-pub(super) fn wait(policy: &RetryPolicy, retry: u32, asked: Option<Duration>) -> Duration {
+pub(crate) fn wait(policy: &RetryPolicy, retry: u32, asked: Option<Duration>) -> Duration {
     let backoff = if policy.linear {
         policy.delay.saturating_mul(retry)
     } else {

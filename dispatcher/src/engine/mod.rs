@@ -3,7 +3,7 @@
 
 mod action;
 mod appetite;
-mod backoff;
+pub(crate) mod backoff;
 mod cursor;
 mod debt;
 mod failures;
