@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use switchyard_storage::kafka::Connections;
 use url::Url;
 
 use crate::KubernetesConfig;
@@ -18,7 +19,8 @@ pub struct ControlConfig {
     pub services: Vec<ServiceAddress>,
     /// `None` on the embedded log.
     pub kafka_bootstrap: Option<String>,
-    pub kafka_login: crate::KafkaLogin,
+    /// To the clusters of sinks and sources.
+    pub connections: Connections,
     /// For Brokers that set none.
     pub partitions: u32,
     pub replication_factor: Option<u16>,

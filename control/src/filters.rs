@@ -1,12 +1,15 @@
-//! Checking the expressions and patterns in a Trigger's filters.
+//! Checking the expressions and patterns in a Trigger's filters and a source's `extract`.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use switchyard_filter::FilterError;
-use switchyard_resources::{FieldError, Filter, Trigger, TriggerSettings};
+use switchyard_filter::{Extractor, FilterError};
+use switchyard_resources::{
+    EXTRACT, FieldError, Filter, KafkaSource, KafkaSourceSettings, Trigger, TriggerSettings,
+    field_path,
+};
 
 /// Beyond this, all are forgotten.
 const MAX_REMEMBERED: usize = 100_000;
@@ -54,4 +57,14 @@ pub(crate) fn checked_settings(trigger: &Trigger) -> Result<TriggerSettings, Vec
         FieldError::new(format!("{list}[{index}]{dot}{path}"), message)
     });
     Err(errors.collect())
+}
+
+/// The source's settings, if they and its expressions are valid. Call it off the async threads.
+pub(crate) fn checked_source_settings(
+    source: &KafkaSource,
+) -> Result<KafkaSourceSettings, Vec<FieldError>> {
+    let settings = KafkaSourceSettings::of(source)?;
+    Extractor::compile(&settings.extract, settings.influx)
+        .map_err(|why| vec![FieldError::new(field_path("metadata.annotations", EXTRACT), why)])?;
+    Ok(settings)
 }

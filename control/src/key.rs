@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchyard_resources::{GROUP, Reference, group_of, is_namespaced, plural_of};
+use switchyard_resources::{GROUP, Reference, SOURCES_GROUP, group_of, is_namespaced, plural_of};
 
 /// `group/plural/namespace/name`, so that keys sort into lists.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,6 +26,14 @@ impl Key {
 
     pub(crate) fn trigger(namespace: &str, name: &str) -> Self {
         Self::new(GROUP, "triggers", namespace, name)
+    }
+
+    pub(crate) fn kafka_sink(namespace: &str, name: &str) -> Self {
+        Self::new(GROUP, "kafkasinks", namespace, name)
+    }
+
+    pub(crate) fn kafka_source(namespace: &str, name: &str) -> Self {
+        Self::new(SOURCES_GROUP, "kafkasources", namespace, name)
     }
 
     /// The Broker that a Trigger names, however malformed the rest of it is.
@@ -86,6 +94,19 @@ impl Key {
 
     pub(crate) fn is_trigger(&self) -> bool {
         self.is(GROUP, "triggers")
+    }
+
+    pub(crate) fn is_kafka_sink(&self) -> bool {
+        self.is(GROUP, "kafkasinks")
+    }
+
+    pub(crate) fn is_kafka_source(&self) -> bool {
+        self.is(SOURCES_GROUP, "kafkasources")
+    }
+
+    /// Whether it is of a kind whose status the reconcilers write.
+    pub(crate) fn is_reconciled(&self) -> bool {
+        self.is_broker() || self.is_trigger() || self.is_kafka_sink() || self.is_kafka_source()
     }
 
     pub(crate) fn is(&self, group: &str, plural: &str) -> bool {

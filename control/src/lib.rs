@@ -1,5 +1,5 @@
 //! The control plane: the standalone resource store and its API, `-f`, the Kubernetes store, and
-//! the reconcilers that turn Brokers and Triggers into logs, routes and statuses.
+//! the reconcilers that turn resources into logs, routes and statuses.
 
 mod api;
 mod backoff;
@@ -25,4 +25,4 @@ pub use error::ControlError;
 pub use kubernetes::{KubernetesAccess, KubernetesConfig};
 pub use manifests::check_manifests;
 pub use preview::preview;
-pub use reconcile::{KafkaLogin, PINNED_GROUP};
+pub use reconcile::PINNED_GROUP;

@@ -1,77 +1,92 @@
-//! The Secret that a Broker's ConfigMap names. Every Broker shares the installation's connection
-//! to Kafka, so the Secret must describe that connection: no other protocol, and no other user.
+//! Reading Kafka credentials from Secrets. No message quotes a value, which the owner of the
+//! object that names the Secret may have no right to read.
+
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
-use switchyard_resources::Reference;
+use switchyard_resources::{Net, SecretKeyRef};
+use switchyard_storage::kafka::Credentials;
 
-use super::destination::Lookup;
+use super::destination::{Lookup, core_reference};
 use super::status::{Problem, Verdict};
 
-const PLAINTEXT: &str = "PLAINTEXT";
+type Data = BTreeMap<String, Vec<u8>>;
 
-/// How a client presents itself to Kafka.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct KafkaLogin {
-    tls: bool,
-    /// `None` without SASL.
-    user: Option<String>,
+/// The key of a whole Secret that each value of a source's `net` stands for.
+const NET_KEYS: [(&str, &str); 9] = [
+    ("sasl.user", "user"),
+    ("sasl.password", "password"),
+    ("sasl.type", "sasl.mechanism"),
+    ("sasl.tokenProvider", "tokenProvider"),
+    ("sasl.roleARN", "roleARN"),
+    ("sasl.awsRegion", "awsRegion"),
+    ("tls.cert", "user.crt"),
+    ("tls.key", "user.key"),
+    ("tls.caCert", "ca.crt"),
+];
+
+pub(super) fn read(name: &str, namespace: &str, lookup: &mut Lookup) -> Verdict<Credentials> {
+    let data = data_of(name, namespace, lookup)?;
+    let data = data.ok_or_else(|| not_found("auth.secret.ref.name", name, namespace))?;
+    Credentials::of_secret(&data).map_err(|why| invalid(name, namespace, &why))
 }
 
-impl KafkaLogin {
-    /// From librdkafka properties, of which the last of a name counts.
-    pub fn of_options(options: &[(String, String)]) -> Self {
-        let option = |name| options.iter().rfind(|(key, _)| key == name).map(|it| it.1.clone());
-        let protocol = option("security.protocol").unwrap_or_else(|| PLAINTEXT.into());
-        Self::new(&protocol, option("sasl.username")).unwrap_or_default()
-    }
-
-    fn new(protocol: &str, user: Option<String>) -> Option<Self> {
-        let (tls, sasl) = match protocol.to_ascii_uppercase().as_str() {
-            PLAINTEXT => (false, false),
-            "SSL" => (true, false),
-            "SASL_PLAINTEXT" => (false, true),
-            "SASL_SSL" => (true, true),
-            _ => return None,
+pub(super) fn of_net(net: &Net, namespace: &str, lookup: &mut Lookup) -> Verdict<Credentials> {
+    let mut gathered = Data::new();
+    for (field, SecretKeyRef { name, key, optional }) in net.references() {
+        let path = format!("spec.net.{field}");
+        let value = data_of(name, namespace, lookup)?.map(|mut data| data.remove(key));
+        let value = match value {
+            Some(Some(value)) if !value.is_empty() => value,
+            _ if *optional => continue,
+            Some(_) => return Err(invalid(name, namespace, &format!("no key {key} for {path}"))),
+            None => return Err(not_found(&path, name, namespace)),
         };
-        Some(Self { tls, user: sasl.then(|| user.unwrap_or_default()) })
+        let known = NET_KEYS.iter().find(|(known, _)| *known == field);
+        gathered.extend(known.map(|(_, key)| ((*key).to_owned(), value)));
     }
-
-    fn of_secret(secret: &Value) -> Option<Self> {
-        let field = |key: &str| {
-            let plain = secret["stringData"][key].as_str().map(str::to_owned);
-            let decoded = || BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok();
-            Some(plain.or_else(|| String::from_utf8(decoded()?).ok())?.trim().to_owned())
-        };
-        Self::new(&field("protocol")?, field("user"))
+    let protocol = match (net.sasl.enable, net.tls.enable) {
+        (false, false) => "PLAINTEXT",
+        (false, true) => "SSL",
+        (true, false) => "SASL_PLAINTEXT",
+        (true, true) => "SASL_SSL",
+    };
+    gathered.insert("protocol".into(), protocol.into());
+    if !gathered.contains_key("user.crt") && !gathered.contains_key("user.key") {
+        gathered.insert("user.skip".into(), "true".into());
     }
+    Credentials::of_secret(&gathered)
+        .map_err(|why| Problem::new("InvalidSecret", format!("spec.net: {why}")))
 }
 
-/// No message quotes the Secret, which the Broker's owner may have no right to read.
-pub(super) fn check_secret(name: &str, namespace: &str, lookup: &mut Lookup) -> Verdict {
-    let reference = Reference {
-        api_version: "v1".into(),
-        kind: "Secret".into(),
-        name: name.into(),
-        ..Reference::default()
-    };
-    let problem = |reason, what| {
-        Problem::new(reason, format!("auth.secret.ref.name: Secret {namespace}/{name} {what}"))
-    };
-    let secret = lookup.referred(&reference, namespace)?;
-    let secret = secret.ok_or_else(|| problem("SecretNotFound", "does not exist"))?;
-    match KafkaLogin::of_secret(&secret) {
-        Some(login) if login == lookup.config.kafka_login => Ok(()),
-        Some(_) => Err(problem(
-            "UnsupportedAuth",
-            "has another protocol or user than the installation; a Broker cannot have its own",
-        )),
-        None => Err(problem(
-            "InvalidSecret",
-            "needs a `protocol`: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL",
-        )),
+fn data_of(name: &str, namespace: &str, lookup: &mut Lookup) -> Verdict<Option<Data>> {
+    let secret = lookup.referred(&core_reference("Secret", None, name), namespace)?;
+    secret.map(|secret| decoded(&secret).map_err(|why| invalid(name, namespace, &why))).transpose()
+}
+
+/// The standalone store keeps `stringData` as it was given. As in Kubernetes, it wins.
+fn decoded(secret: &Value) -> Result<Data, String> {
+    let entries = |field: &'static str| secret[field].as_object().into_iter().flatten();
+    let mut data = Data::new();
+    for (key, value) in entries("data") {
+        let value = value.as_str().and_then(|text| BASE64_STANDARD.decode(text.trim()).ok());
+        data.insert(key.clone(), value.ok_or_else(|| format!("data.{key} is not base64"))?);
     }
+    for (key, value) in entries("stringData") {
+        let value = value.as_str().ok_or_else(|| format!("stringData.{key} is not a string"))?;
+        data.insert(key.clone(), value.into());
+    }
+    Ok(data)
+}
+
+fn not_found(path: &str, name: &str, namespace: &str) -> Problem {
+    Problem::new("SecretNotFound", format!("{path}: Secret {namespace}/{name} does not exist"))
+}
+
+fn invalid(name: &str, namespace: &str, why: &str) -> Problem {
+    Problem::new("InvalidSecret", format!("Secret {namespace}/{name}: {why}"))
 }
 
 #[cfg(test)]
@@ -81,17 +96,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_matches_by_protocol_and_user() {
-        let options = [("security.protocol", "sasl_plaintext"), ("sasl.username", "ann")];
-        let ours = KafkaLogin::of_options(&options.map(|(key, value)| (key.into(), value.into())));
-        let login = |protocol: &str, user: &str| {
-            let [protocol, user] = [protocol, user].map(|it| BASE64_STANDARD.encode(it));
-            KafkaLogin::of_secret(&json!({ "data": { "protocol": protocol, "user": user } }))
-        };
-        assert_eq!(login("SASL_PLAINTEXT", "ann\n").as_ref(), Some(&ours));
-        assert_ne!(login("SASL_PLAINTEXT", "bob").as_ref(), Some(&ours));
-        assert_ne!(login("SASL_SSL", "ann").as_ref(), Some(&ours));
-        assert_eq!(login("PLAINTEXT", "ann"), Some(KafkaLogin::of_options(&[])));
-        assert_eq!(login("TLS", "ann"), None);
+    fn plain_values_win_and_a_malformed_one_is_not_quoted() {
+        let secret = json!({"data": {"a": "b25l", "b": "b25l"}, "stringData": {"b": "two"}});
+        let expected = Data::from([("a".into(), "one".into()), ("b".into(), "two".into())]);
+        assert_eq!(decoded(&secret), Ok(expected));
+        let malformed = json!({"data": {"password": "not base64!"}});
+        assert_eq!(decoded(&malformed), Err("data.password is not base64".into()));
     }
 }

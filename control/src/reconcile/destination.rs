@@ -5,16 +5,19 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::Value;
-use switchyard_resources::{Addressable, Destination, Reference};
-use switchyard_routing::{Endpoint, RoutingTable};
+use switchyard_resources::{
+    Addressable, ConditionStatus, Conditions, Destination, READY, Reference,
+};
+use switchyard_routing::{Endpoint, RoutingTable, Uid};
 use url::Url;
 
 use super::host_name::is_brokers_host;
+use super::prerequisites::status_key;
 use super::resources::Resources;
 use super::status::{Problem, Verdict};
 use crate::ControlConfig;
 use crate::config::http_url;
-use crate::key::Key;
+use crate::key::{Key, text};
 
 /// Reads other objects for the one being reconciled, and notes each as a dependency.
 pub(super) struct Lookup<'a> {
@@ -51,8 +54,55 @@ impl Lookup<'_> {
         Ok(found?.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    /// `owner` is the namespace of the object that holds the destination.
+    /// A subscriber. `owner` is the namespace of the object that holds the destination.
     pub(super) fn resolve(&mut self, destination: &Destination, owner: &str) -> Verdict<Resolved> {
+        let resolved = self.locate(destination, owner);
+        // Its sender then holds, where attempts would use up the retries.
+        if let Some(reference) = &destination.reference {
+            self.check_sink(reference, owner)?;
+        }
+        resolved
+    }
+
+    /// The cause stays in the sink's status, which may be in another namespace.
+    fn check_sink(&mut self, reference: &Reference, owner: &str) -> Verdict {
+        let key = Key::referred(reference, owner);
+        if !key.is_kafka_sink() || self.resources.is_foreign(&key) {
+            return Ok(());
+        }
+        let sink = self.referred(reference, owner)?.unwrap_or_default();
+        let conditions = Conditions::deserialize(&sink["status"]["conditions"]).unwrap_or_default();
+        let what = format!("KafkaSink {}/{}", key.namespace(), key.name());
+        match conditions.get(READY) {
+            Some(ready) if ready.status == ConditionStatus::False => {
+                let message = format!("{what} is not ready ({})", ready.reason);
+                Err(Problem::new("KafkaSinkNotReady", message))
+            }
+            // It may have the address that Knative gave it.
+            _ if !sink.is_null() && self.routed_sink(&key, &sink).is_none() => {
+                Err(Problem::pending("KafkaSinkNotReady", format!("{what} is being set up")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The UID of the object at `key`, if that is a sink with a route.
+    fn routed_sink(&self, key: &Key, object: &Value) -> Option<Uid> {
+        let route = self.table.sinks().get(text(object, "/metadata/uid"));
+        route.filter(|_| key.is_kafka_sink()).map(|route| route.uid.clone())
+    }
+
+    /// Another namespace's sink is reached by its URL, as by any other sender.
+    fn direct_sink(&self, destination: &Destination, owner: &str) -> Option<Uid> {
+        let key = Key::referred(destination.reference.as_ref()?, owner);
+        let is_direct = key.is_kafka_sink()
+            && key.namespace() == owner
+            && destination.uri.as_deref().is_none_or(str::is_empty);
+        let json = is_direct.then(|| self.resources.get(&key))??;
+        self.routed_sink(&key, &serde_json::from_slice(&json).ok()?)
+    }
+
+    fn locate(&mut self, destination: &Destination, owner: &str) -> Verdict<Resolved> {
         let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
         let ca_certs = given(&destination.ca_certs);
         let (target, relative) = match &destination.reference {
@@ -73,18 +123,20 @@ impl Lookup<'_> {
         }
         let ca_certs = ca_certs.or(given(&target.ca_certs));
         ca_certs.as_deref().map_or(Ok(()), check_certificates)?;
+        let (own_broker, sink) = (self.is_own_broker(&url), self.direct_sink(destination, owner));
         Ok(Resolved {
-            endpoint: Endpoint { url: text, ca_certs, own_broker: self.is_own_broker(&url) },
+            endpoint: Endpoint { url: text, ca_certs, own_broker, sink },
             audience: given(&destination.audience).or(given(&target.audience)),
         })
     }
 
+    /// A dead-letter sink. One that is failing holds up nobody, since the store stands in for it.
     pub(super) fn resolve_optional(
         &mut self,
         destination: Option<&Destination>,
         owner: &str,
     ) -> Verdict<Option<Resolved>> {
-        destination.map(|destination| self.resolve(destination, owner)).transpose()
+        destination.map(|destination| self.locate(destination, owner)).transpose()
     }
 
     fn address(&mut self, reference: &Reference, owner: &str, tls: bool) -> Verdict<Addressable> {
@@ -110,12 +162,18 @@ impl Lookup<'_> {
             let scheme = if tls { "https" } else { "http" };
             return at(format!("{scheme}://{name}.{namespace}.svc.{}", self.config.cluster_domain));
         }
+        if key.is_kafka_sink() {
+            self.dependencies.push(status_key(&key));
+        }
         let is_broker = key.is_broker() && !self.resources.is_foreign(&key);
         let object = (self.referred(reference, owner)?)
             .ok_or_else(|| Problem::new("DestinationNotFound", format!("{what} does not exist")))?;
         // A Broker's status may be a batch behind its route.
         if is_broker && self.table.broker_named(namespace, name).is_some() {
             return at(broker_url(&self.config.ingress_url, namespace, name));
+        }
+        if self.routed_sink(&key, &object).is_some() {
+            return at(sink_url(&self.config.ingress_url, &key));
         }
         let wanted = reference.address.as_deref().filter(|name| !name.is_empty());
         chosen_address(&object["status"], wanted).filter(|_| !is_broker).ok_or_else(|| {
@@ -160,6 +218,11 @@ pub(crate) fn core_reference(kind: &str, namespace: Option<&str>, name: &str) ->
 
 pub(super) fn broker_url(ingress: &Url, namespace: &str, name: &str) -> String {
     format!("{}/{namespace}/{name}", ingress.as_str().trim_end_matches('/'))
+}
+
+pub(super) fn sink_url(ingress: &Url, sink: &Key) -> String {
+    let base = ingress.as_str().trim_end_matches('/');
+    format!("{base}/{}/kafkasinks/{}", sink.namespace(), sink.name())
 }
 
 fn chosen_address(status: &Value, name: Option<&str>) -> Option<Addressable> {

@@ -1,7 +1,7 @@
-//! The reconcilers, which turn Brokers and Triggers into logs, routes and statuses.
+//! The reconcilers, which turn resources into logs, routes and statuses.
 //!
 //! One loop takes a batch from the work queue, works it out in memory, commits one revision, and
-//! only then writes the statuses. Calls to a Broker's log run beside the loop, as jobs.
+//! only then writes the statuses. Calls to storage and to Kafka run beside the loop, as jobs.
 
 mod broker;
 mod consent;
@@ -10,8 +10,14 @@ mod deletion;
 mod destination;
 mod host_name;
 mod jobs;
+mod kafka_ends;
+mod kafka_sink;
+mod kafka_source;
+mod leftovers;
 mod log_plan;
+mod placement;
 mod prerequisites;
+mod probe;
 mod queue;
 mod resources;
 mod retire;
@@ -36,10 +42,10 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use self::broker::BrokerState;
-pub use self::credentials::KafkaLogin;
 use self::destination::Lookup;
 pub(crate) use self::destination::core_reference;
 use self::jobs::{Done, Jobs};
+use self::kafka_ends::{Ends, brokers_topic_key};
 use self::prerequisites::status_key;
 use self::queue::WorkQueue;
 pub(crate) use self::resources::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
@@ -69,6 +75,7 @@ struct Reconciler {
     starts: HashMap<Key, (Option<Ticket>, Arc<Start>)>,
     /// Which Broker has each external topic.
     topic_holders: HashMap<String, Uid>,
+    ends: Ends,
 
     jobs: Arc<Jobs>,
     running: JoinSet<Result<Done>>,
@@ -96,6 +103,7 @@ pub(crate) async fn run(
     // The last leader may have stored a revision and none of its statuses.
     routes.catch_up().await?;
     let mut reconciler = Reconciler {
+        ends: Ends::new(config.connections.clone(), storage.clone(), resources.clone()),
         config,
         jobs: Arc::new(Jobs::new(storage, resources.clone())),
         resources,
@@ -150,6 +158,7 @@ impl Reconciler {
 
     fn queue_everything(&mut self) {
         self.inherit_brokers();
+        self.inherit_ends();
         for (uid, route) in &self.table.triggers().clone() {
             if route.deleted {
                 self.ask_for_end(route);
@@ -174,12 +183,15 @@ impl Reconciler {
             if !key.is_broker() || self.resources.is_foreign(&key) {
                 self.queue.push_dependents_of(&key);
             }
-            if key.is_broker() || key.is_trigger() {
+            if key.is_reconciled() {
                 self.queue.push(key);
             }
         }
         while let Some(done) = self.running.try_join_next() {
             self.finish(done)?;
+        }
+        while let Some(news) = self.ends.running.try_join_next() {
+            self.hear(news)?;
         }
         while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now())
             && let Some((_, key)) = self.timers.pop_first()
@@ -213,6 +225,7 @@ impl Reconciler {
             self.adopt_stored_table()?;
         }
         self.sweep_retired();
+        self.ends.sweep_retired();
         for update in &self.statuses {
             self.queue.push_dependents_of(&status_key(&update.key));
         }
@@ -224,7 +237,7 @@ impl Reconciler {
             tokio::task::yield_now().await;
             return Ok(());
         }
-        if self.urgent_visits == 0 {
+        if self.urgent_visits == 0 && self.ends.awaited == 0 {
             self.resources.changes().all_taken_are_done();
         }
         let timer = self.timers.first().map(|(at, _)| *at);
@@ -232,6 +245,7 @@ impl Reconciler {
             () = self.resources.changes().announced() => Ok(()),
             () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
             Some(done) = self.running.join_next() => self.finish(done),
+            Some(news) = self.ends.running.join_next() => self.hear(news),
         }
     }
 
@@ -241,7 +255,7 @@ impl Reconciler {
             Done::FirstSweep(uid, claim) => {
                 self.resources.swept(&uid, &claim);
                 claim.external.iter().for_each(|topic| self.release_topic(topic, &uid));
-                self.running.spawn(self.jobs.clone().second_sweep(uid, claim));
+                self.running.spawn(self.jobs.clone().second_sweep(uid, *claim));
             }
             Done::SecondSweep => {}
         }
@@ -249,6 +263,14 @@ impl Reconciler {
     }
 
     fn stage(&mut self, change: Change) {
+        let broker = match &change {
+            Change::PutBroker(route) => Some(route),
+            Change::DeleteBroker(uid) => self.table.brokers().get(uid),
+            _ => None,
+        };
+        if let Some(broker) = broker.filter(|broker| broker.external) {
+            self.queue.push_dependents_of(&brokers_topic_key(broker.topic()));
+        }
         self.table.apply(change.clone());
         self.staged.push(change);
     }

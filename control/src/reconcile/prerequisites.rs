@@ -68,7 +68,7 @@ impl Lookup<'_> {
     fn awaited(&mut self, waiter: &Key, reference: &Reference) -> Verdict<Option<Value>> {
         let key = Key::referred(reference, waiter.namespace());
         self.check_chain(&key)?;
-        if key.is_broker() || key.is_trigger() {
+        if key.is_reconciled() {
             self.dependencies.push(status_key(&key));
         }
         self.referred(reference, waiter.namespace())
@@ -95,7 +95,7 @@ impl Lookup<'_> {
     }
 }
 
-/// Stands among dependencies for the status of a Broker or Trigger, whose writing is not announced.
+/// Stands among dependencies for the status of a reconciled object, whose writing is not announced.
 pub(super) fn status_key(key: &Key) -> Key {
     Key::parse(&format!("/status/{}", key.as_str()))
 }

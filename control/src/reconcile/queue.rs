@@ -1,4 +1,4 @@
-//! Which Brokers and Triggers need reconciling, and which of them depend on what.
+//! Which objects need reconciling, and which of them depend on what.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -6,8 +6,8 @@ use crate::key::Key;
 
 #[derive(Default)]
 pub(super) struct WorkQueue {
-    brokers: VecDeque<Key>,
-    triggers: VecDeque<Key>,
+    /// Brokers, sinks, sources and Triggers: each sees those before it as they are now.
+    by_kind: [VecDeque<Key>; 4],
     queued: HashSet<Key>,
     dependencies: HashMap<Key, Vec<Key>>,
     dependents: HashMap<Key, HashSet<Key>>,
@@ -18,16 +18,17 @@ impl WorkQueue {
         self.queued.is_empty()
     }
 
-    /// Queues a Broker or Trigger, unless it is already waiting.
+    /// Queues a reconciled object, unless it is already waiting.
     pub(super) fn push(&mut self, key: Key) {
         if self.queued.insert(key.clone()) {
-            if key.is_broker() { &mut self.brokers } else { &mut self.triggers }.push_back(key);
+            let earlier = [key.is_broker(), key.is_kafka_sink(), key.is_kafka_source()];
+            let rank = earlier.iter().position(|is| *is).unwrap_or(earlier.len());
+            self.by_kind[rank].push_back(key);
         }
     }
 
-    /// Brokers go first, so that Triggers see them as they are now.
     pub(super) fn pop(&mut self) -> Option<Key> {
-        let key = self.brokers.pop_front().or_else(|| self.triggers.pop_front())?;
+        let key = self.by_kind.iter_mut().find_map(VecDeque::pop_front)?;
         self.queued.remove(&key);
         Some(key)
     }

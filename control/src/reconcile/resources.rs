@@ -1,15 +1,17 @@
 //! What the reconcilers need of a resource store.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchyard_resources::{FieldError, Reference};
+use switchyard_resources::{FieldError, ObjectMeta, Reference};
 use switchyard_routing::Uid;
-use switchyard_storage::Result;
+use switchyard_storage::kafka::Access;
+use switchyard_storage::{Placement, Result};
 use tokio::sync::{Notify, watch};
 
 use crate::key::Key;
@@ -43,7 +45,7 @@ pub(crate) trait Resources: Send + Sync + 'static {
     /// Skips objects that are gone or have another UID.
     async fn write_statuses(&self, updates: Vec<StatusUpdate>) -> Result<()>;
 
-    /// The claims that were stored when the term began, by Broker.
+    /// The claims that were stored when the term began, by the UID of their holder.
     fn inherited_claims(&self) -> Vec<(Uid, Claim)>;
 
     /// Durably stores or removes a Broker's claim, which must outlive the Broker.
@@ -75,16 +77,56 @@ pub(crate) struct StatusUpdate {
     pub(crate) status: Value,
 }
 
-/// What a Broker may have in storage. It is stored before any of that is made and removed after
+/// What an object may have in storage. It is stored before any of that is made and removed after
 /// all of it is gone, so a crash at any point leaves nothing that the next leader cannot find.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Claim {
+    #[serde(default)]
+    pub(crate) holder: Holder,
     pub(crate) namespace: String,
     pub(crate) name: String,
     /// Deleted with the Broker.
     pub(crate) logs: Vec<String>,
     /// Someone else's topic, of which only the checkpoints are the Broker's.
     pub(crate) external: Option<String>,
+    /// Where a Broker's logs are, with the credentials, since its Secret may go before it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cluster: Option<Arc<Placement>>,
+    /// The topic that a sink made. Unlike a log it is claimed afterwards, as it may be another's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) topic: Option<MadeTopic>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Holder {
+    #[default]
+    Broker,
+    Sink,
+    Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MadeTopic {
+    /// The last that worked.
+    pub(crate) access: Access,
+    pub(crate) name: String,
+    pub(crate) id: String,
+}
+
+impl Claim {
+    pub(super) fn empty(holder: Holder, metadata: &ObjectMeta) -> Self {
+        let (namespace, name) = (metadata.namespace.clone(), metadata.name.clone());
+        Self { holder, namespace, name, ..Self::default() }
+    }
+
+    /// Where its holder is, or was.
+    pub(crate) fn key(&self) -> Key {
+        match self.holder {
+            Holder::Broker => Key::broker(&self.namespace, &self.name),
+            Holder::Sink => Key::kafka_sink(&self.namespace, &self.name),
+            Holder::Source => Key::kafka_source(&self.namespace, &self.name),
+        }
+    }
 }
 
 /// The objects that have changed and await the reconcilers, each listed once.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use switchyard_resources::{Broker, BrokerStatus, Trigger, TriggerStatus};
+use switchyard_resources::{Broker, BrokerStatus, KafkaSink, KafkaSource, Trigger, TriggerStatus};
 use switchyard_routing::{Change, TriggerRoute};
 
 use super::Reconciler;
@@ -23,8 +23,42 @@ impl Reconciler {
         let (standing, json) = self.resources.standing(key);
         if key.is_broker() {
             self.attend_to_broker(key, standing, parse(json.as_deref())?, dependencies);
-        } else {
+        } else if key.is_trigger() {
             self.attend_to_trigger(key, standing, parse(json.as_deref())?, dependencies);
+        } else {
+            self.attend_to_end(key, standing, json.as_deref(), dependencies)?;
+        }
+        Ok(())
+    }
+
+    fn attend_to_end(
+        &mut self,
+        key: &Key,
+        standing: Standing,
+        json: Option<&[u8]>,
+        dependencies: &mut Vec<Key>,
+    ) -> serde_json::Result<()> {
+        let valid = match standing {
+            Standing::Loading => return Ok(()),
+            Standing::Foreign => {
+                self.leave_end(key);
+                return Ok(());
+            }
+            Standing::Invalid(errors) => Err(Problem::invalid_spec(errors)),
+            Standing::Served { .. } | Standing::BrokerInvalid(_) => Ok(()),
+        };
+        if key.is_kafka_sink() {
+            let sink: Option<KafkaSink> = parse(json)?;
+            self.track_end(key, sink.as_ref().map(|it| it.metadata.uid.as_str()));
+            if let Some(sink) = sink {
+                self.reconcile_sink(key, &sink, valid, dependencies);
+            }
+        } else {
+            let source: Option<KafkaSource> = parse(json)?;
+            self.track_end(key, source.as_ref().map(|it| it.metadata.uid.as_str()));
+            if let Some(source) = source {
+                self.reconcile_source(key, &source, valid, dependencies);
+            }
         }
         Ok(())
     }

@@ -25,11 +25,11 @@ use crate::key::Key;
 /// How soon old filter versions are looked at when a Trigger has no room for another.
 const PRUNE_SOON: Duration = Duration::from_secs(1);
 
-/// A Trigger's destinations and policy.
-struct Dispatch {
-    policy: EffectiveDelivery,
-    subscriber: Verdict<Resolved>,
-    sink: Verdict<Option<Resolved>>,
+/// The destinations and policy of a Trigger or a source.
+pub(super) struct Dispatch {
+    pub(super) policy: EffectiveDelivery,
+    pub(super) subscriber: Verdict<Resolved>,
+    pub(super) sink: Verdict<Option<Resolved>>,
 }
 
 enum Subscription {
@@ -194,7 +194,7 @@ fn too_many_versions() -> Problem {
 }
 
 impl Dispatch {
-    fn delivery(&self, pacing: &Pacing) -> Option<Delivery> {
+    pub(super) fn delivery(&self, pacing: &Pacing) -> Option<Delivery> {
         let policy = &self.policy;
         Some(Delivery {
             subscriber: self.subscriber.as_ref().ok()?.endpoint.clone(),

@@ -7,7 +7,7 @@ use switchyard_resources::{FieldError, admit, changes_behaviour, from_value, is_
 use super::entry::Entry;
 use super::patch::{merged, operated_on, strategically_merged};
 use crate::error::ApiError;
-use crate::filters::checked_settings;
+use crate::filters::{checked_settings, checked_source_settings};
 use crate::key::{Key, text};
 
 pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
@@ -166,7 +166,8 @@ fn invalid(key: &Key, path: &str, message: &str) -> ApiError {
 
 /// The object with its defaults and the fields that the server owns, if it is valid.
 fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Value, ApiError> {
-    let reconciled = key.is_broker() || key.is_trigger();
+    let reconciled = key.is_reconciled();
+    let newborn = newborn();
     let Some(fields) = object.as_object_mut() else {
         return Err(ApiError::bad_request("the body must be a JSON object"));
     };
@@ -175,6 +176,8 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     }
     if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
         place(metadata, key);
+        // A source's default consumer group is made from it.
+        copy_field(metadata, &previous.unwrap_or(&newborn)["metadata"], "uid");
     }
     admit(&mut object, previous).map_err(|errors| ApiError::invalid(key, errors))?;
     check_place(key, &object)?;
@@ -182,7 +185,10 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
         let checked = from_value(&object).and_then(|trigger| checked_settings(&trigger));
         checked.map_err(|errors| ApiError::invalid(key, errors))?;
     }
-    let newborn = newborn();
+    if key.is_kafka_source() {
+        let checked = from_value(&object).and_then(|source| checked_source_settings(&source));
+        checked.map_err(|errors| ApiError::invalid(key, errors))?;
+    }
     let previous = previous.unwrap_or(&newborn);
     let changed = !content(&object).eq(content(previous))
         || (reconciled && !settings(&object).eq(settings(previous)));
@@ -190,7 +196,7 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     let Some(Value::Object(metadata)) = object.get_mut("metadata") else {
         return Err(invalid(key, "metadata", "must be an object"));
     };
-    for field in ["uid", "creationTimestamp", "resourceVersion", "deletionTimestamp"] {
+    for field in ["creationTimestamp", "resourceVersion", "deletionTimestamp"] {
         copy_field(metadata, &previous["metadata"], field);
     }
     metadata.insert("generation".into(), generation.max(1).into());
@@ -239,7 +245,7 @@ fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     fields.filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "metadata" | "status"))
 }
 
-/// The annotations that do so too, in a Broker or Trigger.
+/// The annotations that do so too, in a reconciled object.
 fn settings(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
     annotations.filter(|(name, _)| changes_behaviour(name))

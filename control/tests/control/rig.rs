@@ -12,6 +12,7 @@ use switchyard_control::{Control, ControlConfig, ControlError};
 use switchyard_resources::{collection_path, plural_of};
 use switchyard_routing::{BrokerRoute, Routes, TriggerRoute};
 use switchyard_storage::embedded::EmbeddedStorage;
+use switchyard_storage::kafka::Connections;
 use switchyard_storage::{NewRecord, Storage};
 use tempfile::TempDir;
 use tower::ServiceExt;
@@ -30,7 +31,7 @@ pub(crate) fn config() -> ControlConfig {
         advertise_url: "http://127.0.0.1:0".parse().unwrap(),
         services: Vec::new(),
         kafka_bootstrap: None,
-        kafka_login: Default::default(),
+        connections: Connections::new("yard", 2 << 20),
         partitions: 1,
         replication_factor: None,
         max_event_size: 1 << 20,

@@ -195,7 +195,11 @@ async fn inspect(cluster: &Cluster, topic: &str, partitions: u32) -> Result<LogI
 }
 
 /// Waits until the topic shows with at least this many partitions, all led; with 0, until it shows.
-async fn wait_for_leaders(cluster: &Cluster, topic: &str, partitions: u32) -> Result<Description> {
+pub(super) async fn wait_for_leaders(
+    cluster: &Cluster,
+    topic: &str,
+    partitions: u32,
+) -> Result<Description> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     while Instant::now() < deadline {
         match cluster.describe(topic).await {
@@ -231,7 +235,11 @@ fn durability_warnings(topic: &str, replicas: usize, settings: &Config) -> Vec<S
     present.map(|(_, risk)| format!("topic {topic} {risk}")).collect()
 }
 
-fn outcome(action: &str, topic: &str, results: KafkaResult<Vec<TopicResult>>) -> Result<()> {
+pub(super) fn outcome(
+    action: &str,
+    topic: &str,
+    results: KafkaResult<Vec<TopicResult>>,
+) -> Result<()> {
     match results.map_err(|error| failure(action, topic, &error))?.first() {
         Some(&Err((_, code))) => Err(refusal(action, topic, code)),
         _ => Ok(()),

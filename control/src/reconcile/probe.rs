@@ -1,0 +1,200 @@
+//! Asking a sink's or source's cluster whether its topics can be used, and making them usable.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use switchyard_routing::Uid;
+use switchyard_storage::kafka::{Access, Connection, Connections};
+use switchyard_storage::{Result, Storage, StorageError};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::resources::{Claim, MadeTopic, Resources};
+use super::status::{Problem, Verdict};
+
+/// For each cluster and credential apart, so that a dead one takes no turns from another.
+const MAX_PROBES: usize = 16;
+pub(super) const RESERVED: &str = "TopicReserved";
+const UNAVAILABLE: &str = "KafkaUnavailable";
+
+/// All that the outcome of a probe depends on, other than Kafka.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Probe {
+    pub(super) access: Access,
+    pub(super) topics: Vec<String>,
+    /// The Brokers' topics that have one of these names, on any cluster, each with its ID.
+    pub(super) brokers_topics: Vec<(String, String)>,
+    pub(super) purpose: Purpose,
+    /// The claim of the object before it has made any topic.
+    pub(super) claim: Claim,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A missing topic is made if `make` gives its partitions and replicas.
+    Write {
+        make: Option<(u32, u16)>,
+    },
+    Read {
+        group: String,
+        earliest: bool,
+    },
+}
+
+/// What one sink or source has made, shared with the jobs that work for it.
+pub(super) struct Holdings {
+    pub(super) uid: Uid,
+    /// As it is stored.
+    pub(super) claim: Mutex<Option<Claim>>,
+    /// Held while anything is made or removed.
+    pub(super) turn: tokio::sync::Mutex<()>,
+}
+
+impl Holdings {
+    pub(super) fn made_topic(&self) -> Option<MadeTopic> {
+        self.claim.lock().as_ref()?.topic.clone()
+    }
+}
+
+pub(super) struct Prober {
+    pub(super) connections: Connections,
+    pub(super) storage: Arc<dyn Storage>,
+    pub(super) resources: Arc<dyn Resources>,
+    /// The IDs of topics that are being deleted. What a new sink wrote there would go with them.
+    pub(super) doomed: Mutex<HashSet<String>>,
+    pub(super) turns: Mutex<HashMap<Access, Weak<Semaphore>>>,
+}
+
+impl Prober {
+    /// `None` once `round` is cancelled, which never cuts short the making of a topic. The group's
+    /// offsets are fixed for the topics in `unpinned`. An error means that a claim was not stored.
+    pub(super) async fn probe(
+        &self,
+        probe: &Probe,
+        unpinned: &[String],
+        holdings: &Holdings,
+        round: &CancellationToken,
+    ) -> Result<Option<Verdict>> {
+        let turns = self.turns_of(&probe.access);
+        let survey = async {
+            let turn = turns.acquire().await;
+            (turn, self.survey(probe, unpinned).await)
+        };
+        let Some((_turn, found)) = round.run_until_cancelled(survey).await else { return Ok(None) };
+        let (connection, id) = match found {
+            Ok(found) => found,
+            Err(problem) => return Ok(Some(Err(problem))),
+        };
+
+        let _own_turn = holdings.turn.lock().await;
+        if round.is_cancelled() {
+            return Ok(None);
+        }
+        let (is_new, id) = match (&probe.purpose, id, probe.topics.last()) {
+            (Purpose::Write { make: Some(shape) }, None, Some(topic)) => {
+                match make_topic(&connection, &probe.access, topic, *shape).await {
+                    Ok((is_new, id)) => (is_new, Some(id)),
+                    Err(error) => return Ok(Some(Err(trouble(error)))),
+                }
+            }
+            (_, id, _) => (false, id),
+        };
+        // The ID tells it from a namesake, on this cluster or on one that the sink has moved to.
+        let is_ours = |id: &String| is_new || holdings.made_topic().is_some_and(|it| it.id == *id);
+        let made = id.filter(is_ours).zip(probe.topics.last()).map(|(id, name)| MadeTopic {
+            access: probe.access.clone(),
+            name: name.clone(),
+            id,
+        });
+        let claim = Some(Claim { topic: made, ..probe.claim.clone() })
+            .filter(|claim| claim.topic.is_some() || !claim.logs.is_empty());
+        if *holdings.claim.lock() != claim {
+            self.resources.set_claim(&holdings.uid, claim.as_ref()).await?;
+            *holdings.claim.lock() = claim;
+        }
+        Ok(Some(Ok(())))
+    }
+
+    /// Gives the ID of the last topic, or `None` if that is yet to be made.
+    async fn survey(
+        &self,
+        probe: &Probe,
+        unpinned: &[String],
+    ) -> Verdict<(Arc<Connection>, Option<String>)> {
+        let connection = self.connections.get(&probe.access).await.map_err(trouble)?;
+        let may_make = matches!(probe.purpose, Purpose::Write { make: Some(_) });
+        let mut last = None;
+        for topic in &probe.topics {
+            last = match connection.topic_id(topic).await {
+                Err(StorageError::NoSuchLog(_)) if may_make => None,
+                found => Some(self.usable(probe, topic, found.map_err(trouble)?)?),
+            };
+        }
+        if let Purpose::Read { group, earliest } = &probe.purpose
+            && !unpinned.is_empty()
+        {
+            connection.initialize_group(unpinned, group, *earliest).await.map_err(trouble)?;
+        }
+        Ok((connection, last))
+    }
+
+    fn usable(&self, probe: &Probe, topic: &str, id: Option<String>) -> Verdict<String> {
+        let mut namesakes = probe.brokers_topics.iter().filter(|(name, _)| name == topic);
+        if namesakes.any(|(_, theirs)| id.as_ref().is_none_or(|id| id == theirs)) {
+            return Err(Problem::new(RESERVED, format!("topic {topic} is a Broker's log")));
+        }
+        let id = identity(&probe.access, topic, id);
+        if self.doomed.lock().contains(&id) {
+            let message = format!("topic {topic} is being deleted with the KafkaSink that made it");
+            return Err(Problem::pending("TopicBeingDeleted", message));
+        }
+        Ok(id)
+    }
+
+    fn turns_of(&self, access: &Access) -> Arc<Semaphore> {
+        let mut all = self.turns.lock();
+        all.get(access).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turns = Arc::new(Semaphore::new(MAX_PROBES));
+            all.retain(|_, turns| turns.strong_count() > 0);
+            all.insert(access.clone(), Arc::downgrade(&turns));
+            turns
+        })
+    }
+}
+
+/// Whether nobody else was first, and the topic's ID. A crash before the claim is stored leaves
+/// the topic as someone else's, which is the safe mistake.
+async fn make_topic(
+    connection: &Connection,
+    access: &Access,
+    topic: &str,
+    (partitions, replicas): (u32, u16),
+) -> Result<(bool, String)> {
+    let is_new = connection.create_topic(topic, partitions, replicas).await?;
+    Ok((is_new, identity(access, topic, connection.topic_id(topic).await?)))
+}
+
+/// Kafka before 2.8 gives topics no ID, so there the address stands in.
+pub(super) fn identity(access: &Access, topic: &str, id: Option<String>) -> String {
+    id.unwrap_or_else(|| format!("{}/{topic}", access.servers()))
+}
+
+fn trouble(error: StorageError) -> Problem {
+    match error {
+        StorageError::NoSuchLog(topic) => {
+            Problem::new("TopicNotFound", format!("topic {topic} does not exist"))
+        }
+        StorageError::Unavailable(why) => Problem::new(UNAVAILABLE, why),
+        other => Problem::new("KafkaRefused", other.to_string()),
+    }
+}
+
+/// Kafka's messages tell how long an attempt took, and each new figure would be a status to write.
+pub(super) fn says_the_same(before: &Verdict, now: &Verdict) -> bool {
+    let words = |problem: &Problem| problem.message.replace(|c: char| c.is_ascii_digit(), "");
+    match (before, now) {
+        (Err(a), Err(b)) if [a.reason, b.reason] == [UNAVAILABLE; 2] => words(a) == words(b),
+        _ => before == now,
+    }
+}
