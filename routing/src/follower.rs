@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use switchyard_storage::ledger::{Commit, LedgerReader};
-use switchyard_storage::{Journal, Offset, Result, Storage, StorageError};
+use switchyard_storage::{Journal, Offset, Placements, Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
@@ -35,6 +35,8 @@ struct Published {
     changes: watch::Sender<Arc<RoutingTable>>,
     /// How far the journal has been read, or why it cannot be read further.
     position: watch::Sender<Result<Offset>>,
+    /// Set before the table, so that storage can find every log that a reader sees there.
+    placements: Placements,
 }
 
 impl Routes {
@@ -45,6 +47,7 @@ impl Routes {
             current: ArcSwap::default(),
             changes: watch::Sender::default(),
             position: watch::Sender::new(Ok(0)),
+            placements: storage.placements(),
         });
         let follower = tokio::spawn(publish(LedgerReader::new(journal.clone()), published.clone()));
         let routes = Self(Arc::new(Shared {
@@ -138,6 +141,11 @@ impl Published {
             table.apply(decode_change(key, value.as_ref())?);
         }
         table.revision = commit.number;
+        if !table.brokers().ptr_eq(self.current.load().brokers()) {
+            self.placements.replace(table.brokers().values().flat_map(|broker| {
+                [&*broker.log, &*broker.dead_letters.name].map(|log| (log, broker.cluster.as_ref()))
+            }));
+        }
         let table = Arc::new(table);
         self.current.store(table.clone());
         self.changes.send_replace(table);

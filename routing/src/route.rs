@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use switchyard_resources::Filter;
-use switchyard_storage::{LogSpec, Offset};
+use switchyard_storage::{LogSpec, Offset, Placement, topic_of};
 
 /// A resource's `metadata.uid`.
 pub type Uid = Arc<str>;
@@ -20,7 +20,11 @@ pub struct BrokerRoute {
     pub uid: Uid,
     pub namespace: String,
     pub name: String,
+    /// Its name in storage, which [`Self::topic`] is or begins.
     pub log: String,
+    /// Where the log and the dead letters are, unless on the installation's own connection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Arc<Placement>>,
     pub incarnation: String,
     pub partitions: u32,
     /// Whether the log is someone else's, and so outlives the Broker.
@@ -34,6 +38,12 @@ pub struct BrokerRoute {
     pub max_hops: u32,
     /// The dead-letter store, which the dispatcher makes on first use.
     pub dead_letters: LogSpec,
+}
+
+impl BrokerRoute {
+    pub fn topic(&self) -> &str {
+        topic_of(&self.log)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +170,9 @@ pub struct Endpoint {
     /// Whether this is one of our own Brokers, to which the hop count follows an event.
     #[serde(default)]
     pub own_broker: bool,
+    /// The KafkaSink behind `url`, which is then written to directly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sink: Option<Uid>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! `switchyard rollback`: hands each Trigger's place back to Knative's Kafka broker.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use http::Method;
@@ -9,12 +11,13 @@ use switchyard_control::PINNED_GROUP;
 use switchyard_dispatcher::positions::Positions;
 use switchyard_resources::{API_VERSION, BROKER_CLASS};
 use switchyard_routing::{BrokerRoute, Routes, RoutingTable, TriggerRoute};
-use switchyard_storage::kafka::{KafkaConfig, KafkaStorage};
+use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig};
 use switchyard_storage::{Offset, Storage};
 
 use crate::client::output::{counted, remark, text};
 use crate::client::{Client, ClientArgs, table};
 use crate::server::flags::{installation, key_value};
+use crate::server::kafka_secret;
 
 const KNATIVE_CLASS: &str = "Kafka";
 const CONCURRENT_TRIGGERS: usize = 4;
@@ -29,6 +32,9 @@ pub(crate) struct Args {
     /// The Kafka cluster, as given to `serve`.
     #[arg(long, env = "SWITCHYARD_KAFKA", value_name = "HOST:PORT,...")]
     kafka: String,
+    /// The folder with the cluster's Secret, as given to `serve`.
+    #[arg(long, env = "SWITCHYARD_KAFKA_SECRET", value_name = "DIR")]
+    kafka_secret: Option<PathBuf>,
     /// A librdkafka setting, as given to `serve`.
     #[arg(long, env = "SWITCHYARD_KAFKA_OPTION", hide_env_values = true)]
     #[arg(value_name = "K=V", value_parser = key_value)]
@@ -61,7 +67,7 @@ struct Handover {
 
 struct Rollback<'a> {
     client: &'a Client,
-    storage: &'a KafkaStorage,
+    storage: &'a Clusters,
     args: &'a Args,
 }
 
@@ -70,15 +76,19 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let brokers = chosen_brokers(&args, &client).await?;
     let config = KafkaConfig {
         bootstrap: args.kafka.clone(),
+        credentials: kafka_secret::read(args.kafka_secret.as_deref())?,
         installation: args.installation.clone(),
         options: args.kafka_option.clone(),
         replication_factor: None,
         max_record_bytes: MAX_RECORD_BYTES,
     };
-    let storage = KafkaStorage::connect(config).await.context("cannot connect to Kafka")?;
+    let connections = Connections::new(&args.installation, MAX_RECORD_BYTES);
+    let storage = Clusters::connect(config, connections.clone()).await;
+    let storage = storage.context("cannot connect to Kafka")?;
     let handovers =
         Rollback { client: &client, storage: &storage, args: &args }.all(&brokers).await;
     storage.close().await;
+    connections.close().await;
     let handovers = handovers?;
     args.client.output.print(&json!({ "items": handovers }), |_| describe(&handovers, &args))?;
     let failed = handovers.iter().filter(|it| it.error.is_some()).count();
@@ -138,11 +148,11 @@ impl Rollback<'_> {
             let mut handover = Handover {
                 namespace: trigger.namespace.clone(),
                 trigger: trigger.name.clone(),
-                topic: broker.log.clone(),
+                topic: broker.topic().to_owned(),
                 ..Handover::default()
             };
             let result = match &positions {
-                Ok(positions) => self.trigger(trigger, positions, &mut handover).await,
+                Ok(positions) => self.trigger(broker, trigger, positions, &mut handover).await,
                 Err(error) => Err(error.clone().into()),
             };
             match result {
@@ -159,6 +169,7 @@ impl Rollback<'_> {
     /// Returns whether the Trigger still exists.
     async fn trigger(
         &self,
+        broker: &BrokerRoute,
         route: &TriggerRoute,
         positions: &Positions,
         handover: &mut Handover,
@@ -178,7 +189,7 @@ impl Rollback<'_> {
         if self.args.dry_run {
             return Ok(true);
         }
-        self.storage.commit_offsets(&handover.topic, &handover.group, &handover.offsets).await?;
+        self.storage.commit_offsets(&broker.log, &handover.group, &handover.offsets).await?;
         if pinned.is_none() {
             // Otherwise Knative would name a new group, and start it at the end.
             let patch = json!({ "status": { "annotations": { PINNED_GROUP: handover.group } } });

@@ -8,8 +8,10 @@ pub mod kafka;
 pub mod ledger;
 mod log;
 mod ownership;
+mod placement;
 
 pub use error::{Result, StorageError};
 pub use journal::{Journal, Leadership, MAX_JOURNAL_ENTRY};
 pub use log::{Batch, LogInfo, LogSpec, NewRecord, Offset, Record, Storage};
 pub use ownership::{Checkpoints, Grant, HeadReader, Membership};
+pub use placement::{Placement, Placements, qualified_log, topic_of};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use switchyard_event::Event;
 
-use crate::{Journal, Leadership, Membership, Result};
+use crate::{Journal, Leadership, Membership, Placement, Placements, Result};
 
 /// A position in one partition. Offsets rise but have gaps.
 pub type Offset = u64;
@@ -18,7 +18,8 @@ pub type Offset = u64;
 /// How a log should be set up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogSpec {
-    /// The topic or folder: at most 249 of `[A-Za-z0-9._-]`, and not `.` or `..`.
+    /// The topic or folder: at most 249 of `[A-Za-z0-9._-]`, and not `.` or `..`. A log on
+    /// a cluster of its own has a [qualified](crate::qualified_log) name.
     pub name: String,
     pub partitions: u32,
     /// `None` keeps records for ever.
@@ -123,6 +124,17 @@ pub trait Storage: Send + Sync + 'static {
 
     /// Waits until this process is the installation's one leader.
     async fn campaign(&self) -> Result<Leadership>;
+
+    /// Where to say which cluster each log is on. A back end with one place pays it no heed.
+    fn placements(&self) -> Placements {
+        Placements::default()
+    }
+
+    /// This storage with every log taken to be at `placement`, for logs that have no route yet or
+    /// any more. `None` from a back end with one place.
+    fn placed(&self, _placement: Option<&Arc<Placement>>) -> Option<Arc<dyn Storage>> {
+        None
+    }
 
     /// Finishes pending writes and lets go of files and connections.
     async fn close(&self);

@@ -61,11 +61,11 @@ impl Cluster {
         Ok(cluster)
     }
 
-    pub(super) fn bootstrap(&self) -> String {
+    pub fn bootstrap(&self) -> String {
         address_list(self.nodes.iter())
     }
 
-    pub(super) fn launch(&mut self, node: usize) -> Result<()> {
+    pub fn launch(&mut self, node: usize) -> Result<()> {
         self.nodes[node].process = Some(self.java(node, &["kafka.Kafka"])?);
         Ok(())
     }
@@ -75,13 +75,13 @@ impl Cluster {
     }
 
     /// Sends a signal that ends the node, and waits for that.
-    pub(super) async fn stop(&mut self, node: usize, signal: Signal) -> Result<()> {
+    pub async fn stop(&mut self, node: usize, signal: Signal) -> Result<()> {
         self.signal(node, signal)?;
         self.nodes[node].process.take().context("the Kafka node is down")?.finish().await.map(drop)
     }
 
     /// Waits until every node serves and every replica is in sync.
-    pub(super) async fn wait_whole(&mut self) -> Result<()> {
+    pub async fn wait_whole(&mut self) -> Result<()> {
         for process in self.nodes.iter_mut().filter_map(|node| node.process.as_mut()) {
             process.wait_line("Kafka Server started").await?;
         }

@@ -7,6 +7,7 @@ use switchyard_resources::{
     Addressable, Broker, BrokerSpec, BrokerStatus, Condition, Guests, READY,
 };
 use switchyard_routing::{BrokerRoute, Change, RuleVersion, TriggerRoute, Uid};
+use switchyard_storage::topic_of;
 
 use super::Reconciler;
 use super::destination::{Resolved, broker_url, shown};
@@ -67,6 +68,8 @@ impl Reconciler {
         if plan.is_err() || !state.log.is_pending() {
             if let (Ok(plan), Some(info)) = (&plan, &state.log.info) {
                 self.route_broker(plan.route(&broker, info));
+                state.log.claim =
+                    Some(Claim { cluster: plan.cluster.clone(), ..plan.claim.clone() });
             }
             let sink = broker.spec.delivery.as_ref().and_then(|it| it.dead_letter_sink.as_ref());
             let sink = self.lookup(dependencies).resolve_optional(sink, key.namespace());
@@ -107,13 +110,28 @@ impl Reconciler {
         if let Some(topic) = &plan.claim.external {
             dependencies.push(topic_key(topic));
             if *self.topic_holders.entry(topic.clone()).or_insert(state.uid.clone()) != state.uid {
-                let message = format!("topic {topic} is held by another Broker");
-                return Err(Problem::new("TopicInUse", message));
+                return Err(topic_in_use(topic));
             }
         }
-        state.log.wanted = Some(plan.log.clone());
+        let route = self.table.brokers().get(&state.uid);
+        state.log.wanted = Some(plan.wanted(route.map(|route| &**route)));
         state.log.claim = Some(plan.claim.clone());
+        if route.is_none()
+            && plan.log.external
+            && let Some(holder) = self.holder_by_other_address(&plan, &state.log)
+        {
+            dependencies.push(topic_key(&holder.log));
+            return Err(topic_in_use(&plan.log.name));
+        }
         Ok(plan)
+    }
+
+    /// One cluster may go by many addresses, so only a topic's id tells whether it is taken.
+    fn holder_by_other_address(&self, plan: &LogPlan, log: &LogState) -> Option<&Arc<BrokerRoute>> {
+        let info = log.info.as_ref().filter(|_| !log.is_pending())?;
+        let topic = topic_of(&plan.log.name);
+        let mut routes = self.table.brokers().values();
+        routes.find(|route| route.incarnation == info.incarnation && route.topic() == topic)
     }
 
     /// Goes by the objects, since the route of a Trigger that cannot deliver does not tell.
@@ -201,13 +219,16 @@ impl Reconciler {
     }
 
     fn annotations(&self, route: &BrokerRoute) -> impl Iterator<Item = (String, String)> {
-        let kafka = self.config.kafka_bootstrap.clone();
+        let cluster = route.cluster.as_deref();
+        let kafka = cluster.map(|it| it.access.servers()).or(self.config.kafka_bootstrap.clone());
+        let secret = cluster.and_then(|it| it.secret.clone()).map(|(_, name)| name);
         let replicas = route.dead_letters.replication_factor.filter(|_| kafka.is_some());
         let annotations = [
-            (PINNED_TOPIC, Some(route.log.clone())),
+            (PINNED_TOPIC, Some(route.topic().to_owned())),
             (PRESENT_PARTITIONS, Some(route.partitions.to_string())),
             ("default.topic.replication.factor", replicas.map(|replicas| replicas.to_string())),
             ("bootstrap.servers", kafka),
+            ("auth.secret.ref.name", secret),
         ];
         annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)))
     }
@@ -232,6 +253,10 @@ impl Reconciler {
     }
 }
 
+fn topic_in_use(log: &str) -> Problem {
+    Problem::new("TopicInUse", format!("topic {} is held by another Broker", topic_of(log)))
+}
+
 /// Conditions that Ready does not depend on.
 fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
     let mut remarks = Vec::new();
@@ -245,7 +270,7 @@ fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
     if let Some(plan) = plan.as_ref().ok().filter(|plan| plan.adopted) {
         let message = format!(
             "topic {} keeps the partitions, retention and settings that it has in Kafka",
-            plan.log.name
+            topic_of(&plan.log.name)
         );
         let note = Condition::ok("TopicAdopted").because("PinnedByKnative", message);
         remarks.push(Condition { severity: "Info".into(), ..note });

@@ -8,14 +8,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use switchyard_routing::Uid;
-use switchyard_storage::{Grant, LogInfo, LogSpec, Offset, Result, Storage};
+use switchyard_routing::{BrokerRoute, Uid};
+use switchyard_storage::kafka::Access;
+use switchyard_storage::{Grant, LogInfo, Offset, Placement, Result, Storage, topic_of};
 use switchyard_telemetry::Throttle;
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
-use tokio::time::sleep;
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep};
 
+use super::placement::WantedLog;
 use super::resources::{Claim, Resources};
 use super::start::Ticket;
+use super::status::Verdict;
 use crate::backoff::Backoff;
 use crate::key::Key;
 
@@ -23,15 +26,21 @@ use crate::key::Key;
 const MAX_URGENT_JOBS: usize = 64;
 /// Retries, checks and deletions have their own permits, so that they cannot crowd those out.
 const MAX_BACKGROUND_JOBS: usize = 16;
+/// Each cluster and credential of a Broker's own has its own too, so a dead one costs only itself.
+const MAX_JOBS_PER_ACCESS: usize = 8;
 /// How many consumer groups one visit asks about at a time.
 const MAX_GROUP_QUERIES: usize = 4;
 /// A dispatcher that is still draining may make the dead-letter log, or a checkpoint, again.
 const SECOND_SWEEP_DELAY: Duration = Grant::RELEASE_DEADLINE.saturating_add(Duration::from_secs(5));
+/// How long each sweep tries a Broker's own cluster, which may be gone for good or never have been.
+/// The first is short because the Broker's finalizer waits for it.
+const FIRST_SWEEP_PATIENCE: Duration = Duration::from_secs(5);
+const SECOND_SWEEP_PATIENCE: Duration = Duration::from_secs(3600);
 
 pub(super) enum Done {
     Visit(Box<Visited>),
     /// A deleted Broker's logs are gone, and its external topic is free.
-    FirstSweep(Uid, Claim),
+    FirstSweep(Uid, Box<Claim>),
     SecondSweep,
 }
 
@@ -42,9 +51,8 @@ pub(super) struct Visit {
     pub(super) urgent: bool,
     /// To store before anything is made.
     pub(super) claim: Option<Claim>,
-    pub(super) ensure: Option<LogSpec>,
-    /// The log that the Broker's route names, if it has one.
-    pub(super) routed_log: Option<String>,
+    pub(super) ensure: Option<WantedLog>,
+    pub(super) route: Option<Arc<BrokerRoute>>,
     /// The Triggers that are waiting for the log's end offsets.
     pub(super) tickets: HashMap<Key, Ticket>,
     /// The deleted Triggers that are waiting for them.
@@ -54,9 +62,21 @@ pub(super) struct Visit {
     pub(super) _turn: OwnedMutexGuard<()>,
 }
 
+impl Visit {
+    /// Whether a starting process waits for it, which it does not to check on another's cluster.
+    pub(super) fn delays_readiness(&self) -> bool {
+        self.urgent && (self.route.is_none() || self.cluster().is_none())
+    }
+
+    fn cluster(&self) -> Option<&Arc<Placement>> {
+        let wanted = self.ensure.as_ref().and_then(|wanted| wanted.cluster.as_ref());
+        wanted.or(self.route.as_ref().and_then(|route| route.cluster.as_ref()))
+    }
+}
+
 pub(super) struct Visited {
     pub(super) visit: Visit,
-    pub(super) ensured: Option<Result<LogInfo>>,
+    pub(super) ensured: Option<Verdict<LogInfo>>,
     pub(super) places: Option<Result<Places>>,
     pub(super) checkpoints: Option<BTreeMap<u32, Bytes>>,
 }
@@ -72,8 +92,9 @@ pub(super) struct Places {
 pub(super) struct Jobs {
     storage: Arc<dyn Storage>,
     resources: Arc<dyn Resources>,
-    urgent: Semaphore,
-    background: Semaphore,
+    urgent: Arc<Semaphore>,
+    background: Arc<Semaphore>,
+    by_access: parking_lot::Mutex<HashMap<Access, Arc<Semaphore>>>,
     throttle: Throttle,
 }
 
@@ -82,8 +103,9 @@ impl Jobs {
         Self {
             storage,
             resources,
-            urgent: Semaphore::new(MAX_URGENT_JOBS),
-            background: Semaphore::new(MAX_BACKGROUND_JOBS),
+            urgent: Arc::new(Semaphore::new(MAX_URGENT_JOBS)),
+            background: Arc::new(Semaphore::new(MAX_BACKGROUND_JOBS)),
+            by_access: parking_lot::Mutex::default(),
             throttle: Throttle::new(),
         }
     }
@@ -92,16 +114,19 @@ impl Jobs {
         if let Some(claim) = &visit.claim {
             self.resources.set_claim(&visit.uid, Some(claim)).await?;
         }
-        let _permit = if visit.urgent { &self.urgent } else { &self.background }.acquire().await;
-        let (mut log, mut ensured) = (visit.routed_log.as_deref(), None);
-        if let Some(spec) = &visit.ensure {
-            let result = self.storage.ensure_log(spec).await;
-            log = log.or(result.is_ok().then_some(&spec.name));
+        let _permit = self.permit(visit.cluster(), visit.urgent).await;
+        let mut log = visit.route.as_ref().map(|route| (&route.log, route.cluster.as_ref()));
+        let mut ensured = None;
+        if let Some(wanted) = &visit.ensure {
+            let result = wanted.ensure(&*self.storage_at(wanted.cluster.as_ref())).await;
+            if result.is_ok() {
+                log = Some((&wanted.spec.name, wanted.cluster.as_ref()));
+            }
             ensured = Some(result);
         }
         let (mut places, mut checkpoints) = (None, None);
-        if let Some(log) = log {
-            places = Some(self.places(log, &visit).await);
+        if let Some((log, cluster)) = log {
+            places = Some(Self::places(&*self.storage_at(cluster), log, &visit).await);
             if visit.read_checkpoints {
                 checkpoints = self.storage.checkpoints(log).await.ok();
             }
@@ -109,18 +134,40 @@ impl Jobs {
         Ok(Done::Visit(Box::new(Visited { visit, ensured, places, checkpoints })))
     }
 
-    async fn places(&self, log: &str, visit: &Visit) -> Result<Places> {
+    fn storage_at(&self, cluster: Option<&Arc<Placement>>) -> Arc<dyn Storage> {
+        self.storage.placed(cluster).unwrap_or_else(|| self.storage.clone())
+    }
+
+    async fn permit(
+        &self,
+        cluster: Option<&Arc<Placement>>,
+        urgent: bool,
+    ) -> Option<OwnedSemaphorePermit> {
+        let permits = match cluster {
+            Some(cluster) => {
+                let mut by_access = self.by_access.lock();
+                by_access.retain(|_, permits| Arc::strong_count(permits) > 1);
+                let fresh = || Arc::new(Semaphore::new(MAX_JOBS_PER_ACCESS));
+                by_access.entry(cluster.access.clone()).or_insert_with(fresh).clone()
+            }
+            None if urgent => self.urgent.clone(),
+            None => self.background.clone(),
+        };
+        permits.acquire_owned().await.ok()
+    }
+
+    async fn places(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
         // Before the bounds, or a group that is still consuming could seem to be past the end.
         let names: BTreeSet<_> = visit.tickets.values().filter_map(Ticket::group).collect();
         let groups = stream::iter(names).map(|name: String| async move {
-            self.storage.committed_offsets(log, &name).await.map(|offsets| (name, offsets))
+            storage.committed_offsets(log, &name).await.map(|offsets| (name, offsets))
         });
         let groups = groups.buffer_unordered(MAX_GROUP_QUERIES).try_collect().await?;
-        let bounds = self.storage.bounds(log).await?;
+        let bounds = storage.bounds(log).await?;
         let mut times = HashMap::new();
         for time in visit.tickets.values().filter_map(Ticket::time).collect::<BTreeSet<_>>() {
             let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
-            times.insert(time, self.storage.offsets_at(log, millis).await?);
+            times.insert(time, storage.offsets_at(log, millis).await?);
         }
         Ok(Places { bounds, times, groups })
     }
@@ -132,7 +179,7 @@ impl Jobs {
         turn: Arc<Mutex<()>>,
     ) -> Result<Done> {
         let _turn = turn.lock().await;
-        self.sweep(&claim).await;
+        self.sweep(&claim, FIRST_SWEEP_PATIENCE).await;
         if let Some(topic) = &claim.external {
             // From here on, the topic and its checkpoints may be another Broker's.
             claim.logs.retain(|log| log != topic);
@@ -140,34 +187,44 @@ impl Jobs {
                 .set_claim(&uid, Some(&Claim { external: None, ..claim.clone() }))
                 .await?;
         }
-        Ok(Done::FirstSweep(uid, claim))
+        Ok(Done::FirstSweep(uid, Box::new(claim)))
     }
 
     pub(super) async fn second_sweep(self: Arc<Self>, uid: Uid, claim: Claim) -> Result<Done> {
         sleep(SECOND_SWEEP_DELAY).await;
-        self.sweep(&Claim { external: None, ..claim }).await;
+        let claim = Claim { external: None, ..claim };
+        if !self.sweep(&claim, SECOND_SWEEP_PATIENCE).await {
+            let Claim { namespace, name, logs, .. } = &claim;
+            let topics: Vec<_> = logs.iter().map(|log| topic_of(log)).collect();
+            tracing::warn!(%namespace, broker = %name, ?topics, "giving up on removing topics");
+        }
         self.resources.set_claim(&uid, None).await?;
         Ok(Done::SecondSweep)
     }
 
-    async fn sweep(&self, claim: &Claim) {
-        let mut backoff = Backoff::default();
-        while let Err(error) = self.try_sweep(claim).await {
+    /// Returns whether the topics are gone. The checkpoints go in any case.
+    async fn sweep(&self, claim: &Claim, patience: Duration) -> bool {
+        let (mut backoff, began) = (Backoff::default(), Instant::now());
+        let mut with_topics = true;
+        while let Err(error) = self.try_sweep(claim, with_topics).await {
             if self.throttle.allows() {
                 let (namespace, broker) = (&claim.namespace, &claim.name);
                 tracing::warn!(%namespace, %broker, %error, "cannot yet remove a deleted Broker's logs");
             }
+            with_topics = claim.cluster.is_none() || began.elapsed() < patience;
             sleep(backoff.fail()).await;
         }
+        with_topics
     }
 
-    async fn try_sweep(&self, claim: &Claim) -> Result<()> {
-        let _permit = self.background.acquire().await;
+    async fn try_sweep(&self, claim: &Claim, with_topics: bool) -> Result<()> {
+        let _permit = self.permit(claim.cluster.as_ref().filter(|_| with_topics), false).await;
+        let storage = self.storage_at(claim.cluster.as_ref());
         if let Some(topic) = &claim.external {
-            self.storage.forget_log(topic).await?;
+            storage.forget_log(topic).await?;
         }
         for log in &claim.logs {
-            self.storage.delete_log(log).await?;
+            if with_topics { storage.delete_log(log) } else { storage.forget_log(log) }.await?;
         }
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! The logs that a Broker should have, from its annotations, its ConfigMap and the server's flags.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use switchyard_resources::{Broker, BrokerConfig, BrokerSettings, DEFAULT_RETENTION, Reference};
+use switchyard_resources::{
+    Broker, BrokerConfig, BrokerSettings, DEFAULT_RETENTION, ObjectMeta, Reference,
+};
 use switchyard_routing::{BrokerRoute, dead_letter_limit, record_limit};
-use switchyard_storage::{LogInfo, LogSpec};
+use switchyard_storage::{LogInfo, LogSpec, Placement, qualified_log, topic_of};
 
-use super::credentials::check_secret;
 use super::destination::Lookup;
+use super::placement::{WantedLog, is_home, is_move, placement_of};
 use super::resources::Claim;
 use super::status::{Problem, Verdict};
 use super::takeover::PINNED_TOPIC;
@@ -24,6 +27,7 @@ const KNATIVE_NAMESPACE: &str = "knative-eventing";
 
 pub(super) struct LogPlan {
     pub(super) log: LogSpec,
+    pub(super) cluster: Option<Arc<Placement>>,
     pub(super) claim: Claim,
     /// Settings that mean nothing on the embedded log, in words for the user.
     pub(super) ignored: Vec<String>,
@@ -40,7 +44,7 @@ impl LogPlan {
     pub(super) fn of(broker: &Broker, lookup: &mut Lookup) -> Verdict<Self> {
         let server = lookup.config;
         let mut settings = BrokerSettings::of(broker).map_err(Problem::invalid_spec)?;
-        let (mut ignored, mut adopted) = (Vec::new(), false);
+        let (mut ignored, mut adopted, mut cluster) = (Vec::new(), false, None);
         let mut config = match &broker.spec.config {
             Some(reference) => read_config(reference, &broker.metadata.namespace, lookup),
             None => Ok(BrokerConfig::default()),
@@ -48,10 +52,7 @@ impl LogPlan {
         match &server.kafka_bootstrap {
             Some(bootstrap) => {
                 let config = config.as_ref().map_err(Clone::clone)?;
-                check_cluster(config, bootstrap)?;
-                if let (Some(secret), Some(map)) = (&config.auth_secret, &broker.spec.config) {
-                    check_secret(secret, map.namespace_or(&broker.metadata.namespace), lookup)?;
-                }
+                cluster = placement_of(broker, config, bootstrap, lookup)?;
                 if settings.external_topic.is_none() {
                     settings.external_topic = adopted_topic(broker, lookup);
                     adopted = settings.external_topic.is_some();
@@ -66,29 +67,40 @@ impl LogPlan {
                 config = Ok(without_kafka(config, &mut settings, &mut ignored));
             }
         }
-        Ok(Self { ignored, adopted, ..Self::build(broker, settings, config?, server) })
+        let mut plan = Self::build(broker, settings, config?, cluster, server);
+        // A log keeps its first name, under which its checkpoints are, whatever Secret comes later.
+        let route = lookup.table.brokers().get(broker.metadata.uid.as_str());
+        if route.map_or(plan.cluster.is_some(), |route| route.log != route.topic()) {
+            plan.qualify_names(&broker.metadata.uid);
+        }
+        Ok(Self { ignored, adopted, ..plan })
+    }
+
+    fn qualify_names(&mut self, uid: &str) {
+        let claimed = self.claim.logs.iter_mut().chain(&mut self.claim.external);
+        for name in claimed.chain([&mut self.log.name, &mut self.dead_letters.name]) {
+            *name = qualified_log(name, uid);
+        }
     }
 
     fn build(
         broker: &Broker,
         settings: BrokerSettings,
         mut config: BrokerConfig,
+        cluster: Option<Arc<Placement>>,
         server: &ControlConfig,
     ) -> Self {
-        let name = |kind| log_name(&server.installation, kind, broker);
-        let (own, dead) = (name("broker"), name("dead-letters"));
+        let own = log_name(&server.installation, "broker", &broker.metadata);
         if settings.retention.is_some() {
             config.topic_config.remove("retention.ms");
         }
-        let replication_factor = config.replication_factor.or(server.replication_factor);
-        let mut dead_letters = LogSpec {
-            name: dead.clone(),
-            partitions: 1,
-            retention: Some(DEAD_LETTER_RETENTION),
-            max_record_bytes: dead_letter_limit(server.max_event_size),
-            replication_factor,
-            ..LogSpec::default()
-        };
+        let at_home = (cluster.as_ref().zip(server.kafka_bootstrap.as_ref()))
+            .is_none_or(|(cluster, home)| is_home(&cluster.access.servers(), home));
+        let replication_factor =
+            config.replication_factor.or(server.replication_factor.filter(|_| at_home));
+        let mut dead_letters =
+            LogSpec { replication_factor, ..dead_letter_store(&broker.metadata, server) };
+        let dead = dead_letters.name.clone();
         let in_sync = config.topic_config.get_key_value("min.insync.replicas");
         dead_letters.topic_config.extend(in_sync.map(|(key, value)| (key.clone(), value.clone())));
         let log = LogSpec {
@@ -105,9 +117,12 @@ impl LogPlan {
             name: broker.metadata.name.clone(),
             logs: if log.external { vec![dead] } else { vec![own, dead] },
             external: settings.external_topic.clone(),
+            cluster: cluster.clone(),
+            ..Claim::default()
         };
         Self {
             log,
+            cluster,
             claim,
             ignored: Vec::new(),
             held_back: None,
@@ -120,14 +135,22 @@ impl LogPlan {
     /// Fits the plan to a log that exists: lowering a default does not ask it to shrink.
     pub(super) fn keep(&mut self, route: &BrokerRoute) -> Verdict {
         if self.log.name != route.log {
-            let message =
-                format!("the Broker's log is {} and cannot become {}", route.log, self.log.name);
+            let (old, new) = (route.topic(), topic_of(&self.log.name));
+            let message = format!("the Broker's log is {old} and cannot become {new}");
             return Err(Problem::new("TopicChanged", message));
         }
         if self.settings.partitions.is_none() && !self.log.external {
             self.log.partitions = self.log.partitions.max(route.partitions);
         }
+        // Deletion must go where the events are, with credentials that have worked.
+        self.claim.cluster.clone_from(&route.cluster);
         Ok(())
+    }
+
+    pub(super) fn wanted(&self, route: Option<&BrokerRoute>) -> WantedLog {
+        let left = route.filter(|route| is_move(route, self.cluster.as_deref()));
+        let moving = left.map(|route| route.incarnation.clone());
+        WantedLog { spec: self.log.clone(), cluster: self.cluster.clone(), moving }
     }
 
     pub(super) fn route(&self, broker: &Broker, info: &LogInfo) -> BrokerRoute {
@@ -136,6 +159,7 @@ impl LogPlan {
             namespace: broker.metadata.namespace.clone(),
             name: broker.metadata.name.clone(),
             log: self.log.name.clone(),
+            cluster: self.cluster.clone(),
             incarnation: info.incarnation.clone(),
             partitions: info.partitions,
             external: self.log.external,
@@ -147,9 +171,20 @@ impl LogPlan {
     }
 }
 
+/// Of a Broker or a source.
+pub(super) fn dead_letter_store(metadata: &ObjectMeta, server: &ControlConfig) -> LogSpec {
+    LogSpec {
+        name: log_name(&server.installation, "dead-letters", metadata),
+        partitions: 1,
+        retention: Some(DEAD_LETTER_RETENTION),
+        max_record_bytes: dead_letter_limit(server.max_event_size),
+        replication_factor: server.replication_factor,
+        ..LogSpec::default()
+    }
+}
+
 /// A namespace has no dots and the UID comes last, so no two Brokers share a name.
-fn log_name(installation: &str, kind: &str, broker: &Broker) -> String {
-    let metadata = &broker.metadata;
+fn log_name(installation: &str, kind: &str, metadata: &ObjectMeta) -> String {
     let uid: String = metadata.uid.chars().filter(|c| *c != '-').take(UID_DIGITS).collect();
     let stem = format!("{installation}.{kind}.{}.{}", metadata.namespace, metadata.name);
     let room = MAX_LOG_NAME - UID_DIGITS - 1;
@@ -159,11 +194,11 @@ fn log_name(installation: &str, kind: &str, broker: &Broker) -> String {
 /// The topic that Knative pinned in the Broker's status. Once there is a route, the route decides.
 fn adopted_topic(broker: &Broker, lookup: &Lookup) -> Option<String> {
     let topic = match lookup.table.brokers().get(broker.metadata.uid.as_str()) {
-        Some(route) => route.adopted.then_some(&route.log)?,
+        Some(route) => route.adopted.then_some(route.topic())?,
         None => broker.status.annotations.get(PINNED_TOPIC)?,
     };
-    let own = log_name(&lookup.config.installation, "broker", broker);
-    (!topic.is_empty() && *topic != own).then(|| topic.clone())
+    let own = log_name(&lookup.config.installation, "broker", &broker.metadata);
+    (!topic.is_empty() && topic != own).then(|| topic.to_owned())
 }
 
 fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdict<BrokerConfig> {
@@ -183,27 +218,15 @@ fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdi
         .map_err(|errors| Problem::new("InvalidConfig", format!("{name}: {}", describe(&errors))))
 }
 
-fn check_cluster(config: &BrokerConfig, bootstrap: &str) -> Verdict {
-    let servers = &config.bootstrap_servers;
-    let ours =
-        |server: &String| bootstrap.split(',').any(|own| own.trim().eq_ignore_ascii_case(server));
-    if !servers.is_empty() && !servers.iter().any(ours) {
-        let message = format!(
-            "bootstrap.servers ({}) shares no address with --kafka ({bootstrap}); \
-             Brokers on other clusters are not supported",
-            servers.join(",")
-        );
-        return Err(Problem::new("UnsupportedCluster", message));
-    }
-    Ok(())
-}
-
 fn check_external_topic(settings: &BrokerSettings, installation: &str) -> Verdict {
     match &settings.external_topic {
         Some(topic) if topic.starts_with(&format!("{installation}.")) => Err(Problem::new(
             "TopicReserved",
             format!("topic {topic}: names that start with `{installation}.` are reserved"),
         )),
+        Some(topic) if topic_of(topic) != topic => {
+            Err(Problem::new("InvalidTopicSettings", format!("{topic:?} is not a topic's name")))
+        }
         _ => Ok(()),
     }
 }

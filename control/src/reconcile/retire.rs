@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::Reconciler;
 use super::broker::BrokerState;
-use super::resources::Claim;
+use super::resources::{Claim, Holder};
 use crate::key::{Key, text};
 
 /// A Broker whose logs go once the revision that removes its route is stored.
@@ -28,7 +28,8 @@ impl Reconciler {
                 self.topic_holders.insert(route.log.clone(), uid.clone());
             }
         }
-        for (uid, claim) in self.resources.inherited_claims() {
+        let claims = self.resources.inherited_claims().into_iter();
+        for (uid, claim) in claims.filter(|(_, claim)| claim.holder == Holder::Broker) {
             if let Some(topic) = &claim.external {
                 self.topic_holders.entry(topic.clone()).or_insert(uid.clone());
             }
@@ -50,10 +51,14 @@ impl Reconciler {
         for trigger in self.table.triggers_of(&uid).keys() {
             self.stage(Change::DeleteTrigger(trigger.clone()));
         }
-        if self.table.brokers().contains_key(&uid) {
+        let route = self.table.brokers().get(&uid).cloned();
+        if route.is_some() {
             self.stage(Change::DeleteBroker(uid.clone()));
         }
         if let Some(mut claim) = log.claim {
+            if let Some(route) = route {
+                claim.cluster.clone_from(&route.cluster);
+            }
             claim.external.take_if(|topic| self.topic_holders.get(topic) != Some(&uid));
             self.retired.push(Retired { uid, claim, turn: log.turn });
         }

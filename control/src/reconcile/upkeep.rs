@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use switchyard_routing::{Change, TriggerRoute, Uid};
-use switchyard_storage::{LogInfo, LogSpec, StorageError};
+use switchyard_storage::LogInfo;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Reconciler;
 use super::jobs::{Places, Visit, Visited};
+use super::placement::{WantedLog, trouble};
 use super::resources::Claim;
 use super::rules::{Horizon, MAX_RULE_VERSIONS};
 use super::start::{Start, Ticket};
@@ -24,9 +25,9 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct LogState {
     /// The last valid settings.
-    pub(super) wanted: Option<LogSpec>,
+    pub(super) wanted: Option<WantedLog>,
     /// The settings that `info` or `trouble` is the outcome of.
-    pub(super) attempted: Option<LogSpec>,
+    pub(super) attempted: Option<WantedLog>,
     pub(super) info: Option<LogInfo>,
     pub(super) trouble: Option<Problem>,
     pub(super) claim: Option<Claim>,
@@ -58,18 +59,21 @@ impl Reconciler {
         let due = log.next_visit.is_some_and(|at| at <= Instant::now());
         let awaited = !log.waiting.is_empty() || !log.ending.is_empty();
         let urgent = log.is_pending() || (awaited && route.is_some() && log.trouble.is_none());
-        if !urgent && !due {
+        let claim = log.claim.clone().filter(|_| log.claim != log.stored_claim);
+        if !urgent && !due && claim.is_none() {
             return;
         }
         let Ok(turn) = log.turn.clone().try_lock_owned() else { return };
         let has_old_rules = |trigger: &Arc<TriggerRoute>| trigger.rules.len() > 1;
+        let ensure =
+            log.wanted.clone().filter(|_| due || log.is_pending() || log.trouble.is_some());
         let visit = Visit {
             broker: key,
             uid: broker.uid.clone(),
             urgent,
-            claim: log.claim.clone().filter(|_| log.claim != log.stored_claim),
-            ensure: log.wanted.clone().filter(|_| due || log.is_pending()),
-            routed_log: route.map(|route| route.log.clone()),
+            claim,
+            ensure,
+            route: route.cloned(),
             tickets: std::mem::take(&mut log.waiting),
             ending: std::mem::take(&mut log.ending),
             read_checkpoints: due
@@ -80,21 +84,20 @@ impl Reconciler {
         if due && let Some(at) = log.next_visit.take() {
             self.timers.remove(&(at, visit.broker.clone()));
         }
-        self.urgent_visits += usize::from(urgent);
+        self.urgent_visits += usize::from(visit.delays_readiness());
         self.running.spawn(self.jobs.clone().visit(visit));
     }
 
     pub(super) fn finish_visit(&mut self, visited: Visited) {
         let Visited { visit, ensured, places, checkpoints } = visited;
-        self.urgent_visits -= usize::from(visit.urgent);
+        self.urgent_visits -= usize::from(visit.delays_readiness());
         let key = visit.broker;
         let Some(broker) = self.brokers.get_mut(&key).filter(|it| it.uid == visit.uid) else {
             return;
         };
         let log = &mut broker.log;
-        let failure = (ensured.as_ref().and_then(|result| result.as_ref().err()))
-            .or(places.as_ref().and_then(|result| result.as_ref().err()));
-        log.trouble = failure.map(trouble);
+        log.trouble = (ensured.clone().and_then(Result::err))
+            .or(places.as_ref().and_then(|result| result.as_ref().err()).map(trouble));
         if let Some(ensured) = ensured {
             (log.attempted, log.info) = (visit.ensure, ensured.ok());
         }
@@ -179,14 +182,4 @@ impl Reconciler {
             self.stage(Change::PutTrigger(Arc::new(route)));
         }
     }
-}
-
-fn trouble(error: &StorageError) -> Problem {
-    let reason = match error {
-        StorageError::NoSuchLog(_) => "TopicNotFound",
-        StorageError::Invalid(_) => "InvalidTopicSettings",
-        StorageError::Damaged(_) => "TopicDamaged",
-        _ => "StorageUnavailable",
-    };
-    Problem::new(reason, error.to_string())
 }

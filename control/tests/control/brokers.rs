@@ -134,18 +134,15 @@ async fn on_kafka_a_config_that_cannot_be_honoured_is_not_ready() {
     let node = disk.start(as_on_kafka()).await;
     node.reaches(&node.create(configured("nosy", "neighbour")).await, "ConfigNotAllowed").await;
     let made = node.reaches(&node.create(configured("b", "system")).await, "ConfigNotFound").await;
-    let map = config_map("kafka", json!({"bootstrap.servers": "other.test:9092"}));
+    let map = config_map("kafka", json!({"auth.secret.ref.name": "s"}));
     let map = node.create(with(map, "metadata namespace", json!("system"))).await;
-    node.reaches(&made, "UnsupportedCluster").await;
-    node.patch(&map, json!({"data": {"bootstrap.servers": null, "auth.secret.ref.name": "s"}}))
-        .await;
     node.reaches(&made, "SecretNotFound").await;
     node.create(json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "system", "name": "s"},
         "stringData": {"protocol": "SASL_PLAINTEXT", "user": "tenant"},
     }))
     .await;
-    node.reaches(&made, "UnsupportedAuth").await;
+    node.reaches(&made, "InvalidSecret").await;
     node.patch(
         &map,
         json!({"data": {"auth.secret.ref.name": null, "default.topic.partitions": "x"}}),
@@ -158,6 +155,29 @@ async fn on_kafka_a_config_that_cannot_be_honoured_is_not_ready() {
     node.patch(&map, json!({"data": {"default.topic.partitions": "2"}})).await;
     assert_eq!(condition(&node.reaches(&made, "True").await, "Durable")["severity"], "Warning");
     assert_eq!(node.broker_route(&made).unwrap().partitions, 2);
+}
+
+#[tokio::test]
+async fn a_broker_follows_its_topic_to_new_addresses_and_goes_nowhere_else() {
+    let disk = Disk::new().await;
+    let node = disk.start(as_on_kafka()).await;
+    let servers = |servers: &str| json!({"bootstrap.servers": servers});
+    let map = node.create(config_map("kafka", servers("elsewhere.test:1,ONE.test:9092"))).await;
+    let made = node.ready(configured("b", "ns")).await;
+    let first = node.broker_route(&made).unwrap();
+    assert_eq!(first.cluster, None);
+
+    node.patch(&map, json!({"data": servers("alias.test:9092")})).await;
+    let moved = async || node.broker_route(&made).filter(|route| route.cluster.is_some());
+    let second = eventually("the new address", moved).await;
+    assert_eq!((&second.log, &second.incarnation), (&first.log, &first.incarnation));
+    assert!(second.cluster.as_ref().unwrap().access.credentials.is_plain_text());
+
+    disk.storage.delete_log(&first.log).await.unwrap();
+    node.patch(&map, json!({"data": servers("other.test:9092")})).await;
+    node.reaches(&made, "ClusterChanged").await;
+    assert_eq!(node.broker_route(&made), Some(second));
+    assert!(!disk.has_log(&first.log).await);
 }
 
 #[tokio::test]

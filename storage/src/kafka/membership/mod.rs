@@ -1,4 +1,4 @@
-//! Sharing partitions through the group `<installation>.dispatcher`.
+//! Sharing partitions through a consumer group.
 
 mod owner;
 mod subscription;
@@ -19,7 +19,7 @@ use super::group::Member;
 use super::records;
 use super::tail::{Tail, Tails};
 use super::threads::blocking;
-use crate::{Batch, Grant, HeadReader, Membership, Offset, Record, Result};
+use crate::{Batch, Grant, HeadReader, Membership, Offset, Placement, Record, Result};
 use owner::Owner;
 
 /// How long to wait for Kafka to hear that we have left.
@@ -27,6 +27,27 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Logs and their partition counts.
 type Logs = BTreeMap<String, u32>;
+
+/// Which group to join.
+#[derive(Clone, Copy)]
+pub(super) enum Group<'a> {
+    Home,
+    /// Each Secret has its own, since a group's leader must see the topics of all its members,
+    /// and one member's drain holds up the others. Its name outlasts a rotation.
+    Away(&'a Placement),
+}
+
+impl Group<'_> {
+    fn suffix(self) -> String {
+        match self {
+            Self::Home => "dispatcher".into(),
+            Self::Away(Placement { secret: None, .. }) => "dispatcher.anonymous".into(),
+            Self::Away(Placement { secret: Some((namespace, name)), .. }) => {
+                format!("dispatcher.{namespace}.{name}")
+            }
+        }
+    }
+}
 
 pub(super) struct GroupMembership {
     /// Dropping it tells the thread to leave.
@@ -41,18 +62,20 @@ pub(super) struct GroupMembership {
 impl GroupMembership {
     pub(super) async fn join(
         cluster: &Arc<Cluster>,
+        group: Group<'_>,
         checkpoints: Arc<CheckpointTopic>,
     ) -> Result<Self> {
         let heads = Tails::start(cluster, records::decode).await?;
-        let cluster = cluster.clone();
+        let (name, cluster) = (cluster.config.own_name(&group.suffix()), cluster.clone());
+        let lever = matches!(group, Group::Home).then(|| checkpoints.name().to_owned());
         blocking(move || {
-            let member = Member::new(&cluster.config, &cluster.config.own_name("dispatcher"))?;
+            let member = Member::new(&cluster.config, &name)?;
             let (logs, followed) = watch::channel(Logs::new());
             let (granter, grants) = mpsc::unbounded_channel();
             let (drained, left) = (CancellationToken::new(), CancellationToken::new());
             let (on_draining, on_leaving) =
                 (drained.clone().drop_guard(), left.clone().drop_guard());
-            let mut owner = Owner::new(member, heads, checkpoints, granter);
+            let mut owner = Owner::new(member, lever, heads, checkpoints, granter);
             let closing = cluster.threads.closing.clone();
             let thread = cluster.threads.spawn("kafka-group", move || {
                 owner.run(followed, &closing);

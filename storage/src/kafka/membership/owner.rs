@@ -13,7 +13,7 @@ use super::subscription::Subscription;
 use crate::kafka::checkpoints::{CheckpointTopic, Position};
 use crate::kafka::group::{GroupEvent, Member, Partition};
 use crate::kafka::tail::Tails;
-use crate::{Grant, Offset, Record};
+use crate::{Grant, Offset, Record, topic_of};
 
 const TICK: Duration = Duration::from_millis(200);
 /// The tick while a revoked grant is not yet released.
@@ -27,6 +27,8 @@ pub(super) struct Owner {
     checkpoints: Arc<CheckpointTopic>,
     granter: mpsc::UnboundedSender<Grant>,
     subscription: Subscription,
+    /// The log of each followed topic.
+    log_names: HashMap<String, String>,
     /// What the group says is ours.
     assigned: BTreeSet<Partition>,
     /// Grants that are not yet released.
@@ -47,12 +49,14 @@ struct Held {
 impl Owner {
     pub(super) fn new(
         member: Member,
+        lever: Option<String>,
         heads: Arc<Tails<Record>>,
         checkpoints: Arc<CheckpointTopic>,
         granter: mpsc::UnboundedSender<Grant>,
     ) -> Self {
         Self {
-            subscription: Subscription::new(checkpoints.name().to_owned()),
+            subscription: Subscription::new(lever),
+            log_names: HashMap::new(),
             member,
             heads,
             checkpoints,
@@ -104,7 +108,9 @@ impl Owner {
     }
 
     fn follow(&mut self, logs: Logs) {
-        self.subscription.set(logs);
+        self.log_names = logs.keys().map(|log| (topic_of(log).into(), log.clone())).collect();
+        let topics = logs.iter().map(|(log, &partitions)| (topic_of(log).into(), partitions));
+        self.subscription.set(topics.collect());
         for (partition, held) in &self.held {
             if !self.is_followed(partition) {
                 held.revoked.cancel();
@@ -173,7 +179,8 @@ impl Owner {
         let due = |partition: &&Partition| {
             !self.held.contains_key(*partition) && self.is_followed(partition)
         };
-        for (log, partition) in self.assigned.iter().filter(due).cloned().collect::<Vec<_>>() {
+        for (topic, partition) in self.assigned.iter().filter(due).cloned().collect::<Vec<_>>() {
+            let Some(log) = self.log_names.get(&topic) else { continue };
             let held = Held {
                 revoked: CancellationToken::new(),
                 released: CancellationToken::new(),
@@ -184,12 +191,12 @@ impl Owner {
             let _ = self.granter.send(Grant {
                 log: log.clone(),
                 partition,
-                head: Box::new(self.heads.open(&log, partition)),
-                checkpoints: self.checkpoints.of(&log, partition, held.position.clone()),
+                head: Box::new(self.heads.open(&topic, partition)),
+                checkpoints: self.checkpoints.of(log, partition, held.position.clone()),
                 revoked: held.revoked.clone(),
                 release: held.released.clone().drop_guard(),
             });
-            self.held.insert((log, partition), held);
+            self.held.insert((topic, partition), held);
         }
     }
 

@@ -20,15 +20,16 @@ pub(super) struct Subscription {
     unseen: BTreeSet<String>,
     changed: bool,
     next_turn: Instant,
-    /// A topic that exists and is never followed. Subscribing to it forces a rebalance.
-    lever: String,
+    /// A topic that exists and is never followed. Subscribing to it forces a rebalance. A cluster
+    /// that holds only events has none, and there the member subscribes afresh.
+    lever: Option<String>,
     lever_pulled: bool,
     /// Since when partitions are lost with no rebalance to follow.
     stalled: Option<Instant>,
 }
 
 impl Subscription {
-    pub(super) fn new(lever: String) -> Self {
+    pub(super) fn new(lever: Option<String>) -> Self {
         Self {
             logs: Logs::new(),
             unseen: BTreeSet::new(),
@@ -72,11 +73,12 @@ impl Subscription {
         let unseen = self.unseen.len();
         self.look_for_partitions(member);
         if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
-            let lever = (self.lever_pulled && !self.logs.is_empty()).then_some(&self.lever);
+            let lever = self.lever.as_ref().filter(|_| self.lever_pulled && !self.logs.is_empty());
+            let afresh = self.lever.is_none() && std::mem::take(&mut self.lever_pulled);
             let topics: Vec<&str> = self.logs.keys().chain(lever).map(String::as_str).collect();
             // librdkafka aborts the process if a subscription is modified while a member whose
             // session has ended is joining again. Such a member owns nothing, so it can start over.
-            if owns_nothing {
+            if owns_nothing || afresh {
                 member.subscribe(&[]);
             }
             member.subscribe(&topics);
