@@ -1,6 +1,10 @@
-//! The conformance suite on Knative's own CRDs, which are not part of this project.
+//! The conformance suite, sinks and sources on Knative's own CRDs, which are not part of this
+//! project.
 //!
 //! `KNATIVE_CRDS=DIR cargo test --test stock_crds`, with the services of `scripts/services`.
+
+#[path = "blackbox/kubernetes/topic_flow.rs"]
+mod topic_flow;
 
 use anyhow::{Context, Result, ensure};
 use switchyard_conformance::process::{Backend, Crds, Installation, Kubernetes};
@@ -12,11 +16,17 @@ async fn every_check_passes_on_knatives_crds() -> Result<()> {
         Kubernetes::start_without_controllers(Crds::Knative(std::path::absolute(crds)?)).await?;
     let binary = std::env::var_os("SWITCHYARD_BIN");
     let binary = binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_switchyard").into());
-    let site = Installation::new(std::path::absolute(binary)?, Backend::Kafka)?;
+    let binary = std::path::absolute(binary)?;
+    let site = Installation::new(&binary, Backend::Kafka)?;
 
     let excuses = ["--no-admission", "only a webhook", "Knative's CRDs lack", "needs a standalone"];
     site.expect_conformance_on(&cluster, &["--no-admission"], &excuses).await?;
     let panics = site.log_excerpt("panicked at");
     ensure!(panics.is_empty(), "{panics}");
-    Ok(())
+
+    let site = Installation::new(binary, Backend::Embedded)?;
+    let cx = topic_flow::context(&site, &cluster).await?;
+    let node = topic_flow::serve(&site, &cluster, &[]).await?;
+    topic_flow::run(&site, &cx).await.with_context(|| site.log_excerpt(""))?;
+    node.terminate().await
 }

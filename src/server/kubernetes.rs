@@ -23,6 +23,9 @@ pub(crate) struct KubernetesFlags {
     /// The class of a Broker that names none [default: Switchyard on our own CRDs, else none]
     #[arg(long, value_name = "CLASS", value_parser = class, env = "SWITCHYARD_DEFAULT_BROKER_CLASS")]
     default_broker_class: Option<String>,
+    /// The kinds that Knative's own controller serves in this cluster
+    #[arg(long, value_name = "KIND,KIND", value_delimiter = ',', value_parser = ["KafkaSink", "KafkaSource"], env = "SWITCHYARD_LEAVE_KINDS")]
+    leave_kinds: Vec<String>,
     /// How long a controller that has gone silent keeps the Lease
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = clap::value_parser!(u16).range(1..=3600), env = "SWITCHYARD_LEASE_DURATION")]
     lease_duration: u16,
@@ -32,6 +35,7 @@ pub(crate) struct KubernetesFlags {
 pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
     let own = &flags.kubernetes;
     if !own.kubernetes {
+        ensure!(own.leave_kinds.is_empty(), "--leave-kinds needs --kubernetes");
         return Ok(None);
     }
     ensure!(
@@ -50,6 +54,7 @@ pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
         access,
         classes: own.broker_class.clone(),
         default_class: own.default_broker_class.clone(),
+        left_kinds: own.leave_kinds.clone(),
         lease_duration: Duration::from_secs(own.lease_duration.into()),
     }))
 }

@@ -72,6 +72,7 @@ async fn the_chart_grants_enough_and_no_more(site: &Installation) -> Result<()> 
         "kafka": site.kafka().context("no Kafka")?.bootstrap,
         "installation": name,
         "brokerClasses": [name],
+        "leaveKinds": ["KafkaSink", "KafkaSource"],
         "knativeIngress": {"enabled": true, "namespace": name},
     });
     let (chart, values) = (path("config/helm/switchyard"), cluster.file(&values.to_string())?);
@@ -79,7 +80,7 @@ async fn the_chart_grants_enough_and_no_more(site: &Installation) -> Result<()> 
     cluster.run("helm", &install).await?.expect_success()?;
 
     let result = async {
-        expect_denials(&cluster, name).await?;
+        expect_rights(&cluster, name).await?;
         serve_a_broker(site, &cluster).await
     };
     let result = result.await;
@@ -88,17 +89,24 @@ async fn the_chart_grants_enough_and_no_more(site: &Installation) -> Result<()> 
     result
 }
 
-async fn expect_denials(cluster: &Kubernetes, release: &str) -> Result<()> {
+async fn expect_rights(cluster: &Kubernetes, release: &str) -> Result<()> {
     for (role, verb, resource) in [
         ("ingress", "list", "brokers.eventing.knative.dev"),
         ("dispatcher", "get", "secrets"),
         ("controller", "delete", "brokers.eventing.knative.dev"),
         ("controller", "create", "secrets"),
+        ("controller", "create", "kafkasources.sources.knative.dev"),
         ("controller", "update", "leases"),
     ] {
         let account = format!("--as=system:serviceaccount:{release}:{release}-{role}");
         let answer = cluster.run("kubectl", &["auth", "can-i", verb, resource, &account]).await?;
         ensure_eq!(answer.stdout.trim(), "no", "may the {role} {verb} {resource}?");
+    }
+    let account = format!("--as=system:serviceaccount:{release}:{release}-controller");
+    for kind in ["kafkasinks", "kafkasources"] {
+        cluster
+            .kubectl(&["auth", "can-i", "patch", kind, "--subresource=status", &account])
+            .await?;
     }
     Ok(())
 }

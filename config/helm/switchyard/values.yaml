@@ -1,10 +1,15 @@
 # Kafka's bootstrap servers, as HOST:PORT,... Required.
 kafka: ""
+# A Secret in the release's namespace to log in with: see docs/kafka-security.md. Empty: plain text.
+kafkaSecret: ""
 # Prefix of topics and groups. Another name is another installation, with none of the events.
 installation: switchyard
 brokerClasses: [Switchyard]
 # The class of a Broker that names none. Empty: Switchyard on its own CRDs, none on Knative's.
 defaultBrokerClass: ""
+# Set to [KafkaSink, KafkaSource] where Knative's kafka-controller runs, or another release serves
+# them. They have no class, so two controllers would both take each one.
+leaveKinds: []
 clusterDomain: cluster.local
 
 image:
@@ -42,9 +47,9 @@ dispatcher:
     limits: {memory: 1Gi}
 
 rbac:
-  # Needed only where a Broker's ConfigMap names a Secret.
+  # Needed only where a sink, a source or a Broker's ConfigMap names a Secret.
   readSecrets: true
-  # Adds Brokers and Triggers to the built-in view, edit and admin roles.
+  # Adds Switchyard's kinds to the built-in view, edit and admin roles.
   userRoles: true
 
 # The admin port has no authentication, and shows dead letters.

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use bytes::Bytes;
 use switchyard_routing::Uid;
 
+use super::KubernetesConfig;
 use super::kinds::{Kind, Ownership};
 use super::object::{Live, Object, serialized, value_of};
 use super::references::References;
+use super::unlisted::Unlisted;
 use super::writer::Writes;
 use crate::key::Key;
 use crate::reconcile::Standing;
@@ -43,18 +45,21 @@ pub(super) enum Owner {
 pub(super) struct Cache {
     pub(super) entries: BTreeMap<Key, Entry>,
     pub(super) references: References,
-    /// The Brokers that have a claim, and whether their logs have been removed.
+    /// The objects that have a claim, and whether their logs have been removed.
     pub(super) claims: HashMap<Uid, bool>,
+    pub(super) unlisted: Unlisted,
     classes: Vec<String>,
+    left_kinds: Vec<String>,
     pub(super) default_class: Option<String>,
     /// By the Broker that they name, present or not.
     triggers: HashMap<Key, HashSet<Key>>,
 }
 
 impl Cache {
-    pub(super) fn new(classes: Vec<String>, default_class: Option<String>) -> Self {
-        let (entries, references, claims, triggers) = Default::default();
-        Self { entries, references, claims, classes, default_class, triggers }
+    pub(super) fn new(config: &KubernetesConfig, default_class: Option<String>) -> Self {
+        let (entries, references, claims, unlisted, triggers) = Default::default();
+        let (classes, left_kinds) = (config.classes.clone(), config.left_kinds.clone());
+        Self { entries, references, claims, unlisted, classes, left_kinds, default_class, triggers }
     }
 
     /// An object that is being deleted counts as gone.
@@ -67,6 +72,10 @@ impl Cache {
         self.classes.iter().any(|served| served == class)
     }
 
+    fn is_left(&self, kind: &Kind) -> bool {
+        self.left_kinds.iter().any(|left| left == kind.kind)
+    }
+
     pub(super) fn owner(&self, object: &Object) -> Owner {
         match object.kind.ownership {
             Ownership::Class => match object.class.as_ref().or(self.default_class.as_ref()) {
@@ -74,10 +83,16 @@ impl Cache {
                 _ => Owner::Other,
             },
             Ownership::Broker => self.broker_of(object).map_or(Owner::Nobody, |it| self.owner(it)),
+            Ownership::Kind if self.is_left(object.kind) => Owner::Other,
+            Ownership::Kind => Owner::Us,
         }
     }
 
-    pub(super) fn standing(&self, key: &Key) -> Standing {
+    pub(super) fn standing(&mut self, key: &Key) -> Standing {
+        if Kind::of(key).is_some_and(|kind| self.is_left(kind)) || self.unlisted.why(key).is_some()
+        {
+            return Standing::Foreign;
+        }
         let object = self.entries.get(key).map(|entry| &entry.object);
         let Some(object) = object.filter(|it| !it.deleting) else {
             return Standing::Served { broker: None };
@@ -117,6 +132,7 @@ impl Cache {
         let gone: Vec<_> = known.filter(|key| !listed.contains(key)).cloned().collect();
         let mut affected: Vec<_> = gone.iter().flat_map(|key| self.remove(key)).collect();
         affected.extend(objects.into_iter().flat_map(|object| self.put(object)));
+        affected.extend(self.unlisted.listed(kind));
         affected
     }
 

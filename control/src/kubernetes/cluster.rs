@@ -115,14 +115,15 @@ impl Resources for Cluster {
     }
 
     fn referred(&self, reference: &Reference, key: &Key) -> Found {
+        let mut cache = self.cache.lock();
         match Kind::of(key) {
-            Some(_) => Ok(self.get(key)),
-            None => self.cache.lock().references.get(reference, key),
+            Some(_) => cache.unlisted.why(key).map_or_else(|| Ok(cache.json(key)), Err),
+            None => cache.references.get(reference, key),
         }
     }
 
     fn standing(&self, key: &Key) -> (Standing, Option<Bytes>) {
-        let cache = self.cache.lock();
+        let mut cache = self.cache.lock();
         (cache.standing(key), cache.json(key))
     }
 
@@ -174,6 +175,6 @@ impl Resources for Cluster {
 
     fn swept(&self, broker: &Uid, claim: &Claim) {
         self.cache.lock().claims.insert(broker.clone(), true);
-        self.schedule.add(&Key::broker(&claim.namespace, &claim.name), None);
+        self.schedule.add(&claim.key(), None);
     }
 }

@@ -4,8 +4,8 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 use serde_json::Value;
 use switchyard_resources::{
-    API_VERSION, Reference, Trigger, TriggerSettings, collection_path, from_value, group_of,
-    host_service,
+    API_VERSION, KafkaSink, KafkaSource, Reference, SINK_API_VERSION, SOURCE_BETA_API_VERSION,
+    Trigger, TriggerSettings, collection_path, from_value, group_of, host_service,
 };
 
 use crate::key::Key;
@@ -16,8 +16,8 @@ pub(super) struct Kind {
     pub(super) kind: &'static str,
     pub(super) plural: &'static str,
     pub(super) ownership: Ownership,
-    /// Whether it has logs, and so a finalizer.
-    pub(super) has_logs: bool,
+    /// Whether an admitted object has topics that go with it, and so a finalizer.
+    pub(super) has_logs: fn(&Value) -> bool,
     /// What Knative's controllers leave on it, and are no longer there to remove.
     pub(super) inherited_finalizers: &'static [&'static str],
     /// The other objects that an admitted one names.
@@ -30,15 +30,17 @@ pub(super) enum Ownership {
     Class,
     /// The class of the Broker that it names.
     Broker,
+    /// All objects of the kind, unless it is left to another controller. Its CRD may be absent.
+    Kind,
 }
 
-pub(super) static RECONCILED: [Kind; 2] = [
+pub(super) static RECONCILED: [Kind; 4] = [
     Kind {
         api_version: API_VERSION,
         kind: "Broker",
         plural: "brokers",
         ownership: Ownership::Class,
-        has_logs: true,
+        has_logs: |_| true,
         inherited_finalizers: &["brokers.eventing.knative.dev"],
         references: broker_references,
     },
@@ -47,12 +49,31 @@ pub(super) static RECONCILED: [Kind; 2] = [
         kind: "Trigger",
         plural: "triggers",
         ownership: Ownership::Broker,
-        has_logs: false,
+        has_logs: |_| false,
         inherited_finalizers: &[
             "kafka.triggers.eventing.knative.dev",
             "triggers.eventing.knative.dev",
         ],
         references: trigger_references,
+    },
+    Kind {
+        api_version: SINK_API_VERSION,
+        kind: "KafkaSink",
+        plural: "kafkasinks",
+        ownership: Ownership::Kind,
+        has_logs: |sink| from_value::<KafkaSink>(sink).is_ok_and(|it| it.topic_to_make().is_some()),
+        inherited_finalizers: &["kafkasinks.eventing.knative.dev"],
+        references: sink_references,
+    },
+    Kind {
+        // Knative stores this version. Reading the other would depend on its webhook.
+        api_version: SOURCE_BETA_API_VERSION,
+        kind: "KafkaSource",
+        plural: "kafkasources",
+        ownership: Ownership::Kind,
+        has_logs: |_| false,
+        inherited_finalizers: &["kafkasources.sources.knative.dev"],
+        references: source_references,
     },
 ];
 
@@ -61,6 +82,10 @@ const DEAD_LETTER_SINK: &str = "/spec/delivery/deadLetterSink/ref";
 impl Kind {
     pub(super) fn of(key: &Key) -> Option<&'static Self> {
         RECONCILED.iter().find(|kind| key.is(kind.group(), kind.plural))
+    }
+
+    pub(super) fn is_optional(&self) -> bool {
+        self.ownership == Ownership::Kind
     }
 
     pub(super) fn group(&self) -> &'static str {
@@ -102,5 +127,17 @@ fn trigger_references(object: &Value) -> Vec<Reference> {
     if let Ok(settings) = from_value::<Trigger>(object).and_then(|it| TriggerSettings::of(&it)) {
         references.extend(settings.selector.into_iter().chain(settings.dependency));
     }
+    references
+}
+
+fn sink_references(object: &Value) -> Vec<Reference> {
+    let sink = from_value::<KafkaSink>(object).unwrap_or_default();
+    sink.secret().map(|name| core_reference("Secret", None, name)).into_iter().collect()
+}
+
+fn source_references(object: &Value) -> Vec<Reference> {
+    let mut references = references_at(object, &["/spec/sink/ref", DEAD_LETTER_SINK]);
+    let net = from_value::<KafkaSource>(object).unwrap_or_default().spec.net;
+    references.extend(net.references().map(|(_, it)| core_reference("Secret", None, &it.name)));
     references
 }

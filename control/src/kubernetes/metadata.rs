@@ -31,14 +31,15 @@ fn finalizers(cache: &Cache, object: &Object, own: &str) -> Vec<String> {
     let mut finalizers = object.finalizers.clone();
     let inherited = |name: &String| object.kind.inherited_finalizers.contains(&name.as_str());
     let swept = cache.claims.get(&object.uid).copied();
-    let lacks_own = object.kind.has_logs && !finalizers.iter().any(|name| name == own);
+    let has_own = finalizers.iter().any(|name| name == own);
+    let awaits_sweep = swept == Some(false) && (object.has_logs || has_own);
     match cache.owner(object) {
         // Its class was ours once. Without a claim, the finalizer is a namesake installation's.
         Owner::Other if swept.is_some() => finalizers.retain(|name| name != own),
-        Owner::Us if object.deleting && swept != Some(false) => {
+        Owner::Us if object.deleting && !awaits_sweep => {
             finalizers.retain(|name| name != own && !inherited(name));
         }
-        Owner::Us if !object.deleting && lacks_own => finalizers.push(own.into()),
+        Owner::Us if !object.deleting && object.has_logs && !has_own => finalizers.push(own.into()),
         // A Trigger that outlived a Broker of Knative's Kafka class, which we serve in its place.
         Owner::Nobody if object.deleting && cache.serves_class("Kafka") => {
             finalizers.retain(|name| !inherited(name));

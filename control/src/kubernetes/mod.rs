@@ -15,6 +15,7 @@ mod raw;
 mod references;
 mod schedule;
 mod term;
+mod unlisted;
 mod watches;
 mod writer;
 
@@ -33,6 +34,8 @@ pub struct KubernetesConfig {
     pub classes: Vec<String>,
     /// The class of a Broker that names none. `None` goes by whose CRDs are installed.
     pub default_class: Option<String>,
+    /// The kinds that another controller serves, by name.
+    pub left_kinds: Vec<String>,
     /// In whole seconds.
     pub lease_duration: Duration,
 }

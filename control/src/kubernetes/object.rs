@@ -21,6 +21,7 @@ pub(super) struct Object {
     pub(super) version: u64,
     pub(super) deleting: bool,
     pub(super) finalizers: Vec<String>,
+    pub(super) has_logs: bool,
     pub(super) class: Option<String>,
     /// The Broker that it names, if that is what decides whose it is.
     pub(super) broker: Option<Key>,
@@ -68,6 +69,7 @@ impl Object {
             version,
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers,
+            has_logs: (kind.has_logs)(&body),
             class: metadata.annotation(BROKER_CLASS).map(Into::into),
             lacks_broker_label: faults.is_empty() && broker.as_ref().is_some_and(lacks_label),
             broker,

@@ -1,4 +1,4 @@
-//! The objects that Brokers and Triggers name. Each kind is watched for as long as one of them
+//! The objects that reconciled ones name. Each kind is watched for as long as one of them
 //! names it; ConfigMaps and Secrets, which are many and private, are watched one by one.
 
 use std::collections::{HashMap, HashSet};

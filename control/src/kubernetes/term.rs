@@ -7,6 +7,7 @@ use switchyard_resources::{DEFAULT_BROKER_CLASS, GROUP};
 use switchyard_routing::Routes;
 use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::KubernetesConfig;
@@ -16,6 +17,7 @@ use super::claims::Claims;
 use super::cluster::Cluster;
 use super::kinds::RECONCILED;
 use super::lease::Election;
+use super::watches::LOAD_LIMIT;
 use crate::live::Observer;
 use crate::{ControlConfig, binding, reconcile};
 
@@ -64,7 +66,7 @@ impl Candidate {
     async fn lead(&self) -> Result<()> {
         let term = CancellationToken::new();
         let _ends_with_this = term.clone().drop_guard();
-        let cache = Cache::new(self.kubernetes.classes.clone(), self.default_class().await);
+        let cache = Cache::new(&self.kubernetes, self.default_class().await);
         let identity = identity(&self.client).await?;
         binding::bind(&*self.storage, &identity, !self.routes.current().brokers().is_empty())
             .await?;
@@ -74,7 +76,11 @@ impl Candidate {
         for kind in &RECONCILED {
             let listed = CancellationToken::new();
             cluster.spawn(cluster.clone().watch_kind(kind, listed.clone()));
-            listed.cancelled().await;
+            if kind.is_optional() {
+                let _ = timeout(LOAD_LIMIT, listed.cancelled()).await;
+            } else {
+                listed.cancelled().await;
+            }
         }
         tracing::info!("this node leads");
         let (storage, routes) = (self.storage.clone(), self.routes.clone());

@@ -19,15 +19,14 @@ use super::raw::{Parts, parsed};
 use super::references::{Name, Scope};
 
 /// How long a first list may take before those who wait for it are told.
-const LOAD_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const LOAD_LIMIT: Duration = Duration::from_secs(30);
 /// What destinations, selectors and dependencies read of a status.
 const STATUS_FIELDS: [&str; 5] =
     ["address", "addresses", "ceAttributes", "conditions", "observedGeneration"];
-/// No password or key is kept.
-const SECRET_KEYS: [&str; 2] = ["protocol", "user"];
 
 impl Cluster {
-    /// Follows a reconciled kind, and cancels `listed` once all of it is in the cache.
+    /// Follows a reconciled kind, and cancels `listed` once all of it is in the cache, or an
+    /// optional one has been refused.
     pub(super) async fn watch_kind(
         self: Arc<Self>,
         kind: &'static Kind,
@@ -46,9 +45,22 @@ impl Cluster {
                 Seen::Deleted(object) => self.change(|cache| cache.remove(&object.key)),
             })
             .await;
+            let is_absent = error.code == Some(404);
+            if kind.is_optional() && error.is_refusal() {
+                let why = match is_absent {
+                    true => format!("the cluster has no kind {}", kind.kind),
+                    false => error.message.clone(),
+                };
+                if !listed.is_cancelled() {
+                    tracing::info!("not serving {} for now: {why}", kind.plural);
+                }
+                self.cache.lock().unlisted.explain(kind, why);
+                listed.cancel();
+            }
             // 410 only asks for a new list.
-            if error.code != Some(410) && throttle.allows() {
-                let hint = if error.code == Some(404) { "; is its CRD installed?" } else { "" };
+            let is_expected = error.code == Some(410) || (is_absent && kind.is_optional());
+            if !is_expected && throttle.allows() {
+                let hint = if is_absent { "; is its CRD installed?" } else { "" };
                 tracing::warn!(%error, "cannot watch {}.{}{hint}", kind.plural, kind.group());
             }
             retries.pause().await;
@@ -120,8 +132,7 @@ fn trimmed(scope: &Scope, parts: Parts) -> (Name, Bytes) {
     });
     match (scope.kind.as_str(), parsed(data.as_deref())) {
         (_, Value::Null) => {}
-        ("ConfigMap", data) => object["data"] = data,
-        ("Secret", data) => object["data"] = only(&SECRET_KEYS, data),
+        ("ConfigMap" | "Secret", data) => object["data"] = data,
         _ => {}
     }
     ((metadata.namespace, metadata.name), serialized(&object))

@@ -4,6 +4,8 @@ mod classes;
 mod edges;
 mod objects;
 mod outages;
+mod topic_flow;
+mod topics;
 
 use anyhow::{Context as _, Result};
 use switchyard_conformance::process::{Installation, Kubernetes, Node};

@@ -5,10 +5,16 @@ metadata:
   {{- include "switchyard.clusterMetadata" (list . "controller") | nindent 2 }}
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers]
+    resources: [brokers, triggers, kafkasinks]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [sources.knative.dev]
+    resources: [kafkasources]
     verbs: [get, list, watch, patch]
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers/status, triggers/status]
+    resources: [brokers/status, triggers/status, kafkasinks/status]
+    verbs: [patch]
+  - apiGroups: [sources.knative.dev]
+    resources: [kafkasources/status]
     verbs: [patch]
   # For the owner reference of a Broker's Service.
   - apiGroups: [eventing.knative.dev]
@@ -79,7 +85,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers]
+    resources: [brokers, triggers, kafkasinks]
+    verbs: [get, list, watch]
+  - apiGroups: [sources.knative.dev]
+    resources: [kafkasources]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -89,6 +98,12 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers]
+    resources: [brokers, triggers, kafkasinks]
     verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [sources.knative.dev]
+    resources: [kafkasources]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [sources.knative.dev]
+    resources: [kafkasources/scale]
+    verbs: [get, update, patch]
 {{- end }}

@@ -55,14 +55,27 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
+      {{- with $.Values.kafkaSecret }}
+      volumes:
+        - name: kafka-secret
+          secret: {secretName: {{ quote . }}}
+      {{- end }}
       containers:
         - name: switchyard
           image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args: [serve, --kubernetes, --roles={{ $role }}]
+          {{- if $.Values.kafkaSecret }}
+          volumeMounts:
+            - {name: kafka-secret, mountPath: /etc/switchyard/kafka, readOnly: true}
+          {{- end }}
           env:
             - name: SWITCHYARD_KAFKA
               value: {{ required "set `kafka` to Kafka's bootstrap servers" $.Values.kafka | quote }}
+            {{- if $.Values.kafkaSecret }}
+            - name: SWITCHYARD_KAFKA_SECRET
+              value: /etc/switchyard/kafka
+            {{- end }}
             - name: SWITCHYARD_INSTALLATION
               value: {{ $.Values.installation | quote }}
             - name: SWITCHYARD_BROKER_CLASS
@@ -70,6 +83,10 @@ spec:
             {{- with $.Values.defaultBrokerClass }}
             - name: SWITCHYARD_DEFAULT_BROKER_CLASS
               value: {{ quote . }}
+            {{- end }}
+            {{- with $.Values.leaveKinds }}
+            - name: SWITCHYARD_LEAVE_KINDS
+              value: {{ join "," . | quote }}
             {{- end }}
             - name: SWITCHYARD_SYSTEM_NAMESPACE
               valueFrom:

@@ -8,16 +8,15 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
-use switchyard_resources::{
-    API_VERSION, Condition, ConditionStatus, Conditions, DELIVERING, READY,
-};
+use switchyard_resources::{Condition, ConditionStatus, Conditions, DELIVERING, READY};
 use switchyard_telemetry::Throttle;
 use tokio::time::Instant;
 
-use super::seen::{Seen, kind_of};
+use super::seen::Seen;
 use super::{Latest, next};
 use crate::key::Key;
 use crate::kubernetes::calls::call;
+use crate::kubernetes::kinds::Kind;
 
 const OBJECTS_PER_ROUND: usize = 10;
 static REFUSALS: Throttle = Throttle::new();
@@ -102,8 +101,8 @@ pub(super) async fn record(client: &Client, key: &Key, about: &Seen, notice: Not
     let event = Event {
         metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
         involved_object: ObjectReference {
-            api_version: Some(API_VERSION.into()),
-            kind: Some(kind_of(key).into()),
+            api_version: Kind::of(key).map(|it| it.api_version.into()),
+            kind: Kind::of(key).map(|it| it.kind.into()),
             namespace: Some(key.namespace().into()),
             name: Some(key.name().into()),
             uid: Some(about.metadata.uid.clone()),

@@ -20,7 +20,7 @@ use crate::live::Observer;
 
 const ROUND: Duration = Duration::from_secs(1);
 
-/// The Brokers and Triggers as they were at most a round ago.
+/// The objects as they were at most a round ago.
 type Latest = watch::Receiver<Arc<Objects>>;
 
 /// Runs until it is dropped.

@@ -1,4 +1,4 @@
-//! What matters here of each Broker and Trigger, parsed once for each change.
+//! What matters here of each reconciled object, parsed once for each change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::key::Key;
 use crate::kubernetes::cache::Owner;
 use crate::kubernetes::cluster::Cluster;
 
-/// Those of this installation's classes that are not being deleted.
+/// Those that this installation serves and that are not being deleted.
 pub(super) type Objects = BTreeMap<Key, Arc<Seen>>;
 
 #[derive(Deserialize)]
@@ -60,8 +60,4 @@ fn served(cluster: &Cluster) -> Vec<(Key, [Bytes; 2])> {
     let objects = cache.entries.values().map(|entry| &entry.object);
     let served = objects.filter(|object| !object.deleting && cache.owner(object) != Owner::Other);
     served.map(|it| (it.key.clone(), [it.body.clone(), it.status.clone()])).collect()
-}
-
-pub(super) fn kind_of(key: &Key) -> &'static str {
-    if key.is_broker() { "Broker" } else { "Trigger" }
 }
