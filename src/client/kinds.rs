@@ -3,7 +3,7 @@
 use anyhow::bail;
 use serde_json::Value;
 use switchyard_resources::{
-    API_VERSION, collection_path, group_of, is_namespaced, nearest, plural_of,
+    API_VERSION, KINDS, collection_path, group_of, is_namespaced, nearest, plural_of,
 };
 
 use super::Client;
@@ -31,7 +31,10 @@ impl Kind {
     }
 
     pub(crate) fn is_ours(&self, name: &str) -> bool {
-        self.api_version == API_VERSION && self.name == name
+        let is_it = |(kind, versions): (&str, &[&str])| {
+            kind == name && versions.contains(&self.api_version.as_str())
+        };
+        self.name == name && KINDS.into_iter().any(is_it)
     }
 
     /// The collection in one namespace or, with `None`, in all.
@@ -53,18 +56,41 @@ impl Kind {
     }
 }
 
-/// The kinds in a list such as `brokers,Trigger`. `all` stands for those two.
+/// The kinds in a list such as `brokers,Trigger`. `all` stands for Switchyard's own.
 pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<Kind>> {
     let ours = ["Broker", "Trigger"].map(|name| Kind::new(API_VERSION, name));
     let mut kinds = Vec::new();
     for word in words.to_lowercase().split(',') {
         match ours.iter().find(|kind| kind.answers_to(word)) {
             Some(kind) => kinds.push(kind.clone()),
-            None if word == "all" => kinds.extend(ours.clone()),
+            None if word == "all" => kinds.extend(all(client).await?),
             None => kinds.push(choose(&discover(client).await?, word)?),
         }
     }
     Ok(kinds)
+}
+
+/// A cluster may lack the CRDs of sinks and sources.
+async fn all(client: &Client) -> anyhow::Result<Vec<Kind>> {
+    let mut kinds = Vec::new();
+    for (name, api_versions) in KINDS {
+        let kind = Kind::new(api_versions[0], name);
+        if kind.api_version == API_VERSION || is_served(client, &kind).await? {
+            kinds.push(kind);
+        }
+    }
+    Ok(kinds)
+}
+
+async fn is_served(client: &Client, kind: &Kind) -> anyhow::Result<bool> {
+    // Kubernetes answers for a version that it lacks with no `Status`, so its list is asked first.
+    let groups = client.get("/apis").await?;
+    let mut versions = list(&groups, "/groups").iter().flat_map(|group| list(group, "/versions"));
+    if !versions.any(|version| text(version, "/groupVersion") == kind.api_version) {
+        return Ok(false);
+    }
+    let resources = client.find(&format!("/apis/{}", kind.api_version)).await?;
+    Ok(served(&kind.api_version, &resources.unwrap_or_default()).contains(kind))
 }
 
 fn choose(known: &[Kind], word: &str) -> anyhow::Result<Kind> {

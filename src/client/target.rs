@@ -49,6 +49,8 @@ impl Target {
             kind if !kind.namespaced => 0,
             kind if kind.is_ours("Broker") => 2,
             kind if kind.is_ours("Trigger") => 3,
+            // A Trigger gets only the events that come after it.
+            kind if kind.is_ours("KafkaSource") => 4,
             _ => 1,
         }
     }

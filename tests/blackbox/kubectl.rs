@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use switchyard_conformance::process::{Installation, Kubernetes, Node, Output, Process};
+use switchyard_conformance::process::{Installation, Kafka, Kubernetes, Node, Output, Process};
 use switchyard_conformance::{ensure_eq, eventually};
 
 use crate::cli::expect_parts;
@@ -100,7 +100,40 @@ async fn kubectl_manages_brokers_and_triggers(site: &Installation) -> Result<()>
     site.write("list.json", &kubectl.get("brokers,triggers").await?.to_string())?;
     kubectl.says("delete -f app.yaml", &["billing", "deleted"]).await?;
     kubectl.run("get broker orders").await?.expect_failure(&["NotFound", "orders"])?;
-    kubectl.says("apply -f list.json", &["orders created", "billing created"]).await.map(drop)
+    kubectl.says("apply -f list.json", &["orders created", "billing created"]).await?;
+    manages_sinks_and_sources(&kubectl).await
+}
+
+async fn manages_sinks_and_sources(kubectl: &Kubectl<'_>) -> Result<()> {
+    let (site, servers) = (kubectl.site, Kafka::from_env()?.bootstrap);
+    let manifests = format!(
+        "apiVersion: eventing.knative.dev/v1alpha1
+kind: KafkaSink
+metadata: {{name: out}}
+spec: {{topic: no-such-out, bootstrapServers: ['{servers}']}}
+---
+apiVersion: sources.knative.dev/v1beta1
+kind: KafkaSource
+metadata: {{name: in}}
+spec: {{topics: [no-such-in], bootstrapServers: ['{servers}'], sink: {{uri: 'http://127.0.0.1:9'}}}}
+"
+    );
+    site.write("kafka.yaml", &manifests)?;
+    kubectl.says("apply -f kafka.yaml", &["out created", "in created"]).await?;
+    kubectl.says("apply -f kafka.yaml", &["out unchanged", "in unchanged"]).await?;
+    kubectl.says("explain kafkasink.spec", &["contentMode"]).await?;
+    let listed = ["no-such-out", "no-such-in", "BOOTSTRAPSERVERS"];
+    kubectl.says("get all", &listed).await?;
+    let server = kubectl.node.target().url.as_str();
+    expect_parts(&site.run(&["get", "all", "--server", server]).await?.expect_success()?, &listed)?;
+
+    // Filling in the default group is no edit.
+    kubectl.says("label kafkasource in team=data", &["labeled"]).await?;
+    let source = kubectl.get("kafkasource in").await?;
+    let uid = source["metadata"]["uid"].as_str().context("no UID")?;
+    ensure_eq!(source["spec"]["consumerGroup"], format!("knative-kafka-source-{uid}"));
+    ensure_eq!(source["metadata"]["generation"], 1);
+    kubectl.says("delete -f kafka.yaml", &["deleted"]).await.map(drop)
 }
 
 async fn watch_until(watch: &Process, part: &str) -> Result<()> {

@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use switchyard_resources::{GROUP, is_namespaced};
+use switchyard_resources::{GROUP, KINDS, SOURCES_GROUP as SOURCES, is_namespaced, plural_of};
 
 use super::target::{Collection, api_version};
 use crate::key::text;
 use crate::store::Store;
 
-/// Group, plural and kind, each served at `v1`.
-const BUILT_IN: [(&str, &str, &str); 13] = [
-    (GROUP, "brokers", "Broker"),
-    (GROUP, "triggers", "Trigger"),
+/// Group, plural and kind of those that are not ours, each served at `v1`.
+const BUILT_IN: [(&str, &str, &str); 10] = [
     ("", "configmaps", "ConfigMap"),
     ("", "events", "Event"),
     ("", "namespaces", "Namespace"),
@@ -21,12 +19,10 @@ const BUILT_IN: [(&str, &str, &str); 13] = [
     (SERVING, "services", "Service"),
     (SOURCES, "apiserversources", "ApiServerSource"),
     (SOURCES, "containersources", "ContainerSource"),
-    (SOURCES, "kafkasources", "KafkaSource"),
     (SOURCES, "pingsources", "PingSource"),
     (SOURCES, "sinkbindings", "SinkBinding"),
 ];
 const SERVING: &str = "serving.knative.dev";
-const SOURCES: &str = "sources.knative.dev";
 
 /// Kinds by group, version and plural.
 pub(super) struct Discovery(BTreeMap<(String, String, String), String>);
@@ -43,6 +39,11 @@ impl Discovery {
         }
         for (group, plural, kind) in BUILT_IN {
             kinds.insert((group.into(), "v1".into(), plural.into()), kind.into());
+        }
+        for (kind, api_versions) in KINDS {
+            for (group, version) in api_versions.iter().filter_map(|it| it.split_once('/')) {
+                kinds.insert((group.into(), version.into(), plural_of(kind)), kind.into());
+            }
         }
         Self(kinds)
     }
@@ -121,6 +122,7 @@ fn categories(group: &str, plural: &str) -> &'static [&'static str] {
     match (group, plural) {
         (GROUP, _) => &["all", "knative", "eventing"],
         (SERVING, _) => &["all", "knative", "serving"],
+        (SOURCES, "kafkasources") => &["all", "knative", "eventing", "sources"],
         (SOURCES, _) => &["all", "knative", "sources"],
         ("", "services") => &["all"],
         _ => &[],
