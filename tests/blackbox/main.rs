@@ -10,6 +10,7 @@ mod scenario;
 
 mod checks;
 mod cli;
+mod clusters;
 mod crashes;
 mod explain;
 mod faults;
@@ -32,5 +33,6 @@ mod routing;
 mod sdk;
 mod status;
 mod takeover;
+mod topics;
 mod waits;
 mod wrong_brokers;
