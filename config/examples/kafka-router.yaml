@@ -9,7 +9,7 @@
 #   SWITCHYARD_KAFKA_PORT=9092 scripts/services up kafka      # or your own at 127.0.0.1:9092
 #   switchyard serve -f config/examples/kafka-router-topics.yaml -f config/examples/kafka-router.yaml &
 #   switchyard get kafkasources                               # until both are Ready
-#   echo '{"measurement": "cpu", "host": "h1", "pod": "web", "value": 0.5}' |
+#   echo '{"measurement": "cpu", "host": "h1", "pod": "web", "env": "test", "value": 0.5}' |
 #     kcat -P -b 127.0.0.1:9092 -t metrics.json
 #   echo 'payments_total,host=h2,pod=web,env=production value=12i' |
 #     kcat -P -b 127.0.0.1:9092 -t metrics.influx
