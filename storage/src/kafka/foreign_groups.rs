@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset as Position, TopicPartitionList};
 use tokio::time::{Instant, sleep};
@@ -20,13 +19,13 @@ pub(super) async fn committed(
 ) -> Result<BTreeMap<u32, Offset>> {
     let partitions = cluster.describe(topic).await?.partitions;
     let offsets = ask_coordinator("reading", group, || {
-        let group = group.to_owned();
-        cluster.query(topic, move |query, topic| {
+        let (group, groups) = (group.to_owned(), cluster.groups.clone());
+        cluster.query(topic, move |_, topic| {
             let mut list = TopicPartitionList::new();
             for partition in 0..partitions {
                 list.add_partition(topic, partition.cast_signed());
             }
-            Ok(list_group_offsets(query.client(), &group, &list, REQUEST_TIMEOUT))
+            groups.ask(&group, |client| list_group_offsets(client, &group, &list, REQUEST_TIMEOUT))
         })
     });
     let present = |(partition, offset): (i32, i64)| {
@@ -52,14 +51,15 @@ pub(super) async fn commit_some(
 ) -> Result<()> {
     ask_coordinator("writing", group, || {
         let (group, offsets) = (group.to_owned(), offsets.clone());
-        cluster.query(topic, move |query, topic| {
+        let groups = cluster.groups.clone();
+        cluster.query(topic, move |_, topic| {
             let mut list = TopicPartitionList::new();
             for (partition, offset) in offsets {
                 let offset = Position::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
                 list.add_partition_offset(topic, partition.cast_signed(), offset)
                     .map_err(|error| failure("committing offsets of", topic, &error))?;
             }
-            Ok(alter_group_offsets(query.client(), &group, &list, REQUEST_TIMEOUT))
+            groups.ask(&group, |client| alter_group_offsets(client, &group, &list, REQUEST_TIMEOUT))
         })
     })
     .await

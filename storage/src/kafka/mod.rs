@@ -15,6 +15,7 @@ mod event_topics;
 mod ffi;
 mod foreign_groups;
 mod group;
+mod group_client;
 mod journal;
 mod membership;
 mod outlet;
