@@ -6,9 +6,10 @@ use anyhow::{Context as _, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use switchyard_conformance::faults::Cluster;
-use switchyard_conformance::process::Installation;
+use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{
-    Context, Message, Reply, Resource, Subscriber, condition, ensure_eq, eventually, numbered,
+    Context, Inlet, Message, Reply, Resource, Subscriber, condition, ensure_eq, eventually,
+    numbered,
 };
 
 use crate::kafka::topic_of;
@@ -39,8 +40,24 @@ async fn broker_with(cx: &Context, name: &str, data: Value) -> Result<Resource> 
     Ok(cx.named_broker(name).spec("config", config.reference()))
 }
 
+fn write_certificate(site: &Installation, user: &str) -> Result<()> {
+    site.write("home/user.crt", &secret_file(&format!("{user}.crt"))?)?;
+    site.write("home/user.key", &secret_file(&format!("{user}.key"))?)
+}
+
+/// Starts a node whose own connection is by mutual TLS.
+async fn start_as(site: &Installation, user: &str) -> Result<Node> {
+    site.write("home/protocol", "SSL")?;
+    site.write("home/ca.crt", &secret_file("ca.crt")?)?;
+    write_certificate(site, user)?;
+    let mut serve = site.command(&["serve", "--installation", &site.name, "--partitions=2"]);
+    serve.args(["--kafka", &variable("KAFKA_BOOTSTRAP_MTLS")?, "--kafka-secret", "home"]);
+    serve.args(["--ingress-addr", "127.0.0.1:0", "--admin-addr", "127.0.0.1:0"]);
+    Node::attach(site.spawn(serve)?).await
+}
+
 async fn a_broker_lives_on_its_own_connection(site: &Installation) -> Result<()> {
-    let (node, kafka) = (site.start(&[]).await?, site.kafka().context("no Kafka")?);
+    let (node, kafka) = (start_as(site, "alice").await?, site.kafka().context("no Kafka")?);
     let cx = &node.context;
     let (sasl, tls) = (variable("KAFKA_BOOTSTRAP_SASL")?, variable("KAFKA_BOOTSTRAP_SASL_TLS")?);
     let secret = |keys: Value| cx.object("v1", "Secret", "login").field("stringData", keys);
@@ -69,7 +86,7 @@ async fn a_broker_lives_on_its_own_connection(site: &Installation) -> Result<()>
         Reply::status(if request.id == "refused" { 400 } else { 202 })
     })?;
     cx.ready(&cx.trigger("main", &subscriber.url)).await?;
-    let mut ids = numbered("e", 120);
+    let mut ids = numbered("e", 150);
     inlet.send_ids(&ids[..30]).await?;
     inlet.send(Message::event("refused")).await?;
     cx.dead_letters("main", 1).await?;
@@ -92,13 +109,23 @@ async fn a_broker_lives_on_its_own_connection(site: &Installation) -> Result<()>
         .await
     };
     tokio::try_join!(rotation, inlet.send_ids(&ids[60..90]))?;
-    inlet.send_ids(&ids[90..]).await?;
+
+    // The checkpoints and the lead move to a new certificate of the installation's.
+    write_certificate(site, "bob")?;
+    inlet.send_ids(&ids[90..120]).await?;
+    eventually("the old clients to close", async || {
+        ensure!(site.logs().concat().contains("new Kafka credentials are in use"), "not yet");
+        Ok(())
+    })
+    .await?;
+    inlet.send_ids(&ids[120..]).await?;
     ids.push("refused".into());
     subscriber.expect_exactly(&ids).await?;
 
     let theirs = format!("{}-theirs", site.name);
     kafka.create_topic(&theirs, 1).await?;
-    cx.ready(&cx.named_broker("holder").annotate(EXTERNAL_TOPIC, &theirs)).await?;
+    let holder = cx.named_broker("holder").annotate(EXTERNAL_TOPIC, &theirs);
+    eventually("a leader", async || cx.ready(&holder).await).await?;
     let rival = broker_with(cx, "rival", on(&sasl)).await?.annotate(EXTERNAL_TOPIC, &theirs);
     ensure_eq!(condition(&cx.unready(&rival).await?, "Ready")["reason"], "TopicInUse");
 
@@ -119,6 +146,7 @@ async fn a_broker_lives_on_its_own_connection(site: &Installation) -> Result<()>
     .await?;
 
     if full_size() {
+        a_lost_topic_stalls_no_neighbour(site, cx, on(&sasl)).await?;
         on_a_second_cluster(site, cx).await?;
     }
     node.terminate().await?;
@@ -128,22 +156,45 @@ async fn a_broker_lives_on_its_own_connection(site: &Installation) -> Result<()>
     Ok(())
 }
 
+async fn pipe(cx: &Context, broker: &Resource, trigger: &str) -> Result<(Inlet, Subscriber)> {
+    let (inlet, subscriber) = (cx.open(broker).await?, Subscriber::accepting()?);
+    cx.ready(&Resource::trigger(&cx.namespace, trigger, broker.name(), &subscriber.url)).await?;
+    Ok((inlet, subscriber))
+}
+
+async fn a_lost_topic_stalls_no_neighbour(
+    site: &Installation,
+    cx: &Context,
+    config: Value,
+) -> Result<()> {
+    let robbed = broker_with(cx, "robbed", config.clone()).await?;
+    let neighbour = broker_with(cx, "neighbour", config).await?;
+    let mut pipes = vec![pipe(cx, &robbed, "first").await?, pipe(cx, &neighbour, "other").await?];
+    let ids = numbered("e", 20);
+    for (inlet, subscriber) in &pipes {
+        inlet.send_ids(&ids[..10]).await?;
+        subscriber.wait_ids(&ids[..10]).await?;
+    }
+    site.kafka().context("no Kafka")?.delete_topic(&topic_of(cx, &robbed).await?).await?;
+    // A new Trigger has the controller look at the topic, and so make it again.
+    pipes.push(pipe(cx, &robbed, "second").await?);
+    for (inlet, subscriber) in &pipes {
+        inlet.send_ids(&ids[10..]).await?;
+        subscriber.wait_ids(&ids[10..]).await?;
+    }
+    Ok(())
+}
+
 async fn on_a_second_cluster(site: &Installation, cx: &Context) -> Result<()> {
     let (mut second, kafka) = (Cluster::start(1).await?, site.kafka().context("no Kafka")?);
-    let pipe = async |broker: &Resource| {
-        let (inlet, subscriber) = (cx.open(broker).await?, Subscriber::accepting()?);
-        let name = broker.name();
-        cx.ready(&Resource::trigger(&cx.namespace, name, name, &subscriber.url)).await?;
-        anyhow::Ok((inlet, subscriber))
-    };
     let there = json!({"bootstrap.servers": second.bootstrap()});
     let far = broker_with(cx, "far", there.clone()).await?;
-    let (far_inlet, far_subscriber) = pipe(&far).await?;
+    let (far_inlet, far_subscriber) = pipe(cx, &far, "far").await?;
     let topic = topic_of(cx, &far).await?;
     ensure!(!kafka.topics()?.contains_key(&topic), "{topic} is on the installation's cluster");
 
     let near = broker_with(cx, "near", json!({})).await?;
-    let (near_inlet, near_subscriber) = pipe(&near).await?;
+    let (near_inlet, near_subscriber) = pipe(cx, &near, "near").await?;
     cx.apply(&config_map(cx, "near", there)).await?;
     let refused = cx.target.wait_condition(&near, "Ready", "False").await?;
     ensure_eq!(condition(&refused, "Ready")["reason"], "ClusterChanged");
