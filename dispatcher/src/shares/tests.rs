@@ -152,6 +152,7 @@ async fn leases_are_shared_and_given_back_on_kafka() {
     let config = KafkaConfig {
         bootstrap,
         installation,
+        credentials: Default::default(),
         options: Vec::new(),
         replication_factor: None,
         max_record_bytes: MAX_JOURNAL_ENTRY,

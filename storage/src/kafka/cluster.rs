@@ -15,11 +15,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
 use super::diagnostics::{Diagnostics, bad_client, closed, failure, refusal, timed_out};
-use super::ffi::{self, Description};
-use super::threads::{DropAside, Threads, blocking};
+use super::ffi::{self, Authenticated, Description};
+use super::group_client::GroupClient;
+use super::reach::{Patience, reach};
+use super::threads::{DropAside, Threads, detached};
 use crate::{Offset, Result, StorageError};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Blocking questions in progress at once. Each takes a thread.
 const MAX_QUERIES: usize = 8;
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -27,13 +28,14 @@ pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 pub(super) struct Cluster {
     pub(super) config: KafkaConfig,
     pub(super) threads: Threads,
+    pub(super) groups: Arc<GroupClient>,
     clients: Mutex<Option<Arc<DropAside<Clients>>>>,
     queries: Arc<Semaphore>,
 }
 
 pub(super) struct Clients {
-    pub(super) admin: AdminClient<Diagnostics>,
-    query: BaseConsumer<Diagnostics>,
+    pub(super) admin: Authenticated<AdminClient<Diagnostics>>,
+    pub(super) query: Authenticated<BaseConsumer<Diagnostics>>,
 }
 
 /// A topic's configuration.
@@ -45,17 +47,39 @@ pub(super) struct Settings {
 }
 
 impl Cluster {
+    /// Waits for a cluster that is not up yet.
     pub(super) async fn connect(config: KafkaConfig) -> Result<Self> {
+        Self::connect_with(config, Patience::AT_START).await
+    }
+
+    /// Fails as soon as the login is refused or every bootstrap server has failed.
+    pub(super) async fn connect_at_once(config: KafkaConfig) -> Result<Self> {
+        Self::connect_with(config, Patience::NONE).await
+    }
+
+    async fn connect_with(config: KafkaConfig, patience: Patience) -> Result<Self> {
         config.check()?;
-        blocking(move || {
+        detached(move || {
             let clients = Clients::new(&config)?;
-            clients.reach(&config)?;
+            reach(&clients, &config, patience)?;
             Ok(Self {
+                groups: GroupClient::new(&config),
                 config,
                 threads: Threads::default(),
                 clients: Mutex::new(Some(Arc::new(DropAside::new(clients)))),
                 queries: Arc::new(Semaphore::new(MAX_QUERIES)),
             })
+        })
+        .await
+    }
+
+    /// Whether the cluster still answers.
+    pub(super) async fn reach(&self) -> Result<()> {
+        let (clients, config) = (self.clients()?, self.config.clone());
+        let turn = self.queries.clone().acquire_owned().await.map_err(|_| closed())?;
+        detached(move || {
+            let _turn = turn;
+            reach(&clients, &config, Patience::ONE_RECONNECT)
         })
         .await
     }
@@ -66,6 +90,7 @@ impl Cluster {
 
     pub(super) fn disconnect(&self) {
         self.clients.lock().take();
+        self.groups.disconnect();
     }
 
     /// Runs a blocking question about `topic` when its turn comes.
@@ -80,7 +105,7 @@ impl Cluster {
         let (clients, name) = (self.clients()?, topic.to_owned());
         let answer = async {
             let turn = self.queries.clone().acquire_owned().await.map_err(|_| closed())?;
-            blocking(move || {
+            detached(move || {
                 let _turn = turn;
                 clients.serve_events();
                 ask(&clients.query, &name)
@@ -185,27 +210,11 @@ impl Clients {
         Ok(Self { admin: admin.map_err(bad_client)?, query: query.map_err(bad_client)? })
     }
 
-    fn reach(&self, config: &KafkaConfig) -> Result<()> {
-        // Whether the topic exists does not matter, only that the cluster answers.
-        let topic = config.own_name("checkpoints");
-        let deadline = std::time::Instant::now() + CONNECT_TIMEOUT;
-        loop {
-            let left = deadline.saturating_duration_since(std::time::Instant::now());
-            let Err(error) = self.query.fetch_metadata(Some(&topic), left) else { return Ok(()) };
-            self.serve_events();
-            if left < Duration::from_secs(1) {
-                let reason = self.query.context().last_failure();
-                return Err(StorageError::Unavailable(format!(
-                    "cannot reach Kafka at {}: {}",
-                    config.bootstrap,
-                    reason.unwrap_or_else(|| error.to_string())
-                )));
-            }
-            std::thread::sleep(RETRY_PAUSE);
-        }
+    pub(super) fn diagnostics(&self) -> &Diagnostics {
+        self.query.context()
     }
 
-    fn serve_events(&self) {
+    pub(super) fn serve_events(&self) {
         ffi::discard_events(self.admin.inner());
         // A poll ends at each log line, so one is not enough to tell that none is left.
         for _ in 0..16 {

@@ -6,6 +6,8 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
+use super::access::{Access, Credentials};
+use super::settings::ClientSettings;
 use crate::{MAX_JOURNAL_ENTRY, Result, StorageError};
 
 /// How long a record may wait for its acknowledgement.
@@ -43,11 +45,24 @@ const RESERVED_OPTIONS: &[&str] = &[
     "transactional.id",
 ];
 
+/// Options that would contradict credentials, or outlast their rotation.
+const LOGIN_OPTIONS: &[&str] = &[
+    "sasl.mechanism",
+    "sasl.oauthbearer.",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "ssl.ca.",
+    "ssl.certificate.",
+    "ssl.key",
+];
+
 /// Which cluster to use, and as whom.
 #[derive(Clone)]
 pub struct KafkaConfig {
     /// `host:port`, separated by commas.
     pub bootstrap: String,
+    pub credentials: Credentials,
     /// The prefix of this installation's own topics and groups.
     pub installation: String,
     /// librdkafka properties for every client. They override the defaults here.
@@ -73,6 +88,22 @@ pub(super) enum Role<'a> {
 }
 
 impl KafkaConfig {
+    /// For a tenant's cluster: nothing of the installation's own connection is in it.
+    pub fn of_access(
+        access: &Access,
+        installation: impl Into<String>,
+        max_record_bytes: usize,
+    ) -> Self {
+        Self {
+            bootstrap: access.servers(),
+            credentials: access.credentials.clone(),
+            installation: installation.into(),
+            options: Vec::new(),
+            replication_factor: None,
+            max_record_bytes,
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         if self.bootstrap.trim().is_empty() {
             return Err(StorageError::Invalid("no Kafka bootstrap servers are given".into()));
@@ -81,6 +112,14 @@ impl KafkaConfig {
             return Err(StorageError::Invalid(format!(
                 "installation name {:?} must be 1 to {MAX_INSTALLATION} of A-Z a-z 0-9 . _ -",
                 self.installation
+            )));
+        }
+        let is_login = |key: &str| LOGIN_OPTIONS.iter().any(|prefix| key.starts_with(prefix));
+        if !self.credentials.is_plain_text()
+            && let Some((key, _)) = self.options.iter().find(|(key, _)| is_login(key))
+        {
+            return Err(StorageError::Invalid(format!(
+                "Kafka option {key} cannot be given together with a Secret, which decides it"
             )));
         }
         let reserved = |key: &str| RESERVED_OPTIONS.contains(&key.trim_start_matches("topic."));
@@ -106,7 +145,7 @@ impl KafkaConfig {
         self.max_record_bytes.saturating_add(2 * MAX_JOURNAL_ENTRY).min(CLIENT_MAX_BYTES)
     }
 
-    pub(super) fn client(&self, role: Role<'_>) -> ClientConfig {
+    pub(super) fn client(&self, role: Role<'_>) -> ClientSettings {
         let mut client = ClientConfig::new();
         client
             .set("bootstrap.servers", &self.bootstrap)
@@ -133,7 +172,7 @@ impl KafkaConfig {
         if self.option("debug").is_some() && !matches!(role, Role::Admin) {
             client.set_log_level(RDKafkaLogLevel::Debug);
         }
-        client
+        ClientSettings::new(client, &self.credentials)
     }
 
     fn set_producer(&self, client: &mut ClientConfig) {
@@ -188,6 +227,7 @@ impl fmt::Debug for KafkaConfig {
         formatter
             .debug_struct("KafkaConfig")
             .field("bootstrap", &self.bootstrap)
+            .field("credentials", &self.credentials)
             .field("installation", &self.installation)
             .field("options", &self.options.iter().map(|(key, _)| key).collect::<Vec<_>>())
             .finish_non_exhaustive()

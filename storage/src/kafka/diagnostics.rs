@@ -9,19 +9,33 @@ use switchyard_telemetry::Throttle;
 
 use crate::StorageError;
 
+/// A cluster words its own refusals, and they end up in a status.
+const MAX_REASON_CHARS: usize = 500;
+
 /// Shared by all clients, since an outage makes each of them say the same.
 static WARNINGS: Throttle = Throttle::new();
 
 /// A client context that sends everything to `tracing`.
 #[derive(Debug, Default)]
 pub(super) struct Diagnostics {
-    last_failure: Mutex<Option<String>>,
+    trouble: Mutex<Trouble>,
+}
+
+/// What has gone wrong with a client's connections, which a timeout alone does not say.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Trouble {
+    pub(super) reason: Option<String>,
+    pub(super) login_refused: bool,
+    pub(super) all_down: bool,
 }
 
 impl Diagnostics {
-    /// Why a connection last failed, which a timeout alone does not say.
-    pub(super) fn last_failure(&self) -> Option<String> {
-        self.last_failure.lock().clone()
+    pub(super) fn trouble(&self) -> Trouble {
+        self.trouble.lock().clone()
+    }
+
+    pub(super) fn forget_trouble(&self) {
+        *self.trouble.lock() = Trouble::default();
     }
 }
 
@@ -36,11 +50,26 @@ impl ClientContext for Diagnostics {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            *self.last_failure.lock() = Some(reason.to_owned());
-        }
         warn(reason);
+        let mut trouble = self.trouble.lock();
+        match error.rdkafka_error_code() {
+            Some(Code::AllBrokersDown) => trouble.all_down = true,
+            // A connection that breaks or times out during a login has this code too.
+            Some(Code::Authentication) if !reason.contains(": Local: ") => {
+                trouble.login_refused = true;
+                trouble.reason = Some(steady(reason));
+            }
+            // A hang-up that follows a refusal says less than the refusal.
+            _ if trouble.login_refused => {}
+            _ => trouble.reason = Some(steady(reason)),
+        }
     }
+}
+
+/// Leaves out the timings at the end, so that one cause reads the same each time.
+fn steady(reason: &str) -> String {
+    let reason = reason.rsplit_once(" (after ").map_or(reason, |(cause, _)| cause);
+    reason.chars().filter(|letter| !letter.is_control()).take(MAX_REASON_CHARS).collect()
 }
 
 impl ConsumerContext for Diagnostics {}

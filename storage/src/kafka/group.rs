@@ -15,7 +15,7 @@ use rdkafka::{ClientContext, Offset as Position, TopicPartitionList};
 
 use super::config::{KafkaConfig, Role};
 use super::diagnostics::{Diagnostics, bad_client, warn};
-use super::ffi::start_commit;
+use super::ffi::{Authenticated, start_commit};
 use crate::{Offset, Result};
 
 const POLLS_PER_TURN: usize = 16;
@@ -34,7 +34,7 @@ pub(super) enum GroupEvent {
 }
 
 /// Its calls may block, and dropping it leaves the group.
-pub(super) struct Member(BaseConsumer<Listener>);
+pub(super) struct Member(Authenticated<BaseConsumer<Listener>>);
 
 impl Member {
     pub(super) fn new(config: &KafkaConfig, group: &str) -> Result<Self> {

@@ -8,14 +8,16 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Message};
+use rdkafka::{ClientContext, Message};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cluster::{Cluster, RETRY_PAUSE};
 use super::config::{DELIVERY_TIMEOUT, REQUEST_TIMEOUT, Role};
 use super::diagnostics::{Diagnostics, bad_client, closed, failure, refusal, warn};
-use super::threads::{DropAside, blocking};
+use super::ffi::Authenticated;
+use super::settings::ClientSettings;
+use super::threads::{DropAside, blocking, detached};
 use crate::{Offset, Result, StorageError};
 
 /// Delivery reports are handled as they come; this is how soon a close or a fatal error is seen.
@@ -23,7 +25,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// librdkafka looks for overdue records once a second, and its verdict says more than ours.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(2);
 
-type Client = DropAside<BaseProducer<Reports>>;
+type Client = DropAside<Authenticated<BaseProducer<Reports>>>;
 
 pub(super) struct Producer {
     /// Replaced after a fatal error, and gone once closed.
@@ -151,7 +153,7 @@ impl Producer {
     /// Refuses new records and waits for the outcome of those queued.
     pub(super) async fn close(&self) {
         let Some(client) = self.client.write().take() else { return };
-        let _ = blocking(move || Ok(client.flush(DELIVERY_TIMEOUT))).await;
+        let _ = detached(move || Ok(client.flush(DELIVERY_TIMEOUT))).await;
     }
 
     fn client(&self) -> Result<Arc<Client>> {
@@ -159,12 +161,12 @@ impl Producer {
     }
 }
 
-fn new_client(config: &ClientConfig) -> Result<Arc<Client>> {
+fn new_client(config: &ClientSettings) -> Result<Arc<Client>> {
     let client = config.create_with_context(Reports::default()).map_err(bad_client)?;
     Ok(Arc::new(DropAside::new(client)))
 }
 
-fn serve_reports(producer: &Weak<Producer>, config: &ClientConfig) {
+fn serve_reports(producer: &Weak<Producer>, config: &ClientSettings) {
     while let Some(client) = producer.upgrade().and_then(|producer| producer.client().ok()) {
         client.poll(POLL_PERIOD);
         // An idempotent producer that loses track of its sequence numbers never recovers.

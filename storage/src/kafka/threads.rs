@@ -43,6 +43,18 @@ pub(super) async fn blocking<T: Send + 'static>(
         .map_err(|error| StorageError::Unavailable(format!("a Kafka call failed: {error}")))?
 }
 
+/// Like [`blocking`], for a wait on a cluster that may be dead: it takes none of the runtime's
+/// threads, and the process can exit without it.
+pub(super) async fn detached<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let failed = |error: String| StorageError::Unavailable(format!("a Kafka call failed: {error}"));
+    let (reply, answer) = tokio::sync::oneshot::channel();
+    let thread = thread::Builder::new().name("kafka-call".into());
+    thread.spawn(move || drop(reply.send(work()))).map_err(|error| failed(error.to_string()))?;
+    answer.await.map_err(|error| failed(error.to_string()))?
+}
+
 /// A value that is dropped on a thread of its own.
 pub(super) struct DropAside<T: Send + 'static>(Option<T>);
 

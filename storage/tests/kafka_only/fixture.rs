@@ -57,6 +57,7 @@ impl Site {
         KafkaConfig {
             bootstrap: bootstrap(),
             installation: self.installation.clone(),
+            credentials: Default::default(),
             options: Vec::new(),
             replication_factor: None,
             max_record_bytes: 2 << 20,

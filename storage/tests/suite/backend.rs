@@ -83,6 +83,7 @@ impl Site {
                 let config = KafkaConfig {
                     bootstrap: bootstrap.clone(),
                     installation: installation.to_owned(),
+                    credentials: Default::default(),
                     options: Vec::new(),
                     replication_factor: None,
                     max_record_bytes: MAX_RECORD_BYTES,

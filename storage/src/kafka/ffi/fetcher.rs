@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::ClientConfig;
 use rdkafka::bindings as sys;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
-use super::{Fetched, Owned};
+use super::{Authenticated, Fetched, Owned};
 use crate::Offset;
 use crate::kafka::diagnostics::Diagnostics;
+use crate::kafka::settings::ClientSettings;
 
 /// Log lines and connection errors passed on by one call to [`Fetcher::serve_events`].
 const EVENTS_PER_TURN: usize = 16;
@@ -25,7 +25,7 @@ pub(in crate::kafka) struct Fetcher {
     topics: HashMap<String, OpenTopic>,
     queue: Owned<sys::rd_kafka_queue_t>,
     waker: Waker,
-    consumer: BaseConsumer<Diagnostics>,
+    consumer: Authenticated<BaseConsumer<Diagnostics>>,
 }
 
 struct OpenTopic {
@@ -52,8 +52,8 @@ impl Waker {
 }
 
 impl Fetcher {
-    pub(in crate::kafka) fn new(config: &ClientConfig) -> KafkaResult<Self> {
-        let consumer: BaseConsumer<Diagnostics> =
+    pub(in crate::kafka) fn new(config: &ClientSettings) -> KafkaResult<Self> {
+        let consumer: Authenticated<BaseConsumer<Diagnostics>> =
             config.create_with_context(Diagnostics::default())?;
         // SAFETY: the client is live, and the new queue is ours.
         let queue = unsafe {

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod authenticated;
 mod commit;
 mod describe;
 mod fetcher;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+pub(super) use authenticated::{Authenticated, Native};
 pub(super) use commit::start_commit;
 pub(super) use describe::{Description, describe_topic, discard_events};
 pub(super) use fetcher::{Fetcher, Waker};

@@ -1,0 +1,110 @@
+//! OAuth 2.0's client credentials grant (RFC 6749, section 4.4).
+//!
+//! A tenant chooses the URL and reads the errors, so they repeat nothing of an answer's body.
+
+use std::error::Error;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::Value;
+use url::form_urlencoded::{Serializer, byte_serialize};
+
+use super::TokenEndpoint;
+use super::tokens::is_token;
+
+const TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_ANSWER_BYTES: usize = 128 * 1024;
+/// Of a token that does not say.
+const ASSUMED_LIFETIME: Duration = Duration::from_secs(120);
+const STANDARD_ERRORS: &[&str] = &[
+    "invalid_client",
+    "invalid_grant",
+    "invalid_request",
+    "invalid_scope",
+    "unauthorized_client",
+    "unsupported_grant_type",
+];
+
+pub(super) struct Grant {
+    pub(super) token: String,
+    pub(super) lifetime: Duration,
+}
+
+impl TokenEndpoint {
+    pub(super) async fn request(&self) -> Result<Grant, String> {
+        match tokio::time::timeout(TIMEOUT, self.post()).await {
+            Ok(Ok((status, body))) => read_answer(status, &body),
+            Ok(Err(error)) => {
+                let cause = std::iter::successors(Some(&*error as &dyn Error), |&it| it.source());
+                Err(format!("asking the token endpoint: {}", cause.last().unwrap_or(&*error)))
+            }
+            Err(_) => Err("the token endpoint did not answer in time".into()),
+        }
+    }
+
+    async fn post(&self) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+        let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
+        let login = format!("{}:{}", encoded(&self.client_id), encoded(&self.client_secret));
+        let form = Serializer::new(String::new())
+            .append_pair("grant_type", "client_credentials")
+            .extend_pairs(self.scope.iter().map(|scope| ("scope", scope)))
+            .finish();
+        let request = Request::post(&self.url)
+            .header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login)))
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .header(ACCEPT, "application/json")
+            .body(Full::new(Bytes::from(form)))?;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(self.tls()?);
+        let connector = connector.https_or_http().enable_http1().build();
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        let (head, body) = client.request(request).await?.into_parts();
+        Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    }
+
+    fn tls(&self) -> Result<rustls::ClientConfig, rustls::Error> {
+        let mut roots = rustls::RootCertStore::empty();
+        if self.url.starts_with("https:") {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            let own = self.authorities.as_deref().unwrap_or_default().as_bytes();
+            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(own).flatten());
+        }
+        #[allow(deprecated, reason = "ring is the only provider built in")]
+        let provider = rustls::crypto::ring::default_provider();
+        Ok(rustls::ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth())
+    }
+}
+
+pub(super) fn read_answer(status: StatusCode, body: &[u8]) -> Result<Grant, String> {
+    let answer: Value = serde_json::from_slice(body).unwrap_or_default();
+    if !status.is_success() {
+        let code = STANDARD_ERRORS.iter().find(|&&code| answer["error"] == code);
+        let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
+        return Err(format!("the token endpoint answered {status}{code}"));
+    }
+    let token = answer["access_token"].as_str().filter(|token| is_token(token));
+    let token = token.ok_or("the token endpoint's answer has no usable access_token")?;
+    // Some servers send the number as a string.
+    let stated = &answer["expires_in"];
+    let stated = stated.as_u64().or_else(|| stated.as_str()?.parse().ok());
+    let lifetime = stated.map(Duration::from_secs).or_else(|| time_left(token));
+    Ok(Grant { token: token.into(), lifetime: lifetime.unwrap_or(ASSUMED_LIFETIME) })
+}
+
+/// By the `exp` claim, if the token is a JWT.
+fn time_left(token: &str) -> Option<Duration> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let expiry = serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_u64()?;
+    Duration::from_secs(expiry).checked_sub(SystemTime::now().duration_since(UNIX_EPOCH).ok()?)
+}
