@@ -43,7 +43,10 @@ pub(crate) struct Flags {
     /// Store events and resources in this Kafka cluster
     #[arg(long, value_name = "HOST:PORT,...", env = "SWITCHYARD_KAFKA")]
     pub(crate) kafka: Option<String>,
-    /// A librdkafka setting for every Kafka client
+    /// Log in to that cluster with the Secret in this folder, a file for each key
+    #[arg(long, value_name = "DIR", requires = "kafka", env = "SWITCHYARD_KAFKA_SECRET")]
+    pub(crate) kafka_secret: Option<PathBuf>,
+    /// A librdkafka setting for every client of that cluster
     #[arg(long, value_name = "K=V", value_parser = key_value, env = "SWITCHYARD_KAFKA_OPTION", hide_env_values = true)]
     pub(crate) kafka_option: Vec<(String, String)>,
     /// Prefix of topics and groups, so that installations can share a cluster

@@ -2,6 +2,7 @@
 
 mod admin;
 pub(crate) mod flags;
+pub(crate) mod kafka_secret;
 mod kubernetes;
 mod threads;
 
@@ -17,10 +18,10 @@ use switchyard_control::{Control, ControlConfig};
 use switchyard_dispatcher::Dispatcher;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_ingress::Ingress;
-use switchyard_routing::{Intake, Routes};
+use switchyard_routing::{Intake, Routes, Sinks};
 use switchyard_storage::Storage;
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::kafka::{KafkaConfig, KafkaStorage};
+use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -43,6 +44,7 @@ pub(crate) struct Server {
     pub(crate) admin_addr: SocketAddr,
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) routes: Routes,
+    connections: Connections,
     control: Control,
     ready: Arc<AtomicBool>,
     data_plane: Part,
@@ -72,16 +74,19 @@ impl Server {
             tracing::warn!("anyone who can reach {admin_addr} can read and change every resource");
         }
 
-        let storage = open_storage(&flags).await?;
+        let max_record_bytes = switchyard_routing::dead_letter_limit(flags.max_event_size);
+        let connections = Connections::new(&flags.installation, max_record_bytes);
+        let storage = open_storage(&flags, &connections).await?;
         let routes = Routes::follow(&*storage).await.context("cannot read the routing table")?;
         let announced = ingress_addr.unwrap_or(flags.ingress_addr);
-        let config = control_config(&flags, kubernetes, announced, admin_addr)?;
+        let config = control_config(&flags, kubernetes, connections.clone(), announced, admin_addr)?;
         let control = Control::start(storage.clone(), routes.clone(), config).await?;
         let mut server = Self {
             ingress_addr,
             admin_addr,
             storage,
             routes,
+            connections,
             control,
             ready: Arc::default(),
             data_plane: Part::default(),
@@ -119,6 +124,7 @@ impl Server {
         drop(tokio::time::timeout(ADMIN_DRAIN, self.admin.finish()).await);
         drop(self.routes);
         self.storage.close().await;
+        self.connections.close().await;
         result
     }
 
@@ -130,13 +136,15 @@ impl Server {
         let _on_event_threads = self.event_threads.handle.enter();
         let Part { tasks, stop } = &mut self.data_plane;
         let intake = Intake::new(self.storage.clone(), self.routes.clone(), flags.max_event_size);
+        let sinks = Sinks::new(self.routes.clone(), self.connections.clone(), &flags.installation);
         let header_encoding = match flags.strict_header_encoding {
             true => HeaderEncoding::Strict,
             false => HeaderEncoding::Lenient,
         };
         if let Some(listener) = ingress {
             let (routes, ready) = (self.routes.clone(), self.ready.clone());
-            let ingress = Ingress { routes, intake: intake.clone(), header_encoding, ready };
+            let (intake, sinks) = (intake.clone(), sinks.clone());
+            let ingress = Ingress { routes, intake, sinks, header_encoding, ready };
             let serving =
                 switchyard_ingress::serve(TcpListener::from_std(listener)?, ingress, stop.clone());
             tasks.spawn(async move {
@@ -149,6 +157,8 @@ impl Server {
                 storage: self.storage.clone(),
                 routes: self.routes.clone(),
                 intake,
+                sinks,
+                connections: self.connections.clone(),
                 header_encoding,
                 memory_budget: flags.memory_budget,
                 has_replicas: flags.kafka.is_some(),
@@ -206,26 +216,32 @@ async fn listen(addr: SocketAddr, flag: &str) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {addr} (choose another with {flag})"))
 }
 
-async fn open_storage(flags: &Flags) -> Result<Arc<dyn Storage>> {
+async fn open_storage(flags: &Flags, connections: &Connections) -> Result<Arc<dyn Storage>> {
     let Some(bootstrap) = flags.kafka.clone() else {
         let opened = EmbeddedStorage::open(&flags.data_dir).await;
         return Ok(Arc::new(
             opened.with_context(|| format!("cannot open {}", flags.data_dir.display()))?,
         ));
     };
+    let credentials = kafka_secret::follow(flags.kafka_secret.as_deref())?;
     let config = KafkaConfig {
         bootstrap,
+        credentials: credentials.borrow().clone(),
         installation: flags.installation.clone(),
         options: flags.kafka_option.clone(),
         replication_factor: flags.replication_factor,
         max_record_bytes: switchyard_routing::dead_letter_limit(flags.max_event_size),
     };
-    Ok(Arc::new(KafkaStorage::connect(config).await.context("cannot connect to Kafka")?))
+    let connected = Clusters::connect(config, connections.clone()).await;
+    let clusters = connected.context("cannot connect to Kafka")?;
+    clusters.follow_credentials(credentials);
+    Ok(Arc::new(clusters))
 }
 
 fn control_config(
     flags: &Flags,
     kubernetes: Option<KubernetesConfig>,
+    connections: Connections,
     ingress: SocketAddr,
     admin: SocketAddr,
 ) -> Result<ControlConfig> {
@@ -238,7 +254,7 @@ fn control_config(
         advertise_url: flags.admin_url.clone().map_or_else(|| url_of(admin), Ok)?,
         services: flags.service.clone(),
         kafka_bootstrap: flags.kafka.clone(),
-        kafka_login: switchyard_control::KafkaLogin::of_options(&flags.kafka_option),
+        connections,
         partitions: flags.partitions.unwrap_or(default_partitions),
         replication_factor: flags.replication_factor,
         max_event_size: flags.max_event_size,
