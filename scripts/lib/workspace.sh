@@ -9,6 +9,10 @@
 use_build_cache() {
     have cargo || die "cargo is not installed; Switchyard needs Rust and a C toolchain"
     export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-${cache:?}/target}
+    # Building OpenSSL takes longer than everything else together.
+    if pkg-config --exists openssl 2>/dev/null; then
+        export OPENSSL_NO_VENDOR=${OPENSSL_NO_VENDOR:-1}
+    fi
     local stamp=$CARGO_TARGET_DIR/switchyard-clone clone
     clone=$(pwd -P)
     if [[ -d $CARGO_TARGET_DIR && $(cat "$stamp" 2>/dev/null) != "$clone" ]]; then
