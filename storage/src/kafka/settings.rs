@@ -33,11 +33,6 @@ impl ClientSettings {
         Self { config, credentials: credentials.clone() }
     }
 
-    pub(super) fn set(&mut self, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
-        self.config.set(key, value);
-        self
-    }
-
     pub(super) fn create_with_context<C, T>(&self, context: C) -> KafkaResult<Authenticated<T>>
     where
         C: ClientContext,
