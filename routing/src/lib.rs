@@ -26,3 +26,4 @@ pub use sink_route::SinkRoute;
 pub use sinks::{Outbound, Sinks};
 pub use source_route::{KeyType, SourceRoute};
 pub use table::{Change, RoutingTable, Triggers};
+pub use topics::is_topic_id;

@@ -14,6 +14,9 @@ pub struct SinkRoute {
     pub access: Access,
     /// Gets the events for which `template` names no topic.
     pub topic: String,
+    /// The ID that `topic` had when the controller last saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
     /// Structured mode rather than binary.

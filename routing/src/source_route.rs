@@ -17,6 +17,9 @@ pub struct SourceRoute {
     pub name: String,
     pub access: Access,
     pub topics: Vec<String>,
+    /// The ID that each topic had when the controller last saw them all.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub topic_ids: BTreeMap<String, String>,
     pub group: String,
     /// `spec.initialOffset`. The controller has fixed the offsets by it before the source delivers.
     pub earliest: bool,

@@ -73,8 +73,8 @@ impl RoutingTable {
         &self.kafka_sources
     }
 
-    /// Whether a topic is ours or Kafka's own, and so closed to sinks and sources. The cluster is
-    /// left out of it, since one cluster has many addresses.
+    /// Whether a topic may be ours or Kafka's own, by its name. Only its ID tells a Broker's topic
+    /// from a namesake on another cluster.
     pub fn is_reserved_topic(&self, installation: &str, topic: &str) -> bool {
         topic.strip_prefix(installation).is_some_and(|rest| rest.starts_with('.'))
             || topic.starts_with("__")

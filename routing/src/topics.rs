@@ -2,6 +2,11 @@
 
 use imbl::HashMap;
 
+/// Whether a Broker's incarnation tells its topic from namesakes. Kafka before 2.8 gives all zeros.
+pub fn is_topic_id(incarnation: &str) -> bool {
+    incarnation.contains(|c| !matches!(c, '0' | '-'))
+}
+
 /// How many routes use each.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Topics(HashMap<String, usize>);

@@ -56,6 +56,7 @@ impl Reconciler {
         let uid = broker.as_ref().map(|broker| broker.metadata.uid.as_str());
         if let Some(deleted) = state.take_if(|state| uid != Some(&state.uid)) {
             self.retire(deleted);
+            self.wake_rivals(key.namespace());
             self.queue.push_dependents_of(key);
         }
         let Some(broker) = broker else { return };
@@ -107,6 +108,11 @@ impl Reconciler {
                 dependencies.push(trigger);
             }
         }
+        let namespace = &broker.metadata.namespace;
+        if let Some(cluster) = &plan.cluster {
+            let key = Key::broker(namespace, &broker.metadata.name);
+            self.check_room_for(&key, &cluster.access, dependencies)?;
+        }
         if let Some(topic) = &plan.claim.external {
             dependencies.push(topic_key(topic));
             if *self.topic_holders.entry(topic.clone()).or_insert(state.uid.clone()) != state.uid {
@@ -122,6 +128,15 @@ impl Reconciler {
         {
             dependencies.push(topic_key(&holder.log));
             return Err(topic_in_use(&plan.log.name));
+        }
+        // An adopted topic was the Broker's before any sink or source of ours had it.
+        let is_newcomer = route.is_none() && plan.log.external && !plan.adopted;
+        if let Some(info) = &state.log.info
+            && is_newcomer
+            && !state.log.is_pending()
+        {
+            let topic = (topic_of(&plan.log.name), &*info.incarnation);
+            self.check_topic_is_free(namespace, topic, dependencies)?;
         }
         Ok(plan)
     }
@@ -154,6 +169,7 @@ impl Reconciler {
             );
             self.rewind_triggers(&route.uid);
         }
+        self.wake_rivals(&route.namespace);
         self.stage(Change::PutBroker(Arc::new(route)));
     }
 

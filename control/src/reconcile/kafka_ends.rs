@@ -1,20 +1,21 @@
 //! What KafkaSinks and KafkaSources, the *ends*, have in common: each is probed beside the loop,
 //! again and again, and leaves nothing behind.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use switchyard_resources::{Condition, Conditions, GROUP, SOURCES_GROUP};
+use switchyard_resources::{Condition, Conditions, GROUP, SOURCES_GROUP, TopicTemplate};
 use switchyard_routing::{Change, SinkRoute, Uid};
-use switchyard_storage::kafka::Connections;
+use switchyard_storage::kafka::{Access, Connections};
 use switchyard_storage::{Result, Storage, StorageError};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Reconciler;
+use super::kafka_rivals::share_an_address;
 use super::probe::{Holdings, Probe, Prober, RESERVED, says_the_same};
 use super::resources::{Claim, Holder, MadeTopic, Resources, Standing};
 use super::status::{Problem, Verdict, condition};
@@ -70,7 +71,7 @@ impl Ends {
 
     /// What Kafka last said to these settings; `None` until it has answered. The end is
     /// reconciled again whenever that changes.
-    pub(super) fn outcome(
+    fn outcome(
         &mut self,
         key: &Key,
         probe: Verdict<Probe>,
@@ -102,6 +103,18 @@ impl Ends {
         self.by_key.get(key).is_some_and(|end| end.holdings.made_topic().is_some())
     }
 
+    pub(super) fn topic_ids(&self, key: &Key) -> BTreeMap<String, String> {
+        self.by_key.get(key).map(|end| end.holdings.topic_ids.lock().clone()).unwrap_or_default()
+    }
+
+    pub(super) fn probed_access(&self, key: &Key) -> Option<&Access> {
+        Some(&self.by_key.get(key)?.watch.as_ref()?.probe.access)
+    }
+
+    pub(super) fn probed_accesses(&self) -> impl Iterator<Item = (&Key, &Access)> {
+        self.by_key.iter().filter_map(|(key, end)| Some((key, &end.watch.as_ref()?.probe.access)))
+    }
+
     pub(super) fn sweep_retired(&mut self) {
         for (holdings, spare_topic) in self.retired.drain(..) {
             let prober = self.prober.clone();
@@ -128,7 +141,8 @@ impl Ends {
 
 impl End {
     fn new(uid: Uid, claim: Option<Claim>) -> Self {
-        let holdings = Holdings { uid, claim: Mutex::new(claim), turn: Default::default() };
+        let (topic_ids, turn) = Default::default();
+        let holdings = Holdings { uid, claim: Mutex::new(claim), topic_ids, turn };
         Self { holdings: Arc::new(holdings), watch: None }
     }
 }
@@ -166,12 +180,27 @@ impl Reconciler {
         }
     }
 
+    /// [`Ends::outcome`], which may leave a connection to another object.
+    pub(super) fn probe_end(
+        &mut self,
+        key: &Key,
+        probe: Verdict<Probe>,
+        unpinned: Vec<String>,
+    ) -> Option<Verdict> {
+        let next = probe.as_ref().ok().map(|probe| &probe.access);
+        if self.ends.probed_access(key).is_some_and(|access| Some(access) != next) {
+            self.wake_rivals(key.namespace());
+        }
+        self.ends.outcome(key, probe, unpinned)
+    }
+
     /// Notes which object, if any, is at `key` now, and retires the one that was.
     pub(super) fn track_end(&mut self, key: &Key, uid: Option<&str>) {
         if self.ends.by_key.get(key).is_some_and(|end| uid != Some(&end.holdings.uid))
             && let Some(end) = self.ends.by_key.remove(key)
         {
             self.retire_end(end);
+            self.wake_rivals(key.namespace());
         }
         if let Some(uid) = uid {
             self.ends.by_key.entry(key.clone()).or_insert_with(|| End::new(uid.into(), None));
@@ -184,13 +213,16 @@ impl Reconciler {
         end.watch = None;
         let uid = end.holdings.uid.clone();
         self.unroute_end(&uid);
+        self.wake_rivals(key.namespace());
     }
 
     pub(super) fn unroute_end(&mut self, uid: &Uid) {
-        if self.table.sinks().contains_key(uid) {
+        if let Some(sink) = self.table.sinks().get(uid).cloned() {
+            self.wake_rivals(&sink.namespace);
             self.stage(Change::DeleteSink(uid.clone()));
         }
-        if self.table.kafka_sources().contains_key(uid) {
+        if let Some(source) = self.table.kafka_sources().get(uid).cloned() {
+            self.wake_rivals(&source.namespace);
             self.stage(Change::DeleteSource(uid.clone()));
         }
     }
@@ -204,11 +236,14 @@ impl Reconciler {
         self.ends.retired.push((holdings, spare_topic));
     }
 
-    /// Whether a Broker or another sink has come to write to the topic.
+    /// Whether a Broker or another sink has come to write to the topic, or may by its template.
     fn is_in_use(&self, topic: &MadeTopic) -> bool {
         let writes_to_it = |sink: &Arc<SinkRoute>| {
-            sink.topic == topic.name
-                && sink.access.bootstrap.iter().any(|it| topic.access.bootstrap.contains(it))
+            let template = sink.template.as_deref().and_then(|it| TopicTemplate::parse(it).ok());
+            let names_it = sink.topic == topic.name
+                || template.is_some_and(|it| topic.name.starts_with(it.prefix()));
+            (sink.topic_id.as_ref() == Some(&topic.id)
+                || (names_it && share_an_address(&sink.access, &topic.access)))
                 && self.resources.get(&Key::kafka_sink(&sink.namespace, &sink.name)).is_some()
         };
         self.table.sinks().values().any(writes_to_it)
@@ -242,8 +277,8 @@ impl Reconciler {
             watch.backoff.fail()
         };
         let is_news = !watch.outcome.as_ref().is_some_and(|it| says_the_same(it, &outcome));
-        // A sink may have had to make its topic again.
-        if is_news || (outcome.is_ok() && key.is_kafka_sink()) {
+        // A topic may have been made again, with another ID.
+        if is_news || outcome.is_ok() {
             watch.outcome = Some(outcome);
             self.queue.push(key.clone());
         }

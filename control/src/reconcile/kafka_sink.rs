@@ -27,8 +27,8 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) {
         let uid: Uid = sink.metadata.uid.as_str().into();
-        let plan = valid.and_then(|()| self.plan_sink(sink, dependencies));
-        let outcome = self.ends.outcome(key, plan.clone(), Vec::new());
+        let plan = valid.and_then(|()| self.plan_sink(key, sink, dependencies));
+        let outcome = self.probe_end(key, plan.clone(), Vec::new());
         match (&plan, &outcome) {
             (Ok(probe), Some(Ok(()))) => self.route_sink(key, sink, &probe.access),
             // A Broker has taken the topic since.
@@ -65,7 +65,12 @@ impl Reconciler {
         self.report(key, &sink.metadata, Some(status).filter(|it| *it != sink.status));
     }
 
-    fn plan_sink(&self, sink: &KafkaSink, dependencies: &mut Vec<Key>) -> Verdict<Probe> {
+    fn plan_sink(
+        &self,
+        key: &Key,
+        sink: &KafkaSink,
+        dependencies: &mut Vec<Key>,
+    ) -> Verdict<Probe> {
         let settings = KafkaSinkSettings::of(sink).map_err(Problem::invalid_spec)?;
         if settings.template.is_some_and(|it| self.config.connections.is_reserved(it.prefix())) {
             return Err(self.reserved(RESERVED, TOPIC_TEMPLATE));
@@ -77,8 +82,10 @@ impl Reconciler {
             Some(name) => credentials::read(name, namespace, &mut self.lookup(dependencies))?,
             None => Credentials::default(),
         };
+        let access = Access::new(sink.bootstrap(), credentials);
+        self.check_room_for(key, &access, dependencies)?;
         Ok(Probe {
-            access: Access::new(sink.bootstrap(), credentials),
+            access,
             topics,
             brokers_topics,
             purpose: Purpose::Write { make: sink.topic_to_make() },
@@ -93,12 +100,14 @@ impl Reconciler {
             name: key.name().into(),
             access: access.clone(),
             topic: sink.spec.topic.clone(),
+            topic_id: self.ends.topic_ids(key).remove(&sink.spec.topic),
             template: sink.metadata.annotation(TOPIC_TEMPLATE).map(Into::into),
             structured: sink.spec.content_mode == ContentMode::Structured,
             owns_topic: self.ends.owns_topic(key),
         };
         if self.table.sinks().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.stage(Change::PutSink(Arc::new(route)));
+            self.wake_rivals(key.namespace());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reconciling a KafkaSource. One that cannot deliver holds, and its group keeps its place.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,7 +14,7 @@ use switchyard_storage::kafka::Access;
 use super::destination::shown;
 use super::kafka_ends::probed;
 use super::log_plan::dead_letter_store;
-use super::probe::{Probe, Purpose, RESERVED};
+use super::probe::{GROUP_IN_USE, Probe, Purpose, RESERVED};
 use super::resources::{Claim, Holder};
 use super::status::{Problem, Verdict, condition};
 use super::trigger::Dispatch;
@@ -31,10 +32,10 @@ impl Reconciler {
     ) {
         let stored = self.table.kafka_sources().get(source.metadata.uid.as_str()).cloned();
         let plan = valid.and_then(|()| self.plan_source(source, dependencies));
-        let probe = plan.clone().and_then(|plan| self.probe_of(source, plan, dependencies));
+        let probe = plan.clone().and_then(|plan| self.probe_of(key, source, plan, dependencies));
         let unpinned = plan.as_ref().map(|plan| unpinned(plan, stored.as_deref()));
         let is_valid = probe.is_ok();
-        let outcome = self.ends.outcome(key, probe, unpinned.unwrap_or_default());
+        let outcome = self.probe_end(key, probe, unpinned.unwrap_or_default());
 
         let (policy, mut lookup) = (source.delivery(), self.lookup(dependencies));
         let dispatch = Dispatch {
@@ -50,9 +51,15 @@ impl Reconciler {
         let broker = self.own_broker(&source.spec.sink, key.namespace());
         if let Some((route, reads)) = next_route(plan.ok().filter(|_| is_valid), &stored, &outcome)
         {
-            let route = SourceRoute { delivery: delivery.filter(|_| reads), broker, ..route };
+            let topic_ids = match (&outcome, &stored) {
+                (None | Some(Err(_)), Some(stored)) => stored.topic_ids.clone(),
+                _ => self.ends.topic_ids(key),
+            };
+            let delivery = delivery.filter(|_| reads);
+            let route = SourceRoute { topic_ids, delivery, broker, ..route };
             if stored.as_deref() != Some(&route) {
                 self.stage(Change::PutSource(Arc::new(route)));
+                self.wake_rivals(key.namespace());
             }
         }
         let status = source_status(source, stored.is_some(), outcome.as_ref(), &dispatch);
@@ -78,6 +85,7 @@ impl Reconciler {
             name: metadata.name.clone(),
             access: Access::new(source.bootstrap(), credentials),
             topics: source.topics(),
+            topic_ids: BTreeMap::new(),
             group,
             earliest: source.spec.initial_offset == InitialOffset::Earliest,
             consumers: source.consumers(),
@@ -93,17 +101,20 @@ impl Reconciler {
 
     fn probe_of(
         &self,
+        key: &Key,
         source: &KafkaSource,
         plan: SourceRoute,
         dependencies: &mut Vec<Key>,
     ) -> Verdict<Probe> {
+        self.check_room_for(key, &plan.access, dependencies)?;
+        let taken = self.check_group_is_free(&plan, dependencies)?;
         let SourceRoute { access, topics, group, earliest, dead_letters, .. } = plan;
         let claim = Claim::empty(Holder::Source, &source.metadata);
         Ok(Probe {
             access,
             brokers_topics: self.brokers_topics(&topics, dependencies)?,
             topics,
-            purpose: Purpose::Read { group, earliest },
+            purpose: Purpose::Read { group, earliest, taken },
             claim: Claim { logs: vec![dead_letters.name], ..claim },
         })
     }
@@ -142,7 +153,9 @@ fn next_route(
     match outcome {
         Some(Ok(())) => Some((plan, true)),
         // Consumers ride out an outage by themselves, and one missing topic stops no other.
-        Some(Err(problem)) if was_accepted => Some((plan, problem.reason != RESERVED)),
+        Some(Err(problem)) if was_accepted => {
+            Some((plan, ![RESERVED, GROUP_IN_USE].contains(&problem.reason)))
+        }
         // Holding also empties the group, without which a new topic's offsets cannot be fixed.
         Some(Err(_)) => Some((last_good()?, false)),
         None => {

@@ -11,6 +11,7 @@ mod destination;
 mod host_name;
 mod jobs;
 mod kafka_ends;
+mod kafka_rivals;
 mod kafka_sink;
 mod kafka_source;
 mod leftovers;

@@ -1,6 +1,6 @@
 //! Asking a sink's or source's cluster whether its topics can be used, and making them usable.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use super::status::{Problem, Verdict};
 /// For each cluster and credential apart, so that a dead one takes no turns from another.
 const MAX_PROBES: usize = 16;
 pub(super) const RESERVED: &str = "TopicReserved";
+pub(super) const GROUP_IN_USE: &str = "GroupInUse";
 const UNAVAILABLE: &str = "KafkaUnavailable";
 
 /// All that the outcome of a probe depends on, other than Kafka.
@@ -33,12 +34,12 @@ pub(super) struct Probe {
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Purpose {
     /// A missing topic is made if `make` gives its partitions and replicas.
-    Write {
-        make: Option<(u32, u16)>,
-    },
+    Write { make: Option<(u32, u16)> },
     Read {
         group: String,
         earliest: bool,
+        /// The IDs of topics that other sources read in a group of this name.
+        taken: Vec<String>,
     },
 }
 
@@ -47,6 +48,8 @@ pub(super) struct Holdings {
     pub(super) uid: Uid,
     /// As it is stored.
     pub(super) claim: Mutex<Option<Claim>>,
+    /// By topic, as the last probe that succeeded found them.
+    pub(super) topic_ids: Mutex<BTreeMap<String, String>>,
     /// Held while anything is made or removed.
     pub(super) turn: tokio::sync::Mutex<()>,
 }
@@ -82,7 +85,7 @@ impl Prober {
             (turn, self.survey(probe, unpinned).await)
         };
         let Some((_turn, found)) = round.run_until_cancelled(survey).await else { return Ok(None) };
-        let (connection, id) = match found {
+        let (connection, mut ids) = match found {
             Ok(found) => found,
             Err(problem) => return Ok(Some(Err(problem))),
         };
@@ -91,6 +94,7 @@ impl Prober {
         if round.is_cancelled() {
             return Ok(None);
         }
+        let id = probe.topics.last().and_then(|topic| ids.get(topic)).cloned();
         let (is_new, id) = match (&probe.purpose, id, probe.topics.last()) {
             (Purpose::Write { make: Some(shape) }, None, Some(topic)) => {
                 match make_topic(&connection, &probe.access, topic, *shape).await {
@@ -100,6 +104,8 @@ impl Prober {
             }
             (_, id, _) => (false, id),
         };
+        ids.extend(probe.topics.last().cloned().zip(id.clone()));
+        *holdings.topic_ids.lock() = ids;
         // The ID tells it from a namesake, on this cluster or on one that the sink has moved to.
         let is_ours = |id: &String| is_new || holdings.made_topic().is_some_and(|it| it.id == *id);
         let made = id.filter(is_ours).zip(probe.topics.last()).map(|(id, name)| MadeTopic {
@@ -116,27 +122,38 @@ impl Prober {
         Ok(Some(Ok(())))
     }
 
-    /// Gives the ID of the last topic, or `None` if that is yet to be made.
+    /// Gives the ID of each topic, other than one that is yet to be made.
     async fn survey(
         &self,
         probe: &Probe,
         unpinned: &[String],
-    ) -> Verdict<(Arc<Connection>, Option<String>)> {
+    ) -> Verdict<(Arc<Connection>, BTreeMap<String, String>)> {
         let connection = self.connections.get(&probe.access).await.map_err(trouble)?;
         let may_make = matches!(probe.purpose, Purpose::Write { make: Some(_) });
-        let mut last = None;
+        let (mut ids, mut failure) = (BTreeMap::new(), None);
         for topic in &probe.topics {
-            last = match connection.topic_id(topic).await {
-                Err(StorageError::NoSuchLog(_)) if may_make => None,
-                found => Some(self.usable(probe, topic, found.map_err(trouble)?)?),
+            // A source reads on past a failing topic, so that must not hide a Broker's log. Asking
+            // about the other topics too would only add a timeout for each to an outage.
+            if failure.is_some() && probe.brokers_topics.iter().all(|(name, _)| name != topic) {
+                continue;
+            }
+            let found = match connection.topic_id(topic).await {
+                Err(StorageError::NoSuchLog(_)) if may_make => continue,
+                found => found.map_err(trouble).and_then(|id| self.usable(probe, topic, id)),
             };
+            match found {
+                Ok(id) => drop(ids.insert(topic.clone(), id)),
+                Err(problem) if problem.reason == RESERVED => return Err(problem),
+                Err(problem) => failure = failure.or(Some(problem)),
+            }
         }
-        if let Purpose::Read { group, earliest } = &probe.purpose
+        failure.map_or(Ok(()), Err)?;
+        if let Purpose::Read { group, earliest, .. } = &probe.purpose
             && !unpinned.is_empty()
         {
             connection.initialize_group(unpinned, group, *earliest).await.map_err(trouble)?;
         }
-        Ok((connection, last))
+        Ok((connection, ids))
     }
 
     fn usable(&self, probe: &Probe, topic: &str, id: Option<String>) -> Verdict<String> {
@@ -145,6 +162,11 @@ impl Prober {
             return Err(Problem::new(RESERVED, format!("topic {topic} is a Broker's log")));
         }
         let id = identity(&probe.access, topic, id);
+        if let Purpose::Read { group, taken, .. } = &probe.purpose
+            && taken.contains(&id)
+        {
+            return Err(group_in_use(group));
+        }
         if self.doomed.lock().contains(&id) {
             let message = format!("topic {topic} is being deleted with the KafkaSink that made it");
             return Err(Problem::pending("TopicBeingDeleted", message));
@@ -178,6 +200,10 @@ async fn make_topic(
 /// Kafka before 2.8 gives topics no ID, so there the address stands in.
 pub(super) fn identity(access: &Access, topic: &str, id: Option<String>) -> String {
     id.unwrap_or_else(|| format!("{}/{topic}", access.servers()))
+}
+
+pub(super) fn group_in_use(group: &str) -> Problem {
+    Problem::new(GROUP_IN_USE, format!("consumer group {group} is used by another KafkaSource"))
 }
 
 fn trouble(error: StorageError) -> Problem {

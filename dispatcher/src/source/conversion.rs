@@ -90,6 +90,7 @@ mod tests {
             name: "in".into(),
             access: Access::new(["kafka:9092"], Default::default()),
             topics: Vec::new(),
+            topic_ids: Default::default(),
             group: String::new(),
             earliest: false,
             consumers: 1,

@@ -1,5 +1,6 @@
 //! The one way into a KafkaSink's topics, for deliveries and for the ingress.
 
+mod namesakes;
 mod prepared;
 
 use std::collections::BTreeMap;
@@ -70,7 +71,7 @@ impl Sinks {
         let mut by_topic = BTreeMap::<String, Vec<usize>>::new();
         for (index, outbound) in events.iter().enumerate() {
             match sink.topic_for(outbound.event) {
-                Ok(topic) if self.is_reserved(&topic) => {
+                Ok(topic) if self.0.connections.is_reserved(&topic) => {
                     rest.push((index, Some(Fallback::Reserved)));
                 }
                 Ok(topic) => by_topic.entry(topic).or_default().push(index),
@@ -105,13 +106,18 @@ impl Sinks {
         if !connection.has_topic(topic).await? {
             return Ok(Some(Fallback::UnknownTopic));
         }
-        let records = self.records(&sink.route, topic, chosen.iter().map(|&it| &events[it]));
-        match connection.write(topic, &records).await {
-            Ok(()) => sink.count_written(records.len()),
-            Err(StorageError::NoSuchLog(_)) => return Ok(Some(Fallback::UnknownTopic)),
-            Err(error) if is_denial(&error) => return Ok(Some(Fallback::Denied)),
-            Err(error) => return Err(error),
+        if self.may_be_a_log(topic) {
+            match Box::pin(self.is_a_log(sink, connection, topic)).await {
+                Ok(false) => {}
+                Ok(true) => return Ok(Some(Fallback::Reserved)),
+                Err(error) => return fallback_for(error),
+            }
         }
+        let records = self.records(&sink.route, topic, chosen.iter().map(|&it| &events[it]));
+        if let Err(error) = connection.write(topic, &records).await {
+            return fallback_for(error);
+        }
+        sink.count_written(records.len());
         Ok(None)
     }
 
@@ -123,8 +129,8 @@ impl Sinks {
         mut rest: Vec<Remainder>,
     ) -> Result<()> {
         let topic = &sink.route.topic;
-        // A Broker may have taken the topic since the sink was last reconciled.
-        if self.is_reserved(topic) {
+        // The controller, which knows the topic's ID, takes the route away if it is a Broker's log.
+        if self.0.connections.is_reserved(topic) {
             return Err(StorageError::Unavailable(format!("topic {topic} is Switchyard's own")));
         }
         rest.sort_unstable_by_key(|&(index, _)| index);
@@ -158,8 +164,21 @@ impl Sinks {
         events.map(record).collect()
     }
 
-    fn is_reserved(&self, topic: &str) -> bool {
+    fn may_be_a_log(&self, topic: &str) -> bool {
         self.0.routes.with_current(|table| table.is_reserved_topic(&self.0.installation, topic))
+    }
+
+    /// Tells a Broker's topic from its namesake on another cluster.
+    async fn is_a_log(&self, sink: &Sink, connection: &Connection, topic: &str) -> Result<bool> {
+        let table = self.0.routes.current();
+        if let Some(is_a_log) = sink.namesakes.get(topic, table.revision) {
+            return Ok(is_a_log);
+        }
+        let id = connection.topic_id(topic).await?;
+        let mut logs = table.brokers().values().filter(|broker| broker.topic() == topic);
+        let is_a_log = logs.any(|log| id.as_ref().is_none_or(|id| *id == log.incarnation));
+        sink.namesakes.insert(topic, table.revision, is_a_log);
+        Ok(is_a_log)
     }
 
     /// The sink as the table has it now, so that an edit or a rotation applies to the next write.
@@ -178,6 +197,14 @@ impl Sinks {
             }
             Ok(sink)
         })
+    }
+}
+
+fn fallback_for(error: StorageError) -> Result<Option<Fallback>> {
+    match error {
+        StorageError::NoSuchLog(_) => Ok(Some(Fallback::UnknownTopic)),
+        error if is_denial(&error) => Ok(Some(Fallback::Denied)),
+        error => Err(error),
     }
 }
 

@@ -12,6 +12,7 @@ use switchyard_storage::{Result, StorageError};
 use switchyard_telemetry::{Counter, CounterFamily, counter};
 use tokio::time::Instant;
 
+use super::namesakes::Namesakes;
 use crate::SinkRoute;
 
 /// How often a busy sink asks the pool for its connection, which tells the pool that it is in use.
@@ -59,6 +60,7 @@ impl Fallback {
 /// One version of a sink, with what would be costly to find again for every event.
 pub(super) struct Sink {
     pub(super) route: Arc<SinkRoute>,
+    pub(super) namesakes: Namesakes,
     template: Option<TopicTemplate>,
     /// Weak, so that an idle or deleted sink keeps no connection open.
     connection: ArcSwapOption<(Weak<Connection>, Instant)>,
@@ -72,8 +74,8 @@ impl Sink {
         let template = template
             .map_err(|error| StorageError::Unavailable(format!("the topic template: {error}")))?;
         let records = RECORDS.with_label_values(&[&route.namespace, &route.name]);
-        let (connection, fallbacks) = Default::default();
-        Ok(Self { route, template, connection, records, fallbacks })
+        let (namesakes, connection, fallbacks) = Default::default();
+        Ok(Self { route, namesakes, template, connection, records, fallbacks })
     }
 
     pub(super) async fn connection(&self, pool: &Connections) -> Result<Arc<Connection>> {

@@ -10,7 +10,9 @@ use switchyard_conformance::{
 use super::{all_ready, creating_sink, sink, source, to, trigger_to};
 
 scenarios!(embedded: trouble_is_told_and_loses_nothing, a_sink_deletes_only_the_topic_it_made);
+scenarios!(kafka: a_newcomer_takes_nothing_from_another_namespace);
 
+const EXTERNAL_TOPIC: &str = "kafka.eventing.knative.dev/external.topic";
 const WRONG_PASSWORD: &str = "not-the-password";
 
 async fn trouble_is_told_and_loses_nothing(site: &Installation) -> Result<()> {
@@ -20,6 +22,7 @@ async fn trouble_is_told_and_loses_nothing(site: &Installation) -> Result<()> {
         with_wrong_credentials(cx(), &kcat),
         with_an_unreachable_cluster(cx(), &kcat),
         with_a_missing_topic(cx(), &kcat),
+        with_too_many_connections(cx(), &kcat),
         with_settings_that_cannot_work(cx(), &kcat, &site.name),
     )?;
     for secret in [WRONG_PASSWORD, &password()?] {
@@ -106,6 +109,74 @@ async fn with_an_unreachable_cluster(cx: Context, kcat: &Kcat<'_>) -> Result<()>
     Ok(())
 }
 
+async fn with_too_many_connections(cx: Context, kcat: &Kcat<'_>) -> Result<()> {
+    let ports = (0..33).map(|_| ClosedPort::reserve()).collect::<Result<Vec<_>, _>>()?;
+    let sinks = Vec::from_iter(ports.iter().enumerate().map(|(index, port)| {
+        let address = port.url.trim_start_matches("http://").trim_end_matches('/');
+        sink(&cx, kcat, &format!("s{index:02}")).spec("bootstrapServers", json!([address]))
+    }));
+    for sink in &sinks {
+        cx.apply(sink).await?;
+    }
+    refused(&cx, &sinks[32], "TooManyConnections", "32").await?;
+    for sink in &sinks[..32] {
+        cx.target.delete(sink).await?;
+    }
+    refused(&cx, &sinks[32], "KafkaUnavailable", "refused").await.map(drop)
+}
+
+/// The test cluster by a second address.
+fn other_address(kcat: &Kcat) -> Value {
+    let (host, port) = kcat.kafka.bootstrap.rsplit_once(':').unwrap_or_default();
+    let host = if host == "localhost" { "127.0.0.1" } else { "localhost" };
+    json!([format!("{host}:{port}")])
+}
+
+async fn a_newcomer_takes_nothing_from_another_namespace(site: &Installation) -> Result<()> {
+    let (node, kcat) = (site.start(&[]).await?, Kcat::new(site)?);
+    let [ours, theirs] = ["ours", "theirs"].map(|it| Context::new(node.target().clone(), it));
+    let subscriber = Subscriber::accepting()?;
+    let reader = |cx: &Context, name: &str, topic: &str| {
+        source(cx, &kcat, name, topic, json!({ "uri": subscriber.url }))
+            .spec("consumerGroup", json!(kcat.topic("group")))
+    };
+    let written = kcat.create("written", 1).await?;
+    let (lost, read) = (kcat.topic("lost"), kcat.create("read", 1).await?);
+    let (maker, writer) = (creating_sink(&ours, &kcat, "lost", 1), sink(&ours, &kcat, "written"));
+    let first = reader(&ours, "first", &lost).spec("topics", json!([lost, read]));
+    all_ready(&ours, &[maker.clone(), writer.clone()]).await?;
+    ours.ready(&first).await?;
+
+    let broker = |cx: &Context, name, topic| cx.named_broker(name).annotate(EXTERNAL_TOPIC, topic);
+    let (on_written, on_read) = (broker(&theirs, "a", &written), broker(&theirs, "b", &read));
+    let disguised =
+        reader(&theirs, "disguised", &read).spec("bootstrapServers", other_address(&kcat));
+    for (cx, newcomer, reason) in [
+        (&theirs, &on_written, "TopicInUse"),
+        (&theirs, &on_read, "TopicInUse"),
+        (&theirs, &reader(&theirs, "stranger", &written), "GroupInUse"),
+        (&theirs, &disguised, "GroupInUse"),
+        (&ours, &reader(&ours, "twin", &read), "GroupInUse"),
+    ] {
+        cx.apply(newcomer).await?;
+        refused(cx, newcomer, reason, "is used by").await?;
+    }
+    ours.target.delete(&writer).await?;
+    theirs.target.wait_ready(&on_written).await?;
+    ours.target.delete(&on_read).await?;
+
+    // A missing topic does not hide that the namespace's own Broker has taken the next.
+    ours.target.delete(&maker).await?;
+    eventually("the first topic to go", async || {
+        ensure!(!kcat.kafka.topics()?.contains_key(&lost), "it is still there");
+        Ok(())
+    })
+    .await?;
+    ours.ready(&broker(&ours, "own", &read)).await?;
+    refused(&ours, &first, "TopicReserved", "broker's log").await?;
+    node.terminate().await
+}
+
 async fn with_a_missing_topic(cx: Context, kcat: &Kcat<'_>) -> Result<()> {
     let (first, subscriber) = (kcat.create("first", 1).await?, Subscriber::accepting()?);
     let reader = source(&cx, kcat, "growing", &first, json!({ "uri": subscriber.url }))
@@ -155,11 +226,14 @@ async fn with_settings_that_cannot_work(cx: Context, kcat: &Kcat<'_>, own: &str)
 async fn a_sink_deletes_only_the_topic_it_made(site: &Installation) -> Result<()> {
     let (node, kcat) = (site.start(&[]).await?, Kcat::new(site)?);
     let cx = &node.context;
-    let names = ["found", "shared", "made"];
+    let names = ["found", "shared", "made", "templated"];
     let sinks = names.map(|name| creating_sink(cx, &kcat, name, 2));
     kcat.create("found", 1).await?;
     all_ready(cx, &sinks).await?;
-    cx.ready(&sink(cx, &kcat, "sharer").spec("topic", json!(kcat.topic("shared")))).await?;
+    let sharer = sink(cx, &kcat, "sharer").spec("topic", json!(kcat.topic("shared")));
+    cx.ready(&sharer.spec("bootstrapServers", other_address(&kcat))).await?;
+    let router = sink(cx, &kcat, "router").spec("topic", json!(kcat.topic("found")));
+    cx.ready(&router.option("topic-template", &(kcat.topic("templ") + "{type}"))).await?;
     for (sink, owner) in [(&sinks[0], "external"), (&sinks[2], "kafkasink-controller")] {
         let annotations = &cx.target.get(sink).await?["status"]["annotations"];
         ensure_eq!(annotations["eventing.knative.dev/topic.owner"], owner);
@@ -167,7 +241,7 @@ async fn a_sink_deletes_only_the_topic_it_made(site: &Installation) -> Result<()
     node.kill().await?;
 
     let node = site.start(&[]).await?;
-    for sink in &sinks {
+    for sink in [0, 1, 3, 2].map(|index| &sinks[index]) {
         node.target().delete(sink).await?;
     }
     let partitions = eventually("the sink's own topic to go", async || {
@@ -176,7 +250,7 @@ async fn a_sink_deletes_only_the_topic_it_made(site: &Installation) -> Result<()
         ensure!(partitions[2].is_none(), "it is still there");
         Ok(partitions)
     });
-    ensure_eq!(partitions.await?, [Some(1), Some(2), None]);
+    ensure_eq!(partitions.await?, [Some(1), Some(2), None, Some(2)]);
 
     // A namesake waits for the old topic to go, and has one of its own.
     node.context.ready(&sinks[2]).await?;
