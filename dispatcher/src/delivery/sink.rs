@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::http::Target;
 use super::reply::unroutable;
 use super::{Courier, LONGEST_TIMEOUT, unanswered};
-use crate::engine::{Attempt, Leg, Outcome};
+use crate::engine::{Attempt, Outcome};
 
 impl Courier {
     pub(super) async fn write_to_sink(
@@ -34,8 +34,9 @@ impl Courier {
             keyed_by,
             hops_left: event.note(HOPS_NOTE),
         }));
-        // Unless the owner has named another place for them, events outwait an outage in the log.
-        let may_give_up = attempt.leg == Leg::Subscriber && delivery.dead_letter_sink.is_some();
+        // Events outwait an outage in the log, unless the owner has named a dead-letter sink. When
+        // that is the one that fails, the store takes them.
+        let may_give_up = delivery.dead_letter_sink.is_some();
         let patience = if may_give_up { delivery.timeout } else { LONGEST_TIMEOUT };
         let writing = self.services.sinks.write(sink, &outbound);
         let cause = match timeout(patience.min(LONGEST_TIMEOUT), writing).await {
