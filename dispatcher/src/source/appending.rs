@@ -2,7 +2,7 @@
 
 use switchyard_event::Event;
 use switchyard_routing::{Refusal, Uid};
-use switchyard_storage::Offset;
+use switchyard_storage::{Offset, StorageError};
 use tokio::task::coop::consume_budget;
 use tokio_util::sync::CancellationToken;
 
@@ -78,6 +78,10 @@ impl Appender<'_> {
             if let Some(broker) = broker {
                 let events = part.iter().map(|(_, event)| event.clone()).collect();
                 match services.intake.accept(&broker, events).await {
+                    // Such as a record with no key for a compacted topic, which no retry mends.
+                    Err(refusal @ Refusal::Storage(StorageError::Invalid(_))) => {
+                        return Ok(Some(refusal));
+                    }
                     Err(Refusal::Storage(error)) => {
                         self.source.warn("a KafkaSource cannot write to its Broker", error);
                     }

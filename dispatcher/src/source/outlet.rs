@@ -60,10 +60,18 @@ impl Outlet {
 
     /// The event, charged to the memory budget.
     pub(super) fn parcel(&self, event: &Event, partition: u32, offset: Offset) -> Arc<Parcel> {
-        let counted = self.delivery.subscriber.sink.as_ref().map(|_| one_hop_on(event));
+        let counted = self.may_loop().then(|| one_hop_on(event));
         let event = counted.as_ref().unwrap_or(event);
         let candidate = Arc::new(Candidate::new(event, partition, offset));
         Parcel::new(candidate, None, self.services.clock.now(), &self.tenant).hold()
+    }
+
+    fn may_loop(&self) -> bool {
+        self.delivery.subscriber.sink.is_some() || self.dead_letters_go_to_kafka()
+    }
+
+    fn dead_letters_go_to_kafka(&self) -> bool {
+        self.delivery.dead_letter_sink.as_ref().is_some_and(|endpoint| endpoint.sink.is_some())
     }
 
     /// Where the event ended, or `None` if its partition was revoked first.
@@ -72,8 +80,7 @@ impl Outlet {
         parcel: Arc<Parcel>,
         revoked: &CancellationToken,
     ) -> Option<Leg> {
-        let hops_left = parcel.candidate.event.note(HOPS_NOTE);
-        if self.delivery.subscriber.sink.is_some() && hops_left == Some("0") {
+        if self.delivery.subscriber.sink.is_some() && is_out_of_hops(&parcel) {
             return Box::pin(self.reject(parcel, Refusal::HopLimit.to_string(), revoked)).await;
         }
         match self.try_leg(Leg::Subscriber, &parcel, None, revoked).await? {
@@ -100,7 +107,9 @@ impl Outlet {
         mut failure: Failure,
         revoked: &CancellationToken,
     ) -> Option<Leg> {
-        if self.delivery.dead_letter_sink.is_some() {
+        if self.dead_letters_go_to_kafka() && is_out_of_hops(&parcel) {
+            failure.reason += "; at the hop limit, so not written to the dead-letter sink";
+        } else if self.delivery.dead_letter_sink.is_some() {
             match self.try_leg(Leg::DeadLetterSink, &parcel, Some(&failure), revoked).await? {
                 Ok(()) => return Some(Leg::DeadLetterSink),
                 Err(second) => {
@@ -154,6 +163,10 @@ fn one_hop_on(event: &Event) -> Event {
     let before = event.attribute(HOPS_LEFT).and_then(|hops| hops.parse::<i64>().ok());
     let left = before.map_or(MAX_HOPS, |hops| hops.saturating_sub(1).clamp(0, MAX_HOPS));
     event.edit(|_, name| name != HOPS_LEFT).attribute(HOPS_LEFT, &left.to_string()).build()
+}
+
+fn is_out_of_hops(parcel: &Parcel) -> bool {
+    parcel.candidate.event.note(HOPS_NOTE) == Some("0")
 }
 
 fn reference_to(event: &Event) -> Event {

@@ -160,7 +160,8 @@ async fn unordered_past_one_that_fails(cx: Context, kcat: &Kcat<'_>) -> Result<(
 async fn and_end_a_loop_through_a_sink(cx: Context, kcat: &Kcat<'_>) -> Result<()> {
     let (sink, topic) = (creating_sink(&cx, kcat, "loop", 1), kcat.topic("loop"));
     cx.ready(&sink).await?;
-    cx.ready(&source(&cx, kcat, "loop", &topic, to(&sink))).await?;
+    let source = source(&cx, kcat, "loop", &topic, to(&sink));
+    cx.ready(&source.spec("delivery", json!({ "deadLetterSink": to(&sink) }))).await?;
     let event = envelope("round", json!({ "knativebrokerttl": "3" })).to_string();
     kcat.produce(&topic, &["-Hcontent-type=application/cloudevents+json"], &[event]).await?;
     let path = "/apis/switchyard.dev/v1/namespaces/loop/kafkasources/loop/deadletters";
