@@ -79,7 +79,8 @@ impl Server {
         let storage = open_storage(&flags, &connections).await?;
         let routes = Routes::follow(&*storage).await.context("cannot read the routing table")?;
         let announced = ingress_addr.unwrap_or(flags.ingress_addr);
-        let config = control_config(&flags, kubernetes, connections.clone(), announced, admin_addr)?;
+        let config =
+            control_config(&flags, kubernetes, connections.clone(), announced, admin_addr)?;
         let control = Control::start(storage.clone(), routes.clone(), config).await?;
         let mut server = Self {
             ingress_addr,

@@ -40,9 +40,9 @@ use bytes::Bytes;
 use crate::{
     Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
 };
+pub use access::{Access, Credentials};
 use checkpoints::CheckpointTopic;
 use cluster::Cluster;
-pub use access::{Access, Credentials};
 pub use clusters::Clusters;
 pub use config::KafkaConfig;
 pub use connection::Connection;
