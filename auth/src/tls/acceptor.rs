@@ -1,0 +1,91 @@
+//! Turning an accepted connection into a stream, with or without TLS.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::handshakes::Handshakes;
+use super::{ServingCertificate, Stream, provider};
+
+/// What a request in plain text is told where TLS is required.
+pub const PLAIN_TEXT_REFUSAL: &str = "this address requires TLS: use https://";
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKES: usize = 2048;
+/// The first byte of a TLS connection, and of no HTTP request.
+const HANDSHAKE_RECORD: u8 = 0x16;
+
+/// Whether a listener with a certificate also serves requests without TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlainText {
+    Served,
+    Refused,
+}
+
+/// Speaks TLS and plain text on one port. The default has no certificate and speaks no TLS.
+#[derive(Clone, Default)]
+pub struct Acceptor(Option<Arc<Secured>>);
+
+struct Secured {
+    tls: TlsAcceptor,
+    plain_text: PlainText,
+    handshakes: Handshakes,
+}
+
+impl Acceptor {
+    pub fn new(
+        certificate: Arc<ServingCertificate>,
+        plain_text: PlainText,
+    ) -> Result<Self, rustls::Error> {
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(certificate);
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let (tls, handshakes) = (Arc::new(config).into(), Handshakes::new(MAX_HANDSHAKES));
+        Ok(Self(Some(Arc::new(Secured { tls, plain_text, handshakes }))))
+    }
+
+    /// Waits for the peer, so it belongs in the connection's own task.
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {
+        match &self.0 {
+            None => Ok(Stream::Plain(tcp)),
+            // Boxed, so that a connection does not carry the handshake's state for life.
+            Some(secured) => timeout(HANDSHAKE_TIMEOUT, Box::pin(secured.accept(tcp))).await?,
+        }
+    }
+
+    /// Whether requests on this stream get [`PLAIN_TEXT_REFUSAL`].
+    pub fn refuses(&self, stream: &Stream) -> bool {
+        matches!(stream, Stream::Plain(_)) && self.requires_tls()
+    }
+
+    /// What a URL of the listener starts with: `http` for as long as that is served.
+    pub fn scheme(&self) -> &'static str {
+        if self.requires_tls() { "https" } else { "http" }
+    }
+
+    pub fn requires_tls(&self) -> bool {
+        self.0.as_ref().is_some_and(|secured| secured.plain_text == PlainText::Refused)
+    }
+}
+
+impl Secured {
+    async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {
+        let mut first = [0];
+        tcp.peek(&mut first).await?;
+        if first != [HANDSHAKE_RECORD] {
+            return Ok(Stream::Plain(tcp));
+        }
+        tcp.set_nodelay(true)?;
+        match self.handshakes.run(self.tls.accept(tcp)).await {
+            Some(accepted) => Ok(Stream::Tls(Box::new(accepted?))),
+            None => Err(io::Error::new(ErrorKind::ConnectionAborted, "too many TLS handshakes")),
+        }
+    }
+}
