@@ -117,7 +117,7 @@ fn check_value(version: &str, name: &str, value: &str) -> Result<(), InvalidEven
             return Err(InvalidEvent::attribute(name, "must not be empty"));
         }
         "source" if iri_reference::<UriSpec>(value).is_err() => "a URI reference",
-        "time" if !is_rfc3339(value) => "an RFC 3339 timestamp",
+        "time" if !is_rfc3339(value) => "an RFC 3339 timestamp such as 2030-01-31T08:00:00+01:00",
         DATA_CONTENT_TYPE if !is_media_type(value) => "a media type",
         "dataschema" if !legacy && iri::<UriSpec>(value).is_err() => "an absolute URI",
         "schemaurl" if legacy && iri_reference::<UriSpec>(value).is_err() => "a URI reference",

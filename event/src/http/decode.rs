@@ -31,11 +31,11 @@ pub fn decode(
         Mode::Binary => Ok(vec![decode_binary(headers, body, encoding)?]),
         Mode::Structured => {
             json::check_format(content_type)?;
-            Ok(vec![json::decode_with(&body, &passed_fields(headers)?)?])
+            Ok(vec![json::decode_with(&json::as_utf8(&body)?, &passed_fields(headers)?)?])
         }
         Mode::Batch => {
             json::check_format(content_type)?;
-            decode_batch(&body, &passed_fields(headers)?)
+            decode_batch(&json::as_utf8(&body)?, &passed_fields(headers)?)
         }
     }
 }

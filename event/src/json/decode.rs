@@ -8,7 +8,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
 
 use super::envelope::{Text, split_event};
-use super::{DATA, DATA_BASE64, is_json_media_type};
+use super::{DATA, DATA_BASE64, as_utf8, is_json_media_type};
 use crate::attributes::{
     DATA_CONTENT_ENCODING, DATA_CONTENT_TYPE, SPEC_VERSION, VERSION_0_3, canonical_name, not_utf8,
     validate,
@@ -26,7 +26,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 /// Reads one structured event. Its data shares `json` unless it was escaped or in base64.
 pub fn decode(json: Bytes) -> Result<Event, InvalidEvent> {
-    decode_with(&json, &EventBuilder::default().build())
+    decode_with(&as_utf8(&json)?, &EventBuilder::default().build())
 }
 
 /// Refuses a structured content type that names a format other than JSON.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::InvalidEvent;
+use crate::error::quoted;
 use crate::limits::{MAX_ATTRIBUTES, MAX_BATCH_EVENTS};
 
 /// The attributes, `data`, and a `data_base64` that is null.
@@ -38,11 +39,22 @@ fn split<'a, V: Visitor<'a>>(
 ) -> Result<V::Value, InvalidEvent> {
     // Serde's own message would repeat a string of any length.
     if json.trim_ascii_start().first() != Some(&opening) {
-        return Err(InvalidEvent::new(shape));
+        let found = match json.trim_ascii_start() {
+            [] => "it is empty".to_owned(),
+            text => {
+                let start = String::from_utf8_lossy(&text[..text.len().min(16)]);
+                format!("it starts with {}", quoted(&start))
+            }
+        };
+        return Err(InvalidEvent::new(format!("{shape}, but {found}")));
     }
     let mut parser = serde_json::Deserializer::from_slice(json);
     let parts = parser.deserialize_any(visitor).and_then(|parts| parser.end().map(|()| parts));
     parts.map_err(|error| {
+        if let Err(invalid) = str::from_utf8(json) {
+            let at = invalid.valid_up_to();
+            return InvalidEvent::new(format!("invalid JSON: byte {at} is not valid UTF-8"));
+        }
         let context = if error.is_data() { "" } else { "invalid JSON: " };
         InvalidEvent::new(format!("{context}{error}"))
     })

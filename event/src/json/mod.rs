@@ -3,12 +3,14 @@
 mod decode;
 mod encode;
 mod envelope;
+mod text;
 
 pub use decode::decode;
 pub(crate) use decode::{check_format, decode_with};
 pub use encode::encode;
 pub(crate) use encode::encode_batch;
 pub(crate) use envelope::split_batch;
+pub use text::as_utf8;
 
 pub use crate::media_type::is_json_media_type;
 

@@ -32,9 +32,11 @@ impl Payload {
         Self(match event.data().filter(|data| !data.is_empty()) {
             None => Err("the event has no data".into()),
             Some(_) if !is_json => Err("the event's content type is not JSON".into()),
-            Some(data) => serde_json::from_slice(data)
-                .map(|Json(value)| value)
-                .map_err(|error| format!("the event's data is not valid JSON: {error}").into()),
+            Some(data) => {
+                serde_json::from_slice(data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data))
+                    .map(|Json(value)| value)
+                    .map_err(|error| format!("the event's data is not valid JSON: {error}").into())
+            }
         })
     }
 
