@@ -1,5 +1,6 @@
 //! Logs and metrics. Each crate declares its own metrics through [`counter`].
 
+mod log_fields;
 mod logs;
 mod metrics;
 

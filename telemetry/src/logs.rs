@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 
 use tracing_subscriber::EnvFilter;
 
+use crate::log_fields::EscapedFields;
+
 /// Sends logs to standard error. `filter` is a level or a list such as `warn,switchyard=debug`.
 pub fn init_logs(filter: &str) -> Result<(), String> {
     // kube warns of each failed try at a watch; we report the same faults, throttled.
     let filter = EnvFilter::try_new(format!("kube_runtime=error,{filter}"))
         .map_err(|error| format!("invalid log level {filter:?}: {error}"))?;
     tracing_subscriber::fmt()
+        .fmt_fields(EscapedFields)
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
