@@ -77,14 +77,17 @@ impl Resource {
         self.text("/metadata/namespace")
     }
 
-    pub(crate) fn collection_path(&self) -> String {
+    pub fn collection_path(&self) -> String {
         let api_version = self.text("/apiVersion");
         let root = if api_version.contains('/') { "apis" } else { "api" };
         let (namespace, kind) = (self.namespace(), self.kind().to_lowercase());
-        format!("/{root}/{api_version}/namespaces/{namespace}/{kind}s")
+        match namespace {
+            "" => format!("/{root}/{api_version}/{kind}s"),
+            _ => format!("/{root}/{api_version}/namespaces/{namespace}/{kind}s"),
+        }
     }
 
-    pub(crate) fn path(&self) -> String {
+    pub fn path(&self) -> String {
         format!("{}/{}", self.collection_path(), self.name())
     }
 

@@ -55,7 +55,7 @@ impl Control {
             return Ok(Self { store: None, observer, config, applied, tasks, stop: guard });
         }
 
-        let store = Store::open(&*storage, &tasks, &stop).await?;
+        let store = Store::open(&*storage, config.tls.authority.clone(), &tasks, &stop).await?;
         if config.manifests.is_empty() {
             applied.cancel();
         } else {
@@ -73,7 +73,8 @@ impl Control {
         Ok(Self { store: Some(store), observer, config, applied, tasks, stop: guard })
     }
 
-    /// The resource API, and the path on which other nodes forward writes.
+    /// The resource API, and the path on which other nodes forward writes. Each request to the
+    /// former needs [`crate::Rights`] as an extension.
     pub fn api(&self) -> axum::Router {
         let Some(store) = &self.store else {
             let message = "this server takes its resources from Kubernetes; use --kubeconfig";

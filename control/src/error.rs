@@ -25,7 +25,7 @@ pub(crate) fn lines(errors: &[ManifestError]) -> String {
 /// A failure, as a Kubernetes `Status` tells it.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct ApiError {
+pub struct ApiError {
     pub(crate) code: u16,
     pub(crate) reason: String,
     pub(crate) message: String,
@@ -35,7 +35,7 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
-    pub(crate) fn new(code: u16, reason: &str, message: impl Into<String>) -> Self {
+    pub fn new(code: u16, reason: &str, message: impl Into<String>) -> Self {
         Self { code, reason: reason.into(), message: message.into(), key: None, causes: vec![] }
     }
 

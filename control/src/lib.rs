@@ -1,7 +1,9 @@
 //! The control plane: the standalone resource store and its API, `-f`, the Kubernetes store, and
 //! the reconcilers that turn resources into logs, routes and statuses.
 
+mod access;
 mod api;
+mod authorization;
 mod backoff;
 mod binding;
 mod blocking;
@@ -17,12 +19,21 @@ mod ordering;
 mod preview;
 mod reconcile;
 mod secret;
+mod signer;
 mod store;
+mod topic_grants;
+mod tls;
 
+pub use authorization::AuthorizationMode;
+pub use access::{Action, Allowance, Gate, Grant, Held, Rights};
+pub use api::read_body;
 pub use config::{ControlConfig, ServiceAddress};
 pub use control::Control;
-pub use error::ControlError;
+pub use error::{ApiError, ControlError};
 pub use kubernetes::{KubernetesAccess, KubernetesConfig};
 pub use manifests::check_manifests;
 pub use preview::preview;
 pub use reconcile::PINNED_GROUP;
+pub use store::FORWARD_PATH;
+pub use tls::ControlTls;
+pub use topic_grants::{TopicGrant, TopicGrants};

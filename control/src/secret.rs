@@ -7,6 +7,7 @@ use crate::key::Key;
 
 /// kubectl copies the whole object into this annotation.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const VALUE_FIELDS: [&str; 2] = ["data", "stringData"];
 
 /// An object's JSON as a client may see it.
 pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {
@@ -20,20 +21,23 @@ pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {
         });
     }
     let annotations = secret.pointer_mut("/metadata/annotations");
-    if let Some(applied) = annotations.and_then(|annotations| annotations.get_mut(LAST_APPLIED)) {
-        *applied = without_values(applied.as_str().unwrap_or_default()).to_string().into();
+    for (name, value) in annotations.and_then(Value::as_object_mut).into_iter().flatten() {
+        let copy: Value = value.as_str().and_then(|it| it.parse().ok()).unwrap_or_default();
+        // Other deployment tools keep such a copy too, under names of their own.
+        if name == LAST_APPLIED || VALUE_FIELDS.iter().any(|field| copy[field].is_object()) {
+            *value = without_values(&copy).to_string().into();
+        }
     }
     secret.to_string().into()
 }
 
 /// kubectl needs the keys that it last applied, to remove those that have left the manifest.
-fn without_values(applied: &str) -> Value {
-    let applied: Value = serde_json::from_str(applied).unwrap_or_default();
+fn without_values(applied: &Value) -> Value {
     let keys = |map: &Value| -> Map<_, _> {
         map.as_object().into_iter().flatten().map(|(key, _)| (key.clone(), "".into())).collect()
     };
     let mut shown = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}});
-    for field in ["data", "stringData"].into_iter().filter(|field| applied[field].is_object()) {
+    for field in VALUE_FIELDS.into_iter().filter(|field| applied[field].is_object()) {
         shown[field] = keys(&applied[field]).into();
     }
     for field in ["labels", "annotations"] {

@@ -1,23 +1,31 @@
 //! The admin port: probes, metrics, dead letters and explanations, around the resource API.
 
+mod activity;
+mod connections;
 mod explain;
+mod flags;
+mod guard;
+mod hosts;
+mod ports;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use switchyard_control::{Action, Allowance, ApiError, Rights};
 use switchyard_dispatcher::dead_letters::{self, DeadLetter};
+use switchyard_resources::{GROUP, SOURCES_GROUP};
 use switchyard_routing::Routes;
 use switchyard_storage::Storage;
 
-use crate::explanation::MAX_EVENT_BYTES;
+pub(crate) use self::flags::AdminFlags;
+pub(super) use self::ports::Ports;
 
 const DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/deadletters";
@@ -25,6 +33,9 @@ const SOURCE_DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/kafkasources/{source}/deadletters";
 const DEFAULT_LISTED: usize = 100;
 const MAX_LISTED: usize = 10_000;
+
+/// Each may hold many megabytes.
+static LISTINGS: Allowance = Allowance::new("listings of dead letters", 4, 32);
 
 #[derive(Clone)]
 pub(super) struct Admin {
@@ -34,23 +45,29 @@ pub(super) struct Admin {
 }
 
 impl Admin {
-    pub(super) fn around(self, resource_api: Router) -> Router {
-        let metrics = async || {
-            ([(CONTENT_TYPE, "text/plain; version=0.0.4")], switchyard_telemetry::render_metrics())
-        };
+    /// What `--metrics-addr` serves.
+    fn monitoring(&self) -> Router {
         Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
+            .with_state(self.clone())
+    }
+
+    fn around(&self, resource_api: Router) -> Router {
+        Router::new()
             .route(DEAD_LETTERS, get(list_dead_letters))
             .route(SOURCE_DEAD_LETTERS, get(list_source_dead_letters))
-            .route(
-                explain::PATH,
-                post(explain::explain).layer(DefaultBodyLimit::max(MAX_EVENT_BYTES)),
-            )
-            .with_state(self)
+            .route(explain::PATH, post(explain::explain))
+            .with_state(self.clone())
+            .merge(self.monitoring())
             .fallback_service(resource_api)
     }
+}
+
+async fn metrics(rights: Rights) -> Result<impl IntoResponse, ApiError> {
+    rights.require(Action::read_path("/metrics")).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], switchyard_telemetry::render_metrics()))
 }
 
 async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
@@ -64,6 +81,9 @@ async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
 #[derive(Deserialize)]
 struct Listing {
     trigger: Option<String>,
+    /// Of a guest Trigger.
+    #[serde(rename = "triggerNamespace")]
+    trigger_namespace: Option<String>,
     limit: Option<usize>,
 }
 
@@ -76,46 +96,59 @@ async fn list_dead_letters(
     State(admin): State<Admin>,
     Path((namespace, name)): Path<(String, String)>,
     Query(listing): Query<Listing>,
-) -> Response {
+    rights: Rights,
+) -> Result<Response, ApiError> {
+    rights.require(Action::read(GROUP, "brokers").within(&*namespace).named(&name)).await?;
     let table = admin.routes.current();
     let Some(broker) = table.broker_named(&namespace, &name) else {
-        return no_broker(&namespace, &name);
+        return Err(no_broker(&namespace, &name));
     };
-    list(&admin, &broker.dead_letters.name, listing).await
+    list(&admin, &rights, &broker.dead_letters.name, &namespace, listing).await
 }
 
 async fn list_source_dead_letters(
     State(admin): State<Admin>,
     Path((namespace, name)): Path<(String, String)>,
     Query(listing): Query<Listing>,
-) -> Response {
+    rights: Rights,
+) -> Result<Response, ApiError> {
+    let reading = Action::read(SOURCES_GROUP, "kafkasources");
+    rights.require(reading.within(&*namespace).named(&name)).await?;
     let table = admin.routes.current();
     let mut sources = table.kafka_sources().values();
     match sources.find(|source| source.namespace == namespace && source.name == name) {
-        Some(source) => list(&admin, &source.dead_letters.name, listing).await,
-        None => {
-            refuse(StatusCode::NOT_FOUND, format!("there is no KafkaSource {namespace}/{name}"))
-        }
+        Some(source) => list(&admin, &rights, &source.dead_letters.name, &namespace, listing).await,
+        None => Err(refuse(
+            StatusCode::NOT_FOUND,
+            format!("there is no KafkaSource {namespace}/{name}"),
+        )),
     }
 }
 
-async fn list(admin: &Admin, log: &str, listing: Listing) -> Response {
+async fn list(
+    admin: &Admin,
+    rights: &Rights,
+    log: &str,
+    namespace: &str,
+    listing: Listing,
+) -> Result<Response, ApiError> {
+    let held = rights.hold(&LISTINGS, 1)?;
     let limit = listing.limit.unwrap_or(DEFAULT_LISTED).min(MAX_LISTED);
-    match dead_letters::list(&*admin.storage, log, listing.trigger.as_deref(), limit).await {
-        Ok(items) => Json(DeadLetters { items }).into_response(),
-        Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+    let namespace = listing.trigger_namespace.as_deref().unwrap_or(namespace);
+    let trigger = listing.trigger.as_deref().map(|name| (namespace, name));
+    match dead_letters::list(&*admin.storage, log, trigger, limit).await {
+        Ok(items) => {
+            Ok(Json(DeadLetters { items }).into_response().map(|body| held.until_sent(body)))
+        }
+        Err(error) => Err(refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
     }
 }
 
-fn no_broker(namespace: &str, name: &str) -> Response {
+fn no_broker(namespace: &str, name: &str) -> ApiError {
     refuse(StatusCode::NOT_FOUND, format!("there is no Broker {namespace}/{name}"))
 }
 
-fn refuse(code: StatusCode, message: String) -> Response {
+fn refuse(code: StatusCode, message: String) -> ApiError {
     let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
-    let status = json!({
-        "apiVersion": "v1", "kind": "Status", "status": "Failure",
-        "code": code.as_u16(), "reason": reason, "message": message,
-    });
-    (code, Json(status)).into_response()
+    ApiError::new(code.as_u16(), &reason, message)
 }

@@ -8,6 +8,8 @@ use switchyard_control::ServiceAddress;
 use switchyard_resources::names;
 use url::Url;
 
+use super::connection_limits::ConnectionFlags;
+use super::identity::IdentityFlags;
 use super::kubernetes::KubernetesFlags;
 
 /// The largest `--max-event-size`. Kafka's brokers refuse requests over 100 MiB by default.
@@ -54,6 +56,11 @@ pub(crate) struct Flags {
     pub(crate) installation: String,
     #[command(flatten)]
     pub(crate) kubernetes: KubernetesFlags,
+    #[command(flatten)]
+    pub(crate) tenancy: super::tenancy::TenancyFlags,
+    /// With --authentication-oidc, who may send where no EventPolicy says: allow-same-namespace, allow-all or deny-all
+    #[arg(long, value_name = "MODE", default_value_t, env = "SWITCHYARD_DEFAULT_AUTHORIZATION_MODE")]
+    pub(crate) default_authorization_mode: switchyard_control::AuthorizationMode,
     /// Holds the leader's Lease, and ConfigMaps that any Broker may name [default: the client's namespace; standalone, switchyard]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace, env = "SWITCHYARD_SYSTEM_NAMESPACE")]
     pub(crate) system_namespace: Option<String>,
@@ -72,6 +79,10 @@ pub(crate) struct Flags {
     /// Memory for events on their way to subscribers, whatever the backlog
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = budget, env = "SWITCHYARD_MEMORY_BUDGET")]
     pub(crate) memory_budget: usize,
+    #[command(flatten)]
+    pub(crate) connections: ConnectionFlags,
+    #[command(flatten)]
+    pub(crate) quotas: super::quotas::QuotaFlags,
     /// Threads that carry events [default: one per core]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024), env = "SWITCHYARD_THREADS")]
     pub(crate) threads: Option<u16>,
@@ -89,6 +100,8 @@ pub(crate) struct Flags {
     /// The base of each Broker's URL [default: from --ingress-addr]
     #[arg(long, value_name = "URL", value_parser = http_url, env = "SWITCHYARD_INGRESS_URL")]
     pub(crate) ingress_url: Option<Url>,
+    #[command(flatten)]
+    pub(crate) tls: super::tls::TlsFlags,
     /// Where to serve the resource API, /healthz, /readyz and /metrics
     #[arg(
         long,
@@ -100,9 +113,15 @@ pub(crate) struct Flags {
     /// Where other nodes reach this one's admin address [default: from --admin-addr]
     #[arg(long, value_name = "URL", value_parser = http_url, env = "SWITCHYARD_ADMIN_URL")]
     pub(crate) admin_url: Option<Url>,
+    #[command(flatten)]
+    pub(crate) admin: super::admin::AdminFlags,
+    #[command(flatten)]
+    pub(crate) identity: IdentityFlags,
     /// Where a ref to the Service of this name points
     #[arg(long, value_name = "[NS/]NAME=URL", env = "SWITCHYARD_SERVICE")]
     pub(crate) service: Vec<ServiceAddress>,
+    #[command(flatten)]
+    pub(crate) subscribers: super::subscribers::SubscriberFlags,
     /// Percent-encode and decode ce- headers in full, as the CloudEvents HTTP binding says
     #[arg(long, env = "SWITCHYARD_STRICT_HEADER_ENCODING")]
     pub(crate) strict_header_encoding: bool,
@@ -147,7 +166,7 @@ fn budget(text: &str) -> Result<usize, String> {
     size_within(text, SMALLEST_BUDGET, ByteSize::tib(1))
 }
 
-fn size_within(text: &str, least: ByteSize, most: ByteSize) -> Result<usize, String> {
+pub(super) fn size_within(text: &str, least: ByteSize, most: ByteSize) -> Result<usize, String> {
     let size = text.parse().ok().filter(|size| (least..=most).contains(size));
     size.and_then(|size| size.as_u64().try_into().ok())
         .ok_or_else(|| format!("expected a size from {least} to {most}, such as 8MiB"))

@@ -1,18 +1,25 @@
 //! Wiring storage, control and the data plane into one running process.
 
 mod admin;
+mod connection_limits;
 pub(crate) mod flags;
+mod identity;
 pub(crate) mod kafka_secret;
 mod kubernetes;
+mod tenancy;
+mod quotas;
+mod subscribers;
 mod threads;
+mod tls;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use switchyard_auth::identity::Authenticator;
 use switchyard_control::KubernetesConfig;
 use switchyard_control::{Control, ControlConfig};
 use switchyard_dispatcher::Dispatcher;
@@ -26,12 +33,12 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
-use self::admin::Admin;
+use self::admin::{Admin, Ports};
 pub(crate) use self::flags::Flags;
 use self::flags::Role;
 use self::threads::EventThreads;
+use self::tls::{Tls, url_of};
 
 const KAFKA_PARTITIONS: u32 = 10;
 /// The default where no Kubernetes client has a namespace.
@@ -42,8 +49,11 @@ const ADMIN_DRAIN: Duration = Duration::from_secs(2);
 pub(crate) struct Server {
     pub(crate) ingress_addr: Option<SocketAddr>,
     pub(crate) admin_addr: SocketAddr,
+    metrics_addr: Option<SocketAddr>,
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) routes: Routes,
+    tls: Tls,
+    authenticator: Authenticator,
     connections: Connections,
     control: Control,
     ready: Arc<AtomicBool>,
@@ -62,31 +72,39 @@ struct Part {
 impl Server {
     pub(crate) async fn start(flags: Flags) -> Result<Self> {
         raise_open_file_limit();
+        let tls = Tls::load(&flags)?;
         let kubernetes = kubernetes::config(&flags).await?;
+        let authenticator = identity::authenticator(&flags).await?;
         let ingress = match flags.roles.contains(&Role::Ingress) {
             true => Some(listen(flags.ingress_addr, "--ingress-addr").await?),
             false => None,
         };
         let ingress_addr = ingress.as_ref().map(TcpListener::local_addr).transpose()?;
-        let admin_listener = listen(flags.admin_addr, "--admin-addr").await?;
-        let admin_addr = admin_listener.local_addr()?;
-        if !admin_addr.ip().is_loopback() && kubernetes.is_none() {
-            tracing::warn!("anyone who can reach {admin_addr} can read and change every resource");
-        }
+        let ports =
+            Ports::bind(&flags, tls.admin.clone(), &authenticator, kubernetes.as_ref()).await?;
+        let Ports { admin_addr, metrics_addr, .. } = ports;
 
         let max_record_bytes = switchyard_routing::dead_letter_limit(flags.max_event_size);
-        let connections = Connections::new(&flags.installation, max_record_bytes);
+        let announced = ingress_addr.unwrap_or(flags.ingress_addr);
+        let (ingress_url, secure) = tls.announce(&flags, announced)?;
+        let ingress_urls = secure.ingress_url.iter().chain([&ingress_url]);
+        let own_listeners = metrics_addr.into_iter().chain([admin_addr]);
+        let policy = flags.subscribers.policy(kubernetes.is_some(), own_listeners, ingress_urls);
+        let connections = Connections::within(policy, &flags.installation, max_record_bytes);
         let storage = open_storage(&flags, &connections).await?;
         let routes = Routes::follow(&*storage).await.context("cannot read the routing table")?;
-        let announced = ingress_addr.unwrap_or(flags.ingress_addr);
         let config =
-            control_config(&flags, kubernetes, connections.clone(), announced, admin_addr)?;
+            control_config(&flags, &tls, kubernetes, connections.clone(), announced, admin_addr)?;
+        tenancy::trust_own_tokens(&authenticator, &config, &routes);
         let control = Control::start(storage.clone(), routes.clone(), config).await?;
         let mut server = Self {
             ingress_addr,
             admin_addr,
+            metrics_addr,
             storage,
             routes,
+            tls,
+            authenticator,
             connections,
             control,
             ready: Arc::default(),
@@ -95,8 +113,17 @@ impl Server {
             event_threads: EventThreads::start(flags.threads).context("cannot start threads")?,
         };
         server.start_data_plane(&flags, ingress.map(TcpListener::into_std).transpose()?)?;
-        server.start_admin(admin_listener);
+        server.start_admin(ports);
         Ok(server)
+    }
+
+    /// The name and URL of each listener.
+    pub(crate) fn listeners(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let ingress = self.ingress_addr.map(|addr| ("ingress", &self.tls.ingress, addr));
+        let all = ingress.into_iter().chain([("admin", &self.tls.admin, self.admin_addr)]);
+        let metrics = self.metrics_addr.map(|addr| ("metrics", format!("http://{addr}")));
+        let all = all.map(|(name, tls, addr)| (name, format!("{}://{addr}", tls.scheme())));
+        metrics.into_iter().chain(all)
     }
 
     /// Waits until the manifests are applied, then reports the process ready.
@@ -145,7 +172,18 @@ impl Server {
         if let Some(listener) = ingress {
             let (routes, ready) = (self.routes.clone(), self.ready.clone());
             let (intake, sinks) = (intake.clone(), sinks.clone());
-            let ingress = Ingress { routes, intake, sinks, header_encoding, ready };
+            let connections = flags.connections.limits();
+            let authenticator =
+                flags.identity.authentication_oidc.then(|| self.authenticator.clone());
+            let ingress = Ingress { authenticator,
+                connections,
+                tls: self.tls.ingress.clone(),
+                routes,
+                intake,
+                sinks,
+                header_encoding,
+                ready,
+            };
             let serving =
                 switchyard_ingress::serve(TcpListener::from_std(listener)?, ingress, stop.clone());
             tasks.spawn(async move {
@@ -160,6 +198,7 @@ impl Server {
                 intake,
                 sinks,
                 connections: self.connections.clone(),
+                address_policy: self.connections.address_policy(),
                 header_encoding,
                 memory_budget: flags.memory_budget,
                 has_replicas: flags.kafka.is_some(),
@@ -170,13 +209,10 @@ impl Server {
         Ok(())
     }
 
-    fn start_admin(&mut self, listener: TcpListener) {
+    fn start_admin(&mut self, ports: Ports) {
         let (storage, routes, ready) =
             (self.storage.clone(), self.routes.clone(), self.ready.clone());
-        let router = Admin { storage, routes, ready }.around(self.control.api());
-        let stopped = self.admin.stop.clone().cancelled_owned();
-        let serving = axum::serve(listener, router).with_graceful_shutdown(stopped);
-        self.admin.tasks.spawn(async move { Ok(serving.await?) });
+        ports.serve(Admin { storage, routes, ready }, self.control.api(), &mut self.admin);
     }
 }
 
@@ -232,6 +268,7 @@ async fn open_storage(flags: &Flags, connections: &Connections) -> Result<Arc<dy
         options: flags.kafka_option.clone(),
         replication_factor: flags.replication_factor,
         max_record_bytes: switchyard_routing::dead_letter_limit(flags.max_event_size),
+        address_policy: None,
     };
     let connected = Clusters::connect(config, connections.clone()).await;
     let clusters = connected.context("cannot connect to Kafka")?;
@@ -241,6 +278,7 @@ async fn open_storage(flags: &Flags, connections: &Connections) -> Result<Arc<dy
 
 fn control_config(
     flags: &Flags,
+    tls: &Tls,
     kubernetes: Option<KubernetesConfig>,
     connections: Connections,
     ingress: SocketAddr,
@@ -249,31 +287,32 @@ fn control_config(
     let access = kubernetes.as_ref().and_then(|it| it.access.as_ref());
     let own_namespace = access.map_or(SYSTEM_NAMESPACE, |access| access.namespace());
     let default_partitions = if flags.kafka.is_some() { KAFKA_PARTITIONS } else { 1 };
+    let (ingress_url, control_tls) = tls.announce(flags, ingress)?;
+    let own_admin_url = || url_of(tls.admin.scheme(), admin);
     Ok(ControlConfig {
         installation: flags.installation.clone(),
-        ingress_url: flags.ingress_url.clone().map_or_else(|| url_of(ingress), Ok)?,
-        advertise_url: flags.admin_url.clone().map_or_else(|| url_of(admin), Ok)?,
+        ingress_url,
+        tls: control_tls,
+        advertise_url: flags.admin_url.clone().map_or_else(own_admin_url, Ok)?,
         services: flags.service.clone(),
         kafka_bootstrap: flags.kafka.clone(),
+        address_policy: connections.address_policy(),
         connections,
         partitions: flags.partitions.unwrap_or(default_partitions),
         replication_factor: flags.replication_factor,
         max_event_size: flags.max_event_size,
+        quotas: flags.quotas.defaults(),
         system_namespace: flags.system_namespace.as_deref().unwrap_or(own_namespace).into(),
+        token_lifetime: tenancy::token_lifetime(flags),
+        topic_grants: tenancy::topic_grants(flags),
         controller: flags.roles.contains(&Role::Controller),
         manifests: flags.filename.clone(),
         prune: flags.prune,
         cluster_domain: flags.cluster_domain.clone(),
+        authorization: (flags.identity.authentication_oidc)
+            .then_some(flags.default_authorization_mode),
         kubernetes,
     })
-}
-
-/// A wildcard address is no place to send to, so loopback stands in for it.
-fn url_of(mut addr: SocketAddr) -> Result<Url> {
-    if addr.ip().is_unspecified() {
-        addr.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    Ok(format!("http://{addr}").parse()?)
 }
 
 /// The usual soft limit of 1,024 is too low for a broker's connections.

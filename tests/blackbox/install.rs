@@ -103,7 +103,7 @@ async fn expect_rights(cluster: &Kubernetes, release: &str) -> Result<()> {
         ensure_eq!(answer.stdout.trim(), "no", "may the {role} {verb} {resource}?");
     }
     let account = format!("--as=system:serviceaccount:{release}:{release}-controller");
-    for kind in ["kafkasinks", "kafkasources"] {
+    for kind in ["kafkasinks", "kafkasources", "eventpolicies"] {
         cluster
             .kubectl(&["auth", "can-i", "patch", kind, "--subresource=status", &account])
             .await?;
@@ -124,6 +124,7 @@ async fn serve_a_broker(site: &Installation, cluster: &Kubernetes) -> Result<()>
     ensure_eq!(address, format!("http://{name}-ingress.{name}.svc.cluster.local{path}"));
     Inlet::new(ingress.inlet()?.origin() + &path).send(Message::event("one")).await?;
     subscriber.wait_for("one").await?;
+    crate::admin::expect_reviews(cluster, &controller, &ingress, &cx.namespace).await?;
 
     cx.ready(&cx.named_broker("hosted").annotate("switchyard.dev/host-name", "true")).await?;
     for kind in ["services", "events"] {
@@ -151,6 +152,7 @@ async fn start_pod(site: &Installation, cluster: &Kubernetes, role: &str) -> Res
     let list = |field: &str| pod["containers"][0][field].as_array().into_iter().flatten();
     let mut command = site.command(&list("args").filter_map(Value::as_str).collect::<Vec<_>>());
     command.args(["--ingress-addr=127.0.0.1:0", "--admin-addr=127.0.0.1:0"]);
+    command.args(["--metrics-addr=127.0.0.1:0", "--admin-authentication"]);
 
     let mut variables: Vec<(&str, String)> = Vec::new();
     for variable in list("env") {

@@ -8,6 +8,9 @@
 #[macro_use]
 mod scenario;
 
+mod admin;
+mod bounds;
+mod authentication;
 mod checks;
 mod cli;
 mod clusters;
@@ -27,12 +30,18 @@ mod manifests;
 mod metrics_router;
 mod ordering;
 mod pacing;
+mod quotas;
 mod replicas;
 mod restarts;
 mod routing;
 mod sdk;
+mod spellings;
 mod status;
+mod subscribers;
 mod takeover;
+mod tls;
+mod tokens;
 mod topics;
 mod waits;
+mod wire;
 mod wrong_brokers;

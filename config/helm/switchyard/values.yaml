@@ -8,9 +8,33 @@ brokerClasses: [Switchyard]
 # The class of a Broker that names none. Empty: Switchyard on its own CRDs, none on Knative's.
 defaultBrokerClass: ""
 # Set to [KafkaSink, KafkaSource] where Knative's kafka-controller runs, or another release serves
-# them. They have no class, so two controllers would both take each one.
+# them. They have no class, so two controllers would both take each one. With authentication on,
+# add EventPolicy where Knative's eventing-controller runs.
 leaveKinds: []
+# Senders need a token: see docs/authentication.md.
+authentication:
+  enabled: false
+  # OpenID Connect issuers to accept besides the cluster, and what is put before their subjects.
+  issuers: []
+  issuerPrefix: "oidc:"
+# With authentication on, who may send where no EventPolicy says: allow-same-namespace, allow-all
+# or deny-all.
+defaultAuthorizationMode: allow-same-namespace
 clusterDomain: cluster.local
+# Where subscribers and tenants' Kafka clusters may be, as ranges, hosts and *.DOMAINs: see
+# docs/subscribers.md. An empty `allow` allows all that is not denied.
+subscribers:
+  allow: []
+  deny: []
+
+# TLS on the ingress and admin ports: see docs/tls.md.
+tls:
+  # A Secret in the release's namespace, with tls.crt and tls.key. Empty: plain text.
+  secret: ""
+  # Publishes the Secret's ca.crt as the CACerts of each https address.
+  privateAuthority: false
+  # strict, or permissive while senders still use http.
+  mode: strict
 
 image:
   repository: switchyard
@@ -47,15 +71,15 @@ dispatcher:
     limits: {memory: 1Gi}
 
 rbac:
-  # Needed only where a sink, a source or a Broker's ConfigMap names a Secret.
+  # Needed only where a Trigger, a sink, a source or a Broker's ConfigMap names a Secret.
   readSecrets: true
   # Adds Switchyard's kinds to the built-in view, edit and admin roles.
   userRoles: true
 
-# The admin port has no authentication, and shows dead letters.
+# Covers the admin port, and the metrics port, which has no authentication and names every tenant.
 networkPolicy:
   enabled: true
-  # Who may reach it besides the release's own namespace, such as Prometheus.
+  # Who may reach them besides the release's own namespace, such as Prometheus.
   adminNamespaces: [monitoring]
 
 # Keeps the URLs of Knative's Kafka broker working after a takeover.

@@ -31,6 +31,7 @@ pub struct Target {
     class: Option<String>,
     broker_config: Option<Value>,
     admin_url: Option<String>,
+    admin_token: Option<String>,
     admission: bool,
 }
 
@@ -44,6 +45,7 @@ impl Target {
             class: None,
             broker_config: None,
             admin_url: None,
+            admin_token: None,
             admission: true,
         }
     }
@@ -65,8 +67,8 @@ impl Target {
     }
 
     /// Where Switchyard's metrics and dead letters are, if not beside the resources.
-    pub fn with_admin(self, url: impl Into<String>) -> Self {
-        Self { admin_url: Some(url.into()), ..self }
+    pub fn with_admin(self, url: impl Into<String>, token: Option<String>) -> Self {
+        Self { admin_url: Some(url.into()), admin_token: token, ..self }
     }
 
     /// For Knative's CRDs without its webhook, where nothing can refuse a write.
@@ -91,7 +93,16 @@ impl Target {
     pub async fn fetch_admin(&self, path: &str) -> Result<Response> {
         self.offers(Need::AdminPort)?;
         match &self.admin_url {
-            Some(url) => Client::http1().get(&format!("{url}{path}")).await,
+            Some(url) => {
+                let mut message = Message::default();
+                if let Some(token) = &self.admin_token {
+                    let bearer = format!("Bearer {}", token.trim());
+                    let bearer =
+                        bearer.parse().context("the admin token is not fit for a header")?;
+                    message.headers.insert(http::header::AUTHORIZATION, bearer);
+                }
+                Client::http1().request(Method::GET, &format!("{url}{path}"), message).await
+            }
             None => self.fetch(path).await,
         }
     }

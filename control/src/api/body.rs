@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 
 use super::protobuf;
+use crate::access::{Allowance, Held, Rights};
 use crate::error::ApiError;
 
 pub(super) const JSON: &str = "application/json";
@@ -19,23 +21,31 @@ pub(super) const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
+static BODIES: Allowance = Allowance::new("bytes of request bodies", 48 << 20, 128 << 20);
+
+/// The bytes count against the caller's share until the hold is dropped.
+pub async fn read_body(
+    rights: &Rights,
+    body: Body,
+    limit: usize,
+) -> Result<(Bytes, Held), ApiError> {
+    let expected = body.size_hint().upper().map_or(limit, |size| size.min(limit as u64) as usize);
+    let held = rights.hold(&BODIES, expected)?;
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(body)) => Ok((body.to_bytes(), held)),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::too_large(limit)),
+        Ok(Err(error)) => Err(ApiError::bad_request(format!("cannot read the body: {error}"))),
+        Err(_) => Err(ApiError::new(408, "Timeout", "the body took too long to arrive")),
+    }
+}
+
 /// Parses a body of plain JSON or of one of the `other_types`, and tells which it was.
 /// An empty body is `null`.
-pub(super) async fn read<T: DeserializeOwned>(
+pub(super) fn parse<T: DeserializeOwned>(
     headers: &HeaderMap,
-    body: Body,
+    bytes: Bytes,
     other_types: &[&'static str],
-    limit: usize,
 ) -> Result<(T, &'static str), ApiError> {
-    let bytes = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await
-    {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(ApiError::too_large(limit)),
-        Ok(Err(error)) => {
-            return Err(ApiError::bad_request(format!("cannot read the body: {error}")));
-        }
-        Err(_) => return Err(ApiError::new(408, "Timeout", "the body took too long to arrive")),
-    };
     let media_type = if bytes.is_empty() { JSON } else { media_type(headers, other_types)? };
     let parsed = match media_type {
         PROTOBUF => serde_json::from_value(protobuf::to_json(&bytes)?),

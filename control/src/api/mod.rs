@@ -2,6 +2,7 @@
 
 mod body;
 mod discovery;
+mod needs;
 mod openapi;
 mod protobuf;
 mod read;
@@ -19,18 +20,22 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{self, any, post};
 use axum::{Json, Router};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use switchyard_auth::identity::bearer_token;
 
+pub use self::body::read_body;
 use self::body::{JSON, JSON_PATCH, MERGE_PATCH, PROTOBUF, STRATEGIC_PATCH};
 use self::discovery::Discovery;
+use self::needs::needed;
 use self::read::Watch;
 use self::selector::Selector;
 use self::shown::shown;
 use self::table::Table;
 use self::target::{Collection, Target, nothing_at};
+use crate::access::{Allowance, Rights};
 use crate::error::ApiError;
 use crate::key::{Key, text};
 use crate::live::Observer;
@@ -39,6 +44,11 @@ use crate::store::{FORWARD_PATH, MAX_FORWARDED_BYTES, MAX_OBJECT_BYTES, Store, V
 
 /// How many objects of a deleted namespace are removed at a time.
 const CONCURRENT_DELETES: usize = 128;
+const LONGEST_WATCH: Duration = Duration::from_secs(24 * 3600);
+/// Rights are checked at the start only, so this is how long a withdrawn one may last.
+const LONGEST_AUTHENTICATED_WATCH: Duration = Duration::from_secs(30 * 60);
+
+static WATCHES: Allowance = Allowance::new("watches", 64, 1024);
 
 type Answer = Result<Response, ApiError>;
 type Shared = State<(Arc<Store>, Arc<Observer>)>;
@@ -66,7 +76,12 @@ async fn version() -> Json<Value> {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let code = StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (code, Json(self.to_status())).into_response()
+        let advice = match code {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (code, advice, Json(self.to_status())).into_response()
     }
 }
 
@@ -109,19 +124,23 @@ impl Options {
     }
 }
 
-async fn serve(State((store, observer)): Shared, request: Request) -> Answer {
+async fn serve(State((store, observer)): Shared, rights: Rights, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
     let (method, path) = (&parts.method, parts.uri.path());
     let target = Target::parse(path)?;
+    let reads = method == Method::GET || method == Method::HEAD;
+    if let Some(action) = needed(&target, reads) {
+        rights.require(action).await?;
+    }
     let Query(mut options) = Query::<Options>::try_from_uri(&parts.uri)
         .map_err(|error| ApiError::bad_request(error.body_text()))?;
-    if method == Method::GET || method == Method::HEAD {
+    if reads {
         options.as_table = Table::is_asked_for(&parts.headers);
-        return get(store, &observer, path, target, &options).await;
+        return get(store, &observer, &rights, path, target, &options).await;
     }
     let other_types = media_types(method, &target);
-    let (mut body, media_type): (Value, _) =
-        body::read(&parts.headers, body, other_types, MAX_OBJECT_BYTES).await?;
+    let (bytes, _in_memory) = read_body(&rights, body, MAX_OBJECT_BYTES).await?;
+    let (mut body, media_type): (Value, _) = body::parse(&parts.headers, bytes, other_types)?;
     let mut dry_run = options.is_dry_run()?;
     let (collection, key, verb) = match (method.as_str(), target) {
         ("POST", Target::Collection(collection)) => {
@@ -171,13 +190,14 @@ fn media_types(method: &Method, target: &Target) -> &'static [&'static str] {
 async fn get(
     store: Arc<Store>,
     observer: &Observer,
+    rights: &Rights,
     path: &str,
     target: Target<'_>,
     options: &Options,
 ) -> Answer {
     let document = match target {
         Target::Collection(collection) if options.watches() => {
-            return watch(store, &collection, options.selector()?, options);
+            return watch(store, rights, &collection, options.selector()?, options);
         }
         Target::Collection(collection) => {
             let table = options.table(&store, &collection)?;
@@ -185,7 +205,13 @@ async fn get(
             return Ok(respond(StatusCode::OK, list));
         }
         Target::Object { collection, key, .. } if options.watches() => {
-            return watch(store, &collection, options.selector()?.named(key.name()), options);
+            return watch(
+                store,
+                rights,
+                &collection,
+                options.selector()?.named(key.name()),
+                options,
+            );
         }
         Target::Object { collection, key, .. } => {
             let table = options.table(&store, &collection)?;
@@ -202,7 +228,13 @@ async fn get(
     Ok(Json(document.ok_or_else(|| nothing_at(path))?).into_response())
 }
 
-fn watch(store: Arc<Store>, of: &Collection, selector: Selector, options: &Options) -> Answer {
+fn watch(
+    store: Arc<Store>,
+    rights: &Rights,
+    of: &Collection,
+    selector: Selector,
+    options: &Options,
+) -> Answer {
     let since = match options.resource_version.as_str() {
         _ if options.send_initial_events => None,
         "" | "0" => None,
@@ -211,12 +243,15 @@ fn watch(store: Arc<Store>, of: &Collection, selector: Selector, options: &Optio
         })?),
     };
     let timeout = options.timeout_seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
+    let longest = rights.subject().map_or(LONGEST_WATCH, |_| LONGEST_AUTHENTICATED_WATCH);
+    let lasts = timeout.unwrap_or(longest).min(longest);
+    let held = rights.hold(&WATCHES, 1)?;
     let table = options.table(&store, of)?;
     let mut watch = Watch::start(store.clone(), of.prefix(), selector, since, table)?;
     if options.send_initial_events {
         watch.mark_start(&of.api_version(), Discovery::of(&store).kind_of(of));
     }
-    Ok(respond(StatusCode::OK, watch.into_body(timeout)))
+    Ok(respond(StatusCode::OK, held.until_sent(watch.into_body(lasts))))
 }
 
 async fn write(store: &Store, write: Write) -> Answer {
@@ -265,8 +300,10 @@ fn check_api_version(collection: &Collection, body: &Value) -> Result<(), ApiErr
 
 async fn receive(State((store, _)): Shared, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
-    let (forwarded, _) = body::read(&parts.headers, body, &[], MAX_FORWARDED_BYTES).await?;
-    Ok(Json(store.receive(forwarded).await?).into_response())
+    let peer = store.admit_peer(bearer_token(&parts.headers).unwrap_or_default())?;
+    let (bytes, _in_memory) = read_body(&Rights::unlimited(), body, MAX_FORWARDED_BYTES).await?;
+    let (forwarded, _) = body::parse(&parts.headers, bytes, &[])?;
+    Ok(Json(peer.receive(forwarded).await?).into_response())
 }
 
 fn respond(code: StatusCode, json: impl Into<Body>) -> Response {

@@ -22,7 +22,6 @@ use crate::live::Observer;
 use crate::secret::conceal;
 use crate::store::{Entry, Event, Store};
 
-const LONGEST_WATCH: Duration = Duration::from_secs(24 * 3600);
 /// How many changes a watch takes from the history at a time.
 const WATCH_STEP: usize = 256;
 
@@ -102,9 +101,8 @@ impl Watch {
         self.bookmark = Some(line("BOOKMARK", object.to_string().as_bytes()));
     }
 
-    pub(super) fn into_body(self, timeout: Option<Duration>) -> Body {
+    pub(super) fn into_body(self, lasts: Duration) -> Body {
         let store = self.store.clone();
-        let lasts = timeout.map_or(LONGEST_WATCH, |timeout| timeout.min(LONGEST_WATCH));
         let end = async move { tokio::time::timeout(lasts, store.closed()).await };
         let lines = stream::unfold(Some(self), |watch| async move {
             let mut watch = watch?;

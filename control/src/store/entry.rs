@@ -16,10 +16,11 @@ pub(super) const CLAIMS: &str = "claim/";
 pub(super) const LEADER: &str = "leader";
 
 /// The node that writes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Leader {
     pub(super) url: Url,
     /// New at each election, so that whoever has the URL next is not mistaken for the leader.
+    /// It is also the token with which other nodes forward, so it must never be shown.
     pub(super) term: String,
 }
 

@@ -24,8 +24,9 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::entry::Entry;
 use self::entry::Leader;
+pub use self::forward::FORWARD_PATH;
 use self::forward::Forwarder;
-pub(crate) use self::forward::{FORWARD_PATH, MAX_FORWARDED_BYTES};
+pub(crate) use self::forward::MAX_FORWARDED_BYTES;
 pub(crate) use self::state::Event;
 use self::state::State;
 pub(crate) use self::term::Candidate;
@@ -57,6 +58,7 @@ impl Store {
     /// Loads the resources, and follows them until `shutdown`.
     pub(crate) async fn open(
         storage: &dyn Storage,
+        authority: switchyard_auth::tls::Authority,
         tasks: &TaskTracker,
         shutdown: &CancellationToken,
     ) -> switchyard_storage::Result<Arc<Self>> {
@@ -64,7 +66,7 @@ impl Store {
             state: RwLock::default(),
             commits: watch::Sender::new(0),
             term: watch::Sender::new(None),
-            forwarder: Forwarder::new(),
+            forwarder: Forwarder::new(authority),
             shutdown: shutdown.clone(),
         });
         let journal = storage.journal(JOURNAL).await?;

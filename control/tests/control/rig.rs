@@ -27,19 +27,25 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) fn config() -> ControlConfig {
     ControlConfig {
         installation: "yard".into(),
+        tls: Default::default(),
         ingress_url: "http://ingress.test:8080".parse().unwrap(),
         advertise_url: "http://127.0.0.1:0".parse().unwrap(),
         services: Vec::new(),
         kafka_bootstrap: None,
         connections: Connections::new("yard", 2 << 20),
+        address_policy: Default::default(),
         partitions: 1,
         replication_factor: None,
         max_event_size: 1 << 20,
+        quotas: Default::default(),
         system_namespace: "system".into(),
+        token_lifetime: Duration::from_secs(3600),
+        topic_grants: Default::default(),
         controller: true,
         manifests: Vec::new(),
         prune: false,
         cluster_domain: "cluster.local".into(),
+        authorization: None,
         kubernetes: None,
     }
 }
@@ -113,7 +119,8 @@ impl Disk {
     pub(crate) async fn try_start(&self, config: ControlConfig) -> Result<Node, ControlError> {
         let routes = Routes::follow(&*self.storage).await.unwrap();
         let control = Control::start(self.storage.clone(), routes.clone(), config).await?;
-        Ok(Node { api: control.api(), control, routes })
+        let api = control.api().layer(axum::Extension(switchyard_control::Rights::unlimited()));
+        Ok(Node { api, control, routes })
     }
 
     pub(crate) async fn start(&self, config: ControlConfig) -> Node {

@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Switchyard's admin port in a cluster, for the checks of metrics and dead letters.
     #[arg(long, env = "SWITCHYARD_ADMIN_URL", value_name = "URL")]
     admin_url: Option<Url>,
+    /// A bearer token for that port.
+    #[arg(long, env = "SWITCHYARD_ADMIN_TOKEN", hide_env_values = true, requires = "admin_url")]
+    admin_token: Option<String>,
 
     /// The name or IP address at which the Broker reaches this machine.
     #[arg(long, env = "SWITCHYARD_SUBSCRIBER_HOST", value_name = "HOST")]
@@ -110,7 +113,8 @@ impl Args {
             target = target.with_broker_config(config.clone());
         }
         if let Some(url) = &self.admin_url {
-            target = target.with_admin(url.as_str().trim_end_matches('/'));
+            target =
+                target.with_admin(url.as_str().trim_end_matches('/'), self.admin_token.clone());
         }
         if self.no_admission {
             target = target.without_admission();

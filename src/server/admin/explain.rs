@@ -1,12 +1,12 @@
 //! Which Triggers of a Broker would get an event.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
-use axum::extract::rejection::BytesRejection;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use tokio::sync::Semaphore;
+use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
+use switchyard_resources::GROUP;
 
 use super::{Admin, no_broker, refuse};
 use crate::explanation::{MAX_EVENT_BYTES, Report};
@@ -15,35 +15,40 @@ pub(super) const PATH: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain";
 
 /// Each explanation compiles every filter of its Broker, so few may run at a time.
-const MAX_RUNNING: usize = 4;
-static RUNNING: Semaphore = Semaphore::const_new(MAX_RUNNING);
+static RUNNING: Allowance = Allowance::new("explanations", 2, 4);
 
 pub(super) async fn explain(
     State(admin): State<Admin>,
     Path((namespace, name)): Path<(String, String)>,
-    body: Result<Bytes, BytesRejection>,
-) -> Response {
-    let body = match body {
-        Ok(body) => body,
-        Err(error) if error.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-            return refuse(error.status(), format!("the event is over {MAX_EVENT_BYTES} bytes"));
-        }
-        Err(error) => return refuse(error.status(), error.body_text()),
-    };
+    rights: Rights,
+    request: Request,
+) -> Result<Json<Report>, ApiError> {
+    rights.require(Action::read(GROUP, "brokers").within(&*namespace).named(&name)).await?;
+    let (body, in_memory) = read_body(&rights, request.into_body(), MAX_EVENT_BYTES).await?;
     let table = admin.routes.current();
-    let Some(broker) = table.broker_named(&namespace, &name).cloned() else {
-        return no_broker(&namespace, &name);
-    };
-    let Ok(permit) = RUNNING.try_acquire() else {
-        let message = format!("{MAX_RUNNING} events are being explained already; try again");
-        return refuse(StatusCode::TOO_MANY_REQUESTS, message);
-    };
+    let broker = table.broker_named(&namespace, &name).cloned();
+    let broker = broker.ok_or_else(|| no_broker(&namespace, &name))?;
+    let running = rights.hold(&RUNNING, 1)?;
     let work = tokio::task::spawn_blocking(move || {
-        let _running = permit;
-        match switchyard_event::json::decode(body) {
-            Ok(event) => Json(Report::of(&table, &broker.uid, &event)).into_response(),
-            Err(error) => refuse(StatusCode::BAD_REQUEST, format!("not a CloudEvent: {error}")),
-        }
+        let _held = (running, in_memory);
+        let event = switchyard_event::json::decode(body)
+            .map_err(|why| refuse(StatusCode::BAD_REQUEST, format!("not a CloudEvent: {why}")))?;
+        Ok::<_, ApiError>(Report::of(&table, &broker.uid, &event))
     });
-    work.await.unwrap_or_else(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    let failed = |error: tokio::task::JoinError| {
+        refuse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    };
+    Ok(Json(readable_part(work.await.map_err(failed)??, &rights).await?))
+}
+
+/// A verdict quotes its Trigger's filter, which may be a guest's.
+async fn readable_part(mut report: Report, rights: &Rights) -> Result<Report, ApiError> {
+    let namespaces: BTreeSet<_> =
+        report.items.iter().map(|it| it.explanation.namespace.clone()).collect();
+    for namespace in namespaces {
+        if !rights.allow(Action::read(GROUP, "triggers").within(&*namespace)).await? {
+            report.items.retain(|it| it.explanation.namespace != namespace);
+        }
+    }
+    Ok(report)
 }

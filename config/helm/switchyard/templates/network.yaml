@@ -7,6 +7,9 @@ spec:
     {{- include "switchyard.roleLabels" (list . "ingress") | nindent 4 }}
   ports:
     - {name: http, port: 80, targetPort: http}
+    {{- if .Values.tls.secret }}
+    - {name: https, port: 443, targetPort: http}
+    {{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -48,6 +51,7 @@ spec:
         - port: 8080
     - ports:
         - port: 8081
+        - port: 9090
       from:
         - podSelector: {}
         {{- range .Values.networkPolicy.adminNamespaces }}

@@ -5,13 +5,13 @@ metadata:
   {{- include "switchyard.clusterMetadata" (list . "controller") | nindent 2 }}
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers, kafkasinks]
+    resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [get, list, watch, patch]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources]
     verbs: [get, list, watch, patch]
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers/status, triggers/status, kafkasinks/status]
+    resources: [brokers/status, triggers/status, kafkasinks/status, eventpolicies/status]
     verbs: [patch]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources/status]
@@ -28,6 +28,13 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
+    verbs: [create]
+  # To check callers of the admin port.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -85,7 +92,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers, kafkasinks]
+    resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [get, list, watch]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources]
@@ -98,7 +105,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers, kafkasinks]
+    resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources]

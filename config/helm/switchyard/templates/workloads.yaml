@@ -6,7 +6,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "switchyard.metadata" (list $ $role) | nindent 2 }}
-automountServiceAccountToken: {{ eq $role "controller" }}
+automountServiceAccountToken: {{ or (eq $role "controller") (and (eq $role "ingress") $.Values.authentication.enabled) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -27,7 +27,7 @@ spec:
         {{- $labels | nindent 8 }}
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8081"
+        prometheus.io/port: "9090"
         {{- with $.Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -55,19 +55,30 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      {{- with $.Values.kafkaSecret }}
+      {{- if or $.Values.kafkaSecret $.Values.tls.secret }}
       volumes:
+        {{- with $.Values.kafkaSecret }}
         - name: kafka-secret
           secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with $.Values.tls.secret }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
       {{- end }}
       containers:
         - name: switchyard
           image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args: [serve, --kubernetes, --roles={{ $role }}]
-          {{- if $.Values.kafkaSecret }}
+          {{- if or $.Values.kafkaSecret $.Values.tls.secret }}
           volumeMounts:
+            {{- if $.Values.kafkaSecret }}
             - {name: kafka-secret, mountPath: /etc/switchyard/kafka, readOnly: true}
+            {{- end }}
+            {{- if $.Values.tls.secret }}
+            - {name: tls, mountPath: /etc/switchyard/tls, readOnly: true}
+            {{- end }}
           {{- end }}
           env:
             - name: SWITCHYARD_KAFKA
@@ -75,6 +86,18 @@ spec:
             {{- if $.Values.kafkaSecret }}
             - name: SWITCHYARD_KAFKA_SECRET
               value: /etc/switchyard/kafka
+            {{- end }}
+            {{- if $.Values.tls.secret }}
+            - name: SWITCHYARD_TLS_CERT
+              value: /etc/switchyard/tls/tls.crt
+            - name: SWITCHYARD_TLS_KEY
+              value: /etc/switchyard/tls/tls.key
+            {{- if $.Values.tls.privateAuthority }}
+            - name: SWITCHYARD_TLS_CA
+              value: /etc/switchyard/tls/ca.crt
+            {{- end }}
+            - name: SWITCHYARD_TRANSPORT_ENCRYPTION
+              value: {{ quote $.Values.tls.mode }}
             {{- end }}
             - name: SWITCHYARD_INSTALLATION
               value: {{ $.Values.installation | quote }}
@@ -84,9 +107,31 @@ spec:
             - name: SWITCHYARD_DEFAULT_BROKER_CLASS
               value: {{ quote . }}
             {{- end }}
+            {{- with $.Values.subscribers.allow }}
+            - name: SWITCHYARD_ALLOW_SUBSCRIBERS
+              value: {{ join "," . | quote }}
+            {{- end }}
+            {{- with $.Values.subscribers.deny }}
+            - name: SWITCHYARD_DENY_SUBSCRIBERS
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- with $.Values.leaveKinds }}
             - name: SWITCHYARD_LEAVE_KINDS
               value: {{ join "," . | quote }}
+            {{- end }}
+            {{- if eq $role "controller" }}
+            - name: SWITCHYARD_DEFAULT_AUTHORIZATION_MODE
+              value: {{ $.Values.defaultAuthorizationMode | quote }}
+            {{- end }}
+            {{- if $.Values.authentication.enabled }}
+            - name: SWITCHYARD_AUTHENTICATION_OIDC
+              value: "true"
+            {{- if and $.Values.authentication.issuers (eq $role "ingress") }}
+            - name: SWITCHYARD_OIDC_ISSUER
+              value: {{ join "," $.Values.authentication.issuers | quote }}
+            - name: SWITCHYARD_OIDC_PREFIX
+              value: {{ $.Values.authentication.issuerPrefix | quote }}
+            {{- end }}
             {{- end }}
             - name: SWITCHYARD_SYSTEM_NAMESPACE
               valueFrom:
@@ -99,6 +144,8 @@ spec:
               value: 0.0.0.0:8080
             - name: SWITCHYARD_ADMIN_ADDR
               value: 0.0.0.0:8081
+            - name: SWITCHYARD_METRICS_ADDR
+              value: 0.0.0.0:9090
             - name: SWITCHYARD_THREADS
               value: {{ quote $own.threads }}
             {{- with $.Values.env }}
@@ -106,6 +153,7 @@ spec:
             {{- end }}
           ports:
             - {name: admin, containerPort: 8081}
+            - {name: metrics, containerPort: 9090}
             {{- if eq $role "ingress" }}
             - {name: http, containerPort: 8080}
           lifecycle:

@@ -1,0 +1,205 @@
+//! Accepting connections to the admin and metrics ports, within bounds.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use switchyard_auth::tls::Acceptor;
+use switchyard_telemetry::Throttle;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::activity::Activity;
+
+const MAX_CONNECTIONS: usize = 2048;
+/// For a request's head, between requests, and for reading on in an answer.
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: u32 = 64 << 10;
+const HTTP2_MAX_STREAMS: u32 = 128;
+const HTTP2_WINDOW: u32 = 256 << 10;
+/// After a failed accept, such as for want of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Marks a request that came in plain text where TLS is required.
+#[derive(Clone)]
+pub(super) struct LacksTls;
+
+#[derive(Clone)]
+pub(super) struct Port {
+    router: Router,
+    tls: Acceptor,
+    max_connections: usize,
+    patience: Duration,
+}
+
+impl Port {
+    pub(super) fn new(router: Router, tls: Acceptor) -> Self {
+        Self { router, tls, max_connections: MAX_CONNECTIONS, patience: PATIENCE }
+    }
+
+    /// Returns after `stop`, once the requests in progress are answered. At the limit the
+    /// connection that has been idle longest gives way, so probes always get in.
+    pub(super) async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+        let mut tasks = JoinSet::new();
+        let mut open = HashMap::<Id, (Activity, AbortHandle)>::new();
+        let warnings = Throttle::new();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(ended) = tasks.join_next_with_id() => {
+                    open.remove(&ended.map_or_else(|error| error.id(), |(id, _)| id));
+                    continue;
+                }
+                accepted = listener.accept() => accepted,
+            };
+            let tcp = match accepted {
+                Ok((tcp, _)) => tcp,
+                Err(error) => {
+                    if warnings.allows() {
+                        tracing::warn!(%error, "cannot accept an admin connection");
+                    }
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
+            };
+            if open.len() >= self.max_connections {
+                let idlest = open.iter().min_by_key(|(_, (activity, _))| activity.standing());
+                if let Some((_, task)) = idlest.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
+                    task.abort();
+                }
+            }
+            let activity = Activity::new();
+            let task = tasks.spawn(self.clone().converse(tcp, activity.clone(), stop.clone()));
+            open.insert(task.id(), (activity, task));
+        }
+        drop(listener);
+        while tasks.join_next().await.is_some() {}
+    }
+
+    async fn converse(self, tcp: TcpStream, activity: Activity, stop: CancellationToken) {
+        // This fails only if the peer has already gone, which the first read will show.
+        let _ = tcp.set_nodelay(true);
+        let Some(Ok(stream)) = stop.run_until_cancelled(self.tls.accept(tcp)).await else { return };
+        let lacks_tls = self.tls.refuses(&stream);
+        let router = TowerToHyperService::new(self.router);
+        let service = service_fn(|mut request: http::Request<Incoming>| {
+            if lacks_tls {
+                request.extensions_mut().insert(LacksTls);
+            }
+            let (owed, activity) = (activity.owe(), activity.clone());
+            let answer = router.call(request);
+            async move {
+                let response = answer.await?;
+                drop(owed);
+                Ok::<_, Infallible>(response.map(|body| activity.track(body)))
+            }
+        });
+        let protocols = protocols();
+        let mut serving = pin!(protocols.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            _ = &mut serving => return,
+            () = activity.stalled(self.patience) => return,
+            () = stop.cancelled() => serving.as_mut().graceful_shutdown(),
+        }
+        drop(serving.await);
+    }
+}
+
+fn protocols() -> Builder<TokioExecutor> {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(MAX_HEAD_BYTES as usize);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PATIENCE)
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_concurrent_streams(HTTP2_MAX_STREAMS)
+        .initial_connection_window_size(HTTP2_WINDOW);
+    builder
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use axum::body::Body;
+    use axum::routing::get;
+    use futures_util::stream;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::sync::watch;
+
+    use super::*;
+
+    /// The receiver sees a change when the body of `/endless` is dropped.
+    async fn start(
+        max_connections: usize,
+        patience: Duration,
+    ) -> (SocketAddr, watch::Receiver<()>) {
+        struct Tell(watch::Sender<()>);
+        impl Drop for Tell {
+            fn drop(&mut self) {
+                self.0.send_replace(());
+            }
+        }
+        let (sender, abandoned) = watch::channel(());
+        let endless = move || {
+            let tell = Tell(sender.clone());
+            let chunks = stream::repeat_with(move || {
+                let _tell = &tell;
+                Ok::<_, Infallible>(vec![0u8; 1 << 16])
+            });
+            std::future::ready(Body::from_stream(chunks))
+        };
+        let quiet = async || Body::from_stream(stream::pending::<Result<String, Infallible>>());
+        let router = Router::new().route("/quiet", get(quiet)).route("/endless", get(endless));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addr = listener.local_addr().unwrap();
+        let port = Port { router, tls: Acceptor::default(), max_connections, patience };
+        tokio::spawn(port.serve(listener, CancellationToken::new()));
+        (addr, abandoned)
+    }
+
+    async fn ask(addr: SocketAddr, path: &str) -> TcpStream {
+        let mut tcp = TcpStream::connect(addr).await.unwrap();
+        tcp.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(tcp.read_u8().await.unwrap());
+        }
+        tcp
+    }
+
+    fn is_open(tcp: TcpStream) -> bool {
+        let peeked = tcp.into_std().unwrap().peek(&mut [0]);
+        peeked.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+    }
+
+    #[tokio::test]
+    async fn at_the_limit_an_idle_connection_gives_way_before_a_watch() {
+        let (addr, _) = start(2, Duration::from_secs(3600)).await;
+        let (watching, mut idle) = (ask(addr, "/quiet").await, ask(addr, "/absent").await);
+        let _newcomer = ask(addr, "/absent").await;
+        assert!(idle.read_u8().await.is_err());
+        assert!(is_open(watching));
+    }
+
+    #[tokio::test]
+    async fn a_peer_that_stops_sending_or_reading_is_dropped_and_a_quiet_watch_is_not() {
+        let (addr, mut abandoned) = start(8, Duration::from_secs(1)).await;
+        let (watching, _not_reading) = (ask(addr, "/quiet").await, ask(addr, "/endless").await);
+        let mut unfinished = TcpStream::connect(addr).await.unwrap();
+        unfinished.write_all(b"GET / HTTP/1.1\r\nA").await.unwrap();
+        assert!(unfinished.read_u8().await.is_err());
+        abandoned.changed().await.unwrap();
+        assert!(is_open(watching));
+    }
+}
