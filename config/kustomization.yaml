@@ -6,5 +6,6 @@ resources:
   - crds/triggers.yaml
   - crds/kafkasinks.yaml
   - crds/kafkasources.yaml
+  - crds/eventpolicies.yaml
   - crds/policies.yaml
   - base

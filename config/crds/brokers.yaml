@@ -220,6 +220,17 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              policies:
+                description: The EventPolicies in force.
+                items:
+                  description: "A policy that is in force, as a Broker or a sink lists it."
+                  properties:
+                    apiVersion:
+                      type: string
+                    name:
+                      type: string
+                  type: object
+                type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
         type: object

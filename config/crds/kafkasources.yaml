@@ -359,6 +359,12 @@ spec:
                 additionalProperties:
                   type: string
                 type: object
+              auth:
+                properties:
+                  serviceAccountName:
+                    description: The account that its tokens name.
+                    type: string
+                type: object
               ceAttributes:
                 description: The type and source that plain records of each topic get.
                 items:
@@ -765,6 +771,12 @@ spec:
               annotations:
                 additionalProperties:
                   type: string
+                type: object
+              auth:
+                properties:
+                  serviceAccountName:
+                    description: The account that its tokens name.
+                    type: string
                 type: object
               ceAttributes:
                 description: The type and source that plain records of each topic get.

@@ -306,6 +306,12 @@ spec:
                 additionalProperties:
                   type: string
                 type: object
+              auth:
+                properties:
+                  serviceAccountName:
+                    description: The account that its tokens name.
+                    type: string
+                type: object
               conditions:
                 items:
                   properties:

@@ -7,9 +7,9 @@ use crate::error::{Problems, from_value, nearest};
 use crate::settings::{self, BROKER_CLASS, DEFAULT_BROKER_CLASS};
 use crate::shape::{Shape, describe};
 use crate::{
-    API_VERSION, Broker, DeliverySpec, FieldError, KINDS, KafkaSink, KafkaSinkSettings,
-    KafkaSource, KafkaSourceSettings, ObjectMeta, SINK_API_VERSION, SOURCE_API_VERSION,
-    SOURCE_BETA_API_VERSION, Trigger, names,
+    API_VERSION, Broker, DeliverySpec, EventPolicy, FieldError, KINDS, KafkaSink,
+    KafkaSinkSettings, KafkaSource, KafkaSourceSettings, ObjectMeta, POLICY_API_VERSION,
+    SINK_API_VERSION, SOURCE_API_VERSION, SOURCE_BETA_API_VERSION, Trigger, names,
 };
 
 /// The label that tells a Trigger's Broker.
@@ -49,6 +49,8 @@ pub fn admit(object: &mut Value, previous: Option<&Value>) -> Result<(), Vec<Fie
             default_references(object, &metadata.namespace);
             admit_source(object, previous, &mut problems)?;
         }
+        (POLICY_API_VERSION, "EventPolicy") => admit_policy(object, &mut problems)?,
+        ("v1", "Namespace") => drop(problems.absorb(crate::Quota::of_namespace(&metadata))),
         _ => drop(problems.absorb(settings::check_none(&metadata, &kind))),
     }
     problems.finish(())
@@ -178,6 +180,20 @@ fn admit_source(
         spec["consumerGroup"] = json!(previous.group());
     } else if !source.metadata.uid.is_empty() {
         spec["consumerGroup"] = json!(source.group());
+    }
+    Ok(())
+}
+
+fn admit_policy(object: &mut Value, problems: &mut Problems) -> Result<(), Vec<FieldError>> {
+    let policy: EventPolicy = from_value(object)?;
+    policy.validate(problems);
+    fill(&mut object["spec"], json!({}));
+    let namespace = &policy.metadata.namespace;
+    for (index, sender) in policy.spec.from.iter().enumerate() {
+        if let Some(reference) = sender.reference.as_ref().filter(|_| !namespace.is_empty()) {
+            let namespace = reference.namespace_or(namespace);
+            object["spec"]["from"][index]["ref"]["namespace"] = json!(namespace);
+        }
     }
     Ok(())
 }

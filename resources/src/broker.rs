@@ -44,6 +44,9 @@ pub struct BrokerStatus {
     pub address: Option<Addressable>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Addressable>,
+    /// The EventPolicies in force.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<crate::AppliedPolicy>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter_sink_uri: Option<String>,
     #[serde(rename = "deadLetterSinkCACerts", skip_serializing_if = "Option::is_none")]

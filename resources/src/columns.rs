@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{API_VERSION, READY, SINK_API_VERSION, SOURCE_API_VERSION, SOURCE_BETA_API_VERSION};
+use crate::{
+    API_VERSION, POLICY_API_VERSION, READY, SINK_API_VERSION, SOURCE_API_VERSION,
+    SOURCE_BETA_API_VERSION,
+};
 
 /// A title, and how to fill a cell from an object.
 pub type Column = (&'static str, fn(&Value) -> String);
@@ -36,6 +39,7 @@ pub fn of(api_version: &str, kind: &str, has: impl Fn(&str) -> bool) -> Vec<Colu
         (SOURCE_API_VERSION | SOURCE_BETA_API_VERSION, "KafkaSource") => {
             vec![NAME, TOPICS, SERVERS, AGE, IS_READY, REASON]
         }
+        (POLICY_API_VERSION, "EventPolicy") => vec![NAME, AGE, IS_READY, REASON],
         _ => {
             let mut columns = vec![NAME];
             columns.extend(has("/status/address/url").then_some(URL));

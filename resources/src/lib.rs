@@ -19,6 +19,9 @@ pub mod manifest;
 mod meta;
 pub mod names;
 mod pacing;
+mod policy;
+mod quota;
+mod sender;
 mod settings;
 mod shape;
 mod sharing;
@@ -48,6 +51,12 @@ pub use kafka::{
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
 pub use pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, Pacing, StartAt};
+pub use policy::{
+    AppliedPolicy, EventPolicy, EventPolicySpec, EventPolicyStatus, MAX_POLICY_ENTRIES,
+    MAX_SUBJECT_BYTES, POLICY_API_VERSION, PolicySender, PolicyTarget, audience_of,
+};
+pub use quota::{DefaultQuotas, Quota, QuotaScope};
+pub use sender::{AuthStatus, Sender};
 pub use settings::{
     BROKER_CLASS, BrokerSettings, DEFAULT_BROKER_CLASS, DEFAULT_MAX_HOPS, DEFAULT_RETENTION,
     MAX_HOPS, MAX_PARTITIONS, MIN_RETENTION, changes_behaviour,
@@ -57,11 +66,12 @@ pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
 pub use trigger_settings::TriggerSettings;
 
 /// The kinds that Switchyard serves, each with its API versions, the preferred one first.
-pub const KINDS: [(&str, &[&str]); 4] = [
+pub const KINDS: [(&str, &[&str]); 5] = [
     ("Broker", &[API_VERSION]),
     ("Trigger", &[API_VERSION]),
     ("KafkaSink", &[SINK_API_VERSION]),
     ("KafkaSource", &[SOURCE_API_VERSION, SOURCE_BETA_API_VERSION]),
+    ("EventPolicy", &[POLICY_API_VERSION]),
 ];
 
 pub const GROUP: &str = "eventing.knative.dev";

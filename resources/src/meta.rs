@@ -46,6 +46,7 @@ impl ObjectMeta {
             ("v1", _) | (crate::API_VERSION, _) | (_, "KafkaSink" | "KafkaSource") => {
                 names::check_subdomain
             }
+            (crate::POLICY_API_VERSION, "EventPolicy") => names::check_subdomain,
             _ => names::check_path_segment,
         };
         problems.check("metadata.name", check_name(&self.name));

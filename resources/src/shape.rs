@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::error::{Problems, field_path, hint};
 use crate::{
-    API_VERSION, IsoDuration, SINK_API_VERSION, SOURCE_API_VERSION, SOURCE_BETA_API_VERSION,
-    UNSUPPORTED, filter_shape,
+    API_VERSION, IsoDuration, POLICY_API_VERSION, SINK_API_VERSION, SOURCE_API_VERSION,
+    SOURCE_BETA_API_VERSION, UNSUPPORTED, filter_shape,
 };
 
 /// Knative's counts are 32-bit and signed.
@@ -24,6 +24,7 @@ pub(crate) enum Shape {
     OneOf(&'static [&'static str]),
     TextMap,
     TextList,
+    List(&'static Shape),
     /// A list of filters, which is checked whole.
     Filters,
     Filter,
@@ -35,7 +36,7 @@ pub(crate) enum Shape {
     Unsupported,
 }
 
-use Shape::{Any, Closed, Count, Flag, OneOf, Open, Text, TextList, TextMap, Unsupported};
+use Shape::{Any, Closed, Count, Flag, List, OneOf, Open, Text, TextList, TextMap, Unsupported};
 
 const METADATA_FIELDS: Fields = &[
     ("name", Text),
@@ -136,6 +137,31 @@ const KAFKA_SOURCE_SPEC: Shape = Closed(&[
     ("net", Closed(&[("sasl", SASL), ("tls", TLS)])),
 ]);
 
+const LABEL_TEST: Shape = Closed(&[
+    ("key", Text),
+    ("operator", OneOf(&["In", "NotIn", "Exists", "DoesNotExist"])),
+    ("values", TextList),
+]);
+
+const LABEL_SELECTOR: Shape = Closed(&[
+    ("apiVersion", Text),
+    ("kind", Text),
+    ("matchLabels", TextMap),
+    ("matchExpressions", List(&LABEL_TEST)),
+]);
+
+pub(crate) const POLICY_TARGETS: Shape = List(&Closed(&[
+    ("ref", Closed(&[("apiVersion", Text), ("kind", Text), ("name", Text)])),
+    ("selector", LABEL_SELECTOR),
+]));
+
+const EVENT_POLICY_SPEC: Shape = Closed(&[
+    ("to", POLICY_TARGETS),
+    ("from", List(&Closed(&[("ref", Closed(LOCAL_REFERENCE)), ("sub", Text)]))),
+    ("filters", Shape::Filters),
+]);
+
+const EVENT_POLICY: Shape = Closed(&with_spec(EVENT_POLICY_SPEC));
 const BROKER: Shape = Closed(&with_spec(BROKER_SPEC));
 const TRIGGER: Shape = Closed(&with_spec(TRIGGER_SPEC));
 const KAFKA_SINK: Shape = Closed(&with_spec(KAFKA_SINK_SPEC));
@@ -165,6 +191,7 @@ impl Shape {
             (API_VERSION, "Trigger") => TRIGGER,
             (SINK_API_VERSION, "KafkaSink") => KAFKA_SINK,
             (SOURCE_API_VERSION | SOURCE_BETA_API_VERSION, "KafkaSource") => KAFKA_SOURCE,
+            (POLICY_API_VERSION, "EventPolicy") => EVENT_POLICY,
             ("v1", "ConfigMap" | "Secret") => KEY_VALUES,
             _ => Open(&[("metadata", Open(METADATA_FIELDS))]),
         }
@@ -187,6 +214,7 @@ impl Shape {
         match self {
             Shape::Filters => Shape::Filter,
             TextList => Text,
+            List(item) => *item,
             _ => Any,
         }
     }
@@ -203,6 +231,12 @@ impl Shape {
         if let (TextList, Value::Array(items)) = (self, &*value) {
             for (index, item) in items.iter().enumerate() {
                 problems.check(&format!("{path}[{index}]"), Text.check_leaf(item));
+            }
+            return;
+        }
+        if let (List(shape), Value::Array(items)) = (self, &mut *value) {
+            for (index, item) in items.iter_mut().enumerate() {
+                shape.check(item, &format!("{path}[{index}]"), problems);
             }
             return;
         }
@@ -241,7 +275,7 @@ impl Shape {
             (Shape::Duration, _) => "an ISO 8601 duration such as `PT5S`".to_owned(),
             (Count, _) => format!("a whole number from 0 to {MAX_COUNT}"),
             (Flag, _) => "`true` or `false`".to_owned(),
-            (Shape::Filters | TextList, _) => "a list".to_owned(),
+            (Shape::Filters | TextList | List(_), _) => "a list".to_owned(),
             (TextMap | Shape::Filter | Closed(_) | Open(_), _) => "a mapping".to_owned(),
         };
         Err(format!("must be {expected}, not {}", describe(value)))

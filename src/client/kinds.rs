@@ -70,7 +70,7 @@ pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<
     Ok(kinds)
 }
 
-/// A cluster may lack the CRDs of sinks and sources.
+/// A cluster may lack the CRDs of sinks, sources and policies.
 async fn all(client: &Client) -> anyhow::Result<Vec<Kind>> {
     let mut kinds = Vec::new();
     for (name, api_versions) in KINDS {

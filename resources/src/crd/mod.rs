@@ -4,6 +4,7 @@
 
 mod broker;
 mod common;
+mod event_policy;
 mod kafka_sink;
 mod kafka_source;
 mod schema;
@@ -16,8 +17,13 @@ use schema::Schema;
 
 /// Every definition, as the API server takes it.
 pub fn definitions() -> Vec<Value> {
-    let all =
-        [broker::definition, trigger::definition, kafka_sink::definition, kafka_source::definition];
+    let all = [
+        broker::definition,
+        trigger::definition,
+        kafka_sink::definition,
+        kafka_source::definition,
+        event_policy::definition,
+    ];
     all.into_iter().map(|definition| definition().into_json()).collect()
 }
 

@@ -89,6 +89,9 @@ pub struct KafkaSinkStatus {
     pub address: Option<Addressable>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Addressable>,
+    /// The EventPolicies in force.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<crate::AppliedPolicy>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,6 +5,7 @@ mod crds;
 mod filters;
 mod kafka;
 mod manifests;
+mod policies;
 mod values;
 
 use serde_json::{Value, json};

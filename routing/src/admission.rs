@@ -1,0 +1,46 @@
+//! Who may send which events to a Broker or a KafkaSink. It is stored in revisions, as JSON: add
+//! fields with defaults, and never rename one.
+
+use serde::{Deserialize, Serialize};
+use switchyard_resources::Filter;
+
+/// The EventPolicies in force, or else the default mode. With no rules nobody may send.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Admission {
+    /// What a sender's token must be made out to.
+    pub audience: String,
+    pub rules: Vec<AdmissionRule>,
+}
+
+/// An event is let in if one rule both names its sender and passes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AdmissionRule {
+    /// One that ends in `*` is a prefix.
+    pub subjects: Vec<String>,
+    /// All must pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
+}
+
+impl AdmissionRule {
+    pub fn names(&self, subject: &str) -> bool {
+        self.subjects.iter().any(|named| match named.strip_suffix('*') {
+            Some(prefix) => subject.starts_with(prefix),
+            None => subject == named,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_named_exactly_or_by_a_prefix() {
+        let rule = AdmissionRule { subjects: vec!["ann".into(), "ci:*".into()], filters: vec![] };
+        let named = ["ann", "Ann", "anna", "ci:build", "ci", ""].map(|it| rule.names(it));
+        assert_eq!(named, [true, false, false, true, false, false]);
+    }
+}
