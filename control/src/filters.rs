@@ -1,15 +1,16 @@
 //! Checking the expressions and patterns in a Trigger's filters and a source's `extract`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 use switchyard_filter::{Extractor, FilterError};
 use switchyard_resources::{
-    EXTRACT, FieldError, Filter, KafkaSource, KafkaSourceSettings, Trigger, TriggerSettings,
-    field_path,
+    EXTRACT, EventPolicy, FieldError, Filter, KafkaSource, KafkaSourceSettings, Trigger,
+    TriggerSettings, field_path,
 };
+use switchyard_routing::Rule;
 
 /// Beyond this, all are forgotten.
 const MAX_REMEMBERED: usize = 100_000;
@@ -41,6 +42,16 @@ impl Passed {
     }
 }
 
+/// Remembered too, since Triggers that wait for room are looked at whenever some is made.
+pub(crate) fn cost_of(rule: &Rule) -> u64 {
+    static COSTS: LazyLock<Mutex<HashMap<u64, u64>>> = LazyLock::new(Mutex::default);
+    let (hash, mut costs) = (PASSED.hasher.hash_one(rule), COSTS.lock());
+    if costs.len() >= MAX_REMEMBERED {
+        costs.clear();
+    }
+    *costs.entry(hash).or_insert_with(|| switchyard_filter::cost(rule))
+}
+
 /// The Trigger's settings, if they and all its filters are valid. Call it off the async threads.
 pub(crate) fn checked_settings(trigger: &Trigger) -> Result<TriggerSettings, Vec<FieldError>> {
     let settings = TriggerSettings::of(trigger)?;
@@ -57,6 +68,14 @@ pub(crate) fn checked_settings(trigger: &Trigger) -> Result<TriggerSettings, Vec
         FieldError::new(format!("{list}[{index}]{dot}{path}"), message)
     });
     Err(errors.collect())
+}
+
+/// Call it off the async threads.
+pub(crate) fn check_policy_filters(policy: &EventPolicy) -> Result<(), Vec<FieldError>> {
+    PASSED.check(&policy.spec.filters).map_err(|(index, FilterError { path, message })| {
+        let dot = if path.is_empty() { "" } else { "." };
+        vec![FieldError::new(format!("spec.filters[{index}]{dot}{path}"), message)]
+    })
 }
 
 /// The source's settings, if they and its expressions are valid. Call it off the async threads.

@@ -104,9 +104,17 @@ impl Key {
         self.is(SOURCES_GROUP, "kafkasources")
     }
 
+    pub(crate) fn is_event_policy(&self) -> bool {
+        self.is(GROUP, "eventpolicies")
+    }
+
     /// Whether it is of a kind whose status the reconcilers write.
     pub(crate) fn is_reconciled(&self) -> bool {
-        self.is_broker() || self.is_trigger() || self.is_kafka_sink() || self.is_kafka_source()
+        self.is_broker()
+            || self.is_trigger()
+            || self.is_kafka_sink()
+            || self.is_kafka_source()
+            || self.is_event_policy()
     }
 
     pub(crate) fn is(&self, group: &str, plural: &str) -> bool {

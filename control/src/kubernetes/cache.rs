@@ -50,6 +50,8 @@ pub(super) struct Cache {
     pub(super) unlisted: Unlisted,
     classes: Vec<String>,
     left_kinds: Vec<String>,
+    /// Whether EventPolicies are in force. If not, their statuses are left to whoever enforces them.
+    pub(super) enforces_policies: bool,
     pub(super) default_class: Option<String>,
     /// By the Broker that they name, present or not.
     triggers: HashMap<Key, HashSet<Key>>,
@@ -59,7 +61,17 @@ impl Cache {
     pub(super) fn new(config: &KubernetesConfig, default_class: Option<String>) -> Self {
         let (entries, references, claims, unlisted, triggers) = Default::default();
         let (classes, left_kinds) = (config.classes.clone(), config.left_kinds.clone());
-        Self { entries, references, claims, unlisted, classes, left_kinds, default_class, triggers }
+        Self {
+            entries,
+            references,
+            claims,
+            unlisted,
+            classes,
+            left_kinds,
+            enforces_policies: false,
+            default_class,
+            triggers,
+        }
     }
 
     /// An object that is being deleted counts as gone.
@@ -74,6 +86,16 @@ impl Cache {
 
     fn is_left(&self, kind: &Kind) -> bool {
         self.left_kinds.iter().any(|left| left == kind.kind)
+            || (kind.kind == "EventPolicy" && !self.enforces_policies)
+    }
+
+    /// A policy binds our Brokers even if another controller writes its status.
+    fn is_enforced(&self, key: &Key) -> bool {
+        self.enforces_policies && key.is_event_policy()
+    }
+
+    fn is_ignored(&self, object: &Object) -> bool {
+        self.owner(object) == Owner::Other && !self.is_enforced(&object.key)
     }
 
     pub(super) fn owner(&self, object: &Object) -> Owner {
@@ -89,8 +111,8 @@ impl Cache {
     }
 
     pub(super) fn standing(&mut self, key: &Key) -> Standing {
-        if Kind::of(key).is_some_and(|kind| self.is_left(kind)) || self.unlisted.why(key).is_some()
-        {
+        let is_left = Kind::of(key).is_some_and(|kind| self.is_left(kind));
+        if (is_left && !self.is_enforced(key)) || self.unlisted.why(key).is_some() {
             return Standing::Foreign;
         }
         let object = self.entries.get(key).map(|entry| &entry.object);
@@ -99,7 +121,7 @@ impl Cache {
         };
         let broker = self.broker_of(object).filter(|broker| !broker.deleting);
         let is_loading = |object: &Object| self.references.is_loading(&object.key);
-        if self.owner(object) == Owner::Other {
+        if self.is_ignored(object) {
             Standing::Foreign
         } else if !object.faults.is_empty() {
             Standing::Invalid(object.faults.clone())
@@ -175,7 +197,7 @@ impl Cache {
         affected.extend(self.triggers_of(key).filter(|_| with_triggers));
         for key in &affected {
             let object = self.entries.get(key).map(|entry| &entry.object);
-            let served = object.filter(|it| !it.deleting && self.owner(it) != Owner::Other);
+            let served = object.filter(|it| !it.deleting && !self.is_ignored(it));
             self.references.set(key, served.map_or(&[], |object| &object.references));
             if served.is_none()
                 && let Some(entry) = self.entries.get_mut(key)

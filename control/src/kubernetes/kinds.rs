@@ -4,12 +4,13 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 use serde_json::Value;
 use switchyard_resources::{
-    API_VERSION, KafkaSink, KafkaSource, Reference, SINK_API_VERSION, SOURCE_BETA_API_VERSION,
-    Trigger, TriggerSettings, collection_path, from_value, group_of, host_service,
+    API_VERSION, EventPolicy, KafkaSink, KafkaSource, POLICY_API_VERSION, Reference,
+    SINK_API_VERSION, SOURCE_BETA_API_VERSION, Trigger, TriggerSettings, collection_path,
+    from_value, group_of, host_service,
 };
 
 use crate::key::Key;
-use crate::reconcile::core_reference;
+use crate::reconcile::{core_reference, may_send};
 
 pub(super) struct Kind {
     pub(super) api_version: &'static str,
@@ -34,7 +35,7 @@ pub(super) enum Ownership {
     Kind,
 }
 
-pub(super) static RECONCILED: [Kind; 4] = [
+pub(super) static RECONCILED: [Kind; 5] = [
     Kind {
         api_version: API_VERSION,
         kind: "Broker",
@@ -74,6 +75,15 @@ pub(super) static RECONCILED: [Kind; 4] = [
         has_logs: |_| false,
         inherited_finalizers: &["kafkasources.sources.knative.dev"],
         references: source_references,
+    },
+    Kind {
+        api_version: POLICY_API_VERSION,
+        kind: "EventPolicy",
+        plural: "eventpolicies",
+        ownership: Ownership::Kind,
+        has_logs: |_| false,
+        inherited_finalizers: &[],
+        references: policy_references,
     },
 ];
 
@@ -126,8 +136,15 @@ fn trigger_references(object: &Value) -> Vec<Reference> {
     let mut references = references_at(object, &["/spec/subscriber/ref", DEAD_LETTER_SINK]);
     if let Ok(settings) = from_value::<Trigger>(object).and_then(|it| TriggerSettings::of(&it)) {
         references.extend(settings.selector.into_iter().chain(settings.dependency));
+        references.extend(settings.signing_secret.map(|it| core_reference("Secret", None, &it)));
     }
     references
+}
+
+fn policy_references(object: &Value) -> Vec<Reference> {
+    let senders = from_value::<EventPolicy>(object).unwrap_or_default().spec.from;
+    let named = senders.into_iter().filter_map(|sender| sender.reference);
+    named.filter(|reference| may_send(&Key::referred(reference, ""))).collect()
 }
 
 fn sink_references(object: &Value) -> Vec<Reference> {

@@ -20,9 +20,9 @@ use super::references::{Name, Scope};
 
 /// How long a first list may take before those who wait for it are told.
 pub(super) const LOAD_LIMIT: Duration = Duration::from_secs(30);
-/// What destinations, selectors and dependencies read of a status.
-const STATUS_FIELDS: [&str; 5] =
-    ["address", "addresses", "ceAttributes", "conditions", "observedGeneration"];
+/// What destinations, selectors, dependencies and policies read of a status.
+const STATUS_FIELDS: [&str; 6] =
+    ["address", "addresses", "auth", "ceAttributes", "conditions", "observedGeneration"];
 
 impl Cluster {
     /// Follows a reconciled kind, and cancels `listed` once all of it is in the cache, or an
@@ -127,9 +127,17 @@ impl Cluster {
 fn trimmed(scope: &Scope, parts: Parts) -> (Name, Bytes) {
     let Parts { metadata, owners, status, data, .. } = parts;
     let mut object = json!({
-        "metadata": {"uid": metadata.uid, "generation": metadata.generation, "ownerReferences": owners},
+        "metadata": {
+            "namespace": metadata.namespace, "uid": metadata.uid,
+            "generation": metadata.generation, "ownerReferences": owners,
+        },
         "status": only(&STATUS_FIELDS, parsed(status.as_deref())),
     });
+    if scope.kind == "Namespace" {
+        let mut quotas = metadata.annotations;
+        quotas.retain(|key, _| switchyard_resources::changes_behaviour(&key.to_lowercase()));
+        object["metadata"]["annotations"] = json!(quotas);
+    }
     match (scope.kind.as_str(), parsed(data.as_deref())) {
         (_, Value::Null) => {}
         ("ConfigMap" | "Secret", data) => object["data"] = data,

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use switchyard_resources::{
-    Addressable, Broker, BrokerSpec, BrokerStatus, Condition, Guests, READY,
-};
+use switchyard_resources::{Broker, BrokerSpec, BrokerStatus, Condition, Guests, READY};
 use switchyard_routing::{BrokerRoute, Change, RuleVersion, TriggerRoute, Uid};
 use switchyard_storage::topic_of;
 
 use super::Reconciler;
+use super::addresses::Addresses;
+use super::admission::Applied;
 use super::destination::{Resolved, broker_url, shown};
 use super::host_name::HostName;
 use super::log_plan::LogPlan;
@@ -42,6 +42,7 @@ pub(super) struct BrokerView {
     /// The log is failing, so its end offsets may be long in coming.
     pub(super) troubled: bool,
     pub(super) guests: Guests,
+    pub(super) quota: switchyard_resources::Quota,
     routed: bool,
 }
 
@@ -63,19 +64,24 @@ impl Reconciler {
         let mut state =
             state.unwrap_or_else(|| BrokerState::new(broker.metadata.uid.as_str().into(), None));
 
-        let plan = self.plan_log(&broker, &mut state, dependencies);
+        let shown = &broker.status.policies;
+        let applied = self.apply_policies(key, &broker.metadata, shown, dependencies);
+        let admitted = self.admit(key, &broker.metadata.uid, dependencies);
+        let plan = admitted.and_then(|()| self.plan_log(&broker, &mut state, dependencies));
         // Until the log has been seen to, the stored status stands.
         let mut status = None;
         if plan.is_err() || !state.log.is_pending() {
             if let (Ok(plan), Some(info)) = (&plan, &state.log.info) {
-                self.route_broker(plan.route(&broker, info));
+                let admission = applied.admission.clone();
+                let quota = self.allowances(key, &broker.metadata);
+                self.route_broker(BrokerRoute { admission, quota, ..plan.route(&broker, info) });
                 state.log.claim =
                     Some(Claim { cluster: plan.cluster.clone(), ..plan.claim.clone() });
             }
             let sink = broker.spec.delivery.as_ref().and_then(|it| it.dead_letter_sink.as_ref());
             let sink = self.lookup(dependencies).resolve_optional(sink, key.namespace());
             let host = self.lookup(dependencies).host_name(&broker);
-            status = Some(self.broker_status(&broker, &state, &plan, &sink, host));
+            status = Some(self.broker_status(&broker, &state, &plan, &sink, host, applied));
         }
 
         let view = self.view(&broker, &state, status.as_ref());
@@ -112,6 +118,9 @@ impl Reconciler {
         if let Some(cluster) = &plan.cluster {
             let key = Key::broker(namespace, &broker.metadata.name);
             self.check_room_for(&key, &cluster.access, dependencies)?;
+        }
+        if plan.log.external && !self.table.brokers().contains_key(&state.uid) {
+            self.check_right_to_topic(namespace, &plan, dependencies)?;
         }
         if let Some(topic) = &plan.claim.external {
             dependencies.push(topic_key(topic));
@@ -194,6 +203,7 @@ impl Reconciler {
         plan: &Verdict<LogPlan>,
         sink: &Verdict<Option<Resolved>>,
         host: Option<HostName>,
+        applied: Applied,
     ) -> BrokerStatus {
         let route = self.table.brokers().get(&state.uid);
         let routed = route.ok_or_else(|| Problem::pending("NoLog", "the Broker has no log yet"));
@@ -205,6 +215,7 @@ impl Reconciler {
             condition("Addressable", &routed),
         ];
         conditions.extend(host.as_ref().map(|host| host.condition.clone()));
+        conditions.extend(applied.condition.clone());
         conditions.extend(remarks(state, plan));
 
         let mut status = BrokerStatus {
@@ -221,16 +232,13 @@ impl Reconciler {
             status.dead_letter_sink_audience,
         ) = shown(sink.as_ref().ok().and_then(Option::as_ref));
         if let Some(route) = route {
-            let ingress = &self.config.ingress_url;
-            let by_path = || broker_url(ingress, &route.namespace, &route.name);
-            let address = Addressable {
-                name: Some(ingress.scheme().into()),
-                url: Some(host.and_then(|host| host.url).unwrap_or_else(by_path)),
-                ..Addressable::default()
-            };
-            (status.address, status.addresses) = (Some(address.clone()), vec![address]);
+            let by_path = |base: &_| broker_url(base, &route.namespace, &route.name);
+            let addresses = Addresses::new(&self.config, host.and_then(|host| host.url), by_path);
+            (status.address, status.addresses) = addresses.shown();
             status.annotations = self.annotations(route).collect();
         }
+        applied.add_audience(status.address.iter_mut().chain(&mut status.addresses));
+        status.policies = applied.policies;
         status
     }
 
@@ -264,8 +272,9 @@ impl Reconciler {
         };
         let spec = BrokerSpec { config: None, delivery: broker.spec.delivery.clone() };
         let guests = Guests::of(&broker.metadata);
+        let quota = self.broker_quota(&broker.metadata);
         let broker = Broker { spec, ..Broker::default() };
-        BrokerView { broker, ready, troubled: state.log.trouble.is_some(), guests, routed }
+        BrokerView { broker, ready, troubled: state.log.trouble.is_some(), guests, quota, routed }
     }
 }
 

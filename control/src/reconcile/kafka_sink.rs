@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use switchyard_resources::{
-    Addressable, ContentMode, KafkaSink, KafkaSinkSettings, KafkaSinkStatus, TOPIC_OWNER,
-    TOPIC_TEMPLATE,
+    ContentMode, KafkaSink, KafkaSinkSettings, KafkaSinkStatus, TOPIC_OWNER, TOPIC_TEMPLATE,
 };
 use switchyard_routing::{Change, SinkRoute, Uid};
 use switchyard_storage::kafka::{Access, Credentials};
 
+use super::addresses::Addresses;
+use super::admission::Applied;
 use super::destination::sink_url;
 use super::kafka_ends::probed;
 use super::probe::{Probe, Purpose, RESERVED};
@@ -27,10 +28,11 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) {
         let uid: Uid = sink.metadata.uid.as_str().into();
+        let applied = self.apply_policies(key, &sink.metadata, &sink.status.policies, dependencies);
         let plan = valid.and_then(|()| self.plan_sink(key, sink, dependencies));
         let outcome = self.probe_end(key, plan.clone(), Vec::new());
         match (&plan, &outcome) {
-            (Ok(probe), Some(Ok(()))) => self.route_sink(key, sink, &probe.access),
+            (Ok(probe), Some(Ok(()))) => self.route_sink(key, sink, &probe.access, &applied),
             // A Broker has taken the topic since.
             (Ok(_), Some(Err(problem))) if problem.reason == RESERVED => self.unroute_end(&uid),
             _ => {}
@@ -40,11 +42,12 @@ impl Reconciler {
         let is_current = sink.status.observed_generation == sink.metadata.generation;
         let standing = (is_current && route.is_some()).then_some(&sink.status.conditions);
         let routed = route.ok_or_else(|| Problem::pending("NoTopic", "the sink has no topic yet"));
-        let conditions = vec![
+        let mut conditions = vec![
             condition("ConfigParsed", &plan),
             probed("TopicReady", outcome.as_ref(), standing),
             condition("Addressable", &routed),
         ];
+        conditions.extend(applied.condition.clone());
         let mut status = KafkaSinkStatus {
             observed_generation: sink.metadata.generation,
             conditions: sink.status.conditions.clone(),
@@ -52,16 +55,13 @@ impl Reconciler {
         };
         status.conditions.update(conditions, Timestamp::now());
         if let Some(route) = route {
-            let ingress = &self.config.ingress_url;
-            let address = Addressable {
-                name: Some(ingress.scheme().into()),
-                url: Some(sink_url(ingress, key)),
-                ..Addressable::default()
-            };
-            (status.address, status.addresses) = (Some(address.clone()), vec![address]);
+            let addresses = Addresses::new(&self.config, None, |base| sink_url(base, key));
+            (status.address, status.addresses) = addresses.shown();
             let owner = if route.owns_topic { "kafkasink-controller" } else { "external" };
             status.annotations.insert(TOPIC_OWNER.into(), owner.into());
         }
+        applied.add_audience(status.address.iter_mut().chain(&mut status.addresses));
+        status.policies = applied.policies;
         self.report(key, &sink.metadata, Some(status).filter(|it| *it != sink.status));
     }
 
@@ -93,7 +93,7 @@ impl Reconciler {
         })
     }
 
-    fn route_sink(&mut self, key: &Key, sink: &KafkaSink, access: &Access) {
+    fn route_sink(&mut self, key: &Key, sink: &KafkaSink, access: &Access, applied: &Applied) {
         let route = SinkRoute {
             uid: sink.metadata.uid.as_str().into(),
             namespace: key.namespace().into(),
@@ -104,6 +104,8 @@ impl Reconciler {
             template: sink.metadata.annotation(TOPIC_TEMPLATE).map(Into::into),
             structured: sink.spec.content_mode == ContentMode::Structured,
             owns_topic: self.ends.owns_topic(key),
+            quota: self.allowances(key, &sink.metadata),
+            admission: applied.admission.clone(),
         };
         if self.table.sinks().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.stage(Change::PutSink(Arc::new(route)));

@@ -6,8 +6,8 @@ use crate::key::Key;
 
 #[derive(Default)]
 pub(super) struct WorkQueue {
-    /// Brokers, sinks, sources and Triggers: each sees those before it as they are now.
-    by_kind: [VecDeque<Key>; 4],
+    /// Policies, Brokers, sinks, sources and Triggers: each sees those before it as they are now.
+    by_kind: [VecDeque<Key>; 5],
     queued: HashSet<Key>,
     dependencies: HashMap<Key, Vec<Key>>,
     dependents: HashMap<Key, HashSet<Key>>,
@@ -21,7 +21,12 @@ impl WorkQueue {
     /// Queues a reconciled object, unless it is already waiting.
     pub(super) fn push(&mut self, key: Key) {
         if self.queued.insert(key.clone()) {
-            let earlier = [key.is_broker(), key.is_kafka_sink(), key.is_kafka_source()];
+            let earlier = [
+                key.is_event_policy(),
+                key.is_broker(),
+                key.is_kafka_sink(),
+                key.is_kafka_source(),
+            ];
             let rank = earlier.iter().position(|is| *is).unwrap_or(earlier.len());
             self.by_kind[rank].push_back(key);
         }

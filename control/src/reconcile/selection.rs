@@ -6,6 +6,7 @@ use serde_json::Value;
 use switchyard_resources::{READY, Reference, Trigger, TriggerSettings};
 use switchyard_routing::{Claim, Rule, RuleVersion, Source};
 
+use super::event_policy::subjects_of;
 use super::status::{Problem, Verdict};
 use crate::key::text;
 
@@ -72,7 +73,8 @@ pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict
         return Err(Problem::new("TooManySources", message));
     }
     let names = names.into_iter().map(str::to_owned).collect();
-    Ok(Source { uid: text(object, "/metadata/uid").into(), names, former_uid: None })
+    let (uid, subjects) = (text(object, "/metadata/uid").into(), subjects_of(object));
+    Ok(Source { uid, names, former_uid: None, subjects })
 }
 
 pub(super) fn dependency_ready(dependency: &Reference, object: Option<&Value>) -> Verdict {

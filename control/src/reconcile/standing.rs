@@ -21,12 +21,18 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) -> serde_json::Result<()> {
         let (standing, json) = self.resources.standing(key);
+        let is_unknown = matches!(standing, Standing::Foreign);
         if key.is_broker() {
             self.attend_to_broker(key, standing, parse(json.as_deref())?, dependencies);
         } else if key.is_trigger() {
             self.attend_to_trigger(key, standing, parse(json.as_deref())?, dependencies);
+        } else if key.is_event_policy() {
+            self.reconcile_policy(key, standing, parse(json.as_deref())?, dependencies);
         } else {
             self.attend_to_end(key, standing, json.as_deref(), dependencies)?;
+        }
+        if json.is_some() || !is_unknown {
+            self.settle_quotas(key, json.as_deref(), dependencies);
         }
         Ok(())
     }
@@ -51,12 +57,16 @@ impl Reconciler {
             let sink: Option<KafkaSink> = parse(json)?;
             self.track_end(key, sink.as_ref().map(|it| it.metadata.uid.as_str()));
             if let Some(sink) = sink {
+                let valid = valid.and_then(|()| self.admit(key, &sink.metadata.uid, dependencies));
                 self.reconcile_sink(key, &sink, valid, dependencies);
             }
         } else {
             let source: Option<KafkaSource> = parse(json)?;
             self.track_end(key, source.as_ref().map(|it| it.metadata.uid.as_str()));
+            self.track_sender(key, source.as_ref().map(|it| it.metadata.uid.as_str()));
             if let Some(source) = source {
+                let valid =
+                    valid.and_then(|()| self.admit(key, &source.metadata.uid, dependencies));
                 self.reconcile_source(key, &source, valid, dependencies);
             }
         }
@@ -82,11 +92,14 @@ impl Reconciler {
         if let Some(state) = self.brokers.get_mut(key) {
             state.view = None;
         }
+        let shown = &broker.status.policies;
+        let applied = self.apply_policies(key, &broker.metadata, shown, dependencies);
         match standing {
             Standing::Foreign => self.disown(key),
             Standing::Invalid(errors) => {
                 let observed_generation = broker.metadata.generation;
                 let mut status = BrokerStatus { observed_generation, ..broker.status.clone() };
+                status.policies = applied.policies;
                 let invalid = condition::<()>("ConfigParsed", &Err(Problem::invalid_spec(errors)));
                 status.conditions.update(vec![invalid], Timestamp::now());
                 self.report(key, &broker.metadata, Some(status).filter(|it| *it != broker.status));
@@ -135,6 +148,7 @@ impl Reconciler {
             observed_generation: trigger.metadata.generation,
             conditions: trigger.status.conditions.clone(),
             annotations: trigger.status.annotations.clone(),
+            auth: trigger.status.auth.clone(),
             ..TriggerStatus::default()
         };
         status.conditions.update(vec![condition::<()>(kind, &Err(problem))], Timestamp::now());
