@@ -44,6 +44,12 @@ pub(crate) fn compile(filters: &[Filter]) -> Result<Box<[Tree]>, (usize, FilterE
     numbered.map(|(at, filter)| compiler.filter(filter, 1).map_err(|error| (at, error))).collect()
 }
 
+/// The trees and the length of their text, if they compile.
+pub(crate) fn with_text_bytes(filters: &[Filter]) -> Option<(Vec<Tree>, usize)> {
+    let mut compiler = Compiler::default();
+    Some((compiler.list("", filters, 0).ok()?, compiler.text_bytes))
+}
+
 /// `spec.filter.attributes`, where an empty value asks only that the attribute be present.
 pub(crate) fn attributes(attributes: &BTreeMap<String, String>) -> Tree {
     let conditions = attributes.iter().map(|(name, value)| {

@@ -104,6 +104,8 @@ pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
         || subject.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|name| name == its));
     match subject.attribute(SOURCE_ID) {
         Some(id) if id == &*source.uid => true,
+        // Its ingress had authenticated the sender, but not yet heard of this rule.
+        Some(id) if source.subjects.iter().any(|subject| subject == id) => true,
         Some(id) => {
             source.former_uid.as_deref() == Some(id)
                 && subject.candidate.event.note(SOURCE_ID_NOTE).is_some()
@@ -114,10 +116,11 @@ pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
 }
 
 /// `names` also admits the events that bear the former UID.
-fn source_guard(source: &Source) -> Guard {
+pub(crate) fn source_guard(source: &Source) -> Guard {
     let equal = |name: &str, value: &str| {
         Guard::Term(Key::Attribute(name.into()), Test::Exact(value.into()))
     };
     let names = source.names.iter().map(|name| equal(SOURCE, name));
-    Guard::Any(names.chain([equal(SOURCE_ID, &source.uid)]).collect())
+    let subjects = source.subjects.iter().map(|subject| equal(SOURCE_ID, subject));
+    Guard::Any(names.chain(subjects).chain([equal(SOURCE_ID, &source.uid)]).collect())
 }

@@ -9,7 +9,7 @@ use crate::error::{Problems, hint};
 use crate::meta::annotation_path;
 use crate::pacing::PARTITION_ORDER;
 use crate::sharing::{ALLOWED_NAMESPACES, Guests, HOST_NAME, service_name};
-use crate::{Broker, FieldError, IsoDuration, ObjectMeta, names};
+use crate::{Broker, FieldError, IsoDuration, ObjectMeta, Quota, QuotaScope, names};
 
 pub const BROKER_CLASS: &str = "eventing.knative.dev/broker.class";
 pub const DEFAULT_BROKER_CLASS: &str = "Switchyard";
@@ -43,6 +43,7 @@ impl BrokerSettings {
         annotations.read(BROKER_CLASS, names::check_path_segment);
         annotations.read(ALLOWED_NAMESPACES, Guests::check);
         annotations.read(HOST_NAME, |text| service_name(text, &broker.metadata.name));
+        Quota::read(&mut annotations, QuotaScope::Broker);
         let settings = Self {
             partition_by: annotations
                 .read("switchyard.dev/partition-by", partition_attribute)
@@ -72,7 +73,7 @@ pub(crate) fn check_none(metadata: &ObjectMeta, kind: &str) -> Result<(), Vec<Fi
 /// Remembers which annotations were asked for, so that any other of ours can be refused.
 pub(crate) struct Annotations<'a> {
     metadata: &'a ObjectMeta,
-    known: Vec<&'static str>,
+    pub(crate) known: Vec<&'static str>,
     pub(crate) problems: Problems,
 }
 

@@ -112,6 +112,11 @@ pub trait Storage: Send + Sync + 'static {
         Ok(BTreeMap::new())
     }
 
+    /// The size of the log's records on this machine's disk, which is none on Kafka.
+    fn stored_bytes(&self, _log: &str) -> u64 {
+        0
+    }
+
     /// Joins the processes that share partitions. A process joins once.
     async fn join(&self) -> Result<Box<dyn Membership>>;
 

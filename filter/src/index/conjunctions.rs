@@ -24,6 +24,11 @@ pub(super) fn conjunctions(guard: Guard) -> Vec<Conjunction> {
     down_to(MAX_GUARD_DEPTH, guard)
 }
 
+/// Whether an event must have some value, and not only some attribute, to meet the guard.
+pub(crate) fn narrows(guard: Guard) -> bool {
+    conjunctions(guard).iter().all(|terms| !terms.iter().all(asks_only_presence))
+}
+
 fn down_to(depth: usize, guard: Guard) -> Vec<Conjunction> {
     let below = |guard| down_to(depth - 1, guard);
     match guard {

@@ -9,6 +9,7 @@ mod trie;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub(crate) use self::conjunctions::narrows;
 use self::conjunctions::{Term, conjunctions};
 use self::trie::Trie;
 use crate::Subject;

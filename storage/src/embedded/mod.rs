@@ -137,6 +137,10 @@ impl Storage for EmbeddedStorage {
         Ok(offsets)
     }
 
+    fn stored_bytes(&self, log: &str) -> u64 {
+        self.logs.get(log).map_or(0, |log| log.partitions.iter().map(|it| it.stored_bytes()).sum())
+    }
+
     async fn join(&self) -> Result<Box<dyn Membership>> {
         let seat = self.member_seat.clone().try_acquire_owned();
         let seat =

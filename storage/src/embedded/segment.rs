@@ -52,6 +52,11 @@ impl Segment {
         files::sync_dir(dir)
     }
 
+    /// Zero if there is no telling, which the read that meets it reports.
+    pub(super) fn size(self, dir: &Path) -> u64 {
+        fs::metadata(self.path(dir)).map_or(0, |metadata| metadata.len())
+    }
+
     pub(super) fn remove(self, dir: &Path) -> Result<()> {
         for path in [self.index_path(dir), self.path(dir)] {
             files::if_present(fs::remove_file(&path)).at(&path)?;

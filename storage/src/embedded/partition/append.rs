@@ -224,6 +224,7 @@ impl Partition {
             base: state.active.end.offset,
             previous_timestamp: state.active.last_timestamp,
         };
+        state.closed_bytes += state.active.end.position;
         let closed = std::mem::replace(&mut state.last_segment, next);
         let index = std::mem::replace(&mut state.active, Active::empty(next)).index;
         state.closed_segments.push_back(closed);

@@ -42,6 +42,8 @@ pub(super) struct Partition {
 
 struct State {
     closed_segments: VecDeque<Segment>,
+    /// The size of their files together.
+    closed_bytes: u64,
     last_segment: Segment,
     /// Covers durable records only.
     active: Active,
@@ -84,6 +86,7 @@ impl Partition {
             None => (Active::empty(Segment::default()), None),
         };
         let state = State {
+            closed_bytes: segments.iter().map(|segment| segment.size(&dir)).sum(),
             closed_segments: segments.into(),
             last_segment: last.unwrap_or_default(),
             active,
@@ -115,6 +118,11 @@ impl Partition {
         let state = self.state.lock();
         state.check_in_use()?;
         Ok(state.bounds())
+    }
+
+    pub(super) fn stored_bytes(&self) -> u64 {
+        let state = self.state.lock();
+        state.closed_bytes + state.active.end.position
     }
 
     /// Finishes pending writes and fails later calls with `reason`. After this it changes no file.

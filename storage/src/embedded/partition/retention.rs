@@ -60,10 +60,14 @@ impl Partition {
                 self.mend(&mut writer)?;
             }
             let Some(oldest) = self.state.lock().closed_segments.pop_front() else { break };
+            let size = oldest.size(&self.dir);
             if let Err(error) = oldest.remove(&self.dir) {
                 self.state.lock().closed_segments.push_front(oldest);
                 return Err(error);
             }
+            let mut state = self.state.lock();
+            state.closed_bytes = state.closed_bytes.saturating_sub(size);
+            drop(state);
             // One at a time, so that a power cut cannot bring back a segment before a hole.
             files::sync_dir(&self.dir)?;
             // Appends need not wait for a long run of removals.
