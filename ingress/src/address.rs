@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use http::header::HOST;
 use http::{HeaderMap, Uri};
-use switchyard_routing::{BrokerRoute, RoutingTable, SinkRoute};
+use switchyard_routing::{BrokerRoute, Payer, RoutingTable, SinkRoute};
 
 /// Ends the name of the Service that stands for one Broker.
 const SERVICE_SUFFIX: &str = "-kn-broker";
@@ -21,6 +21,22 @@ const MAX_NAME: usize = 253;
 pub(crate) enum Recipient {
     Broker(Arc<BrokerRoute>),
     Sink(Arc<SinkRoute>),
+}
+
+impl Recipient {
+    pub(crate) fn namespace(&self) -> &str {
+        match self {
+            Self::Broker(broker) => &broker.namespace,
+            Self::Sink(sink) => &sink.namespace,
+        }
+    }
+
+    pub(crate) fn payer(&self) -> Payer<'_> {
+        match self {
+            Self::Broker(broker) => Payer::Broker(broker),
+            Self::Sink(sink) => Payer::Sink(sink),
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -1,8 +1,10 @@
 //! HTTP in: route, validate, append, answer.
 
 mod address;
+mod admission;
 mod answer;
 mod body;
+mod connections;
 mod handler;
 mod limits;
 mod rejection;
@@ -11,9 +13,12 @@ mod server;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use switchyard_auth::tls::Acceptor;
+use switchyard_auth::identity::Authenticator;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_routing::{Intake, Routes, Sinks};
 
+pub use connections::ConnectionLimits;
 pub use server::serve;
 
 /// What the ingress needs of the rest of the process.
@@ -21,7 +26,11 @@ pub struct Ingress {
     pub routes: Routes,
     pub intake: Intake,
     pub sinks: Sinks,
+    /// `None` with authentication off.
+    pub authenticator: Option<Authenticator>,
     pub header_encoding: HeaderEncoding,
+    pub tls: Acceptor,
+    pub connections: ConnectionLimits,
     /// What `/readyz` reports. Events are accepted either way.
     pub ready: Arc<AtomicBool>,
 }

@@ -8,8 +8,9 @@ use switchyard_routing::MAX_FIELD_BYTES;
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// Further connections wait in the listener's backlog.
+/// Defaults. Beyond either, the quietest connections are closed.
 pub(crate) const MAX_CONNECTIONS: usize = 10_000;
+pub(crate) const CONNECTION_MEMORY: usize = 128 * MIB;
 
 /// Room for the most attributes and passed headers an event may have, and for ordinary headers.
 pub(crate) const MAX_HEADERS: usize = 256;
@@ -18,6 +19,7 @@ pub(crate) const MAX_HEAD_BYTES: usize = 2 * MAX_FIELD_BYTES;
 /// For a request's head, counted from the previous answer, so it also ends idle connections.
 /// It is above the 90 s after which common clients drop theirs, or the two would race.
 pub(crate) const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
+/// For the start of a body, and again for the rest of a large one.
 pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) const HTTP2_MAX_STREAMS: u32 = 256;
@@ -31,6 +33,10 @@ pub(crate) const LARGE_BODIES_BUDGET: usize = 32 * MIB;
 
 /// How long a large body waits for its share of the budget.
 pub(crate) const BUDGET_WAIT: Duration = Duration::from_secs(10);
+
+/// What a large body must send in each period to keep its share while others wait for one.
+pub(crate) const PACE_BYTES: usize = 128 * KIB;
+pub(crate) const PACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// How much of a refused body is read beyond the body limit, and for how long.
 pub(crate) const DISCARD_BYTES: usize = 4 * MIB;

@@ -2,16 +2,18 @@
 
 use std::sync::LazyLock;
 
-use http::header::{ALLOW, RETRY_AFTER};
+use http::header::{ACCEPT_ENCODING, ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
+use switchyard_auth::identity::AuthError;
 use switchyard_event::InvalidEvent;
+use switchyard_filter::Forbidden;
 use switchyard_routing::Refusal;
 use switchyard_storage::StorageError;
 use switchyard_telemetry::{CounterFamily, Throttle, counter};
 
 use crate::address::Recipient;
 use crate::answer::{self, ALLOWED_METHODS, Answer};
-use crate::limits::BODY_TIMEOUT;
+use crate::limits::{BODY_TIMEOUT, PACE_BYTES, PACE_PERIOD};
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
 
@@ -41,6 +43,12 @@ pub(crate) enum Rejection {
     Unknown(String),
     #[error("method {0:.32} is not allowed: send events with POST")]
     Method(String),
+    #[error(transparent)]
+    Unauthenticated(#[from] AuthError),
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
+    #[error("this ingress and the controller differ on --authentication-oidc: try again")]
+    AuthenticationDiffers,
     #[error("invalid event: {0}")]
     Invalid(#[from] InvalidEvent),
     #[error("Kafka rejects the event: {0}")]
@@ -51,8 +59,16 @@ pub(crate) enum Rejection {
     BodyBroken(String),
     #[error("the request body did not arrive within {BODY_TIMEOUT:?}")]
     BodyTimeout,
+    #[error(
+        "the request body came at under {PACE_BYTES} bytes in {PACE_PERIOD:?} while others waited"
+    )]
+    BodyTooSlow,
+    #[error("Content-Encoding {0:?} is not supported: use gzip or none")]
+    Coding(String),
     #[error("too many request bodies are in progress: try again")]
     Busy,
+    #[error(transparent)]
+    Quota(#[from] switchyard_routing::OverQuota),
     #[error(transparent)]
     Intake(#[from] Refusal),
 }
@@ -84,10 +100,21 @@ impl Rejection {
             tracing::warn!(namespace, broker, sink, error = %self, "refusing events");
         }
         let mut answer = answer::text(status, format!("{self}\n"));
-        if status == StatusCode::SERVICE_UNAVAILABLE {
+        if let Self::Quota(over) = self {
+            let seconds = over.wait.as_secs().saturating_add((over.wait.subsec_nanos() > 0).into());
+            answer.headers_mut().insert(RETRY_AFTER, seconds.max(1).into());
+        } else if status == StatusCode::SERVICE_UNAVAILABLE {
             answer.headers_mut().insert(RETRY_AFTER, RETRY_AFTER_SECONDS);
         } else if status == StatusCode::METHOD_NOT_ALLOWED {
             answer.headers_mut().insert(ALLOW, ALLOWED_METHODS);
+        } else if let Self::Unauthenticated(error) = self {
+            let challenge = match error {
+                AuthError::Missing => "Bearer",
+                _ => r#"Bearer error="invalid_token""#,
+            };
+            answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
+        } else if status == StatusCode::UNSUPPORTED_MEDIA_TYPE {
+            answer.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
         answer
     }
@@ -95,6 +122,11 @@ impl Rejection {
     fn classify(&self) -> (StatusCode, &'static str) {
         match self {
             Self::NoAddress | Self::Unknown(_) => (StatusCode::NOT_FOUND, "unknown_broker"),
+            Self::Unauthenticated(AuthError::Unavailable(_)) | Self::AuthenticationDiffers => {
+                (StatusCode::SERVICE_UNAVAILABLE, "authentication_unavailable")
+            }
+            Self::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Invalid(_) | Self::BodyBroken(_) | Self::Unfit(_) => {
                 (StatusCode::BAD_REQUEST, "invalid")
@@ -103,7 +135,9 @@ impl Rejection {
             Self::BodyTooLarge(_) | Self::Intake(Refusal::TooLarge(_)) => {
                 (StatusCode::PAYLOAD_TOO_LARGE, "too_large")
             }
-            Self::BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::BodyTimeout | Self::BodyTooSlow => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
+            Self::Quota(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
             Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Intake(Refusal::Storage(_)) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         }

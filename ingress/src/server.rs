@@ -4,46 +4,50 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use switchyard_auth::tls::{Acceptor, PLAIN_TEXT_REFUSAL};
 use switchyard_telemetry::Throttle;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::Ingress;
+use crate::connections::{Connections, Metered, Seat};
 use crate::handler::Handler;
 use crate::limits::{
     DRAIN_DEADLINE, HEAD_TIMEOUT, HTTP2_MAX_STREAMS, HTTP2_PING_INTERVAL, HTTP2_STREAM_WINDOW,
-    MAX_CONNECTIONS, MAX_HEAD_BYTES, MAX_HEADERS,
+    MAX_HEAD_BYTES, MAX_HEADERS,
 };
+use crate::{Ingress, answer};
 
 /// After a failed accept, such as for want of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 static ACCEPT_WARNINGS: Throttle = Throttle::new();
 
-/// Serves HTTP/1.1 and cleartext HTTP/2 until `shutdown`. Returns once the requests in progress
+/// Serves HTTP/1.1 and HTTP/2 until `shutdown`. Returns once the requests in progress
 /// are answered, or the deadline for that has passed.
 pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: CancellationToken) {
+    let mut connections = Connections::new(ingress.connections);
+    let tls = ingress.tls.clone();
     let handler = Arc::new(Handler::new(ingress));
     let graceful = GracefulShutdown::new();
-    let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             biased;
             () = shutdown.cancelled() => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
-                    connections.spawn(serve_connection(stream, handler.clone(), graceful.watcher()));
-                }
+            () = connections.tend() => {}
+            accepted = listener.accept(), if connections.can_admit() => match accepted {
+                Ok((stream, peer)) => connections.admit(peer.ip(), |seat| {
+                    let (tls, handler, watcher) = (tls.clone(), handler.clone(), graceful.watcher());
+                    serve_connection(stream, seat, tls, handler, watcher, shutdown.clone())
+                }),
                 Err(error) => recover_from(error).await,
             },
         }
@@ -52,7 +56,7 @@ pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: Cancellati
     if timeout(DRAIN_DEADLINE, graceful.shutdown()).await.is_err() {
         tracing::warn!("closing ingress connections still busy after {DRAIN_DEADLINE:?}");
     }
-    connections.shutdown().await;
+    connections.close_all().await;
 }
 
 async fn recover_from(error: io::Error) {
@@ -65,14 +69,33 @@ async fn recover_from(error: io::Error) {
     sleep(ACCEPT_PAUSE).await;
 }
 
-async fn serve_connection(stream: TcpStream, handler: Arc<Handler>, watcher: Watcher) {
+async fn serve_connection(
+    stream: TcpStream,
+    seat: Arc<Seat>,
+    tls: Acceptor,
+    handler: Arc<Handler>,
+    watcher: Watcher,
+    shutdown: CancellationToken,
+) {
     // This fails only if the peer has already gone, which the first read will show.
     let _ = stream.set_nodelay(true);
-    let used = AtomicBool::new(false);
+    let stream = match shutdown.run_until_cancelled(tls.accept(stream)).await {
+        Some(Ok(stream)) => stream,
+        Some(Err(error)) => return tracing::debug!(%error, "an ingress handshake failed"),
+        None => return,
+    };
+    let lacks_tls = tls.refuses(&stream);
+    let stream = Metered { stream, seat: seat.clone() };
     let service = service_fn(|request| {
-        used.store(true, Ordering::Relaxed);
-        let handler = handler.clone();
-        async move { Ok::<_, Infallible>(handler.handle(request).await) }
+        let (visit, handler) = (seat.begin(&request), handler.clone());
+        async move {
+            let answer = match lacks_tls && !is_health_probe(&request) {
+                true => answer::text(StatusCode::NOT_FOUND, format!("{PLAIN_TEXT_REFUSAL}\n")),
+                false => handler.handle(request).await,
+            };
+            drop(visit);
+            Ok::<_, Infallible>(answer)
+        }
     });
     let protocols = protocols();
     let mut serving =
@@ -80,12 +103,17 @@ async fn serve_connection(stream: TcpStream, handler: Arc<Handler>, watcher: Wat
     // HTTP/2 has no timeout of its own for the handshake and the first request.
     let ended = match timeout(HEAD_TIMEOUT, &mut serving).await {
         Ok(ended) => ended,
-        Err(_) if used.load(Ordering::Relaxed) => serving.await,
+        Err(_) if seat.is_used() => serving.await,
         Err(_) => return,
     };
     if let Err(error) = ended {
         tracing::debug!(%error, "an ingress connection failed");
     }
+}
+
+fn is_health_probe(request: &Request<Incoming>) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+        && matches!(request.uri().path(), "/healthz" | "/readyz")
 }
 
 fn protocols() -> Builder<TokioExecutor> {

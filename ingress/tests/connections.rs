@@ -45,7 +45,10 @@ impl Server {
             intake: Intake::new(storage.clone(), routes.clone(), MAX_EVENT_SIZE),
             sinks: Sinks::new(routes.clone(), Connections::new("test", MAX_EVENT_SIZE), "test"),
             routes,
+            authenticator: None,
             header_encoding: Default::default(),
+            tls: Default::default(),
+            connections: Default::default(),
             ready: Arc::new(AtomicBool::new(true)),
         };
         add_broker(&*storage).await;

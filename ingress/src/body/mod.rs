@@ -1,0 +1,187 @@
+//! Reading request bodies within limits on size, time and the memory of all of them together.
+
+mod gzip;
+mod pool;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::pool::{Pool, Share};
+use crate::limits::{BODY_TIMEOUT, BUDGET_WAIT, PACE_BYTES, PACE_PERIOD, SMALL_BODY};
+use crate::rejection::Rejection;
+
+/// The bytes that bodies may take between being read and being stored.
+///
+/// The start of a body is charged to its connection, so a sender that stalls there holds nothing
+/// here. A small body pays once it is whole, and never waits. A large one waits once, for all it
+/// may need, so half-read bodies cannot block each other; it must then keep pace while others wait.
+pub(crate) struct Budget {
+    small: Pool,
+    large: Pool,
+    wait: Duration,
+    body_timeout: Duration,
+    pace_period: Duration,
+}
+
+impl Budget {
+    /// One namespace can have three quarters of each.
+    pub(crate) fn new(small: usize, large: usize) -> Self {
+        Self {
+            small: Pool::new(small, small / 4),
+            large: Pool::new(large, large / 4 * 3),
+            wait: BUDGET_WAIT,
+            body_timeout: BODY_TIMEOUT,
+            pace_period: PACE_PERIOD,
+        }
+    }
+
+    /// Reads a whole body of at most `limit` bytes, counted with its compression undone.
+    /// One that comes in one piece is not copied.
+    pub(crate) async fn read<B>(
+        &self,
+        headers: &HeaderMap,
+        body: &mut B,
+        limit: usize,
+        namespace: &str,
+    ) -> Result<(Bytes, Share<'_>), Rejection>
+    where
+        B: Body<Data = Bytes, Error: Display> + Unpin,
+    {
+        let is_gzip = gzip::is_used(headers)?;
+        let (on_wire, to_inflate) =
+            if is_gzip { (gzip::longest(limit), limit) } else { (limit, 0) };
+        let most = match body.size_hint().exact().map(usize::try_from) {
+            None => on_wire,
+            Some(Ok(declared)) if declared <= on_wire => declared,
+            Some(_) => return Err(Rejection::BodyTooLarge(limit)),
+        };
+        let start = timeout(self.body_timeout, read_start(body, most.min(SMALL_BODY))).await;
+        let mut bytes = start.map_err(|_| Rejection::BodyTimeout)??;
+        let mut share = None;
+        if (SMALL_BODY + 1..=most).contains(&bytes.len()) {
+            share = Some(self.wait_for(namespace, most.saturating_add(to_inflate)).await?);
+            // Boxed, as is inflating, so that the common request's future stays small.
+            let rest = Box::pin(timeout(self.body_timeout, self.read_rest(body, bytes, most)));
+            let whole = rest.await.map_err(|_| Rejection::BodyTimeout)??;
+            bytes = whole.ok_or(Rejection::BodyTooLarge(limit))?;
+        }
+        if bytes.len() > most {
+            return Err(Rejection::BodyTooLarge(limit));
+        }
+        if is_gzip && !bytes.is_empty() {
+            bytes = Box::pin(self.inflate(&bytes, limit, namespace, &mut share)).await?;
+        }
+        let share = share.or_else(|| self.small.try_take(namespace, bytes.len()));
+        let mut share = share.ok_or(Rejection::Busy)?;
+        share.shrink_to(bytes.len());
+        Ok((bytes, share))
+    }
+
+    /// The whole body, or `None` as soon as it proves longer than `most`.
+    async fn read_rest<B>(
+        &self,
+        body: &mut B,
+        start: Bytes,
+        most: usize,
+    ) -> Result<Option<Bytes>, Rejection>
+    where
+        B: Body<Data = Bytes, Error: Display> + Unpin,
+    {
+        if body.is_end_stream() {
+            return Ok(Some(start));
+        }
+        let mut buffer = Vec::from(start);
+        if body.size_hint().exact().is_some() {
+            buffer.reserve_exact(most - buffer.len());
+        }
+        let (mut check_at, mut checked) = (Instant::now() + self.pace_period, buffer.len());
+        loop {
+            match timeout_at(check_at, next_chunk(body)).await {
+                Ok(chunk) => match chunk? {
+                    None => return Ok(Some(buffer.into())),
+                    Some(chunk) if buffer.len() + chunk.len() > most => return Ok(None),
+                    Some(chunk) => buffer.extend_from_slice(&chunk),
+                },
+                Err(_) if buffer.len() - checked < PACE_BYTES && self.large.is_awaited() => {
+                    return Err(Rejection::BodyTooSlow);
+                }
+                Err(_) => (check_at, checked) = (Instant::now() + self.pace_period, buffer.len()),
+            }
+        }
+    }
+
+    async fn inflate<'a>(
+        &'a self,
+        packed: &[u8],
+        limit: usize,
+        namespace: &str,
+        share: &mut Option<Share<'a>>,
+    ) -> Result<Bytes, Rejection> {
+        if share.is_none() && limit > SMALL_BODY {
+            if let Some(small) = gzip::inflate(packed, SMALL_BODY).await? {
+                return Ok(small.into());
+            }
+            *share = Some(self.wait_for(namespace, limit).await?);
+        }
+        gzip::inflate(packed, limit).await?.map(Bytes::from).ok_or(Rejection::BodyTooLarge(limit))
+    }
+
+    async fn wait_for(&self, namespace: &str, bytes: usize) -> Result<Share<'_>, Rejection> {
+        let taken = Box::pin(timeout(self.wait, self.large.take(namespace, bytes))).await;
+        taken.ok().flatten().ok_or(Rejection::Busy)
+    }
+}
+
+/// Reads until the body ends or is longer than `enough`.
+async fn read_start<B>(body: &mut B, enough: usize) -> Result<Bytes, Rejection>
+where
+    B: Body<Data = Bytes, Error: Display> + Unpin,
+{
+    let mut buffer = Vec::new();
+    while buffer.len() <= enough
+        && let Some(chunk) = next_chunk(body).await?
+    {
+        if buffer.is_empty() && body.is_end_stream() {
+            return Ok(chunk);
+        }
+        buffer.extend_from_slice(&chunk);
+    }
+    Ok(buffer.into())
+}
+
+async fn next_chunk<B>(body: &mut B) -> Result<Option<Bytes>, Rejection>
+where
+    B: Body<Data = Bytes, Error: Display> + Unpin,
+{
+    while !body.is_end_stream()
+        && let Some(frame) = body.frame().await
+    {
+        let frame = frame.map_err(|error| Rejection::BodyBroken(error.to_string()))?;
+        if let Ok(chunk) = frame.into_data() {
+            return Ok(Some(chunk));
+        }
+    }
+    Ok(None)
+}
+
+/// Reads and drops up to `limit` bytes. A client that sends everything before it reads would
+/// otherwise meet a reset connection instead of the answer.
+pub(crate) async fn discard<B>(mut body: B, limit: usize)
+where
+    B: Body<Data = Bytes, Error: Display> + Unpin,
+{
+    let mut dropped = 0_usize;
+    while dropped <= limit
+        && let Ok(Some(chunk)) = next_chunk(&mut body).await
+    {
+        dropped = dropped.saturating_add(chunk.len());
+    }
+}

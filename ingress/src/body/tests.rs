@@ -1,0 +1,155 @@
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io::Write;
+use std::pin::pin;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use http::header::CONTENT_ENCODING;
+use http_body_util::{Full, StreamBody};
+use hyper::body::Frame;
+
+use super::*;
+
+const LARGE: usize = 8 * SMALL_BODY;
+const BRIEF: Duration = Duration::from_millis(5);
+
+type Read<'a> = Result<(Bytes, Share<'a>), Rejection>;
+
+fn declared(size: usize) -> Full<Bytes> {
+    Full::new(vec![7; size].into())
+}
+
+fn chunked(
+    sizes: impl Stream<Item = usize> + Unpin,
+) -> impl Body<Data = Bytes, Error = Infallible> + Unpin {
+    StreamBody::new(sizes.map(|size| Ok(Frame::data(Bytes::from(vec![7; size])))))
+}
+
+fn stalled_after(size: usize) -> impl Body<Data = Bytes, Error = Infallible> + Unpin {
+    chunked(stream::iter([size]).chain(stream::pending()))
+}
+
+async fn read<'a>(
+    budget: &'a Budget,
+    mut body: impl Body<Data = Bytes, Error = Infallible> + Unpin,
+    limit: usize,
+    namespace: &str,
+) -> Read<'a> {
+    budget.read(&HeaderMap::new(), &mut body, limit, namespace).await
+}
+
+async fn read_coded<'a>(budget: &'a Budget, coding: &str, body: Vec<u8>, limit: usize) -> Read<'a> {
+    let headers = HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]);
+    budget.read(&headers, &mut Full::new(Bytes::from(body)), limit, "a").await
+}
+
+fn packed(size: usize, level: Compression) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), level);
+    encoder.write_all(&vec![7; size]).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[tokio::test]
+async fn the_limit_is_exact_with_a_length_without_one_and_compressed() {
+    let budget = Budget::new(4 * SMALL_BODY, LARGE);
+    let too_large = |read: Read| matches!(read, Err(Rejection::BodyTooLarge(_)));
+    for limit in [10, SMALL_BODY, SMALL_BODY + 1, 2 * LARGE] {
+        assert_eq!(read(&budget, declared(limit), limit, "a").await.unwrap().0.len(), limit);
+        let body = chunked(stream::iter([4, limit - 5, 1]));
+        assert_eq!(read(&budget, body, limit, "a").await.unwrap().0, vec![7; limit]);
+
+        let mut body = declared(limit + 1);
+        assert!(too_large(read(&budget, &mut body, limit, "a").await));
+        assert!(!body.is_end_stream(), "refused by its length alone");
+        let body = chunked(stream::iter([4, limit - 4, 1]).chain(stream::pending()));
+        assert!(too_large(read(&budget, body, limit, "a").await));
+
+        for level in [Compression::none(), Compression::fast()] {
+            let at = read_coded(&budget, "GZIP", packed(limit, level), limit).await.unwrap().0;
+            assert_eq!(at, vec![7; limit]);
+            assert!(too_large(read_coded(&budget, "gzip", packed(limit + 1, level), limit).await));
+        }
+    }
+    assert_eq!((budget.small.available(), budget.large.available()), (4 * SMALL_BODY, LARGE));
+}
+
+#[tokio::test]
+async fn damaged_gzip_and_other_codings_are_refused() {
+    let budget = Budget::new(SMALL_BODY, LARGE);
+    let whole = packed(100, Compression::fast());
+    for body in [b"plain text, not gzip".to_vec(), whole[..whole.len() - 1].to_vec()] {
+        let read = read_coded(&budget, "gzip", body, LARGE).await;
+        assert!(matches!(read, Err(Rejection::BodyBroken(_))));
+    }
+    for coding in ["br", "gzip, gzip"] {
+        let read = read_coded(&budget, coding, whole.clone(), LARGE).await;
+        assert!(matches!(read, Err(Rejection::Coding(_))));
+    }
+    assert_eq!(read_coded(&budget, "identity", whole.clone(), LARGE).await.unwrap().0, whole);
+}
+
+#[tokio::test]
+async fn large_bodies_wait_their_turn_while_small_ones_and_other_namespaces_pass() {
+    let budget = Budget::new(SMALL_BODY, LARGE);
+    let first = read(&budget, declared(LARGE / 4 * 3), LARGE, "a").await.unwrap();
+    let mut second = pin!(read(&budget, declared(LARGE / 4), LARGE, "a"));
+    assert!(second.as_mut().now_or_never().is_none());
+    assert!(read(&budget, declared(100), LARGE, "a").await.is_ok());
+    assert!(read(&budget, declared(LARGE / 4), LARGE, "b").await.is_ok());
+    drop(first);
+    assert_eq!(second.await.unwrap().0.len(), LARGE / 4);
+}
+
+#[tokio::test]
+async fn small_bodies_are_refused_once_their_namespace_has_had_its_part() {
+    let budget = Budget::new(100, LARGE);
+    let first = read(&budget, declared(50), LARGE, "a").await.unwrap();
+    let _second = read(&budget, declared(25), LARGE, "a").await.unwrap();
+    assert!(matches!(read(&budget, declared(1), LARGE, "a").await, Err(Rejection::Busy)));
+    assert!(read(&budget, declared(25), LARGE, "b").await.is_ok());
+    drop(first);
+    assert!(read(&budget, declared(25), LARGE, "a").await.is_ok());
+}
+
+#[tokio::test]
+async fn a_body_without_a_length_keeps_only_what_it_used() {
+    let budget = Budget::new(SMALL_BODY, LARGE);
+    let body = chunked(stream::iter([SMALL_BODY, SMALL_BODY]));
+    let _held = read(&budget, body, LARGE, "a").await.unwrap();
+    assert_eq!(budget.small.available(), SMALL_BODY);
+    assert_eq!(budget.large.available(), LARGE - 2 * SMALL_BODY);
+}
+
+#[tokio::test]
+async fn a_stalled_sender_holds_nothing_or_yields_to_one_that_waits() {
+    let budget = Budget { pace_period: BRIEF, ..Budget::new(SMALL_BODY, LARGE) };
+    let mut early = pin!(read(&budget, stalled_after(SMALL_BODY), LARGE, "a"));
+    assert!(early.as_mut().now_or_never().is_none());
+    assert_eq!((budget.small.available(), budget.large.available()), (SMALL_BODY, LARGE));
+
+    let mut late = pin!(read(&budget, stalled_after(SMALL_BODY + 1), LARGE, "a"));
+    assert!(timeout(4 * BRIEF, &mut late).await.is_err(), "slow is fine while no one waits");
+    let (late, prompt) = tokio::join!(late, read(&budget, declared(LARGE), LARGE, "b"));
+    assert!(matches!(late, Err(Rejection::BodyTooSlow)));
+    assert!(prompt.is_ok());
+}
+
+#[tokio::test]
+async fn waits_come_to_an_end() {
+    let budget = Budget { wait: BRIEF, body_timeout: BRIEF, ..Budget::new(SMALL_BODY, LARGE) };
+    for sent in [1, SMALL_BODY + 1] {
+        let stalled = read(&budget, stalled_after(sent), LARGE, "a").await;
+        assert!(matches!(stalled, Err(Rejection::BodyTimeout)));
+    }
+    let _held = read(&budget, declared(LARGE), LARGE, "a").await.unwrap();
+    assert!(matches!(read(&budget, declared(LARGE), LARGE, "b").await, Err(Rejection::Busy)));
+}
+
+#[tokio::test]
+async fn discarding_stops_at_its_limit() {
+    let read = Cell::new(0);
+    discard(chunked(stream::repeat(10).inspect(|size| read.set(read.get() + size))), 95).await;
+    assert_eq!(read.get(), 100);
+}
