@@ -8,6 +8,7 @@ mod server;
 use std::process::ExitCode;
 
 use clap::Parser;
+use switchyard_resources::text::printable;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,7 +26,8 @@ async fn main() -> ExitCode {
     match Cli::parse().command.run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let message = format!("error: {error:#}");
+            message.lines().for_each(|line| eprintln!("{}", printable(line)));
             ExitCode::FAILURE
         }
     }

@@ -72,6 +72,7 @@ fn from_manifests(
 fn read_event(path: &Path) -> anyhow::Result<(Event, Value)> {
     let bytes = input::read(path, MAX_EVENT_BYTES)?;
     let invalid = || format!("{} is not a CloudEvent", input::name(path));
+    let bytes = switchyard_event::json::as_utf8(&bytes).with_context(invalid)?;
     let document = serde_json::from_slice(&bytes).with_context(invalid)?;
     Ok((switchyard_event::json::decode(bytes).with_context(invalid)?, document))
 }
