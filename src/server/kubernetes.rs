@@ -24,11 +24,21 @@ pub(crate) struct KubernetesFlags {
     #[arg(long, value_name = "CLASS", value_parser = class, env = "SWITCHYARD_DEFAULT_BROKER_CLASS")]
     default_broker_class: Option<String>,
     /// The kinds that Knative's own controller serves in this cluster
-    #[arg(long, value_name = "KIND,KIND", value_delimiter = ',', value_parser = ["KafkaSink", "KafkaSource"], env = "SWITCHYARD_LEAVE_KINDS")]
+    #[arg(long, value_name = "KIND,KIND", value_delimiter = ',', value_parser = ["KafkaSink", "KafkaSource", "EventPolicy"], env = "SWITCHYARD_LEAVE_KINDS")]
     leave_kinds: Vec<String>,
     /// How long a controller that has gone silent keeps the Lease
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = clap::value_parser!(u16).range(1..=3600), env = "SWITCHYARD_LEASE_DURATION")]
     lease_duration: u16,
+}
+
+impl KubernetesFlags {
+    /// For a process that needs the API server though it may never lead.
+    pub(super) async fn client(&self) -> Result<Option<kube::Client>> {
+        if !self.kubernetes {
+            return Ok(None);
+        }
+        Ok(Some(KubernetesAccess::load(self.kubeconfig.as_deref()).await?.client()?))
+    }
 }
 
 /// `None` for a standalone server.
