@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::Ingress;
 use crate::address::{Address, Recipient};
+use crate::admission::Sender;
 use crate::answer::{self, Answer};
 use crate::body::{Budget, discard};
 use crate::limits::{
@@ -41,11 +42,21 @@ impl Handler {
             Ok(recipient) => recipient,
             Err(why) => return self.leave_unread(&head, body, why.report(None)),
         };
-        let (bytes, _share) = match self.budget.read(&mut body, self.body_limit(&head)).await {
+        let sender = match Sender::admit(&self.ingress, &recipient, &head.headers).await {
+            Ok(sender) => sender,
+            Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
+        };
+        let limit = self.body_limit(&head);
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if let Err(over) = self.ingress.intake.quotas().check(recipient.payer(), announced) {
+            return self.leave_unread(&head, body, Rejection::from(over).report(Some(&recipient)));
+        }
+        let reading = self.budget.read(&head.headers, &mut body, limit, recipient.namespace());
+        let (bytes, _share) = match reading.await {
             Ok(read) => read,
             Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
-        match self.store(&head, &recipient, bytes).await {
+        match self.store(&head, &recipient, sender, bytes).await {
             Ok(()) => answer::empty(StatusCode::ACCEPTED),
             Err(why) => why.report(Some(&recipient)),
         }
@@ -63,6 +74,13 @@ impl Handler {
             }
             (&Method::GET | &Method::HEAD, "/healthz" | "/readyz") => {
                 Ok(answer::text(StatusCode::OK, "ok\n"))
+            }
+            (&Method::GET, path) if path.starts_with("/.well-known/") => {
+                let document =
+                    self.ingress.routes.current().issuer().and_then(|it| it.document(path));
+                document
+                    .map(answer::json)
+                    .ok_or_else(|| Rejection::Unknown(format!("document {path}")))
             }
             (&Method::GET, _) if is_probe => {
                 self.find(head).await.map(|_| answer::probe_echo(&head.headers))
@@ -91,9 +109,14 @@ impl Handler {
         &self,
         head: &Parts,
         recipient: &Recipient,
+        sender: Option<Sender>,
         body: Bytes,
     ) -> Result<(), Rejection> {
-        let events = decode(&head.headers, body, self.ingress.header_encoding)?;
+        let mut events = decode(&head.headers, body, self.ingress.header_encoding)?;
+        if let Some(sender) = sender {
+            sender.vouch_for(&self.ingress, recipient, &mut events).await?;
+        }
+        self.ingress.intake.quotas().admit(recipient.payer(), &events)?;
         let broker = match recipient {
             Recipient::Broker(broker) => broker,
             Recipient::Sink(sink) => {

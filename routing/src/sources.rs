@@ -1,4 +1,4 @@
-//! Which object each event `source` stands for, among those that a Broker's selectors name.
+//! Which object each `source` and each sender stands for, among those that a Broker's selectors name.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,32 +15,60 @@ struct Owner {
     uid: Uid,
 }
 
-/// For each source, how many Triggers name each of its owners.
+/// For each name, how many Triggers select each of its owners.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sources(OrdMap<Arc<str>, Arc<BTreeMap<Owner, usize>>>);
+struct Owners(OrdMap<Arc<str>, Arc<BTreeMap<Owner, usize>>>);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sources {
+    by_source: Owners,
+    by_subject: Owners,
+}
 
 impl Sources {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_source.0.is_empty() && self.by_subject.0.is_empty()
     }
 
     pub(crate) fn id_of(&self, source: &str) -> Option<&Uid> {
-        self.0.get(source)?.keys().next().map(|owner| &owner.uid)
+        self.by_source.of(source).next()
+    }
+
+    /// Of several objects that send as `subject`, one that lists `source` comes first.
+    pub(crate) fn id_of_sender(&self, subject: &str, source: &str) -> Option<&Uid> {
+        let lists_it = |uid: &&Uid| self.by_source.of(source).any(|lister| lister == *uid);
+        self.by_subject.of(subject).find(lists_it).or_else(|| self.by_subject.of(subject).next())
     }
 
     pub(crate) fn add(&mut self, trigger: &TriggerRoute) {
-        let Some((owner, names)) = selected_by(trigger) else { return };
+        let Some((owner, source)) = selected_by(trigger) else { return };
+        self.by_source.add(&owner, &source.names);
+        self.by_subject.add(&owner, &source.subjects);
+    }
+
+    pub(crate) fn remove(&mut self, trigger: &TriggerRoute) {
+        let Some((owner, source)) = selected_by(trigger) else { return };
+        self.by_source.remove(&owner, &source.names);
+        self.by_subject.remove(&owner, &source.subjects);
+    }
+}
+
+impl Owners {
+    fn of<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Uid> + use<'a> {
+        self.0.get(name).into_iter().flat_map(|owners| owners.keys()).map(|owner| &owner.uid)
+    }
+
+    fn add(&mut self, owner: &Owner, names: &[String]) {
         for name in names {
             let owners = Arc::make_mut(self.0.entry(name.as_str().into()).or_default());
             *owners.entry(owner.clone()).or_default() += 1;
         }
     }
 
-    pub(crate) fn remove(&mut self, trigger: &TriggerRoute) {
-        let Some((owner, names)) = selected_by(trigger) else { return };
+    fn remove(&mut self, owner: &Owner, names: &[String]) {
         for name in names {
             let Some(owners) = self.0.get_mut(name.as_str()).map(Arc::make_mut) else { continue };
-            if let Some(count @ 2..) = owners.remove(&owner) {
+            if let Some(count @ 2..) = owners.remove(owner) {
                 owners.insert(owner.clone(), count - 1);
             }
             if owners.is_empty() {
@@ -50,10 +78,9 @@ impl Sources {
     }
 }
 
-fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &[String])> {
-    let Source { uid, names, .. } =
-        trigger.rules.last().filter(|_| !trigger.deleted)?.rule.source.as_ref()?;
-    Some((Owner { held: trigger.delivery.is_none(), uid: uid.clone() }, names))
+fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &Source)> {
+    let source = trigger.rules.last().filter(|_| !trigger.deleted)?.rule.source.as_ref()?;
+    Some((Owner { held: trigger.delivery.is_none(), uid: source.uid.clone() }, source))
 }
 
 #[cfg(test)]
@@ -71,7 +98,7 @@ mod tests {
             let source = random.bool().then(|| Source {
                 uid: pick(random, "x y z").into(),
                 names,
-                former_uid: None,
+                ..Source::default()
             });
             let claim = Claim { fallback: random.u8(..8) == 0, ..Claim::default() };
             RuleVersion { rule: Rule { source, claim, ..Rule::default() }, ..Default::default() }

@@ -75,8 +75,15 @@ impl Courier {
         };
         let original = &attempt.parcels[0].candidate.event;
         let count = replies.len() as u64;
-        let replies =
+        let mut replies: Vec<_> =
             replies.into_iter().map(|it| chain.continue_with(&it, budget, original)).collect();
+        if let Err(why) = self.admit_replies(&mut replies).await {
+            return unroutable(target, StatusCode::FORBIDDEN, format!("reply refused: {why}"));
+        }
+        if count > 0 && self.broker.quota.is_some() {
+            self.has_replied.store(true, std::sync::atomic::Ordering::Relaxed);
+            intake.quotas().charge_replies(&self.broker, &replies);
+        }
         let (status, refusal) = match intake.accept(&self.broker, replies).await {
             Ok(()) => {
                 self.count(Tally::ReplyRouted, count);

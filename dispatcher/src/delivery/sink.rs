@@ -38,7 +38,18 @@ impl Courier {
         // that is the one that fails, the store takes them.
         let may_give_up = delivery.dead_letter_sink.is_some();
         let patience = if may_give_up { delivery.timeout } else { LONGEST_TIMEOUT };
-        let writing = self.services.sinks.write(sink, &outbound);
+        let route = self.services.routes.current().sinks().get(sink).cloned();
+        if let Some(route) = &route
+            && let Err(why) = self.admit_to_sink(route, &events).await
+        {
+            return unroutable(target, StatusCode::FORBIDDEN, why.to_string());
+        }
+        let writing = async {
+            // One that appears from here on has policies that were not consulted.
+            let gone = || StorageError::Unavailable("the KafkaSink is gone or not ready".into());
+            route.ok_or_else(gone)?;
+            self.services.sinks.write(sink, &outbound).await
+        };
         let cause = match timeout(patience.min(LONGEST_TIMEOUT), writing).await {
             Ok(Ok(())) => return Outcome::Settled,
             Ok(Err(error @ StorageError::TooLarge(_))) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use switchyard_event::{Event, EventBuilder};
 use switchyard_filter::{Candidate, HOPS_NOTE};
+use switchyard_resources::Sender;
 use switchyard_routing::{
     BrokerRoute, Delivery, HOPS_LEFT, MAX_FIELD_BYTES, Refusal, SourceRoute, TriggerRoute,
 };
@@ -50,12 +51,17 @@ impl Outlet {
             ..Default::default()
         };
         let courier = Courier::new(services.clone(), store.into(), sender.into());
+        let subject = Sender::KafkaSource.subject(&route.namespace, &route.name);
         Self {
-            courier: courier.discarding_replies(),
+            courier: courier.sending_as(subject).discarding_replies(),
             tenant: services.budget.tenant(&route.namespace),
             delivery: route.delivery.clone().unwrap_or_default(),
             services,
         }
+    }
+
+    pub(super) fn subject(&self) -> &str {
+        &self.courier.subject
     }
 
     /// The event, charged to the memory budget.
