@@ -81,6 +81,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         options: args.kafka_option.clone(),
         replication_factor: None,
         max_record_bytes: MAX_RECORD_BYTES,
+        address_policy: None,
     };
     let connections = Connections::new(&args.installation, MAX_RECORD_BYTES);
     let storage = Clusters::connect(config, connections.clone()).await;

@@ -156,6 +156,7 @@ async fn leases_are_shared_and_given_back_on_kafka() {
         options: Vec::new(),
         replication_factor: None,
         max_record_bytes: MAX_JOURNAL_ENTRY,
+        address_policy: None,
     };
     let first = Arc::new(KafkaStorage::connect(config.clone()).await.unwrap());
     let second = Arc::new(KafkaStorage::connect(config).await.unwrap());

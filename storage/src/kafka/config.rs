@@ -1,10 +1,12 @@
 //! The settings of every Kafka client, in one place.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
+use switchyard_auth::address::AddressPolicy;
 
 use super::access::{Access, Credentials};
 use super::settings::ClientSettings;
@@ -71,6 +73,8 @@ pub struct KafkaConfig {
     pub replication_factor: Option<u16>,
     /// The largest record of any log.
     pub max_record_bytes: usize,
+    /// Where its clients may connect. `None` for the installation's own cluster.
+    pub address_policy: Option<Arc<AddressPolicy>>,
 }
 
 /// What a client is for.
@@ -93,6 +97,7 @@ impl KafkaConfig {
         access: &Access,
         installation: impl Into<String>,
         max_record_bytes: usize,
+        address_policy: Arc<AddressPolicy>,
     ) -> Self {
         Self {
             bootstrap: access.servers(),
@@ -101,6 +106,7 @@ impl KafkaConfig {
             options: Vec::new(),
             replication_factor: None,
             max_record_bytes,
+            address_policy: Some(address_policy),
         }
     }
 
@@ -172,7 +178,7 @@ impl KafkaConfig {
         if self.option("debug").is_some() && !matches!(role, Role::Admin) {
             client.set_log_level(RDKafkaLogLevel::Debug);
         }
-        ClientSettings::new(client, &self.credentials)
+        ClientSettings::new(client, &self.credentials, self.address_policy.clone())
     }
 
     fn set_producer(&self, client: &mut ClientConfig) {

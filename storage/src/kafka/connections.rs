@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use switchyard_auth::address::AddressPolicy;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,6 +31,7 @@ pub struct Connections(Arc<Pool>);
 struct Pool {
     installation: String,
     max_record_bytes: usize,
+    address_policy: Arc<AddressPolicy>,
     state: Mutex<State>,
 }
 
@@ -54,8 +56,25 @@ struct Outcome {
 
 impl Connections {
     pub fn new(installation: impl Into<String>, max_record_bytes: usize) -> Self {
+        Self::within(Arc::default(), installation, max_record_bytes)
+    }
+
+    pub fn within(
+        address_policy: Arc<AddressPolicy>,
+        installation: impl Into<String>,
+        max_record_bytes: usize,
+    ) -> Self {
         let installation = installation.into();
-        Self(Arc::new(Pool { installation, max_record_bytes, state: Mutex::default() }))
+        Self(Arc::new(Pool {
+            installation,
+            max_record_bytes,
+            address_policy,
+            state: Mutex::default(),
+        }))
+    }
+
+    pub fn address_policy(&self) -> Arc<AddressPolicy> {
+        self.0.address_policy.clone()
     }
 
     /// The first caller for an access connects, and the others wait for the same attempt. A caller
@@ -96,7 +115,9 @@ impl Connections {
             None => state.make_room()?,
         }
         let (report, outcome) = watch::channel(None);
-        let config = KafkaConfig::of_access(access, &self.0.installation, self.0.max_record_bytes);
+        let Pool { installation, max_record_bytes, address_policy, .. } = &*self.0;
+        let config =
+            KafkaConfig::of_access(access, installation, *max_record_bytes, address_policy.clone());
         tokio::spawn(Connection::open(config).map(move |connection| {
             let outcome = Outcome { at: Instant::now(), connection: connection.map(Arc::new) };
             report.send_replace(Some(outcome));

@@ -1,10 +1,14 @@
 //! librdkafka's logs and errors, in our terms.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use switchyard_auth::address::AddressPolicy;
 use switchyard_telemetry::Throttle;
 
 use crate::StorageError;
@@ -19,6 +23,24 @@ static WARNINGS: Throttle = Throttle::new();
 #[derive(Debug, Default)]
 pub(super) struct Diagnostics {
     trouble: Mutex<Trouble>,
+    /// Of a client of a tenant's cluster.
+    pub(super) address_policy: Option<Arc<AddressPolicy>>,
+}
+
+/// Any client's context.
+pub(super) trait Diagnosed: ClientContext {
+    fn diagnostics(&self) -> &Diagnostics;
+    fn diagnostics_mut(&mut self) -> &mut Diagnostics;
+}
+
+impl Diagnosed for Diagnostics {
+    fn diagnostics(&self) -> &Diagnostics {
+        self
+    }
+
+    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
+        self
+    }
 }
 
 /// What has gone wrong with a client's connections, which a timeout alone does not say.
@@ -27,11 +49,25 @@ pub(super) struct Trouble {
     pub(super) reason: Option<String>,
     pub(super) login_refused: bool,
     pub(super) all_down: bool,
+    /// Why the address policy last stopped a connection.
+    refusal: Option<String>,
 }
 
 impl Diagnostics {
     pub(super) fn trouble(&self) -> Trouble {
         self.trouble.lock().clone()
+    }
+
+    /// librdkafka learns no more of a refusal than its `errno`, so the cause is kept here.
+    pub(super) fn permits(&self, host: &str, address: SocketAddr) -> bool {
+        let Some(Err(refused)) = self.address_policy.as_ref().map(|it| it.check(host, address))
+        else {
+            return true;
+        };
+        let refusal = steady(&refused.to_string());
+        warn(&refusal);
+        self.trouble.lock().refusal = Some(refusal);
+        false
     }
 
     pub(super) fn forget_trouble(&self) {
@@ -61,7 +97,7 @@ impl ClientContext for Diagnostics {
             }
             // A hang-up that follows a refusal says less than the refusal.
             _ if trouble.login_refused => {}
-            _ => trouble.reason = Some(steady(reason)),
+            _ => trouble.reason = trouble.refusal.clone().or_else(|| Some(steady(reason))),
         }
     }
 }

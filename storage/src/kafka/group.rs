@@ -14,7 +14,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset as Position, TopicPartitionList};
 
 use super::config::{KafkaConfig, Role};
-use super::diagnostics::{Diagnostics, bad_client, warn};
+use super::diagnostics::{Diagnosed, Diagnostics, bad_client, warn};
 use super::ffi::{Authenticated, start_commit};
 use crate::{Offset, Result};
 
@@ -105,6 +105,16 @@ struct Listener {
     events: Mutex<Vec<GroupEvent>>,
     revoking: AtomicBool,
     leaving: AtomicBool,
+}
+
+impl Diagnosed for Listener {
+    fn diagnostics(&self) -> &Diagnostics {
+        &self.diagnostics
+    }
+
+    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
+        &mut self.diagnostics
+    }
 }
 
 impl ClientContext for Listener {

@@ -84,7 +84,8 @@ mod tests {
         let moved = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR;
         kafka.request_errors(RDKafkaApiKey::OffsetFetch, &[moved]);
         let access = Access::new([kafka.bootstrap_servers()], Credentials::default());
-        let groups = GroupClient::new(&KafkaConfig::of_access(&access, "test", 1024));
+        let groups =
+            GroupClient::new(&KafkaConfig::of_access(&access, "test", 1024, Arc::default()));
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition("orders", 0);
         let count = || {

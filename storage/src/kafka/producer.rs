@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cluster::{Cluster, RETRY_PAUSE};
 use super::config::{DELIVERY_TIMEOUT, REQUEST_TIMEOUT, Role};
-use super::diagnostics::{Diagnostics, bad_client, closed, failure, refusal, warn};
+use super::diagnostics::{Diagnosed, Diagnostics, bad_client, closed, failure, refusal, warn};
 use super::ffi::Authenticated;
 use super::settings::ClientSettings;
 use super::threads::{DropAside, blocking, detached};
@@ -190,6 +190,16 @@ struct Waiter {
 
 #[derive(Default)]
 struct Reports(Diagnostics);
+
+impl Diagnosed for Reports {
+    fn diagnostics(&self) -> &Diagnostics {
+        &self.0
+    }
+
+    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
+        &mut self.0
+    }
+}
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {

@@ -61,6 +61,7 @@ impl Site {
             options: Vec::new(),
             replication_factor: None,
             max_record_bytes: 2 << 20,
+            address_policy: None,
         }
     }
 

@@ -87,6 +87,7 @@ impl Site {
                     options: Vec::new(),
                     replication_factor: None,
                     max_record_bytes: MAX_RECORD_BYTES,
+                    address_policy: None,
                 };
                 Arc::new(KafkaStorage::connect(config).await.unwrap())
             }

@@ -2,20 +2,25 @@
 //!
 //! A tenant chooses the URL and reads the errors, so they repeat nothing of an answer's body.
 
+use std::convert::Infallible;
 use std::error::Error;
+use std::future::ready;
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{Request, StatusCode};
+use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
+use switchyard_auth::address::AddressPolicy;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::TokenEndpoint;
@@ -40,8 +45,8 @@ pub(super) struct Grant {
 }
 
 impl TokenEndpoint {
-    pub(super) async fn request(&self) -> Result<Grant, String> {
-        match tokio::time::timeout(TIMEOUT, self.post()).await {
+    pub(super) async fn request(&self, policy: Option<&AddressPolicy>) -> Result<Grant, String> {
+        match tokio::time::timeout(TIMEOUT, self.post(policy)).await {
             Ok(Ok((status, body))) => read_answer(status, &body),
             Ok(Err(error)) => {
                 let cause = std::iter::successors(Some(&*error as &dyn Error), |&it| it.source());
@@ -51,7 +56,10 @@ impl TokenEndpoint {
         }
     }
 
-    async fn post(&self) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+    async fn post(
+        &self,
+        policy: Option<&AddressPolicy>,
+    ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
         let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
         let login = format!("{}:{}", encoded(&self.client_id), encoded(&self.client_secret));
         let form = Serializer::new(String::new())
@@ -63,8 +71,13 @@ impl TokenEndpoint {
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .header(ACCEPT, "application/json")
             .body(Full::new(Bytes::from(form)))?;
+        let addresses = permitted_addresses(request.uri(), policy).await?;
+        let resolver =
+            tower::service_fn(move |_| ready(Ok::<_, Infallible>(addresses.clone().into_iter())));
+        let mut tcp = HttpConnector::new_with_resolver(resolver);
+        tcp.enforce_http(false);
         let connector = HttpsConnectorBuilder::new().with_tls_config(self.tls()?);
-        let connector = connector.https_or_http().enable_http1().build();
+        let connector = connector.https_or_http().enable_http1().wrap_connector(tcp);
         let client = Client::builder(TokioExecutor::new()).build(connector);
         let (head, body) = client.request(request).await?.into_parts();
         Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
@@ -83,6 +96,26 @@ impl TokenEndpoint {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth())
+    }
+}
+
+/// The request goes to these and makes no lookup of its own, which might be answered differently.
+async fn permitted_addresses(
+    uri: &Uri,
+    policy: Option<&AddressPolicy>,
+) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+    let (mut permitted, mut refusal) = (Vec::new(), None);
+    for address in tokio::net::lookup_host((host, port)).await? {
+        match policy.map_or(Ok(()), |policy| policy.check(host, address)) {
+            Ok(()) => permitted.push(address),
+            Err(refused) => refusal = Some(refused),
+        }
+    }
+    match refusal {
+        Some(refused) if permitted.is_empty() => Err(refused.into()),
+        _ => Ok(permitted),
     }
 }
 

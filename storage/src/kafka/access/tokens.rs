@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use switchyard_auth::address::AddressPolicy;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Credentials, Sasl, TokenEndpoint, TokenSource};
@@ -19,8 +20,10 @@ const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(10);
 const MAX_RENEWAL_PAUSE: Duration = Duration::from_secs(3600);
 
+type Login = (Arc<Sasl>, Option<Arc<AddressPolicy>>);
+
 /// One for each login, however many clients use it.
-static SUPPLIES: LazyLock<Mutex<HashMap<Arc<Sasl>, Weak<Supply>>>> = LazyLock::new(Mutex::default);
+static SUPPLIES: LazyLock<Mutex<HashMap<Login, Weak<Supply>>>> = LazyLock::new(Mutex::default);
 
 pub(in crate::kafka) struct Token {
     pub value: String,
@@ -57,16 +60,18 @@ impl Credentials {
     pub(in crate::kafka) fn supply_tokens(
         &self,
         holder: impl TokenHolder + 'static,
+        policy: Option<Arc<AddressPolicy>>,
     ) -> std::io::Result<Option<Subscription>> {
         let Some(sasl) = &self.sasl else { return Ok(None) };
         let Sasl::Bearer { source, extensions } = &**sasl else { return Ok(None) };
+        let login = (sasl.clone(), policy.clone());
         let mut supplies = SUPPLIES.lock();
         supplies.retain(|_, supply| supply.strong_count() > 0);
-        let supply = match supplies.get(sasl).and_then(Weak::upgrade) {
+        let supply = match supplies.get(&login).and_then(Weak::upgrade) {
             Some(supply) => supply,
-            None => Arc::new(Supply::start(source, extensions.clone())?),
+            None => Arc::new(Supply::start(source, extensions.clone(), policy)?),
         };
-        supplies.insert(sasl.clone(), Arc::downgrade(&supply));
+        supplies.insert(login, Arc::downgrade(&supply));
         drop(supplies);
         let id = supply.state.lock().add(Box::new(holder));
         Ok(Some(Subscription { supply, id }))
@@ -80,7 +85,11 @@ impl Drop for Subscription {
 }
 
 impl Supply {
-    fn start(source: &TokenSource, extensions: Vec<(String, String)>) -> std::io::Result<Self> {
+    fn start(
+        source: &TokenSource,
+        extensions: Vec<(String, String)>,
+        policy: Option<Arc<AddressPolicy>>,
+    ) -> std::io::Result<Self> {
         let (state, unused) = (Arc::<Mutex<State>>::default(), CancellationToken::new());
         match source {
             TokenSource::Fixed(value) => {
@@ -88,7 +97,7 @@ impl Supply {
             }
             // Clients are made on threads that have no runtime.
             TokenSource::Endpoint(endpoint) => {
-                let renewal = renew(endpoint.clone(), extensions, state.clone());
+                let renewal = renew(endpoint.clone(), policy, extensions, state.clone());
                 let renewal = unused.clone().run_until_cancelled_owned(renewal);
                 std::thread::Builder::new().name("kafka-tokens".into()).spawn(move || {
                     match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -128,12 +137,13 @@ impl State {
 /// Renews at half a token's life, which leaves the other half for retries.
 async fn renew(
     endpoint: TokenEndpoint,
+    policy: Option<Arc<AddressPolicy>>,
     extensions: Vec<(String, String)>,
     state: Arc<Mutex<State>>,
 ) {
     let mut retry = MIN_PAUSE;
     loop {
-        let pause = match endpoint.request().await {
+        let pause = match endpoint.request(policy.as_deref()).await {
             Ok(grant) => {
                 state.lock().publish(Token { value: grant.token, extensions: extensions.clone() });
                 retry = MIN_PAUSE;

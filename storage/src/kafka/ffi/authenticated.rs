@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char};
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rdkafka::admin::AdminClient;
@@ -9,6 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::{ClientContext, bindings as sys};
+use switchyard_auth::address::AddressPolicy;
 
 use crate::kafka::access::{Credentials, Subscription, Token, TokenHolder};
 
@@ -24,13 +26,20 @@ pub(in crate::kafka) struct Authenticated<T> {
 }
 
 pub(in crate::kafka) trait Native {
+    /// What the client's opaque pointer points to.
+    type Context;
+
     /// Valid for as long as `self` is, wherever that moves.
     fn native(&self) -> *mut sys::rd_kafka_t;
 }
 
 impl<T: Native> Authenticated<T> {
-    pub(in crate::kafka) fn new(client: T, credentials: &Credentials) -> KafkaResult<Self> {
-        let tokens = credentials.supply_tokens(Handle(client.native()));
+    pub(in crate::kafka) fn new(
+        client: T,
+        credentials: &Credentials,
+        policy: Option<Arc<AddressPolicy>>,
+    ) -> KafkaResult<Self> {
+        let tokens = credentials.supply_tokens(Handle(client.native()), policy);
         let tokens = tokens.map_err(|error| KafkaError::ClientCreation(error.to_string()))?;
         Ok(Self { _tokens: tokens, client })
     }
@@ -51,18 +60,24 @@ impl<T> DerefMut for Authenticated<T> {
 }
 
 impl<C: ClientContext> Native for AdminClient<C> {
+    type Context = C;
+
     fn native(&self) -> *mut sys::rd_kafka_t {
         self.inner().native_ptr()
     }
 }
 
 impl<C: ConsumerContext> Native for BaseConsumer<C> {
+    type Context = C;
+
     fn native(&self) -> *mut sys::rd_kafka_t {
         self.client().native_ptr()
     }
 }
 
 impl<C: ProducerContext> Native for BaseProducer<C> {
+    type Context = C;
+
     fn native(&self) -> *mut sys::rd_kafka_t {
         self.client().native_ptr()
     }

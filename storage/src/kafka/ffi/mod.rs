@@ -1,8 +1,8 @@
 //! The parts of librdkafka that its Rust wrapper lacks. All `unsafe` code is in this module.
 //!
 //! The wrapper cannot give a topic's id or another group's offsets, does not say which topic an
-//! error or an end of partition belongs to, hides the outcome of a commit that does not block, and
-//! panics on a header name that is not UTF-8.
+//! error or an end of partition belongs to, hides the outcome of a commit that does not block, has
+//! no say in where a client connects, and panics on a header name that is not UTF-8.
 
 #![allow(unsafe_code)]
 
@@ -11,6 +11,7 @@ mod commit;
 mod describe;
 mod fetcher;
 mod group_offsets;
+mod guard;
 mod message;
 
 use std::ptr::NonNull;
@@ -24,6 +25,7 @@ pub(super) use commit::start_commit;
 pub(super) use describe::{Description, describe_topic, discard_events};
 pub(super) use fetcher::{Fetcher, Waker};
 pub(super) use group_offsets::{alter_group_offsets, list_group_offsets};
+pub(super) use guard::guard_and_bootstrap;
 pub(super) use message::{Content, Fetched, Message};
 
 /// A librdkafka object and the function that frees it.
