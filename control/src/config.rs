@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use switchyard_auth::address::AddressPolicy;
 use switchyard_storage::kafka::Connections;
 use url::Url;
 
@@ -14,6 +16,7 @@ pub struct ControlConfig {
     pub installation: String,
     /// The base of each Broker's address.
     pub ingress_url: Url,
+    pub tls: crate::ControlTls,
     /// Where other nodes reach this node's admin port.
     pub advertise_url: Url,
     pub services: Vec<ServiceAddress>,
@@ -21,12 +24,18 @@ pub struct ControlConfig {
     pub kafka_bootstrap: Option<String>,
     /// To the clusters of sinks and sources.
     pub connections: Connections,
+    /// Where destinations may be.
+    pub address_policy: Arc<AddressPolicy>,
     /// For Brokers that set none.
     pub partitions: u32,
     pub replication_factor: Option<u16>,
     pub max_event_size: usize,
+    pub quotas: switchyard_resources::DefaultQuotas,
     /// Holds ConfigMaps that any Broker may name.
     pub system_namespace: String,
+    /// How long a token for a subscriber lasts.
+    pub token_lifetime: std::time::Duration,
+    pub topic_grants: crate::TopicGrants,
     /// Whether this node may lead.
     pub controller: bool,
     /// Files and folders to apply at start and when they change.
@@ -35,8 +44,17 @@ pub struct ControlConfig {
     pub prune: bool,
     /// What the DNS names of Services end in.
     pub cluster_domain: String,
+    /// Who may send where no EventPolicy says. `None` while senders are not authenticated.
+    pub authorization: Option<crate::AuthorizationMode>,
     /// Takes the resources from Kubernetes, in place of the standalone store.
     pub kubernetes: Option<KubernetesConfig>,
+}
+
+impl ControlConfig {
+    /// The `iss` of the tokens that a standalone installation signs.
+    pub fn token_issuer(&self) -> String {
+        self.ingress_url.as_str().trim_end_matches('/').to_owned()
+    }
 }
 
 /// Where a reference to a Service points: `[NS/]NAME=URL`.

@@ -24,6 +24,12 @@ pub(crate) fn text(status: StatusCode, text: impl Into<Bytes>) -> Answer {
     answer
 }
 
+pub(crate) fn json(document: String) -> Answer {
+    let mut answer = text(StatusCode::OK, document);
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    answer
+}
+
 /// The CloudEvents webhook handshake: any origin may send, at any rate.
 pub(crate) fn webhook_consent() -> Answer {
     let mut answer = empty(StatusCode::OK);

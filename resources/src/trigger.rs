@@ -14,6 +14,10 @@ use crate::{
     names,
 };
 
+/// In `spec.filter.attributes`. No event has room for more.
+const MAX_ATTRIBUTES: usize = 256;
+const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trigger {
@@ -74,6 +78,22 @@ pub struct TriggerStatus {
     pub dead_letter_sink_ca_certs: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter_sink_audience: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<crate::AuthStatus>,
+}
+
+impl TriggerFilter {
+    fn validate_size(&self, problems: &mut Problems) {
+        let bytes = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let sizes = [
+            (self.attributes.len(), MAX_ATTRIBUTES, "entries"),
+            (bytes, MAX_ATTRIBUTE_BYTES, "bytes"),
+        ];
+        for (size, limit, unit) in sizes.into_iter().filter(|(size, limit, _)| size > limit) {
+            problems
+                .add("spec.filter.attributes", format!("has {size} {unit}; the limit is {limit}"));
+        }
+    }
 }
 
 impl Trigger {
@@ -115,6 +135,7 @@ impl Trigger {
         if self.spec.broker_ref.is_none() {
             problems.check("spec.broker", names::check_subdomain(&self.spec.broker));
         }
+        self.spec.filter.validate_size(problems);
         for name in self.spec.filter.attributes.keys() {
             let path = field_path("spec.filter.attributes", name);
             problems.check(&path, names::check_attribute(name));

@@ -1,9 +1,12 @@
 //! What the controller tells the data plane: numbered revisions, the table they build, and the
 //! way into a Broker that the table names.
 
+mod admission;
+mod attribution;
 mod follower;
 mod intake;
 mod named;
+mod quota;
 mod revisions;
 mod route;
 mod sink_route;
@@ -11,12 +14,15 @@ mod sinks;
 mod source_route;
 mod sources;
 mod table;
+mod tokens;
 mod topics;
 
+pub use admission::{Admission, AdmissionRule};
 pub use follower::Routes;
 pub use intake::{
     HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit, record_limit,
 };
+pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas};
 pub use revisions::RevisionWriter;
 pub use route::{
     Batching, BrokerRoute, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule,
@@ -26,4 +32,5 @@ pub use sink_route::SinkRoute;
 pub use sinks::{Outbound, Sinks};
 pub use source_route::{KeyType, SourceRoute};
 pub use table::{Change, RoutingTable, Triggers};
+pub use tokens::{Issuer, PublicKey, Seconds, Token, Tokens, unix_now};
 pub use topics::is_topic_id;

@@ -16,6 +16,9 @@ const BROKER_KEY: &str = "broker/";
 const TRIGGER_KEY: &str = "trigger/";
 const SINK_KEY: &str = "sink/";
 const SOURCE_KEY: &str = "source/";
+const TRUST_KEY: &str = "trust/";
+const TOKENS_KEY: &str = "tokens/";
+const ISSUER_KEY: &str = "issuer/";
 
 /// The one writer of revisions. Taking over fences the writer before it.
 pub struct RevisionWriter {
@@ -50,6 +53,10 @@ fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {
         Change::PutSource(route) => (format!("{SOURCE_KEY}{}", route.uid), Some(encode(route)?)),
         Change::DeleteSink(uid) => (format!("{SINK_KEY}{uid}"), None),
         Change::DeleteSource(uid) => (format!("{SOURCE_KEY}{uid}"), None),
+        Change::SetTrust(pem) => (TRUST_KEY.into(), pem.as_ref().map(encode).transpose()?),
+        Change::PutTokens(it) => (format!("{TOKENS_KEY}{}", it.sender), Some(encode(it)?)),
+        Change::DeleteTokens(uid) => (format!("{TOKENS_KEY}{uid}"), None),
+        Change::SetIssuer(it) => (ISSUER_KEY.into(), it.as_ref().map(encode).transpose()?),
     })
 }
 
@@ -64,6 +71,10 @@ pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> 
         (SINK_KEY, None) => Ok(Change::DeleteSink(uid.into())),
         (SOURCE_KEY, Some(value)) => Ok(Change::PutSource(Arc::new(decode(key, value)?))),
         (SOURCE_KEY, None) => Ok(Change::DeleteSource(uid.into())),
+        (TRUST_KEY, pem) => Ok(Change::SetTrust(pem.map(|pem| decode(key, pem)).transpose()?)),
+        (TOKENS_KEY, Some(value)) => Ok(Change::PutTokens(Arc::new(decode(key, value)?))),
+        (TOKENS_KEY, None) => Ok(Change::DeleteTokens(uid.into())),
+        (ISSUER_KEY, _) => Ok(Change::SetIssuer(value.map(|it| decode(key, it)).transpose()?)),
         _ => Err(damaged(key, "it is of an unknown kind")),
     }
 }
@@ -115,6 +126,12 @@ mod tests {
             Change::DeleteTrigger("t".into()),
             Change::DeleteSink("k".into()),
             Change::DeleteSource("s".into()),
+            Change::SetTrust(Some("pem".into())),
+            Change::SetTrust(None),
+            Change::PutTokens(Arc::default()),
+            Change::DeleteTokens("t".into()),
+            Change::SetIssuer(Some(Arc::default())),
+            Change::SetIssuer(None),
         ] {
             let (key, value) = encode_change(&change).unwrap();
             assert_eq!(decode_change(&key, value.as_ref()), Ok(change));

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use switchyard_auth::signature::SigningKey;
 use switchyard_resources::Filter;
 use switchyard_storage::{LogSpec, Offset, Placement, topic_of};
+
+use crate::Admission;
 
 /// A resource's `metadata.uid`.
 pub type Uid = Arc<str>;
@@ -38,6 +41,12 @@ pub struct BrokerRoute {
     pub max_hops: u32,
     /// The dead-letter store, which the dispatcher makes on first use.
     pub dead_letters: LogSpec,
+    /// Limits on the events that it takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Arc<crate::Allowances>>,
+    /// `None` while the controller runs with authentication off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Arc<Admission>>,
 }
 
 impl BrokerRoute {
@@ -107,6 +116,9 @@ pub struct Source {
     /// counts only where the ingress supplied it, and `source` is among `names`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_uid: Option<Uid>,
+    /// Who the object sends as: the accounts in its `status.auth`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subjects: Vec<String>,
 }
 
 /// How a Trigger stands to the others that match the same event.
@@ -141,6 +153,9 @@ pub struct Delivery {
     /// The time between requests, across all replicas.
     pub interval: Option<Duration>,
     pub batching: Option<Batching>,
+    /// Each request carries a signature by every one of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub signing_keys: Vec<SigningKey>,
 }
 
 /// Among which events one must be settled before the next is sent.
@@ -173,6 +188,9 @@ pub struct Endpoint {
     /// The KafkaSink behind `url`, which is then written to directly.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sink: Option<Uid>,
+    /// Nothing is posted without the sender's token for this audience.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audience: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

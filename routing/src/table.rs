@@ -6,6 +6,7 @@ use imbl::OrdMap;
 
 use crate::named::Named;
 use crate::sources::Sources;
+use crate::tokens::{Issuer, Tokens};
 use crate::topics::Topics;
 use crate::{BrokerRoute, Revision, SinkRoute, SourceRoute, TriggerRoute, Uid};
 
@@ -21,6 +22,11 @@ pub enum Change {
     DeleteSink(Uid),
     PutSource(Arc<SourceRoute>),
     DeleteSource(Uid),
+    /// The certificates, as PEM, that every delivery trusts.
+    SetTrust(Option<Arc<str>>),
+    PutTokens(Arc<Tokens>),
+    DeleteTokens(Uid),
+    SetIssuer(Option<Arc<Issuer>>),
 }
 
 pub type Triggers = OrdMap<Uid, Arc<TriggerRoute>>;
@@ -37,6 +43,9 @@ pub struct RoutingTable {
     sinks_by_name: Named<SinkRoute>,
     kafka_sources: OrdMap<Uid, Arc<SourceRoute>>,
     source_topics: Topics,
+    trust: Option<Arc<str>>,
+    tokens: OrdMap<Uid, Arc<Tokens>>,
+    issuer: Option<Arc<Issuer>>,
 }
 
 /// One Broker's Triggers, and what is known of them together.
@@ -73,6 +82,16 @@ impl RoutingTable {
         &self.kafka_sources
     }
 
+    /// By the UID of their sender.
+    pub fn tokens(&self) -> &OrdMap<Uid, Arc<Tokens>> {
+        &self.tokens
+    }
+
+    /// `None` unless the installation signs its own tokens.
+    pub fn issuer(&self) -> Option<&Arc<Issuer>> {
+        self.issuer.as_ref()
+    }
+
     /// Whether a topic may be ours or Kafka's own, by its name. Only its ID tells a Broker's topic
     /// from a namesake on another cluster.
     pub fn is_reserved_topic(&self, installation: &str, topic: &str) -> bool {
@@ -84,6 +103,11 @@ impl RoutingTable {
     /// Whether a KafkaSource reads a topic of this name.
     pub(crate) fn is_source_topic(&self, topic: &str) -> bool {
         self.source_topics.contains(topic)
+    }
+
+    /// The certificates of the trust bundles, as PEM.
+    pub fn trust(&self) -> Option<&Arc<str>> {
+        self.trust.as_ref()
     }
 
     pub fn triggers(&self) -> &Triggers {
@@ -140,6 +164,10 @@ impl RoutingTable {
                 self.kafka_sources.insert(source.uid.clone(), source);
             }
             Change::DeleteSource(uid) => self.remove_source(&uid),
+            Change::SetTrust(trust) => self.trust = trust,
+            Change::PutTokens(tokens) => drop(self.tokens.insert(tokens.sender.clone(), tokens)),
+            Change::DeleteTokens(uid) => drop(self.tokens.remove(&uid)),
+            Change::SetIssuer(issuer) => self.issuer = issuer,
         }
     }
 

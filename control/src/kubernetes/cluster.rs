@@ -11,6 +11,7 @@ use switchyard_routing::Uid;
 use switchyard_storage::Result;
 use tokio_util::sync::CancellationToken;
 
+use super::Accounts;
 use super::cache::{Cache, Owner};
 use super::claims::Claims;
 use super::kinds::Kind;
@@ -19,13 +20,15 @@ use super::references::References;
 use super::schedule::Schedule;
 use crate::ControlConfig;
 use crate::key::Key;
-use crate::reconcile::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
+use crate::reconcile::{Bundles, ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
 
 pub(super) struct Cluster {
     pub(super) client: Client,
     pub(super) config: Arc<ControlConfig>,
     pub(super) cache: Mutex<Cache>,
     pub(super) schedule: Schedule,
+    /// `None` until they have been listed.
+    pub(super) trust_bundles: Mutex<Option<Bundles>>,
     claims: Claims,
     feed: ChangeFeed,
     term: CancellationToken,
@@ -42,11 +45,13 @@ impl Cluster {
         term: CancellationToken,
     ) -> Arc<Self> {
         cache.claims.extend(claims.inherited.iter().map(|(uid, _)| (uid.clone(), false)));
+        cache.references.system_namespace.clone_from(&config.system_namespace);
         Arc::new_cyclic(|this| Self {
             client,
             config,
             cache: Mutex::new(cache),
             schedule: Schedule::default(),
+            trust_bundles: Mutex::default(),
             claims,
             feed: ChangeFeed::default(),
             term,
@@ -136,6 +141,14 @@ impl Resources for Cluster {
         let cache = self.cache.lock();
         let from = cache.entries.range(Key::parse(prefix)..).map(|(key, _)| key);
         from.take_while(|key| key.as_str().starts_with(prefix)).cloned().collect()
+    }
+
+    fn trust_bundles(&self, _: &str) -> Option<Bundles> {
+        self.trust_bundles.lock().clone()
+    }
+
+    fn accounts(&self) -> Option<Accounts> {
+        Some(Accounts(self.client.clone()))
     }
 
     fn changes(&self) -> &ChangeFeed {

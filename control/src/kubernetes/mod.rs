@@ -2,6 +2,7 @@
 //! watching, runs the reconcilers over it, and writes statuses and finalizers back. No other
 //! process needs the API server.
 
+mod accounts;
 mod cache;
 mod calls;
 mod claims;
@@ -15,6 +16,7 @@ mod raw;
 mod references;
 mod schedule;
 mod term;
+mod trust;
 mod unlisted;
 mod watches;
 mod writer;
@@ -24,6 +26,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+pub(crate) use self::accounts::Accounts;
 pub(crate) use self::term::Candidate;
 use crate::ControlError;
 
@@ -64,7 +67,7 @@ impl KubernetesAccess {
         &self.0.default_namespace
     }
 
-    pub(crate) fn client(&self) -> Result<kube::Client, ControlError> {
+    pub fn client(&self) -> Result<kube::Client, ControlError> {
         kube::Config::clone(&self.0).try_into().map_err(unusable)
     }
 }

@@ -12,6 +12,7 @@ use switchyard_routing::{Change, SourceRoute, Uid};
 use switchyard_storage::kafka::Access;
 
 use super::destination::shown;
+use super::identity::{IDENTITY_CREATED, Identity};
 use super::kafka_ends::probed;
 use super::log_plan::dead_letter_store;
 use super::probe::{GROUP_IN_USE, Probe, Purpose, RESERVED};
@@ -49,6 +50,9 @@ impl Reconciler {
         };
         let delivery = dispatch.delivery(&Pacing { order, ..Pacing::default() });
         let broker = self.own_broker(&source.spec.sink, key.namespace());
+        let (shown, audiences) = (&source.status, dispatch.audiences(broker.is_none()));
+        let shown = (&shown.conditions, shown.auth.as_ref());
+        let identity = self.identify(key, &source.metadata, shown, audiences);
         if let Some((route, reads)) = next_route(plan.ok().filter(|_| is_valid), &stored, &outcome)
         {
             let topic_ids = match (&outcome, &stored) {
@@ -62,7 +66,7 @@ impl Reconciler {
                 self.wake_rivals(key.namespace());
             }
         }
-        let status = source_status(source, stored.is_some(), outcome.as_ref(), &dispatch);
+        let status = source_status(source, stored.is_some(), outcome.as_ref(), &dispatch, identity);
         self.report(key, &source.metadata, Some(status).filter(|it| *it != source.status));
     }
 
@@ -170,6 +174,7 @@ fn source_status(
     was_routed: bool,
     outcome: Option<&Verdict>,
     Dispatch { subscriber, sink, .. }: &Dispatch,
+    identity: Identity,
 ) -> KafkaSourceStatus {
     let is_current = source.status.observed_generation == source.metadata.generation;
     let standing = (is_current && was_routed).then_some(&source.status.conditions);
@@ -177,7 +182,7 @@ fn source_status(
         probed("ConsumerGroup", outcome, standing),
         condition("SinkProvided", subscriber),
         condition("DeadLetterSinkResolved", sink),
-        condition("OIDCIdentityCreated", &Ok(())),
+        condition(IDENTITY_CREATED, &identity.created),
     ];
     let mut status = KafkaSourceStatus {
         observed_generation: source.metadata.generation,
@@ -186,6 +191,7 @@ fn source_status(
         consumers: Some(source.consumers()),
         // An autoscaler needs one, though no pod belongs to a single source.
         selector: Some(format!("switchyard.dev/source-uid={}", source.metadata.uid)),
+        auth: identity.auth,
         ..KafkaSourceStatus::default()
     };
     status.conditions.update(conditions, Timestamp::now());

@@ -3,12 +3,17 @@
 //! One loop takes a batch from the work queue, works it out in memory, commits one revision, and
 //! only then writes the statuses. Calls to storage and to Kafka run beside the loop, as jobs.
 
+mod addresses;
+mod admission;
+mod audience;
 mod broker;
 mod consent;
 mod credentials;
 mod deletion;
 mod destination;
+mod event_policy;
 mod host_name;
+mod identity;
 mod jobs;
 mod kafka_ends;
 mod kafka_rivals;
@@ -16,19 +21,25 @@ mod kafka_sink;
 mod kafka_source;
 mod leftovers;
 mod log_plan;
+mod minter;
 mod placement;
 mod prerequisites;
 mod probe;
 mod queue;
+mod quota_accounts;
+mod quotas;
 mod resources;
 mod retire;
 mod rules;
 mod selection;
+mod signing;
 mod standing;
 mod start;
 mod status;
 mod takeover;
+mod topic_rights;
 mod trigger;
+mod trust;
 mod upkeep;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -36,6 +47,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use switchyard_auth::tls::Authority;
 use switchyard_resources::{GROUP, ObjectMeta};
 use switchyard_routing::{Change, RevisionWriter, Routes, RoutingTable, Uid};
 use switchyard_storage::{Result, Storage, StorageError};
@@ -45,8 +57,13 @@ use tokio::time::{Instant, sleep_until};
 use self::broker::BrokerState;
 use self::destination::Lookup;
 pub(crate) use self::destination::core_reference;
+use self::event_policy::PolicyView;
+pub(crate) use self::event_policy::may_send;
+use self::identity::Identities;
 use self::jobs::{Done, Jobs};
 use self::kafka_ends::{Ends, brokers_topic_key};
+pub(crate) use self::log_plan::may_configure;
+pub(crate) use self::minter::Applicant;
 use self::prerequisites::status_key;
 use self::queue::WorkQueue;
 pub(crate) use self::resources::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
@@ -54,6 +71,7 @@ use self::retire::Retired;
 pub(crate) use self::selection::{rule_of, source_of};
 use self::start::{Start, Ticket};
 pub use self::takeover::PINNED_GROUP;
+pub(crate) use self::trust::{Bundles, TRUST_BUNDLE};
 use crate::ControlConfig;
 use crate::blocking::off_thread;
 use crate::key::{Key, prefix};
@@ -63,6 +81,7 @@ const MAX_BATCH: usize = 256;
 
 struct Reconciler {
     config: Arc<ControlConfig>,
+    authority: Authority,
     resources: Arc<dyn Resources>,
     routes: Routes,
     revisions: RevisionWriter,
@@ -77,6 +96,9 @@ struct Reconciler {
     /// Which Broker has each external topic.
     topic_holders: HashMap<String, Uid>,
     ends: Ends,
+    quota_accounts: quota_accounts::Accounts,
+    policies: HashMap<Key, PolicyView>,
+    identities: Identities,
 
     jobs: Arc<Jobs>,
     running: JoinSet<Result<Done>>,
@@ -105,6 +127,7 @@ pub(crate) async fn run(
     routes.catch_up().await?;
     let mut reconciler = Reconciler {
         ends: Ends::new(config.connections.clone(), storage.clone(), resources.clone()),
+        authority: config.tls.authority.clone(),
         config,
         jobs: Arc::new(Jobs::new(storage, resources.clone())),
         resources,
@@ -116,6 +139,9 @@ pub(crate) async fn run(
         triggers: HashMap::new(),
         starts: HashMap::new(),
         topic_holders: HashMap::new(),
+        quota_accounts: Default::default(),
+        policies: HashMap::new(),
+        identities: Identities::default(),
         running: JoinSet::new(),
         urgent_visits: 0,
         timers: BTreeSet::new(),
@@ -126,7 +152,9 @@ pub(crate) async fn run(
         to_visit: HashSet::new(),
     };
     reconciler.adopt_stored_table()?;
+    reconciler.start_minting()?;
     reconciler.queue_everything();
+    reconciler.reconcile_trust();
     loop {
         reconciler.gather()?;
         if !reconciler.queue.is_empty() {
@@ -167,8 +195,8 @@ impl Reconciler {
                 self.triggers.insert(Key::trigger(&route.namespace, &route.name), uid.clone());
             }
         }
-        let stored =
-            ["brokers", "triggers"].map(|it| self.resources.keys(&prefix(GROUP, it, None)));
+        let stored = ["eventpolicies", "brokers", "triggers"]
+            .map(|it| self.resources.keys(&prefix(GROUP, it, None)));
         for key in stored.into_iter().flatten().chain(self.triggers.keys().cloned()) {
             self.queue.push(key);
         }
@@ -176,7 +204,11 @@ impl Reconciler {
 
     /// Takes in changed objects, finished jobs and timers that have run out.
     fn gather(&mut self) -> Result<()> {
-        for key in self.resources.changes().take() {
+        let changed = self.resources.changes().take();
+        if changed.iter().any(|key| self.may_be_bundle(key)) {
+            self.reconcile_trust();
+        }
+        for key in changed {
             // A Broker wakes its many dependents itself, if the change matters to them.
             if key.is_broker() {
                 self.queue.push_dependents_of(&status_key(&key));
@@ -193,6 +225,9 @@ impl Reconciler {
         }
         while let Some(news) = self.ends.running.try_join_next() {
             self.hear(news)?;
+        }
+        while let Some(minted) = self.identities.running.try_join_next() {
+            self.take_minted(minted)?;
         }
         while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now())
             && let Some((_, key)) = self.timers.pop_first()
@@ -245,8 +280,13 @@ impl Reconciler {
         tokio::select! {
             () = self.resources.changes().announced() => Ok(()),
             () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
+            () = self.authority.changed() => {
+                self.queue_for_new_authority();
+                Ok(())
+            }
             Some(done) = self.running.join_next() => self.finish(done),
             Some(news) = self.ends.running.join_next() => self.hear(news),
+            Some(minted) = self.identities.running.join_next() => self.take_minted(minted),
         }
     }
 
@@ -264,6 +304,9 @@ impl Reconciler {
     }
 
     fn stage(&mut self, change: Change) {
+        if let Change::DeleteTrigger(sender) | Change::DeleteSource(sender) = &change {
+            self.drop_tokens(sender);
+        }
         let broker = match &change {
             Change::PutBroker(route) => Some(route),
             Change::DeleteBroker(uid) => self.table.brokers().get(uid),

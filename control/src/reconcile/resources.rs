@@ -14,7 +14,9 @@ use switchyard_storage::kafka::Access;
 use switchyard_storage::{Placement, Result};
 use tokio::sync::{Notify, watch};
 
-use crate::key::Key;
+use super::trust::{Bundles, is_bundle};
+use crate::key::{Key, prefix};
+use crate::kubernetes::Accounts;
 
 /// A store for the length of one term. Reads come from memory; an error ends the term.
 #[async_trait]
@@ -37,7 +39,20 @@ pub(crate) trait Resources: Send + Sync + 'static {
         false
     }
 
+    /// `None` where the installation signs its own tokens.
+    fn accounts(&self) -> Option<Accounts> {
+        None
+    }
+
     fn keys(&self, prefix: &str) -> Vec<Key>;
+
+    /// `None` while they are not known. A change is announced as one of a ConfigMap there.
+    fn trust_bundles(&self, namespace: &str) -> Option<Bundles> {
+        let read =
+            |key: Key| Some((key.name().into(), serde_json::from_slice(&self.get(&key)?).ok()?));
+        let config_maps = self.keys(&prefix("", "configmaps", Some(namespace)));
+        Some(config_maps.into_iter().filter_map(read).filter(|(_, it)| is_bundle(it)).collect())
+    }
 
     /// Changes made by [`Self::write_statuses`] need not be announced.
     fn changes(&self) -> &ChangeFeed;

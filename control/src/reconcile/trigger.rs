@@ -1,5 +1,6 @@
 //! Reconciling a Trigger.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,9 @@ use switchyard_routing::{
 };
 
 use super::Reconciler;
-use super::destination::{Resolved, shown};
+use super::audience::check_chosen_by;
+use super::destination::{Resolved, public_part, shown};
+use super::identity::{IDENTITY_CREATED, Identity};
 use super::prerequisites::Wanted;
 use super::rules::MAX_RULE_VERSIONS;
 use super::selection::following;
@@ -48,6 +51,7 @@ impl Reconciler {
         let start = self.starts.remove(key);
         self.cancel_alarm(key);
         self.unroute_predecessor(key, trigger.as_ref());
+        self.track_sender(key, trigger.as_ref().map(|it| it.metadata.uid.as_str()));
         let Some(trigger) = trigger else { return };
         let broker_key = Key::broker(trigger.broker().0, trigger.broker().1);
         let mut wanted = self.lookup(dependencies).wanted_by(key, &trigger);
@@ -56,6 +60,9 @@ impl Reconciler {
         if let Some(why) = refusal {
             self.shut_out(&trigger, &mut wanted, why);
         }
+        wanted.rule = wanted.rule.and_then(|rule| {
+            self.admit_trigger(key, &trigger, &rule, refusal.is_none(), dependencies).map(|()| rule)
+        });
         let at = &self.next_start(&trigger, wanted.pacing.start);
         let current = |ticket: &Ticket| {
             wanted.rule.as_ref().is_ok_and(|rule| *ticket == Ticket::of(&trigger, rule, at))
@@ -71,17 +78,40 @@ impl Reconciler {
         let policy =
             EffectiveDelivery::of(&trigger, view.map_or(&Broker::default(), |it| &it.broker));
         let mut lookup = self.lookup(dependencies);
-        let dispatch = Dispatch {
+        let mut dispatch = Dispatch {
             subscriber: lookup.resolve(&trigger.spec.subscriber, key.namespace()),
             sink: lookup.resolve_optional(policy.dead_letter_sink.as_ref(), sink_owner.namespace()),
             policy,
         };
+        if sink_owner.namespace() != key.namespace()
+            && let Ok(Some(sink)) = &dispatch.sink
+            && let Err(problem) = check_chosen_by(
+                sink_owner.namespace(),
+                sink.endpoint.audience.as_deref(),
+                "give the Trigger a `delivery` of its own",
+            )
+        {
+            dispatch.sink = Err(problem);
+        }
+        let shown = (&trigger.status.conditions, trigger.status.auth.as_ref());
+        let identity = self.identify(key, &trigger.metadata, shown, dispatch.audiences(true));
         let may_deliver = wanted.may_deliver() && refusal.is_none();
         let delivery = dispatch.delivery(&wanted.pacing).filter(|_| may_deliver);
+        // Without its keys a Trigger holds its events, and does not send them unsigned.
+        let delivery = delivery.and_then(|delivery| {
+            let signing_keys = wanted.signing_keys.clone().transpose().ok()?.unwrap_or_default();
+            Some(Delivery { signing_keys, ..delivery })
+        });
         if let Subscription::Decided(subscribed) =
             self.subscribe(key, &trigger, &broker_key, start, &wanted, delivery)
         {
-            let status = trigger_status(&trigger, &broker_ready, &subscribed, wanted, &dispatch);
+            let mut status =
+                trigger_status(&trigger, &broker_ready, &subscribed, wanted, &dispatch, identity);
+            // The address may hold credentials, which are the Broker's owner's.
+            if sink_owner.namespace() != key.namespace() {
+                status.dead_letter_sink_uri =
+                    status.dead_letter_sink_uri.as_deref().map(public_part);
+            }
             self.report(key, &trigger.metadata, Some(status).filter(|it| *it != trigger.status));
         }
     }
@@ -194,6 +224,14 @@ fn too_many_versions() -> Problem {
 }
 
 impl Dispatch {
+    /// Those that it needs tokens for. A sink that is written to directly takes none.
+    pub(super) fn audiences(&self, posts_to_subscriber: bool) -> BTreeSet<String> {
+        let subscriber = self.subscriber.as_ref().ok().filter(|_| posts_to_subscriber);
+        let all = subscriber.into_iter().chain(self.sink.iter().flatten());
+        let posted_to = all.filter(|it| it.endpoint.sink.is_none());
+        posted_to.filter_map(|it| it.endpoint.audience.clone()).collect()
+    }
+
     pub(super) fn delivery(&self, pacing: &Pacing) -> Option<Delivery> {
         let policy = &self.policy;
         Some(Delivery {
@@ -217,6 +255,7 @@ impl Dispatch {
             max_in_flight: pacing.max_in_flight,
             interval: pacing.interval,
             batching: pacing.batch.map(|(size, wait)| Batching { size, wait }),
+            signing_keys: Vec::new(),
         })
     }
 }
@@ -227,6 +266,7 @@ fn trigger_status(
     subscribed: &Verdict,
     wanted: Wanted,
     Dispatch { subscriber, sink, .. }: &Dispatch,
+    identity: Identity,
 ) -> TriggerStatus {
     let mut status = TriggerStatus {
         observed_generation: trigger.metadata.generation,
@@ -235,6 +275,7 @@ fn trigger_status(
             Ok(()) => with_pinned_group(trigger, wanted.annotations),
             Err(_) => trigger.status.annotations.clone(),
         },
+        auth: identity.auth,
         ..TriggerStatus::default()
     };
     let mut conditions = vec![
@@ -244,9 +285,10 @@ fn trigger_status(
         condition("SubscriptionReady", subscribed),
         // Knative's Triggers always carry these, true where there is nothing to wait for.
         condition("DependencyReady", &wanted.dependency),
-        condition("OIDCIdentityCreated", &Ok(())),
+        condition(IDENTITY_CREATED, &identity.created),
     ];
     conditions.extend(wanted.selector.map(|found| condition("SelectorResolved", &found)));
+    conditions.extend(wanted.signing_keys.map(|keys| condition("SigningSecretResolved", &keys)));
     status.conditions.update(conditions, Timestamp::now());
     (status.subscriber_uri, status.subscriber_ca_certs, status.subscriber_audience) =
         shown(subscriber.as_ref().ok());

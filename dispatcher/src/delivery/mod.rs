@@ -1,22 +1,27 @@
 //! Making one attempt: to a subscriber, a dead-letter sink or the dead-letter store.
 
+mod admission;
 mod chain;
 mod http;
 mod reply;
 mod response;
+mod signing;
 mod sink;
 mod turns;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ::http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use bytes::{Bytes, BytesMut};
+use switchyard_auth::signature::Signer;
 use switchyard_event::Event;
 use switchyard_event::http::{
     BUDGET_HEADER, claims_event, encode_batch, encode_binary, encode_structured,
 };
+use switchyard_resources::Sender;
 use switchyard_routing::{BrokerRoute, Delivery, TriggerRoute};
 use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, timeout_at};
@@ -50,7 +55,12 @@ pub(crate) struct Courier {
     subscriber: Option<Target>,
     dead_letter_sink: Option<Target>,
     namespace: Option<HeaderValue>,
+    signer: Option<Signer>,
+    /// Who the policies of a Broker or a KafkaSink take it for.
+    pub(crate) subject: String,
     takes_replies: bool,
+    /// From then on its attempts wait while the Broker is over its quota.
+    has_replied: AtomicBool,
     tallies: Tallies,
     warnings: Throttle,
 }
@@ -67,7 +77,10 @@ impl Courier {
             subscriber: delivery.map(|delivery| target(&delivery.subscriber)),
             dead_letter_sink: delivery.and_then(|d| d.dead_letter_sink.as_ref()).map(target),
             namespace: route.namespace.parse().ok(),
+            signer: delivery.and_then(|delivery| Signer::new(&delivery.signing_keys)),
+            subject: Sender::Trigger.subject(&route.namespace, &route.name),
             takes_replies: true,
+            has_replied: AtomicBool::new(false),
             tallies: Tallies::default(),
             warnings: Throttle::new(),
             services,
@@ -80,11 +93,20 @@ impl Courier {
         Self { takes_replies: false, ..self }
     }
 
+    pub(crate) fn sending_as(self, subject: String) -> Self {
+        Self { subject, ..self }
+    }
+
     pub(crate) async fn attempt(&self, attempt: Attempt) -> Outcome {
         let Some(first) = attempt.parcels.first() else { return Outcome::Settled };
         let (outcome, ending) = match (&attempt.failure, &self.subscriber, &self.dead_letter_sink) {
             (None, None, _) => return Outcome::Postponed,
             (None, Some(subscriber), _) => {
+                if self.has_replied.load(Ordering::Relaxed)
+                    && let Err(over) = self.services.intake.quotas().check_replies(&self.broker)
+                {
+                    return Outcome::Unstored(format!("replies wait, as {over}"));
+                }
                 let outcome = self.post(subscriber, &attempt).await;
                 let failed = matches!(outcome, Outcome::Failed { .. });
                 self.count(if failed { Tally::AttemptFailed } else { Tally::AttemptSucceeded }, 1);
@@ -114,6 +136,9 @@ impl Courier {
     }
 
     async fn store_dead_letter(&self, event: &Event, failure: &Failure) -> Outcome {
+        if let Err(over) = self.services.intake.quotas().check_dead_letters(&self.broker) {
+            return Outcome::Unstored(format!("cannot store a dead letter: {over}"));
+        }
         let storage = &*self.services.storage;
         match dead_letters::store(storage, &self.broker, &self.route, event, failure).await {
             Ok(()) => Outcome::Settled,
@@ -126,6 +151,10 @@ impl Courier {
         if let Some(sink) = &target.sink {
             return Box::pin(self.write_to_sink(sink, target, attempt, delivery)).await;
         }
+        let bearer = match target.audience.as_deref().map(|it| self.bearer(it)).transpose() {
+            Ok(bearer) => bearer,
+            Err(why) => return Outcome::Unstored(why),
+        };
         let deadline = Instant::now() + delivery.timeout.min(LONGEST_TIMEOUT);
         let bequeath =
             || Chain::of(&attempt.parcels, attempt.sharers).bequeath(attempt.parcels.len());
@@ -135,8 +164,14 @@ impl Courier {
         };
         let encode = || {
             let (mut headers, body) = self.encode(target, attempt, delivery);
+            if let Some(bearer) = &bearer {
+                headers.insert(::http::header::AUTHORIZATION, bearer.clone());
+            }
             if let Some(budget) = budget {
                 headers.insert(BUDGET_HEADER, budget.into());
+            }
+            if let Some(signer) = &self.signer {
+                signing::sign(signer, &self.route.uid, attempt, &mut headers, &body);
             }
             (headers, body)
         };
@@ -145,10 +180,26 @@ impl Courier {
             Ok(Ok(response)) if response.status().is_success() => {
                 self.succeed(target, attempt, response, deadline).await
             }
+            // A quota of ours slows a delivery down, and must not use up its retries.
+            Ok(Ok(response))
+                if target.own_broker && response.status() == StatusCode::TOO_MANY_REQUESTS =>
+            {
+                Box::pin(read_ignored(response.into_body())).await;
+                Outcome::Unstored(format!("{} is over its quota", target.name))
+            }
             Ok(Ok(response)) => Box::pin(refused(target, response)).await,
             Ok(Err(NoAnswer(cause))) => unanswered(target, cause),
             Err(_) => unanswered(target, format!("no answer within {:?}", delivery.timeout)),
         }
+    }
+
+    /// Its absence is no fault of the destination's, so the event waits and uses no attempt.
+    fn bearer(&self, audience: &str) -> Result<HeaderValue, String> {
+        let header = self.services.routes.authorization(&self.route.uid, audience);
+        let mut header = (header.and_then(|it| HeaderValue::try_from(it).ok()))
+            .ok_or_else(|| format!("waiting for a token for the audience {audience:?}"))?;
+        header.set_sensitive(true);
+        Ok(header)
     }
 
     async fn succeed(

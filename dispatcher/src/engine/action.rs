@@ -72,7 +72,7 @@ pub(crate) enum Outcome {
         retryable: bool,
         retry_after: Option<Duration>,
     },
-    /// Storage refused the reply or dead letter, for this reason. No attempt is used.
+    /// Storage refused the reply or dead letter, or a token is missing. No attempt is used.
     Unstored(String),
     /// We ended it ourselves. No attempt is used.
     Postponed,

@@ -22,6 +22,8 @@ pub(crate) struct Target {
     pub(crate) own_broker: bool,
     /// The KafkaSink to write to in place of posting.
     pub(crate) sink: Option<Uid>,
+    /// What the sender's token must be for, if it needs one.
+    pub(crate) audience: Option<String>,
     /// Why nothing can be sent, if so.
     route: Result<Route, String>,
 }
@@ -47,7 +49,7 @@ impl Target {
                 let tenant = clients.tenant(namespace);
                 Ok(Route { origin, tenant, uri, path, host, authorization })
             });
-        Self { name, own_broker: endpoint.own_broker, sink: endpoint.sink.clone(), route }
+        Self { name, own_broker: endpoint.own_broker, sink: endpoint.sink.clone(), audience: endpoint.audience.clone(), route }
     }
 
     /// Posts what `encode` gives, on one connection at a time.
@@ -90,7 +92,7 @@ impl Route {
 
     fn request(&self, uri: &Uri, (mut headers, body): (HeaderMap, Bytes)) -> Request {
         if let Some(authorization) = &self.authorization {
-            headers.insert(AUTHORIZATION, authorization.clone());
+            headers.entry(AUTHORIZATION).or_insert_with(|| authorization.clone());
         }
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;

@@ -1,0 +1,42 @@
+//! The audience of a destination that does not name one itself.
+
+use switchyard_resources::{SERVICE_SUFFIX, audience_of};
+use url::Url;
+
+use super::host_name::is_brokers_host;
+use super::status::{Problem, Verdict};
+use crate::ControlConfig;
+
+/// Goes by the URL alone, so that it holds for a Broker that is made later.
+pub(super) fn own_audience(url: &Url, config: &ControlConfig) -> Option<String> {
+    if is_brokers_host(url, config) {
+        let mut labels = url.host_str()?.split('.');
+        let name = labels.next()?.strip_suffix(SERVICE_SUFFIX)?;
+        return Some(audience_of("Broker", labels.next()?, name));
+    }
+    let ingress = config.ingress_urls().find(|ingress| is_same_port(url, ingress))?;
+    let rest = url.path().strip_prefix(ingress.path().trim_end_matches('/'))?.strip_prefix('/')?;
+    match Vec::from_iter(rest.trim_end_matches('/').split('/'))[..] {
+        [namespace, name] => Some(audience_of("Broker", namespace, name)),
+        [namespace, "kafkasinks", name] => Some(audience_of("KafkaSink", namespace, name)),
+        _ => None,
+    }
+}
+
+/// Whoever chooses both address and audience can spend the sender's token at that audience. So
+/// another namespace may choose only one of its own, which Knative writes `GROUP/KIND/NS/NAME`.
+pub(super) fn check_chosen_by(namespace: &str, audience: Option<&str>, remedy: &str) -> Verdict {
+    let Some(audience) = audience else { return Ok(()) };
+    if matches!(Vec::from_iter(audience.split('/'))[..], [_, _, owner, _] if owner == namespace) {
+        return Ok(());
+    }
+    let message =
+        format!("namespace {namespace} asks for a token whose audience is not its own; {remedy}");
+    Err(Problem::new("ForeignAudience", message))
+}
+
+fn is_same_port(url: &Url, ingress: &Url) -> bool {
+    let loopback = |url: &Url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    (url.host() == ingress.host() || (loopback(url) && loopback(ingress)))
+        && url.port_or_known_default() == ingress.port_or_known_default()
+}
