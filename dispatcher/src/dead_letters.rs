@@ -17,6 +17,8 @@ const MAX_LISTING_BYTES: usize = 16 * 1024 * 1024;
 #[derive(Debug, Serialize)]
 pub struct DeadLetter {
     pub trigger: String,
+    #[serde(rename = "triggerNamespace")]
+    pub trigger_namespace: String,
     pub reason: String,
     /// The subscriber's last status, if it answered.
     pub status: Option<u16>,
@@ -57,16 +59,20 @@ pub(crate) async fn store(
     }
 }
 
-/// The oldest `limit` dead letters of the Triggers that have had this name, or of all.
+/// The oldest `limit` dead letters of the Triggers that have had this namespace and name, or
+/// of all.
 pub async fn list(
     storage: &dyn Storage,
     log: &str,
-    trigger: Option<&str>,
+    trigger: Option<(&str, &str)>,
     limit: usize,
 ) -> Result<Vec<DeadLetter>> {
     let bounds = match storage.bounds(log).await {
         Err(StorageError::NoSuchLog(_)) => Vec::new(),
         bounds => bounds?,
+    };
+    let is_wanted = |event: &&Event| {
+        trigger.is_none() || event.note("trigger-namespace").zip(event.note("trigger")) == trigger
     };
     let (mut letters, mut bytes) = (Vec::new(), 0);
     for (partition, mut unread) in (0..).zip(bounds) {
@@ -74,9 +80,7 @@ pub async fn list(
             let batch = storage.read(log, partition, unread.start, READ_BYTES).await?;
             unread.start = if batch.next > unread.start { batch.next } else { unread.end };
             let events = batch.records.iter().filter_map(|record| record.event.as_ref().ok());
-            for event in
-                events.filter(|event| trigger.is_none() || event.note("trigger") == trigger)
-            {
+            for event in events.filter(is_wanted) {
                 if letters.len() >= limit || bytes >= MAX_LISTING_BYTES {
                     return Ok(letters);
                 }
@@ -92,6 +96,7 @@ fn read_letter(event: &Event) -> Option<DeadLetter> {
     let json = String::from_utf8(switchyard_event::json::encode(event)).ok()?;
     Some(DeadLetter {
         trigger: event.note("trigger")?.to_owned(),
+        trigger_namespace: event.note("trigger-namespace").unwrap_or_default().to_owned(),
         reason: event.note("reason")?.to_owned(),
         status: event.note("status").and_then(|status| status.parse().ok()),
         attempts: event.note("attempts")?.parse().ok()?,

@@ -52,6 +52,7 @@ async fn start_as(site: &Installation, user: &str) -> Result<Node> {
     write_certificate(site, user)?;
     let mut serve = site.command(&["serve", "--installation", &site.name, "--partitions=2"]);
     serve.args(["--kafka", &variable("KAFKA_BOOTSTRAP_MTLS")?, "--kafka-secret", "home"]);
+    serve.arg("--external-topics=*=*");
     serve.args(["--ingress-addr", "127.0.0.1:0", "--admin-addr", "127.0.0.1:0"]);
     Node::attach(site.spawn(serve)?).await
 }

@@ -11,7 +11,7 @@ use super::calls::Seen;
 use super::kinds::Kind;
 use super::object::value_of;
 use crate::key::Key;
-use crate::reconcile::core_reference;
+use crate::reconcile::{core_reference, may_configure};
 
 /// Whole kinds and single objects are counted apart, so that neither crowds the other out.
 const MAX_WATCHES: usize = 1024;
@@ -56,6 +56,7 @@ struct Watch {
 
 #[derive(Default)]
 pub(super) struct References {
+    pub(super) system_namespace: String,
     watches: HashMap<Scope, Watch>,
     by_holder: HashMap<Key, Vec<(Scope, Key)>>,
     /// Watches that are yet to be started, each with the token that ends it.
@@ -65,9 +66,10 @@ pub(super) struct References {
 impl References {
     /// Replaces what `holder` names.
     pub(super) fn set(&mut self, holder: &Key, references: &[Reference]) {
+        let references = Vec::from_iter(references.iter().filter(|it| self.may_read(it, holder)));
         let secrets: Vec<_> =
             references.iter().filter_map(|it| self.secret_in(it, holder)).collect();
-        let named = references.iter().chain(&secrets);
+        let named = references.into_iter().chain(&secrets);
         let named = named.map(|it| (it, Key::referred(it, holder.namespace())));
         let named = named.filter(|(_, key)| Kind::of(key).is_none());
         let named: Vec<_> = named.map(|(it, key)| (Scope::of(it, &key), key)).collect();
@@ -81,6 +83,16 @@ impl References {
         if !named.is_empty() {
             self.by_holder.insert(holder.clone(), named);
         }
+    }
+
+    /// What the reconcilers would refuse is not fetched, so that it is never in memory and takes
+    /// none of its owner's watches.
+    fn may_read(&self, reference: &Reference, holder: &Key) -> bool {
+        let key = Key::referred(reference, holder.namespace());
+        if key.is("", "configmaps") && holder.is_broker() {
+            return may_configure(key.namespace(), holder.namespace(), &self.system_namespace);
+        }
+        key.namespace() == holder.namespace() || Scope::of(reference, &key).only.is_none()
     }
 
     /// Those who name a ConfigMap, and so the Secret that it names in turn.
@@ -238,6 +250,23 @@ mod tests {
 
     fn named(kind: &str, name: &str) -> [Reference; 1] {
         [core_reference(kind, None, name)]
+    }
+
+    #[test]
+    fn another_namespaces_config_maps_and_secrets_are_not_watched_unless_shared() {
+        let mut references = References { system_namespace: "system".into(), ..Default::default() };
+        let named = [
+            ("ConfigMap", "theirs"),
+            ("Secret", "theirs"),
+            ("Secret", "system"),
+            ("ConfigMap", "system"),
+        ];
+        let named = named.map(|(kind, namespace)| core_reference(kind, Some(namespace), "x"));
+        references.set(&Key::trigger("mine", "t"), &named);
+        assert!(references.to_start.is_empty());
+        references.set(&Key::broker("mine", "b"), &named);
+        let [(scope, _)] = references.to_start.clone().try_into().unwrap();
+        assert_eq!((&*scope.kind, scope.only), ("ConfigMap", Some(("system".into(), "x".into()))));
     }
 
     #[test]

@@ -12,22 +12,20 @@ impl Reconciler {
     /// Whether the Broker exists and is open to the Trigger's namespace.
     pub(super) fn consent(&self, trigger: &Trigger, broker: &Key) -> Verdict {
         let own = &trigger.metadata.namespace;
-        let name = if trigger.is_guest() {
-            format!("{}/{}", broker.namespace(), broker.name())
-        } else {
-            broker.name().to_owned()
-        };
+        let (namespace, name) = (broker.namespace(), broker.name());
         match self.brokers.get(broker).and_then(|state| state.view.as_ref()) {
-            None => {
+            Some(view) if !trigger.is_guest() || view.guests.admit(own) => Ok(()),
+            None if !trigger.is_guest() => {
                 Err(Problem::new("BrokerDoesNotExist", format!("Broker {name} does not exist")))
             }
-            Some(view) if trigger.is_guest() && !view.guests.admit(own) => Err(Problem::new(
-                "BrokerNotShared",
-                format!(
-                    "spec.brokerRef: Broker {name} does not list {own} in {ALLOWED_NAMESPACES}"
-                ),
-            )),
-            Some(_) => Ok(()),
+            // One answer for both, so that it does not tell which Brokers another namespace has.
+            _ => {
+                let message = format!(
+                    "spec.brokerRef: Broker {namespace}/{name} does not exist, or does not list \
+                     {own} in {ALLOWED_NAMESPACES}"
+                );
+                Err(Problem::new("BrokerNotShared", message))
+            }
         }
     }
 

@@ -11,6 +11,8 @@ use switchyard_resources::{
 use switchyard_routing::{Endpoint, RoutingTable, Uid};
 use url::Url;
 
+use super::addresses::Addresses;
+use super::audience::{check_chosen_by, own_audience};
 use super::host_name::is_brokers_host;
 use super::prerequisites::status_key;
 use super::resources::Resources;
@@ -18,6 +20,10 @@ use super::status::{Problem, Verdict};
 use crate::ControlConfig;
 use crate::config::http_url;
 use crate::key::{Key, text};
+
+/// It goes into every token, and so into a header.
+const MAX_AUDIENCE_BYTES: usize = 1024;
+const NOT_READABLE: &str = "ReferenceNotReadable";
 
 /// Reads other objects for the one being reconciled, and notes each as a dependency.
 pub(super) struct Lookup<'a> {
@@ -48,7 +54,7 @@ impl Lookup<'_> {
         let key = Key::referred(reference, owner);
         let found = self.resources.referred(reference, &key).map_err(|why| {
             let what = format!("{} {}/{}", reference.kind, key.namespace(), key.name());
-            Problem::new("ReferenceNotReadable", format!("cannot read {what}: {why}"))
+            Problem::new(NOT_READABLE, format!("cannot read {what}: {why}"))
         });
         self.dependencies.push(key);
         Ok(found?.and_then(|json| serde_json::from_slice(&json).ok()))
@@ -58,7 +64,9 @@ impl Lookup<'_> {
     pub(super) fn resolve(&mut self, destination: &Destination, owner: &str) -> Verdict<Resolved> {
         let resolved = self.locate(destination, owner);
         // Its sender then holds, where attempts would use up the retries.
-        if let Some(reference) = &destination.reference {
+        if let Some(reference) = &destination.reference
+            && (resolved.is_ok() || reference.namespace_or(owner) == owner)
+        {
             self.check_sink(reference, owner)?;
         }
         resolved
@@ -75,7 +83,8 @@ impl Lookup<'_> {
         let what = format!("KafkaSink {}/{}", key.namespace(), key.name());
         match conditions.get(READY) {
             Some(ready) if ready.status == ConditionStatus::False => {
-                let message = format!("{what} is not ready ({})", ready.reason);
+                let reason = (key.namespace() == owner).then(|| format!(" ({})", ready.reason));
+                let message = format!("{what} is not ready{}", reason.unwrap_or_default());
                 Err(Problem::new("KafkaSinkNotReady", message))
             }
             // It may have the address that Knative gave it.
@@ -106,9 +115,10 @@ impl Lookup<'_> {
         let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
         let ca_certs = given(&destination.ca_certs);
         let (target, relative) = match &destination.reference {
-            Some(reference) => {
-                (self.address(reference, owner, ca_certs.is_some())?, given(&destination.uri))
-            }
+            Some(reference) => (
+                self.visible_address(reference, owner, ca_certs.is_some())?,
+                given(&destination.uri),
+            ),
             None => (Addressable { url: destination.uri.clone(), ..Default::default() }, None),
         };
         let invalid = |message| Problem::new("InvalidAddress", message);
@@ -117,6 +127,9 @@ impl Lookup<'_> {
         if let Some(relative) = relative {
             url = url.join(&relative).map_err(|error| invalid(format!("{relative:?}: {error}")))?;
         }
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
+        (self.config.address_policy.check_unresolved(host, port.unwrap_or_default()))
+            .map_err(|refused| Problem::new("AddressRefused", refused.to_string()))?;
         // Knative shows a bare host with no slash after it. All else is shown as it is sent.
         if url.as_str().strip_suffix('/') != Some(&text) {
             text = url.to_string();
@@ -124,10 +137,19 @@ impl Lookup<'_> {
         let ca_certs = ca_certs.or(given(&target.ca_certs));
         ca_certs.as_deref().map_or(Ok(()), check_certificates)?;
         let (own_broker, sink) = (self.is_own_broker(&url), self.direct_sink(destination, owner));
-        Ok(Resolved {
-            endpoint: Endpoint { url: text, ca_certs, own_broker, sink },
-            audience: given(&destination.audience).or(given(&target.audience)),
-        })
+        let authenticates = self.config.authorization.is_some();
+        let audience = (given(&destination.audience).or(given(&target.audience)))
+            .or_else(|| own_audience(&url, self.config).filter(|_| authenticates));
+        if audience.as_ref().is_some_and(|audience| audience.len() > MAX_AUDIENCE_BYTES) {
+            return Err(invalid(format!("its audience is longer than {MAX_AUDIENCE_BYTES} bytes")));
+        }
+        let token_for = audience.clone().filter(|_| authenticates);
+        let chooser = destination.reference.as_ref().map_or(owner, |it| it.namespace_or(owner));
+        if chooser != owner && given(&destination.audience).is_none() {
+            check_chosen_by(chooser, token_for.as_deref(), "set `audience` beside the ref")?;
+        }
+        let endpoint = Endpoint { url: text, ca_certs, own_broker, sink, audience: token_for };
+        Ok(Resolved { endpoint, audience })
     }
 
     /// A dead-letter sink. One that is failing holds up nobody, since the store stands in for it.
@@ -137,6 +159,29 @@ impl Lookup<'_> {
         owner: &str,
     ) -> Verdict<Option<Resolved>> {
         destination.map(|destination| self.locate(destination, owner)).transpose()
+    }
+
+    /// Of another namespace's object, tells only where it can be reached, or that it cannot.
+    fn visible_address(
+        &mut self,
+        reference: &Reference,
+        owner: &str,
+        tls: bool,
+    ) -> Verdict<Addressable> {
+        let (found, namespace) =
+            (self.address(reference, owner, tls), reference.namespace_or(owner));
+        if namespace == owner || found.as_ref().is_err_and(|it| it.reason == NOT_READABLE) {
+            return found;
+        }
+        let is_public = |address: &Addressable| {
+            let url = http_url(address.url.as_deref().unwrap_or_default());
+            url.is_ok_and(|url| url.username().is_empty() && url.password().is_none())
+        };
+        found.ok().filter(is_public).ok_or_else(|| {
+            let what = format!("{} {namespace}/{}", reference.kind, reference.name);
+            let message = format!("{what} does not exist, or has no address that others may use");
+            Problem::new("DestinationNotFound", message)
+        })
     }
 
     fn address(&mut self, reference: &Reference, owner: &str, tls: bool) -> Verdict<Addressable> {
@@ -170,10 +215,12 @@ impl Lookup<'_> {
             .ok_or_else(|| Problem::new("DestinationNotFound", format!("{what} does not exist")))?;
         // A Broker's status may be a batch behind its route.
         if is_broker && self.table.broker_named(namespace, name).is_some() {
-            return at(broker_url(&self.config.ingress_url, namespace, name));
+            let own = Addresses::new(self.config, None, |base| broker_url(base, namespace, name));
+            return own.chosen(reference.address.as_deref(), &what);
         }
         if self.routed_sink(&key, &object).is_some() {
-            return at(sink_url(&self.config.ingress_url, &key));
+            let own = Addresses::new(self.config, None, |base| sink_url(base, &key));
+            return own.chosen(reference.address.as_deref(), &what);
         }
         let wanted = reference.address.as_deref().filter(|name| !name.is_empty());
         chosen_address(&object["status"], wanted).filter(|_| !is_broker).ok_or_else(|| {
@@ -191,10 +238,11 @@ impl Lookup<'_> {
 
     /// Goes by the URL alone, so that it holds for a Broker that is made later.
     fn is_own_broker(&self, url: &Url) -> bool {
-        if is_brokers_host(url, self.config) {
-            return true;
-        }
-        let ingress = &self.config.ingress_url;
+        is_brokers_host(url, self.config)
+            || self.config.ingress_urls().any(|ingress| Self::is_brokers_path(url, ingress))
+    }
+
+    fn is_brokers_path(url: &Url, ingress: &Url) -> bool {
         let rest = url.path().strip_prefix(ingress.path().trim_end_matches('/'));
         let names = rest.and_then(|rest| rest.strip_prefix('/')).unwrap_or_default();
         let loopback =
@@ -240,6 +288,11 @@ fn check_certificates(pem: &str) -> Verdict {
         roots.add(certificate).map_err(|error| invalid(error.to_string()))?;
     }
     if roots.is_empty() { Err(invalid("holds no PEM certificate".into())) } else { Ok(()) }
+}
+
+/// A URL without the parts that may hold credentials.
+pub(super) fn public_part(url: &str) -> String {
+    Url::parse(url).map(|url| url.origin().ascii_serialization() + "/").unwrap_or_default()
 }
 
 /// The URL, certificates and audience that a status shows: none while unresolved.

@@ -167,6 +167,8 @@ impl LogPlan {
             partition_by: self.settings.partition_by.clone(),
             max_hops: self.settings.max_hops,
             dead_letters: self.dead_letters.clone(),
+            quota: None,
+            admission: None,
         }
     }
 }
@@ -201,6 +203,11 @@ fn adopted_topic(broker: &Broker, lookup: &Lookup) -> Option<String> {
     (!topic.is_empty() && topic != own).then(|| topic.to_owned())
 }
 
+/// Whether a Broker in `owner` may name a ConfigMap in `namespace`.
+pub(crate) fn may_configure(namespace: &str, owner: &str, system: &str) -> bool {
+    [owner, system, KNATIVE_NAMESPACE].contains(&namespace)
+}
+
 fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdict<BrokerConfig> {
     if (reference.api_version.as_str(), reference.kind.as_str()) != ("v1", "ConfigMap") {
         let message = format!("spec.config names a {}, not a v1 ConfigMap", reference.kind);
@@ -208,7 +215,7 @@ fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdi
     }
     let (namespace, system) = (reference.namespace_or(owner), &lookup.config.system_namespace);
     let name = format!("ConfigMap {namespace}/{}", reference.name);
-    if ![owner, system, KNATIVE_NAMESPACE].contains(&namespace) {
+    if !may_configure(namespace, owner, system) {
         let message = format!("{name} must be in {owner}, {system} or {KNATIVE_NAMESPACE}");
         return Err(Problem::new("ConfigNotAllowed", message));
     }
@@ -220,10 +227,12 @@ fn read_config(reference: &Reference, owner: &str, lookup: &mut Lookup) -> Verdi
 
 fn check_external_topic(settings: &BrokerSettings, installation: &str) -> Verdict {
     match &settings.external_topic {
-        Some(topic) if topic.starts_with(&format!("{installation}.")) => Err(Problem::new(
-            "TopicReserved",
-            format!("topic {topic}: names that start with `{installation}.` are reserved"),
-        )),
+        Some(topic)
+            if topic.starts_with(&format!("{installation}.")) || topic.starts_with("__") =>
+        {
+            let rule = format!("names that start with `{installation}.` or `__` are reserved");
+            Err(Problem::new("TopicReserved", format!("topic {topic}: {rule}")))
+        }
         Some(topic) if topic_of(topic) != topic => {
             Err(Problem::new("InvalidTopicSettings", format!("{topic:?} is not a topic's name")))
         }

@@ -21,7 +21,7 @@ fn allowing(list: Value) -> Value {
 async fn a_guest_reads_only_while_the_owner_allows_it() {
     let (disk, node) = start().await;
     let guest = node.create(guest()).await;
-    node.reaches(&guest, "BrokerDoesNotExist").await;
+    node.reaches(&guest, "BrokerNotShared").await;
     let sink = with(
         object("example.com/v1", "Sink", "dead"),
         "status address url",
