@@ -79,12 +79,12 @@ impl Backlog {
     }
 
     /// Sends batches until the Broker has accepted `total` events, earlier ones included.
-    pub async fn fill_to(&self, url: &Uri, total: u64) -> Result<()> {
+    pub async fn fill_to(&self, url: &Uri, authorities: Option<&str>, total: u64) -> Result<()> {
         within("the backlog", total, MAX_EVENTS)?;
         let sent = self.tally.lock().arrived.len() as u64;
         ensure!(total > sent, "each size of the backlog must be larger than the one before");
         self.tally.lock().arrived.resize(total as usize, false);
-        let client = &Client::builder(TokioExecutor::new()).build(connector(url)?);
+        let client = &Client::builder(TokioExecutor::new()).build(connector(authorities)?);
         let length = (MAX_BATCH_DATA_BYTES / self.data.len().max(1)).clamp(1, MAX_BATCH_EVENTS);
         let post = |first: u64| async move {
             let request = Request::post(url)

@@ -25,6 +25,8 @@ pub struct Plan {
     pub drain: Duration,
     /// Processes whose CPU and memory are measured, with their descendants.
     pub pids: Vec<u32>,
+    /// PEM certificates to trust for the Broker, besides the system's roots.
+    pub authorities: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]

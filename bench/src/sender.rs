@@ -52,7 +52,7 @@ impl Sender {
         headers.insert("ce-source", HeaderValue::from_static(SOURCE));
         Ok(Self {
             path: url.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
-            connector: connector(&url)?,
+            connector: connector(run.plan.authorities.as_deref())?,
             data: vec![b'x'; run.plan.data_bytes].into(),
             idle: Mutex::default(),
             headers,
@@ -115,21 +115,10 @@ pub(crate) async fn read_answer(response: Response<Incoming>) -> Result<Result<(
     Ok(status.is_success().then_some(()).ok_or_else(refusal))
 }
 
-/// Dials a Broker's URL: plain HTTP, or HTTPS with the system's root certificates.
-pub fn connector(url: &Uri) -> Result<HttpsConnector<HttpConnector>> {
-    let mut roots = rustls::RootCertStore::empty();
-    if url.scheme_str() == Some("https") {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is the only provider built in"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls = rustls::ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+/// Dials plain HTTP, or HTTPS with the system's roots and `authorities`, as PEM.
+pub fn connector(authorities: Option<&str>) -> Result<HttpsConnector<HttpConnector>> {
+    let tls = switchyard_auth::tls::client_config(authorities)
+        .map_err(|cause| anyhow!("cannot trust the Broker's certificates: {cause}"))?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -18,6 +18,7 @@ type Behaviour = fn(u64) -> (&'static [&'static str], StatusCode);
 /// Forty events, ten of them in the warm-up.
 fn plan() -> Plan {
     Plan {
+        authorities: None,
         load: Load::ConstantRate { per_second: 100 },
         routing: Routing { types: 1, fan_out: 1, check_paths: false },
         data_bytes: 100,
@@ -160,9 +161,9 @@ async fn a_backlog_counts_what_is_missing_cut_short_or_repeated() {
     let url = serve(Router::new().fallback(accept));
     let backlog = Backlog::new(100 << 10);
     tokio::spawn(backlog.clone().serve(subscriber));
-    backlog.fill_to(&url, 3).await.unwrap();
-    backlog.fill_to(&url, 7).await.unwrap();
-    assert!(backlog.fill_to(&url, 7).await.is_err());
+    backlog.fill_to(&url, None, 3).await.unwrap();
+    backlog.fill_to(&url, None, 7).await.unwrap();
+    assert!(backlog.fill_to(&url, None, 7).await.is_err());
     assert_eq!(backlog.drain(Duration::ZERO).await.lost, 7);
 
     let mut events = Vec::new();

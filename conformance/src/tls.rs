@@ -25,6 +25,13 @@ impl Authority {
         self.0.pem()
     }
 
+    /// A certificate for `host` and its key, as PEM.
+    pub fn issue(&self, host: &str) -> Result<(String, String)> {
+        let key = KeyPair::generate()?;
+        let certificate = CertificateParams::new([host.into()])?.signed_by(&key, &self.0)?;
+        Ok((certificate.pem(), key.serialize_pem()))
+    }
+
     /// Serves a certificate for the subscribers' host.
     #[allow(deprecated, reason = "ring is the only provider built in")]
     pub(crate) fn acceptor(&self) -> Result<TlsAcceptor> {

@@ -75,7 +75,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let plan = args.plan();
+    let plan = args.plan()?;
     plan.check()?;
     let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let listener =
@@ -95,7 +95,8 @@ async fn run_on_own_broker(args: &Args, plan: Plan, listener: TcpListener) -> an
         let specs = trigger_specs(plan.routing, &subscriber, neighbours.as_ref());
         let first_applied = fixture.create(specs, &interrupted).await?;
         let run = async {
-            let url = fixture.ready().await?;
+            let (url, ca_certs) = fixture.ready().await?;
+            let plan = Plan { authorities: ca_certs.or(plan.authorities), ..plan };
             let ready_seconds = Some(first_applied.elapsed().as_secs_f64());
             measure(args, plan, url, listener, neighbours.as_ref(), ready_seconds).await
         };
@@ -160,8 +161,8 @@ fn on_interrupt() -> anyhow::Result<CancellationToken> {
 }
 
 impl Args {
-    fn plan(&self) -> Plan {
-        Plan {
+    fn plan(&self) -> anyhow::Result<Plan> {
+        Ok(Plan {
             load: match self.connections {
                 Some(connections) => Load::ClosedLoop { connections, window: self.window },
                 None => Load::ConstantRate { per_second: self.rate },
@@ -176,7 +177,8 @@ impl Args {
             duration: self.duration,
             drain: self.drain,
             pids: self.pid.clone(),
-        }
+            authorities: self.client.connection.authorities()?,
+        })
     }
 
     /// The subscriber's URL, with no slash at the end.

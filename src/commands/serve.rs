@@ -14,11 +14,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         server = Server::start(args) => server?,
         () = &mut terminated => return Ok(()),
     };
-    for (name, addr) in [("ingress", server.ingress_addr), ("admin", Some(server.admin_addr))] {
-        if let Some(addr) = addr {
-            // A closed standard output is no reason to stop serving.
-            drop(writeln!(std::io::stdout(), "{name} listening on http://{addr}"));
-        }
+    for (name, url) in server.listeners() {
+        // A closed standard output is no reason to stop serving.
+        drop(writeln!(std::io::stdout(), "{name} listening on {url}"));
     }
     server.run_until(terminated).await
 }

@@ -19,7 +19,7 @@ pub(super) async fn run(
     let backlog = Backlog::new(plan.data_bytes);
     let steps = async {
         for &total in &args.backlog {
-            backlog.fill_to(url, total).await?;
+            backlog.fill_to(url, plan.authorities.as_deref(), total).await?;
             remark(format!("{total} events are waiting; press Enter to go on"));
             next_line().await;
         }

@@ -85,13 +85,15 @@ impl Fixture {
         Ok(first_applied)
     }
 
-    /// Waits until everything is Ready, and gives the Broker's URL.
-    pub(super) async fn ready(&self) -> anyhow::Result<Uri> {
+    /// Waits until everything is Ready, and gives the Broker's URL and `CACerts`.
+    pub(super) async fn ready(&self) -> anyhow::Result<(Uri, Option<String>)> {
         let broker = self.await_ready(self.broker_path()).await?;
         let wait = |path| async move { self.await_ready(path).await.map(drop) };
         let triggers = stream::iter(self.trigger_paths()).map(Ok);
         triggers.try_for_each_concurrent(CONCURRENT_REQUESTS, wait).await?;
-        text(&broker, "/status/address/url").parse().context("the Broker has no usable address")
+        let url = text(&broker, "/status/address/url").parse();
+        let ca_certs = broker["status"]["address"]["CACerts"].as_str().map(Into::into);
+        Ok((url.context("the Broker has no usable address")?, ca_certs))
     }
 
     pub(super) async fn delete(&self) -> anyhow::Result<()> {

@@ -1,57 +1,69 @@
 //! Whom to trust, and the TLS handshake.
 
 use std::io;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use switchyard_auth::tls::client_config;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 pub(super) const ALPN_HTTP2: &[u8] = b"h2";
 
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
-});
+/// The certificates of the trust bundles, as PEM.
+pub(super) type Bundle = Option<Arc<str>>;
 
-/// Trusts `ca_certs` besides the system's roots.
-pub(super) fn trusting(ca_certs: Option<&str>) -> Result<ClientConfig, String> {
-    let mut roots = SYSTEM_ROOTS.clone();
-    for certificate in CertificateDer::pem_slice_iter(ca_certs.unwrap_or_default().as_bytes()) {
-        let certificate = certificate.map_err(|error| format!("CACerts is not PEM: {error}"))?;
-        roots.add(certificate).map_err(|error| format!("CACerts is not usable: {error}"))?;
+/// Trusts a destination's `CACerts` and the trust bundles, besides the system's roots.
+pub(super) struct Trust {
+    ca_certs: Option<String>,
+    bundle: Arc<Mutex<Bundle>>,
+    /// With the bundle that it was made from. A new one also forgets the sessions of the old.
+    config: Mutex<(Bundle, Arc<ClientConfig>)>,
+}
+
+impl Trust {
+    pub(super) fn new(
+        ca_certs: Option<String>,
+        bundle: Arc<Mutex<Bundle>>,
+    ) -> Result<Self, String> {
+        let config = trusting(ca_certs.as_deref(), None).map_err(|e| format!("CACerts: {e}"))?;
+        Ok(Self { ca_certs, bundle, config: Mutex::new((None, config)) })
     }
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange but is far quicker to build"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+
+    fn config(&self) -> Result<Arc<ClientConfig>, String> {
+        let (bundle, mut config) = (self.bundle.lock().clone(), self.config.lock());
+        if config.0 != bundle {
+            let renewed = trusting(self.ca_certs.as_deref(), bundle.as_deref())?;
+            *config = (bundle, renewed);
+        }
+        Ok(config.1.clone())
+    }
+}
+
+fn trusting(ca_certs: Option<&str>, bundle: Option<&str>) -> Result<Arc<ClientConfig>, String> {
+    let pem: String = bundle.into_iter().chain(ca_certs).collect();
+    let mut config = client_config(Some(&*pem).filter(|pem| !pem.is_empty()))?;
     config.alpn_protocols = vec![ALPN_HTTP2.to_vec(), b"http/1.1".to_vec()];
-    Ok(config)
+    Ok(Arc::new(config))
 }
 
 pub(super) struct Tls {
-    connector: TlsConnector,
+    trust: Arc<Trust>,
     name: ServerName<'static>,
 }
 
 impl Tls {
-    pub(super) fn new(trust: Arc<ClientConfig>, host: &str) -> Result<Self, String> {
+    pub(super) fn new(trust: Arc<Trust>, host: &str) -> Result<Self, String> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|error| format!("no certificate can name {host}: {error}"))?;
-        Ok(Self { connector: trust.into(), name })
+        Ok(Self { trust, name })
     }
 
     pub(super) async fn handshake(&self, tcp: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        self.connector.connect(self.name.clone(), tcp).await
+        let config = self.trust.config().map_err(io::Error::other)?;
+        TlsConnector::from(config).connect(self.name.clone(), tcp).await
     }
 }

@@ -1,0 +1,46 @@
+//! The addresses at which the ingress takes events for a Broker or a KafkaSink.
+
+use switchyard_resources::Addressable;
+use url::Url;
+
+use super::status::{Problem, Verdict};
+use crate::ControlConfig;
+
+/// Never empty. `https` comes first, so a ref prefers it.
+pub(super) struct Addresses(Vec<Addressable>);
+
+impl Addresses {
+    /// `own_host` is the object's URL under a host name of its own, which our certificate does
+    /// not name. `by_path` makes its URL from a base.
+    pub(super) fn new(
+        config: &ControlConfig,
+        own_host: Option<String>,
+        by_path: impl Fn(&Url) -> String,
+    ) -> Self {
+        let address = |base: &Url| {
+            let is_our_tls = config.tls.ingress_url.as_ref() == Some(base);
+            Addressable {
+                name: Some(base.scheme().into()),
+                url: own_host.clone().filter(|_| !is_our_tls).or_else(|| Some(by_path(base))),
+                ca_certs: config.tls.authority.pem().filter(|_| base.scheme() == "https"),
+                audience: None,
+            }
+        };
+        Self(config.ingress_urls().map(address).collect())
+    }
+
+    /// `status.address` and `status.addresses`. The former is `http` for as long as that is served.
+    pub(super) fn shown(self) -> (Option<Addressable>, Vec<Addressable>) {
+        (self.0.last().cloned(), self.0)
+    }
+
+    /// The one that a ref to `what` means.
+    pub(super) fn chosen(self, name: Option<&str>, what: &str) -> Verdict<Addressable> {
+        let name = name.filter(|name| !name.is_empty());
+        let found = self.0.into_iter().find(|it| name.is_none() || it.name.as_deref() == name);
+        found.ok_or_else(|| {
+            let message = format!("{what} has no address named {:?}", name.unwrap_or_default());
+            Problem::new("NotAddressable", message)
+        })
+    }
+}

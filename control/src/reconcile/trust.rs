@@ -1,0 +1,127 @@
+//! Trust bundles: the labelled ConfigMaps of the system namespace, whose certificates every
+//! delivery trusts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use switchyard_auth::tls::{certificates_in, roots};
+use switchyard_resources::{GROUP, SOURCES_GROUP};
+use switchyard_routing::Change;
+
+use super::Reconciler;
+use crate::key::{Key, prefix};
+
+pub(crate) const TRUST_BUNDLE: &str = "networking.knative.dev/trust-bundle";
+/// Of distinct certificates as PEM. Each TLS client configuration holds a copy.
+const MAX_TRUST_BYTES: usize = 512 << 10;
+const BLOCK_END: &str = "-----END CERTIFICATE-----\n";
+
+/// The labelled ConfigMaps, by name.
+pub(crate) type Bundles = BTreeMap<String, Value>;
+
+pub(super) fn is_bundle(config_map: &Value) -> bool {
+    config_map["metadata"]["labels"][TRUST_BUNDLE] == "true"
+}
+
+impl Reconciler {
+    pub(super) fn may_be_bundle(&self, key: &Key) -> bool {
+        key.is("", "configmaps") && key.namespace() == self.config.system_namespace
+    }
+
+    /// Until the bundles can be read, the stored trust stands.
+    pub(super) fn reconcile_trust(&mut self) {
+        let Some(bundles) = self.resources.trust_bundles(&self.config.system_namespace) else {
+            return;
+        };
+        let trust = Some(combine(&bundles)).filter(|pem| !pem.is_empty());
+        if trust.as_deref() != self.table.trust().map(|pem| &**pem) {
+            self.stage(Change::SetTrust(trust.map(Into::into)));
+        }
+    }
+
+    /// Our own authority is in every address, and in the route of whatever refers to one.
+    pub(super) fn queue_for_new_authority(&mut self) {
+        let kinds = ["brokers", "kafkasinks", "triggers"].map(|plural| (GROUP, plural));
+        for (group, plural) in kinds.into_iter().chain([(SOURCES_GROUP, "kafkasources")]) {
+            for key in self.resources.keys(&prefix(group, plural, None)) {
+                self.queue.push(key);
+            }
+        }
+    }
+}
+
+/// Each usable certificate once. A bad one costs only itself.
+fn combine(bundles: &Bundles) -> String {
+    let (mut combined, mut seen) = (String::new(), BTreeSet::new());
+    for (name, bundle) in bundles {
+        let (mut usable, mut unusable, mut no_room) = (0, 0, 0);
+        for pem in texts(bundle).map(|text| certificates_in(&text)) {
+            for block in pem.split_inclusive(BLOCK_END) {
+                if roots(block).is_err() || !block.ends_with(BLOCK_END) {
+                    unusable += 1;
+                } else if seen.contains(block) {
+                    usable += 1;
+                } else if combined.len() + block.len() > MAX_TRUST_BYTES {
+                    no_room += 1;
+                } else {
+                    usable += 1;
+                    combined.push_str(block);
+                    seen.insert(block.to_owned());
+                }
+            }
+        }
+        if usable == 0 || unusable + no_room > 0 {
+            tracing::warn!(
+                config_map = name,
+                "a trust bundle has {usable} certificates in use, {unusable} that are malformed \
+                 and {no_room} beyond the limit of {MAX_TRUST_BYTES} bytes for all bundles"
+            );
+        }
+    }
+    combined
+}
+
+fn texts(bundle: &Value) -> impl Iterator<Item = String> {
+    let values = |field| {
+        let entries = bundle[field].as_object().into_iter().flatten();
+        entries.filter_map(|(_, value)| value.as_str())
+    };
+    let decoded = values("binaryData").filter_map(|text| BASE64_STANDARD.decode(text).ok());
+    values("data").map(Into::into).chain(decoded.filter_map(|it| String::from_utf8(it).ok()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn certificate() -> String {
+        rcgen::generate_simple_self_signed(["a.test".into()]).unwrap().cert.pem()
+    }
+
+    #[test]
+    fn each_usable_certificate_is_kept_once_and_nothing_else() {
+        let (first, second) = (certificate(), certificate());
+        let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        let broken = format!("-----BEGIN CERTIFICATE-----\nAAAA\n{BLOCK_END}");
+        let untidy = format!("\u{feff}{first}# note\n{key}").replace('\n', "\r\n");
+        let bundles = Bundles::from([
+            ("a".into(), json!({"data": {"bad": broken + &first, "untidy": untidy, "n": 1}})),
+            ("b".into(), json!({"binaryData": {"ca": BASE64_STANDARD.encode(&second)}})),
+        ]);
+        assert_eq!(combine(&bundles), first + &second);
+    }
+
+    #[test]
+    fn what_is_beyond_the_limit_is_left_out() {
+        let first = certificate();
+        let more = std::iter::repeat_with(certificate).take(MAX_TRUST_BYTES / first.len() + 50);
+        let all = first.clone() + &more.collect::<String>();
+        let combined = combine(&[("a".into(), json!({"data": {"ca": all}}))].into());
+        assert!(combined.starts_with(&first) && combined.ends_with(BLOCK_END));
+        assert!((MAX_TRUST_BYTES - 1024..=MAX_TRUST_BYTES).contains(&combined.len()));
+    }
+}
