@@ -143,7 +143,7 @@ async fn serve_a_broker(site: &Installation, cluster: &Kubernetes) -> Result<()>
     Ok(())
 }
 
-/// Only the addresses it listens on differ from the pod's.
+/// It differs from the pod only in that it and its subscribers are on loopback.
 async fn start_pod(site: &Installation, cluster: &Kubernetes, role: &str) -> Result<Node> {
     let (namespace, name) = (&site.name, format!("{}-{role}", site.name));
     let found = cluster.kubectl(&["get", "deployment", &name, "-n", namespace, "-o=json"]).await?;
@@ -153,6 +153,7 @@ async fn start_pod(site: &Installation, cluster: &Kubernetes, role: &str) -> Res
     let mut command = site.command(&list("args").filter_map(Value::as_str).collect::<Vec<_>>());
     command.args(["--ingress-addr=127.0.0.1:0", "--admin-addr=127.0.0.1:0"]);
     command.args(["--metrics-addr=127.0.0.1:0", "--admin-authentication"]);
+    command.arg("--allow-loopback-subscribers");
 
     let mut variables: Vec<(&str, String)> = Vec::new();
     for variable in list("env") {
