@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use rustix::process::{Resource, getrlimit};
+use switchyard_auth::address::AddressPolicy;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_routing::{Intake, Routes, RoutingTable, Sinks, Uid};
 use switchyard_storage::kafka::Connections;
@@ -25,6 +26,7 @@ pub struct Dispatcher {
     pub intake: Intake,
     pub sinks: Sinks,
     pub connections: Connections,
+    pub address_policy: Arc<AddressPolicy>,
     pub header_encoding: HeaderEncoding,
     /// Bytes that all lanes together may hold.
     pub memory_budget: usize,
@@ -68,11 +70,12 @@ impl Dispatcher {
             connections,
             header_encoding,
             budget: Budget::new(memory_budget, open_files / 2),
-            clients: Clients::within(open_files),
+            clients: Clients::within(open_files, self.address_policy),
             clock: Clock::start(),
             large_replies: Turns::default(),
             compiler: Arc::new(Semaphore::new(2)),
         });
+        services.clients.trust(services.routes.current().trust());
         let sources = tokio::spawn(crate::source::run(services.clone(), shutdown.clone()));
         let sources = AbortOnDropHandle::new(sources);
         let mut supervisor =
@@ -104,6 +107,7 @@ struct Supervisor {
 
 impl Supervisor {
     fn follow(&mut self, table: Arc<RoutingTable>, membership: &mut dyn Membership) {
+        self.services.clients.trust(table.trust());
         let known = std::mem::replace(&mut self.table, table.clone());
         let mut changed = BTreeSet::<&Uid>::new();
         let mut ended = BTreeSet::new();

@@ -24,6 +24,8 @@ pub struct TriggerSettings {
     pub route: Option<String>,
     pub route_order: i32,
     pub fallback: bool,
+    /// The name of a Secret in the Trigger's namespace.
+    pub signing_secret: Option<String>,
 }
 
 impl TriggerSettings {
@@ -47,6 +49,9 @@ impl TriggerSettings {
                 .read(ROUTE, |name| names::check_path_segment(name).map(|()| name.to_owned())),
             route_order: route_order.unwrap_or_default(),
             fallback: annotations.read("switchyard.dev/fallback", boolean).unwrap_or_default(),
+            signing_secret: annotations.read("switchyard.dev/signing-secret", |name| {
+                names::check_subdomain(name).map(|()| name.to_owned())
+            }),
         };
         annotations.finish("Trigger", settings)
     }

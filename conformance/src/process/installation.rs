@@ -75,6 +75,10 @@ impl Installation {
         if !flags.contains(&"--partitions") {
             command.args(["--partitions", "2"]);
         }
+        let decides_loopback = |flag: &&str| flag.starts_with("--allow-loopback-subscribers");
+        if flags.contains(&"--kubernetes") && !flags.iter().any(decides_loopback) {
+            command.arg("--allow-loopback-subscribers");
+        }
         command.args(flags);
         command
     }

@@ -61,7 +61,7 @@ pub(super) fn of_net(net: &Net, namespace: &str, lookup: &mut Lookup) -> Verdict
         .map_err(|why| Problem::new("InvalidSecret", format!("spec.net: {why}")))
 }
 
-fn data_of(name: &str, namespace: &str, lookup: &mut Lookup) -> Verdict<Option<Data>> {
+pub(super) fn data_of(name: &str, namespace: &str, lookup: &mut Lookup) -> Verdict<Option<Data>> {
     let secret = lookup.referred(&core_reference("Secret", None, name), namespace)?;
     secret.map(|secret| decoded(&secret).map_err(|why| invalid(name, namespace, &why))).transpose()
 }
@@ -81,11 +81,11 @@ fn decoded(secret: &Value) -> Result<Data, String> {
     Ok(data)
 }
 
-fn not_found(path: &str, name: &str, namespace: &str) -> Problem {
+pub(super) fn not_found(path: &str, name: &str, namespace: &str) -> Problem {
     Problem::new("SecretNotFound", format!("{path}: Secret {namespace}/{name} does not exist"))
 }
 
-fn invalid(name: &str, namespace: &str, why: &str) -> Problem {
+pub(super) fn invalid(name: &str, namespace: &str, why: &str) -> Problem {
     Problem::new("InvalidSecret", format!("Secret {namespace}/{name}: {why}"))
 }
 

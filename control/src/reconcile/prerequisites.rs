@@ -1,13 +1,16 @@
-//! The objects that a Trigger waits for: the one its selector names, and its dependency.
+//! The objects that a Trigger waits for: the one its selector names, its dependency and its
+//! signing Secret.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use switchyard_auth::signature::SigningKey;
 use switchyard_resources::{Pacing, Reference, Trigger, TriggerSettings, from_value, group_of};
 use switchyard_routing::{Rule, Source};
 
 use super::destination::Lookup;
 use super::selection::{dependency_ready, rule_of, source_of};
+use super::signing;
 use super::status::{Problem, Verdict};
 use crate::filters::checked_settings;
 use crate::key::Key;
@@ -25,6 +28,8 @@ pub(super) struct Wanted {
     /// `None` if it has no selector.
     pub(super) selector: Option<Verdict>,
     pub(super) dependency: Verdict,
+    /// `None` if it signs nothing.
+    pub(super) signing_keys: Option<Verdict<Vec<SigningKey>>>,
     /// The status annotations for when `rule` is in force.
     pub(super) annotations: BTreeMap<String, String>,
 }
@@ -53,9 +58,11 @@ impl Lookup<'_> {
             dependency =
                 self.awaited(key, named).and_then(|it| dependency_ready(named, it.as_ref()));
         }
+        let secret = settings.as_ref().ok().and_then(|it| it.signing_secret.as_ref());
+        let signing_keys = secret.map(|name| signing::keys(name, key.namespace(), self));
         let pacing = settings.as_ref().map(|it| it.pacing).unwrap_or_default();
         let rule = settings.map(|settings| rule_of(trigger, &settings, source));
-        Wanted { rule, pacing, selector, dependency, annotations }
+        Wanted { rule, pacing, selector, dependency, signing_keys, annotations }
     }
 
     /// The source in force, unless the selector has since been pointed at another object.

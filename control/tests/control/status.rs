@@ -46,6 +46,7 @@ fn dispatch(disk: &Disk, node: &Node) -> AbortOnDropHandle<switchyard_storage::R
         intake: Intake::new(disk.storage.clone(), node.routes.clone(), config().max_event_size),
         sinks: Sinks::new(node.routes.clone(), config().connections, &config().installation),
         connections: config().connections,
+        address_policy: Default::default(),
         header_encoding: Default::default(),
         memory_budget: 16 << 20,
         has_replicas: false,

@@ -4,12 +4,16 @@ mod classes;
 mod edges;
 mod objects;
 mod outages;
+mod policy_flow;
+mod quotas;
 mod topic_flow;
 mod topics;
 
 use anyhow::{Context as _, Result};
 use switchyard_conformance::process::{Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Target};
+
+use crate::tls::trust_follows_the_bundles;
 
 scenarios!(kafka: one_controller_serves_its_class_in_a_shared_cluster);
 
@@ -51,13 +55,16 @@ async fn one_controller_serves_its_class_in_a_shared_cluster(site: &Installation
         tenancy.part("finalizers", async |cx| objects::deletion_removes_topics(cx, kafka).await),
         tenancy.part("config", async |cx| objects::config_is_followed(cx, kafka).await),
         tenancy.part("custom kinds", objects::a_custom_destination_is_watched),
+        tenancy.part("signing", objects::a_signing_secret_is_watched),
         tenancy.part("classes", objects::other_classes_are_untouched),
         tenancy.part("bad input", objects::an_invalid_trigger_delivers_nothing),
+        tenancy.part("trust", async |cx| trust_follows_the_bundles(cx, &site.name).await),
+        tenancy.part("quotas", quotas::a_namespace_sets_quotas),
         tenancy.part("guests", edges::a_guest_needs_consent),
         tenancy.part("host names", async |cx| edges::a_broker_gets_a_host(cx, &ingress).await),
         tenancy.part("live status", edges::trouble_shows_in_status_and_events),
     );
-    let failures: Vec<_> = <[Result<()>; 8]>::from(results)
+    let failures: Vec<_> = <[Result<()>; 11]>::from(results)
         .into_iter()
         .filter_map(|result| Some(format!("{:#}", result.err()?)))
         .collect();

@@ -147,3 +147,17 @@ pub(super) async fn an_invalid_trigger_delivers_nothing(cx: &Context) -> Result<
     cx.ready(&broken.filters(json!([{ "cesql": "TRUE" }]))).await?;
     cx.expect_only(&inlet, &subscriber, &[]).await
 }
+
+pub(super) async fn a_signing_secret_is_watched(cx: &Context) -> Result<()> {
+    let subscriber = Subscriber::accepting()?;
+    let inlet = cx.open(&cx.broker()).await?;
+    let trigger = cx.trigger("signed", &subscriber.url).option("signing-secret", "keys");
+    cx.apply(&trigger).await?;
+    wait_refused(cx, &trigger, "SecretNotFound").await?;
+    let keys = json!({ "first": format!("whsec_{}", "k".repeat(32)) });
+    cx.apply(&cx.object("v1", "Secret", "keys").field("stringData", keys)).await?;
+    cx.target.wait_ready(&trigger).await?;
+    inlet.send(Message::event("a")).await?;
+    ensure!(subscriber.wait_for("a").await?.header("webhook-signature").is_some());
+    Ok(())
+}

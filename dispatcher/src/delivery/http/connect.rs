@@ -2,10 +2,12 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
+use switchyard_auth::address::AddressPolicy;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -29,13 +31,14 @@ pub(super) struct Connector {
     host: Host,
     port: u16,
     tls: Option<Tls>,
+    policy: Arc<AddressPolicy>,
     /// Which of the host's addresses to try first: the one after the last that failed.
     first: AtomicUsize,
 }
 
 impl Connector {
-    pub(super) fn new(host: Host, port: u16, tls: Option<Tls>) -> Self {
-        Self { host, port, tls, first: AtomicUsize::new(0) }
+    pub(super) fn new(host: Host, port: u16, tls: Option<Tls>, policy: Arc<AddressPolicy>) -> Self {
+        Self { host, port, tls, policy, first: AtomicUsize::new(0) }
     }
 
     pub(super) fn is_secure(&self) -> bool {
@@ -76,9 +79,13 @@ impl Connector {
             .map_err(|_| format!("cannot resolve {} within {CONNECT_TIMEOUT:?}", self.host))??;
         let count = addresses.len();
         let in_turn = addresses.iter().enumerate().cycle().skip(self.first.load(Relaxed));
-        let mut failures = Vec::new();
+        let (host, mut failures) = (self.host.to_string(), Vec::new());
         for (index, &ip) in in_turn.take(count) {
             let address = SocketAddr::new(ip, self.port);
+            if let Err(refused) = self.policy.check(&host, address) {
+                failures.push(format!("{host} port {}: {}", self.port, refused.reason));
+                continue;
+            }
             let left = deadline.saturating_duration_since(Instant::now());
             match open(address, left / (count - failures.len()) as u32).await {
                 Ok(tcp) => return Ok(tcp),
@@ -86,6 +93,7 @@ impl Connector {
             }
             self.first.store(index + 1, Relaxed);
         }
+        failures.dedup();
         Err(format!("cannot connect to {}", failures.join("; ")))
     }
 }

@@ -17,7 +17,8 @@ mod tls;
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::ClientConfig;
+use parking_lot::Mutex;
+use switchyard_auth::address::AddressPolicy;
 
 pub(super) use self::body::Body;
 use self::dns::Resolver;
@@ -57,8 +58,10 @@ struct Broken {
 pub(crate) struct Clients {
     pool: Arc<Pool>,
     resolver: Resolver,
+    policy: Arc<AddressPolicy>,
     /// By `CACerts`.
-    trusts: Registry<Option<String>, ClientConfig>,
+    trusts: Registry<Option<String>, tls::Trust>,
+    bundle: Arc<Mutex<tls::Bundle>>,
     origins: Registry<(Address, Option<String>), Origin>,
     /// By namespace.
     tenants: Registry<String, Tenant>,
@@ -66,11 +69,11 @@ pub(crate) struct Clients {
 
 impl Clients {
     /// Lets idle connections take a quarter of the open-file limit.
-    pub(crate) fn within(open_files: usize) -> Self {
+    pub(crate) fn within(open_files: usize, policy: Arc<AddressPolicy>) -> Self {
         // So that both read as zero, not as absent, before the first connection.
         LazyLock::force(&SUBSCRIBER_CONNECTIONS);
         LazyLock::force(&DNS_LOOKUPS);
-        Self::new((open_files / 4).min(MAX_IDLE_CONNECTIONS))
+        Self { policy, ..Self::new((open_files / 4).min(MAX_IDLE_CONNECTIONS)) }
     }
 
     fn new(max_idle: usize) -> Self {
@@ -78,14 +81,19 @@ impl Clients {
     }
 
     fn from_parts(pool: Arc<Pool>, resolver: Resolver) -> Self {
-        let (trusts, origins, tenants) = Default::default();
-        Self { pool, resolver, trusts, origins, tenants }
+        let (trusts, bundle, origins, tenants) = Default::default();
+        Self { pool, resolver, policy: Arc::default(), trusts, bundle, origins, tenants }
+    }
+
+    /// Connections made from now on trust these certificates too.
+    pub(crate) fn trust(&self, bundle: Option<&Arc<str>>) {
+        *self.bundle.lock() = bundle.cloned();
     }
 
     fn origin(&self, address: Address, ca_certs: &Option<String>) -> Result<Arc<Origin>, String> {
         let ca_certs = ca_certs.clone().filter(|_| address.secure);
         let tls = if address.secure {
-            let build = || tls::trusting(ca_certs.as_deref());
+            let build = || tls::Trust::new(ca_certs.clone(), self.bundle.clone());
             let trust = self.trusts.try_share(ca_certs.clone(), build)?;
             Some(tls::Tls::new(trust, &address.host)?)
         } else {
@@ -93,7 +101,8 @@ impl Clients {
         };
         Ok(self.origins.share((address.clone(), ca_certs), || {
             let host = self.resolver.host(&address.host);
-            Origin::new(connect::Connector::new(host, address.port, tls), self.pool.clone())
+            let connector = connect::Connector::new(host, address.port, tls, self.policy.clone());
+            Origin::new(connector, self.pool.clone())
         }))
     }
 

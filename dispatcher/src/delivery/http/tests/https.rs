@@ -12,7 +12,7 @@ use crate::delivery::http::http2::MAX_STREAMS;
 async fn start(clients: &Clients, protocol: &str) -> (Arc<Server>, Target) {
     let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(issued.signing_key.serialize_der());
-    let provider = crate::delivery::http::tls::trusting(None).unwrap().crypto_provider().clone();
+    let provider = switchyard_auth::tls::client_config(None).unwrap().crypto_provider().clone();
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()

@@ -3,6 +3,7 @@
 mod dns;
 mod https;
 mod plain;
+mod policy;
 mod server;
 
 use std::time::Duration;
