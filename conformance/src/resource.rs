@@ -81,9 +81,11 @@ impl Resource {
         let api_version = self.text("/apiVersion");
         let root = if api_version.contains('/') { "apis" } else { "api" };
         let (namespace, kind) = (self.namespace(), self.kind().to_lowercase());
+        let plural =
+            kind.strip_suffix("policy").map_or(format!("{kind}s"), |it| format!("{it}policies"));
         match namespace {
-            "" => format!("/{root}/{api_version}/{kind}s"),
-            _ => format!("/{root}/{api_version}/namespaces/{namespace}/{kind}s"),
+            "" => format!("/{root}/{api_version}/{plural}"),
+            _ => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
         }
     }
 
