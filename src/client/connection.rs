@@ -20,7 +20,7 @@ pub(crate) struct Connection {
     /// A bearer token, in place of the kubeconfig's credentials.
     #[arg(long, env = "SWITCHYARD_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    /// PEM certificates to trust for the API, in place of the system's or the kubeconfig's.
+    /// PEM certificates to trust for the API, in place of the system's or the kubeconfig's, and for Brokers.
     #[arg(long, env = "SWITCHYARD_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
 }
@@ -57,6 +57,12 @@ impl Connection {
             config.root_cert = Some(Vec::new());
         }
         Ok(config)
+    }
+
+    /// The certificates of `--ca`, as PEM.
+    pub(crate) fn authorities(&self) -> anyhow::Result<Option<String>> {
+        let read = self.ca.as_deref().map(switchyard_auth::tls::read_authorities).transpose();
+        read.map_err(|cause| anyhow::anyhow!("--ca: {cause}"))
     }
 
     /// The namespace of the kubeconfig's current context.

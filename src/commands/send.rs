@@ -69,9 +69,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let event = compose(&args)?;
-    let url = locate(&args).await?;
-    let client =
-        legacy::Client::builder(TokioExecutor::new()).build(switchyard_bench::connector(&url)?);
+    let (url, ca_certs) = locate(&args).await?;
+    let authorities = ca_certs.or(args.client.connection.authorities()?);
+    let connector = switchyard_bench::connector(authorities.as_deref())?;
+    let client = legacy::Client::builder(TokioExecutor::new()).build(connector);
     let stem = event.attribute("id").unwrap_or_default();
     let mut accepted = Vec::new();
     for number in 1..=args.count {
@@ -95,16 +96,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     })
 }
 
-async fn locate(args: &Args) -> anyhow::Result<Uri> {
+/// The Broker's URL, and the `CACerts` of its address.
+async fn locate(args: &Args) -> anyhow::Result<(Uri, Option<String>)> {
     if args.broker.contains("://") {
-        return args.broker.parse().with_context(|| format!("{:?} is not a URL", args.broker));
+        let url = args.broker.parse().with_context(|| format!("{:?} is not a URL", args.broker))?;
+        return Ok((url, None));
     }
     let target = Target::named(&Kind::new(API_VERSION, "Broker"), &args.broker, &args.client)?;
     let broker = args.client.client().find(&target.path()).await?;
     let broker = broker.with_context(|| target.not_found())?;
     let url = text(&broker, "/status/address/url");
     ensure!(!url.is_empty(), "{target} has no address yet; `switchyard describe` says why");
-    url.parse().with_context(|| format!("the address of {target} is not a URL"))
+    let url = url.parse().with_context(|| format!("the address of {target} is not a URL"))?;
+    Ok((url, broker["status"]["address"]["CACerts"].as_str().map(Into::into)))
 }
 
 async fn post(
@@ -174,7 +178,7 @@ fn with_attribute(event: &Event, name: &str, value: &str) -> Event {
 }
 
 fn media_type_of(data: &[u8]) -> &'static str {
-    match str::from_utf8(data) {
+    match str::from_utf8(data).map(|text| text.trim_start_matches('\u{feff}')) {
         Ok(text) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
             "application/json"
         }

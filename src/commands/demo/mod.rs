@@ -115,6 +115,7 @@ fn flags(args: &Args, folder: &Path, shop: SocketAddr) -> Result<Flags> {
         roles: clap::ValueEnum::value_variants().to_vec(),
         ingress_addr: args.ingress_addr.unwrap_or_else(|| or_any_port(defaults.ingress_addr)),
         ingress_url: None,
+        tls: Default::default(),
         admin_addr: args.admin_addr.unwrap_or_else(|| or_any_port(defaults.admin_addr)),
         ..defaults
     })
