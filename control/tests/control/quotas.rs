@@ -104,16 +104,19 @@ async fn an_edit_that_costs_too_much_leaves_the_old_filter_collecting() {
 #[tokio::test]
 async fn a_broker_can_neither_raise_its_limits_nor_keep_old_ones_by_being_broken() {
     let disk = Disk::new().await;
-    let node = disk.start(limited("", "byte-rate-limit=1000,max-stored-bytes=1000")).await;
-    let greedy = option(option(broker("b"), "byte-rate-limit", "1GB"), "max-stored-bytes", "10");
-    let greedy = node.ready(greedy).await;
+    // The embedded log would pass over a bad ConfigMap.
+    let kafka_bootstrap = Some("kafka:9092".into());
+    let ceiling = limited("", "byte-rate-limit=1000,rate-limit=1000");
+    let node = disk.start(ControlConfig { kafka_bootstrap, ..ceiling }).await;
+    let greedy = option(option(broker("b"), "byte-rate-limit", "1GB"), "rate-limit", "1");
+    let settings = node.create(config_map("c", json!({}))).await;
+    let reference = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "c"});
+    let greedy = node.ready(with(greedy, "spec config", reference)).await;
     let quota = || *node.broker_route(&greedy).unwrap().quota.clone().unwrap();
     assert_eq!(quota().broker.bytes_per_second, Some(1000));
-    assert_eq!(quota().broker.stored_bytes, Some(10));
+    assert_eq!(quota().broker.event_interval, Some(std::time::Duration::from_secs(1)));
 
-    let sink = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "bad"});
-    node.create(config_map("bad", json!({"default.topic.partitions": "many"}))).await;
-    node.patch(&greedy, json!({"spec": {"config": sink}})).await;
+    node.patch(&settings, json!({"data": {"default.topic.partitions": "many"}})).await;
     node.reaches(&greedy, "False").await;
     let slip = option(namespace(), "rate-limit", "fast");
     node.expect(422, "POST", "/api/v1/namespaces", &slip).await;
