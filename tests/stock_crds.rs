@@ -1,8 +1,10 @@
-//! The conformance suite, sinks and sources on Knative's own CRDs, which are not part of this
-//! project.
+//! The conformance suite, sinks, sources and policies on Knative's own CRDs, which are not part
+//! of this project.
 //!
 //! `KNATIVE_CRDS=DIR cargo test --test stock_crds`, with the services of `scripts/services`.
 
+#[path = "blackbox/kubernetes/policy_flow.rs"]
+mod policy_flow;
 #[path = "blackbox/kubernetes/topic_flow.rs"]
 mod topic_flow;
 
@@ -28,5 +30,6 @@ async fn every_check_passes_on_knatives_crds() -> Result<()> {
     let cx = topic_flow::context(&site, &cluster).await?;
     let node = topic_flow::serve(&site, &cluster, &[]).await?;
     topic_flow::run(&site, &cx).await.with_context(|| site.log_excerpt(""))?;
-    node.terminate().await
+    node.terminate().await?;
+    policy_flow::run(&site, &cluster, &cx).await
 }

@@ -13,7 +13,7 @@ use crate::{BrokerRoute, Routes, Uid};
 
 /// How many more events the reply chain may hold, this one included.
 pub const HOPS_LEFT: &str = "knativebrokerttl";
-const SOURCE_ID: &str = "sourceid";
+pub(crate) const SOURCE_ID: &str = "sourceid";
 /// The note on an event whose `sourceid` is ours and not its sender's.
 pub const SOURCE_ID_NOTE: &str = "sourceidsupplied";
 const ARRIVAL_TIME: &str = "knativearrivaltime";
@@ -57,13 +57,20 @@ struct Shared {
     storage: Arc<dyn Storage>,
     routes: Routes,
     max_event_size: usize,
+    quotas: crate::Quotas,
     /// Saves finding a counter by its labels for every event.
     produced: DashMap<(Uid, u32), Counter>,
 }
 
 impl Intake {
     pub fn new(storage: Arc<dyn Storage>, routes: Routes, max_event_size: usize) -> Self {
-        Self(Arc::new(Shared { storage, routes, max_event_size, produced: DashMap::new() }))
+        let quotas = crate::Quotas::new(storage.clone(), routes.clone());
+        Self(Arc::new(Shared { quotas, storage, routes, max_event_size, produced: DashMap::new() }))
+    }
+
+    /// Callers consult these first, as each has its own way to wait or refuse.
+    pub fn quotas(&self) -> &crate::Quotas {
+        &self.0.quotas
     }
 
     /// The most data that one event may carry, in bytes.
@@ -171,7 +178,7 @@ mod tests {
     #[test]
     fn a_listed_source_gets_its_objects_uid_unless_the_event_has_one() {
         let source =
-            Some(crate::Source { uid: "u".into(), names: vec!["/ping".into()], former_uid: None });
+            Some(crate::Source { uid: "u".into(), names: vec!["/ping".into()], ..Default::default() });
         let rule = crate::Rule { source, ..Default::default() };
         let rules = vec![crate::RuleVersion { rule, ..Default::default() }];
         let mut sources = Sources::default();

@@ -1,10 +1,12 @@
 //! What the data plane knows of a KafkaSink. It is stored in revisions, as JSON: add fields with
 //! defaults, and never rename one.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use switchyard_storage::kafka::Access;
 
-use crate::Uid;
+use crate::{Admission, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SinkRoute {
@@ -23,4 +25,10 @@ pub struct SinkRoute {
     pub structured: bool,
     /// Whether we made `topic`, which then goes with the sink.
     pub owns_topic: bool,
+    /// Limits on the events that it takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Arc<crate::Allowances>>,
+    /// `None` while the controller runs with authentication off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Arc<Admission>>,
 }

@@ -28,7 +28,7 @@ pub(super) struct Object {
     pub(super) lacks_broker_label: bool,
     pub(super) faults: Vec<FieldError>,
     pub(super) references: Vec<Reference>,
-    /// Its JSON with no status and no version. With faults, it has no spec either.
+    /// Its JSON with no status and no version. With faults, it has no spec but a policy's `to`.
     pub(super) body: Bytes,
     /// The status as the API server has it.
     pub(super) status: Bytes,
@@ -57,7 +57,13 @@ impl Object {
         let mut body =
             json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata});
         let faults = admitted(&mut body, spec.as_deref()).err().unwrap_or_default();
-        let references = if faults.is_empty() { (kind.references)(&body) } else { Vec::new() };
+        if key.is_event_policy() && !faults.is_empty() {
+            // It must go on keeping the default mode from what it covers.
+            body["spec"] = json!({"to": parsed(spec.as_deref())["to"]});
+        }
+        let mut references = if faults.is_empty() { (kind.references)(&body) } else { Vec::new() };
+        // Its annotations hold quotas.
+        references.push(crate::reconcile::core_reference("Namespace", None, &metadata.namespace));
         let lacks_label = |broker: &Key| {
             names::check_label_value(broker.name()).is_ok()
                 && metadata.labels.get(BROKER_LABEL).is_none_or(|label| label != broker.name())

@@ -66,12 +66,14 @@ impl Candidate {
     async fn lead(&self) -> Result<()> {
         let term = CancellationToken::new();
         let _ends_with_this = term.clone().drop_guard();
-        let cache = Cache::new(&self.kubernetes, self.default_class().await);
+        let mut cache = Cache::new(&self.kubernetes, self.default_class().await);
+        cache.enforces_policies = self.config.authorization.is_some();
         let identity = identity(&self.client).await?;
         binding::bind(&*self.storage, &identity, !self.routes.current().brokers().is_empty())
             .await?;
         let claims = Claims::take_over(&*self.storage).await?;
         let cluster = Cluster::new(self.client.clone(), self.config.clone(), cache, claims, term);
+        cluster.spawn(cluster.clone().watch_trust_bundles());
         // The reconcilers remove whatever the cache lacks, so they wait until it is complete.
         for kind in &RECONCILED {
             let listed = CancellationToken::new();

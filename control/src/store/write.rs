@@ -7,7 +7,7 @@ use switchyard_resources::{FieldError, admit, changes_behaviour, from_value, is_
 use super::entry::Entry;
 use super::patch::{merged, operated_on, strategically_merged};
 use crate::error::ApiError;
-use crate::filters::{checked_settings, checked_source_settings};
+use crate::filters::{check_policy_filters, checked_settings, checked_source_settings};
 use crate::key::{Key, text};
 
 pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
@@ -187,6 +187,10 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     }
     if key.is_kafka_source() {
         let checked = from_value(&object).and_then(|source| checked_source_settings(&source));
+        checked.map_err(|errors| ApiError::invalid(key, errors))?;
+    }
+    if key.is_event_policy() {
+        let checked = from_value(&object).and_then(|policy| check_policy_filters(&policy));
         checked.map_err(|errors| ApiError::invalid(key, errors))?;
     }
     let previous = previous.unwrap_or(&newborn);

@@ -86,7 +86,7 @@ impl Random {
         let source = |r: &mut Self| Source {
             uid: r.word().into(),
             names: r.some(0..=2, Self::word),
-            former_uid: None,
+            ..Source::default()
         };
         let claim = |random: &mut Self| Claim {
             route: random.0.choice([None, Some("x".into()), Some("y".into())]).unwrap(),

@@ -1,4 +1,4 @@
-//! KafkaSinks and KafkaSources on Switchyard's own CRDs.
+//! KafkaSinks, KafkaSources and EventPolicies on Switchyard's own CRDs.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -29,7 +29,8 @@ async fn sinks_and_sources_are_served_or_left(site: &Installation) -> Result<()>
         .await?;
     topic_flow::run(site, &cx).await?;
     the_crds_guard_their_fields(&cx, &cluster).await?;
-    left_kinds_are_only_read(site, &cluster, &cx, node).await
+    left_kinds_are_only_read(site, &cluster, &cx, node).await?;
+    super::policy_flow::run(site, &cluster, &cx).await
 }
 
 async fn trigger_to(cx: &Context, name: &str) -> Result<Resource> {
