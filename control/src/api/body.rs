@@ -20,20 +20,28 @@ pub(super) const JSON_PATCH: &str = "application/json-patch+json";
 pub(super) const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Read past the limit, since a client that is cut off while it sends may never see the 413.
+const MAX_DISCARDED_BYTES: usize = 4 << 20;
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 static BODIES: Allowance = Allowance::new("bytes of request bodies", 48 << 20, 128 << 20);
 
 /// The bytes count against the caller's share until the hold is dropped.
 pub async fn read_body(
     rights: &Rights,
-    body: Body,
+    mut body: Body,
     limit: usize,
 ) -> Result<(Bytes, Held), ApiError> {
     let expected = body.size_hint().upper().map_or(limit, |size| size.min(limit as u64) as usize);
     let held = rights.hold(&BODIES, expected)?;
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(&mut body, limit).collect()).await {
         Ok(Ok(body)) => Ok((body.to_bytes(), held)),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::too_large(limit)),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            let mut rest = Limited::new(body, MAX_DISCARDED_BYTES);
+            let discard = async { while let Some(Ok(_)) = rest.frame().await {} };
+            let _ = tokio::time::timeout(DISCARD_TIMEOUT, discard).await;
+            Err(ApiError::too_large(limit))
+        }
         Ok(Err(error)) => Err(ApiError::bad_request(format!("cannot read the body: {error}"))),
         Err(_) => Err(ApiError::new(408, "Timeout", "the body took too long to arrive")),
     }
