@@ -35,7 +35,7 @@ impl Reconciler {
         let Some(bundles) = self.resources.trust_bundles(&self.config.system_namespace) else {
             return;
         };
-        let trust = Some(combine(&bundles)).filter(|pem| !pem.is_empty());
+        let trust = Some(combine(&bundles, MAX_TRUST_BYTES)).filter(|pem| !pem.is_empty());
         if trust.as_deref() != self.table.trust().map(|pem| &**pem) {
             self.stage(Change::SetTrust(trust.map(Into::into)));
         }
@@ -53,7 +53,7 @@ impl Reconciler {
 }
 
 /// Each usable certificate once. A bad one costs only itself.
-fn combine(bundles: &Bundles) -> String {
+fn combine(bundles: &Bundles, max_bytes: usize) -> String {
     let (mut combined, mut seen) = (String::new(), BTreeSet::new());
     for (name, bundle) in bundles {
         let (mut usable, mut unusable, mut no_room) = (0, 0, 0);
@@ -63,7 +63,7 @@ fn combine(bundles: &Bundles) -> String {
                     unusable += 1;
                 } else if seen.contains(block) {
                     usable += 1;
-                } else if combined.len() + block.len() > MAX_TRUST_BYTES {
+                } else if combined.len() + block.len() > max_bytes {
                     no_room += 1;
                 } else {
                     usable += 1;
@@ -76,7 +76,7 @@ fn combine(bundles: &Bundles) -> String {
             tracing::warn!(
                 config_map = name,
                 "a trust bundle has {usable} certificates in use, {unusable} that are malformed \
-                 and {no_room} beyond the limit of {MAX_TRUST_BYTES} bytes for all bundles"
+                 and {no_room} beyond the limit of {max_bytes} bytes for all bundles"
             );
         }
     }
@@ -112,16 +112,13 @@ mod tests {
             ("a".into(), json!({"data": {"bad": broken + &first, "untidy": untidy, "n": 1}})),
             ("b".into(), json!({"binaryData": {"ca": BASE64_STANDARD.encode(&second)}})),
         ]);
-        assert_eq!(combine(&bundles), first + &second);
+        assert_eq!(combine(&bundles, MAX_TRUST_BYTES), first + &second);
     }
 
     #[test]
     fn what_is_beyond_the_limit_is_left_out() {
         let first = certificate();
-        let more = std::iter::repeat_with(certificate).take(MAX_TRUST_BYTES / first.len() + 50);
-        let all = first.clone() + &more.collect::<String>();
-        let combined = combine(&[("a".into(), json!({"data": {"ca": all}}))].into());
-        assert!(combined.starts_with(&first) && combined.ends_with(BLOCK_END));
-        assert!((MAX_TRUST_BYTES - 1024..=MAX_TRUST_BYTES).contains(&combined.len()));
+        let bundle = json!({"data": {"ca": first.clone() + &certificate()}});
+        assert_eq!(combine(&[("a".into(), bundle)].into(), first.len() + 100), first);
     }
 }
