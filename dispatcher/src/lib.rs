@@ -11,6 +11,7 @@ pub mod dead_letters;
 mod delivery;
 mod engine;
 mod failure;
+pub mod fuzz;
 mod metrics;
 pub mod positions;
 pub mod progress;

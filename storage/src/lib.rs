@@ -3,6 +3,7 @@
 
 pub mod embedded;
 mod error;
+pub mod fuzz;
 mod journal;
 pub mod kafka;
 pub mod ledger;

@@ -141,7 +141,7 @@ impl CheckpointFiles {
     }
 }
 
-fn header(sequence: u64, content: &[u8]) -> Vec<u8> {
+pub(super) fn header(sequence: u64, content: &[u8]) -> Vec<u8> {
     let mut header = Vec::with_capacity(HEADER_BYTES);
     header.put_u32_le(VERSION);
     header.put_u64_le(sequence);
@@ -154,7 +154,7 @@ fn header(sequence: u64, content: &[u8]) -> Vec<u8> {
 }
 
 /// The sequence number and content, or `None` if the file is not whole.
-fn decode(path: &Path, file: Bytes) -> Result<Option<(u64, Bytes)>> {
+pub(super) fn decode(path: &Path, file: Bytes) -> Result<Option<(u64, Bytes)>> {
     let Some((mut fields, rest)) = file.split_at_checked(HEADER_BYTES) else { return Ok(None) };
     files::check_version(path, fields.get_u32_le(), VERSION)?;
     let (sequence, len) = (fields.get_u64_le(), fields.get_u64_le());

@@ -6,6 +6,7 @@ mod disk;
 mod files;
 mod folder;
 mod frame;
+pub(crate) mod fuzz;
 mod index;
 mod janitor;
 mod journal;

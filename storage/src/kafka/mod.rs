@@ -42,6 +42,7 @@ use crate::{
 };
 pub use access::{Access, Credentials};
 use checkpoints::CheckpointTopic;
+pub(crate) use checkpoints::fuzz_record as fuzz_checkpoint_record;
 use cluster::Cluster;
 pub use clusters::Clusters;
 pub use config::KafkaConfig;

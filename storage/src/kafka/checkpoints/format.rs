@@ -101,3 +101,11 @@ impl Piece {
         Some(Self { sequence, count, bytes: value })
     }
 }
+
+/// For `fuzz/`: reads the input as a key and as a value.
+pub(crate) fn fuzz_record(input: &[u8]) {
+    if let Ok(key) = Key::decode(input) {
+        assert_eq!(Key::decode(key.encode().as_bytes()), Ok(key));
+    }
+    Piece::decode(Bytes::copy_from_slice(input));
+}

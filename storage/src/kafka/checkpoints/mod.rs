@@ -4,6 +4,7 @@ mod format;
 mod index;
 mod writer;
 
+pub(crate) use format::fuzz_record;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,0 +1,44 @@
+//! One target for each parser. A target panics if its parser does, or breaks a promise.
+
+mod events;
+mod filters;
+mod resources;
+
+pub type Target = fn(&[u8]);
+
+/// Each starts from the inputs in `seeds/NAME`, where those that found a fault are kept too.
+pub const TARGETS: [(&str, Target); 9] = [
+    ("cel", filters::cel),
+    ("cesql", filters::cesql),
+    ("checkpoint", checkpoint),
+    ("duration", resources::duration),
+    ("http", events::http),
+    ("kafka", events::kafka),
+    ("manifest", resources::manifest),
+    ("pattern", filters::pattern),
+    ("segment", switchyard_storage::fuzz::segment),
+];
+
+fn checkpoint(input: &[u8]) {
+    switchyard_storage::fuzz::checkpoint(input);
+    switchyard_dispatcher::fuzz::checkpoint(input);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    #[test]
+    fn every_target_has_seeds_and_passes_on_them() {
+        for (name, target) in super::TARGETS {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+            let seeds = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
+            assert!(!seeds.is_empty(), "{name} has no seeds");
+            for seed in seeds {
+                println!("{}", seed.display());
+                target(&fs::read(seed).unwrap());
+            }
+        }
+    }
+}

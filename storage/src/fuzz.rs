@@ -1,0 +1,10 @@
+//! The way in for `fuzz/` to the readers of stored formats.
+
+pub use crate::embedded::fuzz::segment;
+
+/// Checkpoints as both back ends frame them, and ledger entries.
+pub fn checkpoint(input: &[u8]) {
+    crate::embedded::fuzz::checkpoint_file(input);
+    crate::kafka::fuzz_checkpoint_record(input);
+    crate::ledger::fuzz_entry(input);
+}
