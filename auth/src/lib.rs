@@ -1,6 +1,6 @@
 //! Who may connect, and where to: TLS, tokens and address rules.
 
 pub mod address;
-pub mod signature;
 pub mod identity;
+pub mod signature;
 pub mod tls;

@@ -19,6 +19,7 @@ spec:
         - port: 8080
     - ports:
         - port: 8081
+        - port: 9090
       from:
         - podSelector: {}
         - namespaceSelector:
@@ -116,13 +117,13 @@ metadata:
     app.kubernetes.io/instance: "switchyard"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers, kafkasinks]
+    resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [get, list, watch, patch]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources]
     verbs: [get, list, watch, patch]
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers/status, triggers/status, kafkasinks/status]
+    resources: [brokers/status, triggers/status, kafkasinks/status, eventpolicies/status]
     verbs: [patch]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources/status]
@@ -139,6 +140,13 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
+    verbs: [create]
+  # To check callers of the admin port.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -168,7 +176,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers, kafkasinks]
+    resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [get, list, watch]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources]
@@ -184,7 +192,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers, triggers, kafkasinks]
+    resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources]
@@ -312,7 +320,7 @@ spec:
         app.kubernetes.io/component: controller
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8081"
+        prometheus.io/port: "9090"
     spec:
       serviceAccountName: switchyard-controller
       # Links to our own Services would be SWITCHYARD_* variables.
@@ -352,6 +360,8 @@ spec:
               value: "switchyard"
             - name: SWITCHYARD_BROKER_CLASS
               value: "Switchyard"
+            - name: SWITCHYARD_DEFAULT_AUTHORIZATION_MODE
+              value: "allow-same-namespace"
             - name: SWITCHYARD_SYSTEM_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
@@ -363,10 +373,13 @@ spec:
               value: 0.0.0.0:8080
             - name: SWITCHYARD_ADMIN_ADDR
               value: 0.0.0.0:8081
+            - name: SWITCHYARD_METRICS_ADDR
+              value: 0.0.0.0:9090
             - name: SWITCHYARD_THREADS
               value: "2"
           ports:
             - {name: admin, containerPort: 8081}
+            - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 2
@@ -416,7 +429,7 @@ spec:
         app.kubernetes.io/component: ingress
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8081"
+        prometheus.io/port: "9090"
     spec:
       serviceAccountName: switchyard-ingress
       # Links to our own Services would be SWITCHYARD_* variables.
@@ -467,10 +480,13 @@ spec:
               value: 0.0.0.0:8080
             - name: SWITCHYARD_ADMIN_ADDR
               value: 0.0.0.0:8081
+            - name: SWITCHYARD_METRICS_ADDR
+              value: 0.0.0.0:9090
             - name: SWITCHYARD_THREADS
               value: "2"
           ports:
             - {name: admin, containerPort: 8081}
+            - {name: metrics, containerPort: 9090}
             - {name: http, containerPort: 8080}
           lifecycle:
             # Senders keep coming until every node has seen the endpoint go.
@@ -525,7 +541,7 @@ spec:
         app.kubernetes.io/component: dispatcher
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "8081"
+        prometheus.io/port: "9090"
     spec:
       serviceAccountName: switchyard-dispatcher
       # Links to our own Services would be SWITCHYARD_* variables.
@@ -576,10 +592,13 @@ spec:
               value: 0.0.0.0:8080
             - name: SWITCHYARD_ADMIN_ADDR
               value: 0.0.0.0:8081
+            - name: SWITCHYARD_METRICS_ADDR
+              value: 0.0.0.0:9090
             - name: SWITCHYARD_THREADS
               value: "2"
           ports:
             - {name: admin, containerPort: 8081}
+            - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 2

@@ -21,12 +21,12 @@ mod reconcile;
 mod secret;
 mod signer;
 mod store;
-mod topic_grants;
 mod tls;
+mod topic_grants;
 
-pub use authorization::AuthorizationMode;
 pub use access::{Action, Allowance, Gate, Grant, Held, Rights};
 pub use api::read_body;
+pub use authorization::AuthorizationMode;
 pub use config::{ControlConfig, ServiceAddress};
 pub use control::Control;
 pub use error::{ApiError, ControlError};

@@ -13,8 +13,8 @@ mod server;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use switchyard_auth::tls::Acceptor;
 use switchyard_auth::identity::Authenticator;
+use switchyard_auth::tls::Acceptor;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_routing::{Intake, Routes, Sinks};
 

@@ -177,8 +177,11 @@ mod tests {
 
     #[test]
     fn a_listed_source_gets_its_objects_uid_unless_the_event_has_one() {
-        let source =
-            Some(crate::Source { uid: "u".into(), names: vec!["/ping".into()], ..Default::default() });
+        let source = Some(crate::Source {
+            uid: "u".into(),
+            names: vec!["/ping".into()],
+            ..Default::default()
+        });
         let rule = crate::Rule { source, ..Default::default() };
         let rules = vec![crate::RuleVersion { rule, ..Default::default() }];
         let mut sources = Sources::default();

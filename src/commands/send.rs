@@ -63,6 +63,9 @@ pub(crate) struct Args {
     #[arg(long, env = "SWITCHYARD_COUNT", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_COUNT))]
     count: u32,
+    /// A bearer token for the Broker. `--token` is for the admin address, and never goes to one.
+    #[arg(long, env = "SWITCHYARD_BROKER_TOKEN", hide_env_values = true)]
+    broker_token: Option<String>,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -78,7 +81,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     for number in 1..=args.count {
         let id = if args.count == 1 { stem.to_owned() } else { format!("{stem}-{number}") };
         let event = with_attribute(&event, "id", &id);
-        let sent = post(&client, &url, &event, args.structured);
+        let sent = post(&client, &url, &event, &args);
         let sent = tokio::time::timeout(REQUEST_TIMEOUT, sent).await;
         let sent =
             sent.unwrap_or_else(|_| Err(anyhow!("no answer from {url} in {REQUEST_TIMEOUT:?}")));
@@ -115,10 +118,15 @@ async fn post(
     client: &legacy::Client<impl Connect + Clone + Send + Sync + 'static, Full<Bytes>>,
     url: &Uri,
     event: &Event,
-    structured: bool,
+    args: &Args,
 ) -> anyhow::Result<()> {
     let mut request = Request::post(url).body(Full::default())?;
-    let body = if structured {
+    if let Some(token) = &args.broker_token {
+        let bearer = format!("Bearer {}", token.trim()).parse();
+        let bearer = bearer.context("--broker-token has characters that no header takes")?;
+        request.headers_mut().insert(http::header::AUTHORIZATION, bearer);
+    }
+    let body = if args.structured {
         encode_structured(event, request.headers_mut())
     } else {
         encode_binary(event, HeaderEncoding::default(), request.headers_mut())

@@ -59,7 +59,12 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) tenancy: super::tenancy::TenancyFlags,
     /// With --authentication-oidc, who may send where no EventPolicy says: allow-same-namespace, allow-all or deny-all
-    #[arg(long, value_name = "MODE", default_value_t, env = "SWITCHYARD_DEFAULT_AUTHORIZATION_MODE")]
+    #[arg(
+        long,
+        value_name = "MODE",
+        default_value_t,
+        env = "SWITCHYARD_DEFAULT_AUTHORIZATION_MODE"
+    )]
     pub(crate) default_authorization_mode: switchyard_control::AuthorizationMode,
     /// Holds the leader's Lease, and ConfigMaps that any Broker may name [default: the client's namespace; standalone, switchyard]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace, env = "SWITCHYARD_SYSTEM_NAMESPACE")]

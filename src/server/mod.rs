@@ -6,9 +6,9 @@ pub(crate) mod flags;
 mod identity;
 pub(crate) mod kafka_secret;
 mod kubernetes;
-mod tenancy;
 mod quotas;
 mod subscribers;
+mod tenancy;
 mod threads;
 mod tls;
 
@@ -175,7 +175,8 @@ impl Server {
             let connections = flags.connections.limits();
             let authenticator =
                 flags.identity.authentication_oidc.then(|| self.authenticator.clone());
-            let ingress = Ingress { authenticator,
+            let ingress = Ingress {
+                authenticator,
                 connections,
                 tls: self.tls.ingress.clone(),
                 routes,

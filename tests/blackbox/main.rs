@@ -9,8 +9,8 @@
 mod scenario;
 
 mod admin;
-mod bounds;
 mod authentication;
+mod bounds;
 mod checks;
 mod cli;
 mod clusters;

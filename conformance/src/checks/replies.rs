@@ -16,6 +16,7 @@ register! {
         a_reply_batch_is_routed_singly,
         a_plain_200_body_is_one_successful_delivery,
         a_malformed_reply_is_a_visible_failure,
+        a_compressed_reply_is_a_visible_failure,
         max_hops_ends_a_chain_in_the_store,
         the_hop_limit_holds_across_brokers,
         triggers_that_never_reply_do_not_shorten_a_chain,
@@ -110,6 +111,15 @@ async fn a_malformed_reply_is_a_visible_failure(cx: &Context) -> Result<()> {
     ensure_eq!(letter["status"], 502);
     cx.wait_counter("switchyard_replies_total", &[("outcome", "malformed")], 2).await?;
     replier.expect_exactly(&["ask", "ask"]).await
+}
+
+async fn a_compressed_reply_is_a_visible_failure(cx: &Context) -> Result<()> {
+    let packed = Message::event("answer").with_header("content-encoding", "gzip");
+    let replier = replying(Reply::new(200, packed))?;
+    cx.route_with(&replier.url, json!({ "retry": 0 })).await?.send(Message::event("ask")).await?;
+    let letter = cx.dead_letters("main", 1).await?.remove(0);
+    ensure!(letter["reason"].as_str().is_some_and(|reason| reason.contains("gzip")), "{letter}");
+    replier.expect_exactly(&["ask"]).await
 }
 
 async fn max_hops_ends_a_chain_in_the_store(cx: &Context) -> Result<()> {

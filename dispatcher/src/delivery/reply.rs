@@ -1,7 +1,9 @@
 //! Putting a subscriber's reply back into the Broker.
 
 use bytes::BytesMut;
-use http::{Response, StatusCode};
+use http::header::CONTENT_ENCODING;
+use http::{HeaderValue, Response, StatusCode};
+use switchyard_event::http::decode;
 use switchyard_routing::Refusal;
 use tokio::time::{Instant, timeout_at};
 
@@ -49,8 +51,13 @@ impl Courier {
             Ok(Err(NoAnswer(cause))) => return unanswered(target, cause),
             Err(_) => return unanswered(target, "the reply did not end in time".into()),
         };
-        let decoded =
-            switchyard_event::http::decode(&head.headers, body, self.services.header_encoding);
+        let decoded = match head.headers.get(CONTENT_ENCODING).filter(|it| is_compression(it)) {
+            Some(coding) => {
+                Err(format!("it has Content-Encoding {coding:?}; send it uncompressed"))
+            }
+            None => decode(&head.headers, body, self.services.header_encoding)
+                .map_err(|invalid| invalid.to_string()),
+        };
         let replies = match decoded {
             Ok(replies) => replies,
             Err(invalid) => {
@@ -97,6 +104,12 @@ impl Courier {
         };
         unroutable(target, status, format!("reply refused: {refusal}"))
     }
+}
+
+/// We ask for none, and subscribers would get the packed bytes without the header.
+fn is_compression(coding: &HeaderValue) -> bool {
+    let harmless: [&[u8]; 4] = [b"", b"identity", b"utf-8", b"utf8"];
+    !harmless.iter().any(|name| coding.as_bytes().eq_ignore_ascii_case(name))
 }
 
 /// Fails the delivery as if the subscriber had answered `status` and given the reason.

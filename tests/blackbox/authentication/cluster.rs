@@ -68,7 +68,7 @@ async fn send_with_each_token(
         let rest = ["-sS", "--noproxy", "*", "--cacert", &certificate, "-w", "%{http_code}"];
         let arguments = [&headers[..], &rest, &["-d", &event, &inlet.url]].concat();
         let answer = cluster.run("curl", &arguments).await?.expect_success()?;
-        ensure!(answer.ends_with(status), "{id} got {answer}, expected {status}");
+        ensure!(answer.ends_with(status), "{id:.20} got {answer}, expected {status}");
         anyhow::Ok(())
     };
 
@@ -85,6 +85,12 @@ async fn send_with_each_token(
     eventually("the policy to apply", async || expect("202", "invited", &foreign).await).await?;
     expect("403", "left-out", &local).await?;
     ensure_eq!(subscriber.wait_for("invited").await?.attribute("sourceid"), Some(subject.as_str()));
+    expect("413", &"long".repeat(20_000), &foreign).await?;
     subscriber.expect_exactly(&["local", "invited"]).await?;
+
+    cx.ready(&cx.broker().annotate("switchyard.dev/rate-limit", "1")).await?;
+    for status in ["429", "202"] {
+        eventually(status, async || expect(status, "limited", &foreign).await).await?;
+    }
     cx.clean_up().await
 }

@@ -49,7 +49,13 @@ impl Target {
                 let tenant = clients.tenant(namespace);
                 Ok(Route { origin, tenant, uri, path, host, authorization })
             });
-        Self { name, own_broker: endpoint.own_broker, sink: endpoint.sink.clone(), audience: endpoint.audience.clone(), route }
+        Self {
+            name,
+            own_broker: endpoint.own_broker,
+            sink: endpoint.sink.clone(),
+            audience: endpoint.audience.clone(),
+            route,
+        }
     }
 
     /// Posts what `encode` gives, on one connection at a time.
