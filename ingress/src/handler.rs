@@ -7,7 +7,7 @@ use http::header::{CONNECTION, EXPECT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::{Body, Incoming};
-use switchyard_event::http::{decode, mode};
+use switchyard_event::http::{BUDGET_HEADER, decode, mode};
 use switchyard_routing::Refusal;
 use switchyard_storage::StorageError;
 use tokio::time::timeout;
@@ -47,8 +47,7 @@ impl Handler {
             Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
         let limit = self.body_limit(&head);
-        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        if let Err(over) = self.ingress.intake.quotas().check(recipient.payer(), announced) {
+        if let Err(over) = self.ingress.intake.quotas().check(recipient.payer()) {
             return self.leave_unread(&head, body, Rejection::from(over).report(Some(&recipient)));
         }
         let reading = self.budget.read(&head.headers, &mut body, limit, recipient.namespace());
@@ -112,22 +111,32 @@ impl Handler {
         sender: Option<Sender>,
         body: Bytes,
     ) -> Result<(), Rejection> {
+        let paid = body.len();
         let mut events = decode(&head.headers, body, self.ingress.header_encoding)?;
+        let _share = self.budget.cover(&events, paid, recipient.namespace())?;
         if let Some(sender) = sender {
             sender.vouch_for(&self.ingress, recipient, &mut events).await?;
         }
-        self.ingress.intake.quotas().admit(recipient.payer(), &events)?;
+        let (quotas, payer) = (self.ingress.intake.quotas(), recipient.payer());
+        // The header marks our own deliveries. Forging it gains no rate, as the debt is paid.
+        let charged = if events.len() > 1 && head.headers.contains_key(BUDGET_HEADER) {
+            quotas.admit_on_credit(payer, &events)?
+        } else {
+            quotas.admit(payer, &events)?
+        };
+        let refund = |_: &Refusal| quotas.refund(payer, charged);
         let broker = match recipient {
             Recipient::Broker(broker) => broker,
             Recipient::Sink(sink) => {
                 let limit = self.ingress.intake.max_event_size();
-                return match Box::pin(self.ingress.sinks.accept(&sink.uid, &events, limit)).await {
+                let written = Box::pin(self.ingress.sinks.accept(&sink.uid, &events, limit)).await;
+                return match written.inspect_err(refund) {
                     Err(Refusal::Storage(StorageError::Invalid(why))) => Err(Rejection::Unfit(why)),
                     written => Ok(written?),
                 };
             }
         };
-        let stored = self.ingress.intake.accept(broker, events).await;
+        let stored = self.ingress.intake.accept(broker, events).await.inspect_err(refund);
         // A log that is gone usually means that its Broker has just been deleted.
         if let Err(Refusal::Storage(StorageError::NoSuchLog(_))) = stored
             && let Some(address) = Address::of(&head.uri, &head.headers)

@@ -29,12 +29,15 @@ pub(crate) const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(60);
 /// Bodies up to this size have a budget of their own, so that large ones cannot hold them up.
 pub(crate) const SMALL_BODY: usize = 64 * KIB;
 pub(crate) const SMALL_BODIES_BUDGET: usize = 32 * MIB;
+/// For large bodies as they arrive, and as much again for what gzip bodies inflate to.
 pub(crate) const LARGE_BODIES_BUDGET: usize = 32 * MIB;
 
 /// How long a large body waits for its share of the budget.
 pub(crate) const BUDGET_WAIT: Duration = Duration::from_secs(10);
 
-/// What a large body must send in each period to keep its share while others wait for one.
+/// What a large body must send in each period to keep its share while others wait for one:
+/// a quarter of the share, so that it ends within `BUDGET_WAIT`, and `PACE_BYTES` at least.
+pub(crate) const PACE_PARTS: usize = 4;
 pub(crate) const PACE_BYTES: usize = 128 * KIB;
 pub(crate) const PACE_PERIOD: Duration = Duration::from_secs(2);
 

@@ -13,7 +13,7 @@ use switchyard_telemetry::{CounterFamily, Throttle, counter};
 
 use crate::address::Recipient;
 use crate::answer::{self, ALLOWED_METHODS, Answer};
-use crate::limits::{BODY_TIMEOUT, PACE_BYTES, PACE_PERIOD};
+use crate::limits::{BODY_TIMEOUT, PACE_PERIOD};
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
 
@@ -59,10 +59,8 @@ pub(crate) enum Rejection {
     BodyBroken(String),
     #[error("the request body did not arrive within {BODY_TIMEOUT:?}")]
     BodyTimeout,
-    #[error(
-        "the request body came at under {PACE_BYTES} bytes in {PACE_PERIOD:?} while others waited"
-    )]
-    BodyTooSlow,
+    #[error("the request body came at under {0} bytes in {PACE_PERIOD:?} while others waited")]
+    BodyTooSlow(usize),
     #[error("Content-Encoding {0:?} is not supported: use gzip or none")]
     Coding(String),
     #[error("too many request bodies are in progress: try again")]
@@ -135,7 +133,7 @@ impl Rejection {
             Self::BodyTooLarge(_) | Self::Intake(Refusal::TooLarge(_)) => {
                 (StatusCode::PAYLOAD_TOO_LARGE, "too_large")
             }
-            Self::BodyTimeout | Self::BodyTooSlow => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::BodyTimeout | Self::BodyTooSlow(_) => (StatusCode::REQUEST_TIMEOUT, "timeout"),
             Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
             Self::Quota(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
             Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),

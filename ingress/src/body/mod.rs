@@ -12,10 +12,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Body;
+use switchyard_event::Event;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::pool::{Pool, Share};
-use crate::limits::{BODY_TIMEOUT, BUDGET_WAIT, PACE_BYTES, PACE_PERIOD, SMALL_BODY};
+use crate::limits::{BODY_TIMEOUT, BUDGET_WAIT, PACE_BYTES, PACE_PARTS, PACE_PERIOD, SMALL_BODY};
 use crate::rejection::Rejection;
 
 /// The bytes that bodies may take between being read and being stored.
@@ -26,17 +27,20 @@ use crate::rejection::Rejection;
 pub(crate) struct Budget {
     small: Pool,
     large: Pool,
+    /// Apart from `large`, or bodies that hold a share there would wait for each other's.
+    inflated: Pool,
     wait: Duration,
     body_timeout: Duration,
     pace_period: Duration,
 }
 
 impl Budget {
-    /// One namespace can have three quarters of each.
+    /// One namespace can have three quarters of `small`, and half of each pool of `large` bytes.
     pub(crate) fn new(small: usize, large: usize) -> Self {
         Self {
             small: Pool::new(small, small / 4),
-            large: Pool::new(large, large / 4 * 3),
+            large: Pool::new(large, large / 2),
+            inflated: Pool::new(large, large / 2),
             wait: BUDGET_WAIT,
             body_timeout: BODY_TIMEOUT,
             pace_period: PACE_PERIOD,
@@ -56,8 +60,7 @@ impl Budget {
         B: Body<Data = Bytes, Error: Display> + Unpin,
     {
         let is_gzip = gzip::is_used(headers)?;
-        let (on_wire, to_inflate) =
-            if is_gzip { (gzip::longest(limit), limit) } else { (limit, 0) };
+        let on_wire = if is_gzip { gzip::longest(limit) } else { limit };
         let most = match body.size_hint().exact().map(usize::try_from) {
             None => on_wire,
             Some(Ok(declared)) if declared <= on_wire => declared,
@@ -67,11 +70,14 @@ impl Budget {
         let mut bytes = start.map_err(|_| Rejection::BodyTimeout)??;
         let mut share = None;
         if (SMALL_BODY + 1..=most).contains(&bytes.len()) {
-            share = Some(self.wait_for(namespace, most.saturating_add(to_inflate)).await?);
+            let held = share.insert(self.wait_for(&self.large, namespace, most).await?);
+            let pace = PACE_BYTES.max(held.bytes() / PACE_PARTS);
             // Boxed, as is inflating, so that the common request's future stays small.
-            let rest = Box::pin(timeout(self.body_timeout, self.read_rest(body, bytes, most)));
+            let rest =
+                Box::pin(timeout(self.body_timeout, self.read_rest(body, bytes, most, pace)));
             let whole = rest.await.map_err(|_| Rejection::BodyTimeout)??;
             bytes = whole.ok_or(Rejection::BodyTooLarge(limit))?;
+            held.shrink_to(bytes.len());
         }
         if bytes.len() > most {
             return Err(Rejection::BodyTooLarge(limit));
@@ -85,12 +91,31 @@ impl Budget {
         Ok((bytes, share))
     }
 
+    /// A further share for what a batch takes beyond the `paid` bytes of its body: each event has
+    /// its own copy of the passed headers. It never waits, since the events are in memory already.
+    pub(crate) fn cover(
+        &self,
+        events: &[Event],
+        paid: usize,
+        namespace: &str,
+    ) -> Result<Option<Share<'_>>, Rejection> {
+        if events.len() < 2 {
+            return Ok(None);
+        }
+        let size = size_of_val(events) + events.iter().map(Event::size).sum::<usize>();
+        match size.saturating_sub(paid) {
+            0 => Ok(None),
+            more => self.small.try_take(namespace, more).map(Some).ok_or(Rejection::Busy),
+        }
+    }
+
     /// The whole body, or `None` as soon as it proves longer than `most`.
     async fn read_rest<B>(
         &self,
         body: &mut B,
         start: Bytes,
         most: usize,
+        pace: usize,
     ) -> Result<Option<Bytes>, Rejection>
     where
         B: Body<Data = Bytes, Error: Display> + Unpin,
@@ -110,14 +135,15 @@ impl Budget {
                     Some(chunk) if buffer.len() + chunk.len() > most => return Ok(None),
                     Some(chunk) => buffer.extend_from_slice(&chunk),
                 },
-                Err(_) if buffer.len() - checked < PACE_BYTES && self.large.is_awaited() => {
-                    return Err(Rejection::BodyTooSlow);
+                Err(_) if buffer.len() - checked < pace && self.large.is_awaited() => {
+                    return Err(Rejection::BodyTooSlow(pace));
                 }
                 Err(_) => (check_at, checked) = (Instant::now() + self.pace_period, buffer.len()),
             }
         }
     }
 
+    /// Exchanges `share` for the content's, or for none if that is small.
     async fn inflate<'a>(
         &'a self,
         packed: &[u8],
@@ -125,17 +151,27 @@ impl Budget {
         namespace: &str,
         share: &mut Option<Share<'a>>,
     ) -> Result<Bytes, Rejection> {
-        if share.is_none() && limit > SMALL_BODY {
-            if let Some(small) = gzip::inflate(packed, SMALL_BODY).await? {
+        let mut room = None;
+        if limit > SMALL_BODY {
+            if share.is_none()
+                && let Some(small) = gzip::inflate(packed, SMALL_BODY).await?
+            {
                 return Ok(small.into());
             }
-            *share = Some(self.wait_for(namespace, limit).await?);
+            room = Some(self.wait_for(&self.inflated, namespace, limit).await?);
         }
-        gzip::inflate(packed, limit).await?.map(Bytes::from).ok_or(Rejection::BodyTooLarge(limit))
+        let content = gzip::inflate(packed, limit).await?.ok_or(Rejection::BodyTooLarge(limit))?;
+        *share = room;
+        Ok(content.into())
     }
 
-    async fn wait_for(&self, namespace: &str, bytes: usize) -> Result<Share<'_>, Rejection> {
-        let taken = Box::pin(timeout(self.wait, self.large.take(namespace, bytes))).await;
+    async fn wait_for<'a>(
+        &self,
+        pool: &'a Pool,
+        namespace: &str,
+        bytes: usize,
+    ) -> Result<Share<'a>, Rejection> {
+        let taken = Box::pin(timeout(self.wait, pool.take(namespace, bytes))).await;
         taken.ok().flatten().ok_or(Rejection::Busy)
     }
 }

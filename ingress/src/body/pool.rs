@@ -81,6 +81,10 @@ impl Pool {
 }
 
 impl Share<'_> {
+    pub(super) fn bytes(&self) -> usize {
+        self.of_pool.num_permits()
+    }
+
     pub(super) fn shrink_to(&mut self, bytes: usize) {
         drop(self.of_pool.split(self.of_pool.num_permits().saturating_sub(bytes)));
         if let Some(permit) = &mut self.of_allowance {

@@ -3,12 +3,13 @@ use std::convert::Infallible;
 use std::io::Write;
 use std::pin::pin;
 
-use flate2::Compression;
 use flate2::write::GzEncoder;
+use flate2::{Compression, GzBuilder};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use http::header::CONTENT_ENCODING;
 use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
+use switchyard_event::EventBuilder;
 
 use super::*;
 
@@ -73,6 +74,7 @@ async fn the_limit_is_exact_with_a_length_without_one_and_compressed() {
         }
     }
     assert_eq!((budget.small.available(), budget.large.available()), (4 * SMALL_BODY, LARGE));
+    assert_eq!(budget.inflated.available(), LARGE);
 }
 
 #[tokio::test]
@@ -93,7 +95,7 @@ async fn damaged_gzip_and_other_codings_are_refused() {
 #[tokio::test]
 async fn large_bodies_wait_their_turn_while_small_ones_and_other_namespaces_pass() {
     let budget = Budget::new(SMALL_BODY, LARGE);
-    let first = read(&budget, declared(LARGE / 4 * 3), LARGE, "a").await.unwrap();
+    let first = read(&budget, declared(LARGE / 2), LARGE, "a").await.unwrap();
     let mut second = pin!(read(&budget, declared(LARGE / 4), LARGE, "a"));
     assert!(second.as_mut().now_or_never().is_none());
     assert!(read(&budget, declared(100), LARGE, "a").await.is_ok());
@@ -132,8 +134,74 @@ async fn a_stalled_sender_holds_nothing_or_yields_to_one_that_waits() {
     let mut late = pin!(read(&budget, stalled_after(SMALL_BODY + 1), LARGE, "a"));
     assert!(timeout(4 * BRIEF, &mut late).await.is_err(), "slow is fine while no one waits");
     let (late, prompt) = tokio::join!(late, read(&budget, declared(LARGE), LARGE, "b"));
-    assert!(matches!(late, Err(Rejection::BodyTooSlow)));
+    assert!(matches!(late, Err(Rejection::BodyTooSlow(PACE_BYTES))));
     assert!(prompt.is_ok());
+}
+
+#[tokio::test]
+async fn a_larger_share_demands_a_faster_pace() {
+    let large = 32 * PACE_BYTES;
+    let budget = Budget { pace_period: BRIEF, ..Budget::new(SMALL_BODY, large) };
+    let mut slow = pin!(read(&budget, stalled_after(SMALL_BODY + 1), large, "a"));
+    assert!(slow.as_mut().now_or_never().is_none());
+    let (slow, prompt) = tokio::join!(slow, read(&budget, declared(LARGE), LARGE, "b"));
+    assert!(matches!(slow, Err(Rejection::BodyTooSlow(pace)) if pace == large / 4));
+    assert!(prompt.is_ok());
+}
+
+#[tokio::test]
+async fn room_to_inflate_is_taken_only_once_the_body_is_whole() {
+    let (budget, limit) = (Budget::new(SMALL_BODY, LARGE), LARGE / 4);
+    let headers = HeaderMap::from_iter([(CONTENT_ENCODING, "gzip".parse().unwrap())]);
+    let mut body = stalled_after(SMALL_BODY + 1);
+    let mut arriving = pin!(budget.read(&headers, &mut body, limit, "b"));
+    assert!(arriving.as_mut().now_or_never().is_none());
+    let left = LARGE - gzip::longest(limit);
+    assert_eq!((budget.large.available(), budget.inflated.available()), (left, LARGE));
+
+    let _held =
+        read_coded(&budget, "gzip", packed(limit, Compression::none()), LARGE).await.unwrap();
+    assert_eq!((budget.large.available(), budget.inflated.available()), (left, LARGE - limit));
+}
+
+#[tokio::test]
+async fn gzip_that_gives_nothing_yields_and_is_refused_early() {
+    let member = packed(0, Compression::fast());
+    let empty_blocks = [&member[..10], &[0, 0, 0, 0xff, 0xff].repeat(100_000)].concat();
+    for body in [empty_blocks, member.repeat(25_000)] {
+        let mut inflating = pin!(gzip::inflate(&body, LARGE));
+        assert!(inflating.as_mut().now_or_never().is_none());
+        let refusal = inflating.await.unwrap_err().to_string();
+        assert!(refusal.ends_with("8192 bytes inflate to only 0"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn long_gzip_headers_and_many_members_inflate_across_steps() {
+    let content: Vec<u8> = (0..=u8::MAX).cycle().take(300).collect();
+    let named = GzBuilder::new().filename(vec![b'n'; 255]).comment(vec![b'c'; 3000]);
+    let mut body = named.write(Vec::new(), Compression::fast()).finish().unwrap();
+    let mut member = GzEncoder::new(Vec::new(), Compression::none());
+    member.write_all(&content).unwrap();
+    // Steps end in headers, blocks and trailers alike.
+    body.extend(member.finish().unwrap().repeat(1000));
+    assert_eq!(gzip::inflate(&body, LARGE).await.unwrap().unwrap(), content.repeat(1000));
+}
+
+#[test]
+fn a_batch_pays_for_what_its_events_take_beyond_its_body() {
+    let budget = Budget::new(SMALL_BODY, LARGE);
+    let event = EventBuilder::default().attribute("subject", &"s".repeat(1000)).build();
+    let each = size_of::<Event>() + event.size();
+    let batch = vec![event; 30];
+    assert!(budget.cover(&batch[..1], 0, "a").unwrap().is_none());
+    assert!(budget.cover(&batch, 30 * each, "a").unwrap().is_none());
+
+    let held = budget.cover(&batch, 100, "a").unwrap();
+    assert_eq!(budget.small.available(), SMALL_BODY - (30 * each - 100));
+    assert!(matches!(budget.cover(&batch, 100, "a"), Err(Rejection::Busy)));
+    drop(held);
+    assert_eq!(budget.small.available(), SMALL_BODY);
 }
 
 #[tokio::test]
