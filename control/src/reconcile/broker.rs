@@ -119,8 +119,9 @@ impl Reconciler {
             let key = Key::broker(namespace, &broker.metadata.name);
             self.check_room_for(&key, &cluster.access, dependencies)?;
         }
-        if plan.log.external && !self.table.brokers().contains_key(&state.uid) {
-            self.check_right_to_topic(namespace, &plan, dependencies)?;
+        if plan.log.external {
+            let route = self.table.brokers().get(&state.uid).map(|route| &**route);
+            self.check_right_to_topic(namespace, &plan, route, dependencies)?;
         }
         if let Some(topic) = &plan.claim.external {
             dependencies.push(topic_key(topic));

@@ -1,7 +1,8 @@
-//! Whether a new Broker may have the existing topic that it names.
+//! Whether a Broker may have the existing topic that it names.
 
 use switchyard_resources::{Broker, GROUP};
-use switchyard_storage::topic_of;
+use switchyard_routing::BrokerRoute;
+use switchyard_storage::{Placement, topic_of};
 
 use super::Reconciler;
 use super::log_plan::LogPlan;
@@ -10,23 +11,53 @@ use super::status::{Problem, Verdict};
 use super::takeover::PINNED_TOPIC;
 use crate::key::{Key, prefix};
 
+#[derive(Clone, Copy, PartialEq)]
+enum Login<'a> {
+    Installation,
+    Anonymous,
+    Secret { namespace: &'a str, name: &'a str },
+}
+
+impl<'a> Login<'a> {
+    fn of(cluster: Option<&'a Placement>) -> Self {
+        match cluster.map(|cluster| &cluster.secret) {
+            None => Self::Installation,
+            Some(None) => Self::Anonymous,
+            Some(Some((namespace, name))) => Self::Secret { namespace, name },
+        }
+    }
+}
+
 impl Reconciler {
     /// A tenant's own login is for Kafka's ACLs to judge. One that it borrows, the installation's
-    /// or a shared ConfigMap's, can read every tenant's topics.
+    /// or a shared ConfigMap's, can read every tenant's topics. A `route` settles the matter only
+    /// for the login that it was made with.
     pub(super) fn check_right_to_topic(
         &self,
         namespace: &str,
         plan: &LogPlan,
+        route: Option<&BrokerRoute>,
         dependencies: &mut Vec<Key>,
     ) -> Verdict {
-        let (topic, rights) = (topic_of(&plan.log.name), &self.config.topic_grants);
-        // In Kubernetes no tenant can write a status, so a pin is a controller's word.
-        if (plan.adopted && self.config.kubernetes.is_some()) || rights.cover(namespace, topic) {
+        let before = route.map(|route| Login::of(route.cluster.as_deref()));
+        let login = Login::of(plan.cluster.as_deref());
+        if before == Some(login) {
             return Ok(());
         }
-        let needs_grant = match &plan.cluster {
-            None => rights.installation_logs_in || !rights.grants.is_empty(),
-            Some(cluster) => cluster.secret.as_ref().is_some_and(|(home, _)| home != namespace),
+        let (topic, rights) = (topic_of(&plan.log.name), &self.config.topic_grants);
+        // In Kubernetes no tenant can write a status, so a pin is a controller's word. It does not
+        // let a tenant trade its own login for a stronger one.
+        let had_own =
+            matches!(before, Some(Login::Secret { namespace: it, .. }) if it == namespace);
+        let is_vouched_for = plan.adopted && self.config.kubernetes.is_some() && !had_own;
+        if is_vouched_for || rights.cover(namespace, topic) {
+            return Ok(());
+        }
+        let needs_grant = match login {
+            Login::Installation => rights.installation_logs_in || !rights.grants.is_empty(),
+            // Its addresses may be the installation's cluster, spelt another way.
+            Login::Anonymous => !rights.grants.is_empty(),
+            Login::Secret { namespace: owner, .. } => owner != namespace,
         };
         if needs_grant {
             let message = format!(
