@@ -200,6 +200,13 @@ rules:
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources/scale]
     verbs: [get, update, patch]
+  # The admin port asks for these. Dead letters hold payloads, so `view` does not get them.
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers/deadletters]
+    verbs: [get]
+  - apiGroups: [sources.knative.dev]
+    resources: [kafkasources/deadletters]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

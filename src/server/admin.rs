@@ -31,6 +31,8 @@ const DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/deadletters";
 const SOURCE_DEAD_LETTERS: &str =
     "/apis/switchyard.dev/v1/namespaces/{namespace}/kafkasources/{source}/deadletters";
+/// Dead letters hold payloads, so seeing their Broker or source is not right enough.
+const SUBRESOURCE: &str = "deadletters";
 const DEFAULT_LISTED: usize = 100;
 const MAX_LISTED: usize = 10_000;
 
@@ -98,7 +100,8 @@ async fn list_dead_letters(
     Query(listing): Query<Listing>,
     rights: Rights,
 ) -> Result<Response, ApiError> {
-    rights.require(Action::read(GROUP, "brokers").within(&*namespace).named(&name)).await?;
+    let reading = Action::read(GROUP, "brokers").subresource(SUBRESOURCE);
+    rights.require(reading.within(&*namespace).named(&name)).await?;
     let table = admin.routes.current();
     let Some(broker) = table.broker_named(&namespace, &name) else {
         return Err(no_broker(&namespace, &name));
@@ -112,7 +115,7 @@ async fn list_source_dead_letters(
     Query(listing): Query<Listing>,
     rights: Rights,
 ) -> Result<Response, ApiError> {
-    let reading = Action::read(SOURCES_GROUP, "kafkasources");
+    let reading = Action::read(SOURCES_GROUP, "kafkasources").subresource(SUBRESOURCE);
     rights.require(reading.within(&*namespace).named(&name)).await?;
     let table = admin.routes.current();
     let mut sources = table.kafka_sources().values();

@@ -239,8 +239,17 @@ pub(crate) async fn expect_reviews(
     let own = format!("{OWN}/{namespace}/brokers/default/deadletters");
     expect(controller, &[("", &own, 401), (&foreign, &own, 401), (&ours, &own, 403)]).await?;
 
-    kubectl("create role reader --verb=get --resource=brokers.eventing.knative.dev").await?;
     let account = format!("--serviceaccount={namespace}:reader");
+    let brokers = "--verb=get --resource=brokers.eventing.knative.dev";
+    kubectl(&format!("create role viewer {brokers}")).await?;
+    kubectl(&format!("create rolebinding viewer --role=viewer {account}")).await?;
+    let may_view = format!(
+        "auth can-i get brokers.eventing.knative.dev --as=system:serviceaccount:{namespace}:reader"
+    );
+    eventually("the right to view", async || kubectl(&may_view).await).await?;
+    expect(controller, &[(&ours, &own, 403)]).await?;
+
+    kubectl(&format!("create role reader {brokers}/deadletters")).await?;
     kubectl(&format!("create rolebinding reader --role=reader {account}")).await?;
     eventually("the right to hold", async || expect(controller, &[(&ours, &own, 200)]).await)
         .await?;

@@ -128,9 +128,26 @@ impl Authenticator {
         Ok(identity)
     }
 
-    async fn check_signature(&self, jwt: &Jwt<'_>) -> Result<&Naming, AuthError> {
+    /// Refuses the installation's own tokens too, which any tenant's subscriber can come by.
+    pub async fn authenticate_outsider(
+        &self,
+        token: &str,
+        audience: &str,
+    ) -> Result<Arc<Identity>, AuthError> {
+        let identity = self.authenticate(token, audience).await?;
+        if Jwt::parse(token).is_ok_and(|jwt| self.is_own(&jwt)) {
+            return Err(invalid("it was issued for a delivery"));
+        }
+        Ok(identity)
+    }
+
+    fn is_own(&self, jwt: &Jwt) -> bool {
         let own = self.0.own_keys.get().and_then(|jwks| read_keys(&jwks()).ok());
-        if own.iter().flatten().any(|key| jwt.is_signed_by(key)) {
+        own.iter().flatten().any(|key| jwt.is_signed_by(key))
+    }
+
+    async fn check_signature(&self, jwt: &Jwt<'_>) -> Result<&Naming, AuthError> {
+        if self.is_own(jwt) {
             return Ok(&AS_GIVEN);
         }
         let candidates = Vec::from_iter(self.0.issuers.iter().filter(|it| it.may_be(jwt.issuer())));

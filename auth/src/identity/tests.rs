@@ -152,3 +152,15 @@ fn keys_come_in_the_clear_only_from_loopback() {
         assert!(issuer_url(url).is_err(), "{url}");
     }
 }
+
+#[tokio::test]
+async fn the_installations_own_token_is_no_outsiders() {
+    let (provider, authenticator) = Provider::start().await;
+    let x = BASE64.encode(key(9).public_key());
+    let own = json!({ "keys": [{ "kty": "OKP", "crv": "Ed25519", "x": x }] });
+    authenticator.trust_own_keys(Arc::new(move || own.to_string().into_bytes()));
+    authenticator.authenticate(&provider.token(9), AUDIENCE).await.unwrap();
+    let refusal = authenticator.authenticate_outsider(&provider.token(9), AUDIENCE).await;
+    assert_eq!(refusal, Err(invalid("it was issued for a delivery")));
+    authenticator.authenticate_outsider(&provider.token(1), AUDIENCE).await.unwrap();
+}

@@ -56,7 +56,8 @@ impl Gate {
         let caller = match &self.0 {
             Mode::Open => Caller::Anybody,
             Mode::Standalone { authenticator, audience, grants } => {
-                let identity = authenticator.authenticate(bearer_token(headers)?, audience).await?;
+                let token = bearer_token(headers)?;
+                let identity = authenticator.authenticate_outsider(token, audience).await?;
                 let granted = Granted::to(&identity.subject, &identity.groups, grants);
                 Caller::Standalone { subject: identity.subject.clone(), granted }
             }

@@ -73,6 +73,7 @@ impl Reviewer {
                     verb: Some(verb.into()),
                     group: Some(group.into()),
                     resource: Some(plural.into()),
+                    subresource: action.subresource.map(Into::into),
                     namespace: action.namespace.map(Into::into),
                     name: action.name.map(Into::into),
                     ..Default::default()

@@ -129,8 +129,13 @@ async fn serve(State((store, observer)): Shared, rights: Rights, request: Reques
     let (method, path) = (&parts.method, parts.uri.path());
     let target = Target::parse(path)?;
     let reads = method == Method::GET || method == Method::HEAD;
-    if let Some(action) = needed(&target, reads) {
-        rights.require(action).await?;
+    let not_allowed =
+        || ApiError::new(405, "MethodNotAllowed", format!("{method} is not allowed on {path}"));
+    match needed(&target, reads) {
+        Some(action) => rights.require(action).await?,
+        None if reads => {}
+        // A caller with no right must not hold room for a body.
+        None => return Err(not_allowed()),
     }
     let Query(mut options) = Query::<Options>::try_from_uri(&parts.uri)
         .map_err(|error| ApiError::bad_request(error.body_text()))?;
@@ -164,10 +169,7 @@ async fn serve(State((store, observer)): Shared, rights: Rights, request: Reques
             body = json!({"metadata": body["preconditions"]});
             (collection, key, Verb::Delete)
         }
-        _ => {
-            let message = format!("{method} is not allowed on {path}");
-            return Err(ApiError::new(405, "MethodNotAllowed", message));
-        }
+        _ => return Err(not_allowed()),
     };
     check_api_version(&collection, &body)?;
     write(&store, Write { key, verb, body, dry_run }).await

@@ -63,6 +63,8 @@ async fn bad_requests_name_their_cause_and_store_nothing() {
     let deep = (0..110).fold(json!(1), |inner, _| json!([inner]));
     node.expect(400, "POST", CONFIG_MAPS, &with(config_map("a", json!({})), "x", deep)).await;
     node.expect(405, "DELETE", TRIGGERS, NONE).await;
+    // Were the body read, it would be too large.
+    node.expect(405, "POST", "/api", &json!("x".repeat(4 << 20))).await;
     node.expect(404, "PUT", &format!("{TRIGGERS}/t"), &trigger("t", "b")).await;
     node.expect(404, "GET", &format!("{TRIGGERS}/t/scale"), NONE).await;
     assert_eq!(node.send("POST", TRIGGERS, "{".into()).await.status(), 400);
