@@ -22,7 +22,7 @@ pub use follower::Routes;
 pub use intake::{
     HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit, record_limit,
 };
-pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas};
+pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas, Usage};
 pub use revisions::RevisionWriter;
 pub use route::{
     Batching, BrokerRoute, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule,

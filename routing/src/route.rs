@@ -65,6 +65,9 @@ pub struct TriggerRoute {
     pub rules: Vec<RuleVersion>,
     /// `None` while the Trigger cannot deliver; it then keeps its backlog.
     pub delivery: Option<Delivery>,
+    /// The rates of its own namespace, if its Broker is in another. Its replies count against them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest_quota: Option<Arc<crate::Allowances>>,
     /// The Trigger is gone and has no lanes. Its rules stay while others are behind, so that a
     /// fallback does not get what this Trigger had claimed. Once the log's end is known, a moment
     /// later, the last of them matches nothing.
@@ -185,6 +188,9 @@ pub struct Endpoint {
     /// Whether this is one of our own Brokers, to which the hop count follows an event.
     #[serde(default)]
     pub own_broker: bool,
+    /// Whether this is the address of one of our own KafkaSinks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_sink: bool,
     /// The KafkaSink behind `url`, which is then written to directly.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sink: Option<Uid>,

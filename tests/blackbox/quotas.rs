@@ -51,6 +51,8 @@ async fn events_per_second(cx: Context) -> Result<()> {
     let (inlet, subscriber) = cx.pipe().await?;
     let sibling = cx.open(&cx.named_broker("sibling").option("rate-limit", "1000")).await?;
     inlet.post(Message::event("invalid").without("type")).await?.expect_status(400)?;
+    // Admitted by the quota and then not stored, so it is given back.
+    inlet.post(Message::event("spent").with("knativebrokerttl", "1")).await?.expect_status(400)?;
     inlet.post(Message::event("first")).await?.expect_status(202)?;
     let cause = "the namespace is over its quota of 0.001 events per second";
     for inlet in [&inlet, &sibling] {

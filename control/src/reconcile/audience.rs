@@ -1,4 +1,4 @@
-//! The audience of a destination that does not name one itself.
+//! The audience of a destination that names none, and those that it may not name.
 
 use switchyard_resources::{SERVICE_SUFFIX, audience_of};
 use url::Url;
@@ -14,11 +14,24 @@ pub(super) fn own_audience(url: &Url, config: &ControlConfig) -> Option<String> 
         let name = labels.next()?.strip_suffix(SERVICE_SUFFIX)?;
         return Some(audience_of("Broker", labels.next()?, name));
     }
+    let (kind, namespace, name) = named_by_path(url, config)?;
+    Some(audience_of(kind, namespace, name))
+}
+
+pub(super) fn is_own_sink(url: &Url, config: &ControlConfig) -> bool {
+    matches!(named_by_path(url, config), Some(("KafkaSink", ..)))
+}
+
+/// The kind, namespace and name of what a path on our ingress leads to.
+fn named_by_path<'a>(
+    url: &'a Url,
+    config: &ControlConfig,
+) -> Option<(&'static str, &'a str, &'a str)> {
     let ingress = config.ingress_urls().find(|ingress| is_same_port(url, ingress))?;
     let rest = url.path().strip_prefix(ingress.path().trim_end_matches('/'))?.strip_prefix('/')?;
     match Vec::from_iter(rest.trim_end_matches('/').split('/'))[..] {
-        [namespace, name] => Some(audience_of("Broker", namespace, name)),
-        [namespace, "kafkasinks", name] => Some(audience_of("KafkaSink", namespace, name)),
+        [namespace, name] => Some(("Broker", namespace, name)),
+        [namespace, "kafkasinks", name] => Some(("KafkaSink", namespace, name)),
         _ => None,
     }
 }
@@ -33,6 +46,25 @@ pub(super) fn check_chosen_by(namespace: &str, audience: Option<&str>, remedy: &
     let message =
         format!("namespace {namespace} asks for a token whose audience is not its own; {remedy}");
     Err(Problem::new("ForeignAudience", message))
+}
+
+/// A token for the admin API or the API server would let a subscriber act as the sender's account.
+/// The API server's other audiences are known only once it is asked for a token.
+pub(super) fn check_not_reserved(audience: &str, config: &ControlConfig) -> Verdict {
+    let host = audience.strip_prefix("https://").unwrap_or(audience).trim_end_matches('/');
+    let is_api_server = host.strip_prefix("kubernetes.default").is_some_and(|rest| {
+        matches!(rest, "" | ".svc") || rest.strip_prefix(".svc.") == Some(&config.cluster_domain)
+    });
+    if is_api_server || audience == config.admin_audience {
+        Err(reserved(audience))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn reserved(audience: &str) -> Problem {
+    let message = format!("the audience {audience:?} is that of the admin API or of Kubernetes");
+    Problem::new("ReservedAudience", message)
 }
 
 fn is_same_port(url: &Url, ingress: &Url) -> bool {

@@ -12,7 +12,7 @@ use switchyard_routing::{Endpoint, RoutingTable, Uid};
 use url::Url;
 
 use super::addresses::Addresses;
-use super::audience::{check_chosen_by, own_audience};
+use super::audience::{check_chosen_by, check_not_reserved, is_own_sink, own_audience};
 use super::host_name::is_brokers_host;
 use super::prerequisites::status_key;
 use super::resources::Resources;
@@ -148,7 +148,10 @@ impl Lookup<'_> {
         if chooser != owner && given(&destination.audience).is_none() {
             check_chosen_by(chooser, token_for.as_deref(), "set `audience` beside the ref")?;
         }
-        let endpoint = Endpoint { url: text, ca_certs, own_broker, sink, audience: token_for };
+        token_for.as_deref().map_or(Ok(()), |it| check_not_reserved(it, self.config))?;
+        let own_sink = is_own_sink(&url, self.config);
+        let endpoint =
+            Endpoint { url: text, ca_certs, own_broker, own_sink, sink, audience: token_for };
         Ok(Resolved { endpoint, audience })
     }
 

@@ -56,6 +56,17 @@ impl Reconciler {
         Allowances::of(namespace, own)
     }
 
+    /// The rates that a Trigger's replies count against, if its Broker is in another namespace.
+    pub(super) fn guest_quota(&self, key: &Key, trigger: &Trigger) -> Option<Arc<Allowances>> {
+        if !trigger.is_guest() {
+            return None;
+        }
+        match self.namespace_quota(key.namespace(), &mut Vec::new()) {
+            Ok(quota) => Allowances::of(Quota { stored_bytes: None, ..quota }, Quota::default()),
+            Err(_) => self.table.triggers().get(trigger.metadata.uid.as_str())?.guest_quota.clone(),
+        }
+    }
+
     /// Follows the reconciling of any object. One that is broken keeps its last route, which must
     /// get new quotas all the same, or breaking it would be a way to keep the old ones.
     pub(super) fn settle_quotas(

@@ -84,6 +84,13 @@ impl Reconciler {
             policy,
         };
         if sink_owner.namespace() != key.namespace()
+            && let Err(problem) = &mut dispatch.sink
+        {
+            // The cause names the host's objects, or quotes its URL.
+            problem.message =
+                "the Broker's dead-letter sink cannot be used; its status says why".into();
+        }
+        if sink_owner.namespace() != key.namespace()
             && let Ok(Some(sink)) = &dispatch.sink
             && let Err(problem) = check_chosen_by(
                 sink_owner.namespace(),
@@ -207,6 +214,7 @@ impl Reconciler {
             name: key.name().into(),
             rules,
             delivery,
+            guest_quota: self.guest_quota(key, trigger),
             deleted: false,
         };
         if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {

@@ -106,4 +106,9 @@ async fn our_own_brokers_are_known_by_reference_and_by_url() {
     assert!(
         !endpoint(&node, "v", json!({"uri": "http://ingress.test:9090/ns/c"})).await.own_broker
     );
+    for (name, port, is_ours) in [("w", 8080, true), ("x", 9090, false)] {
+        let uri = format!("http://ingress.test:{port}/other/kafkasinks/s");
+        let sink = endpoint(&node, name, json!({ "uri": uri })).await;
+        assert_eq!((sink.own_broker, sink.own_sink), (false, is_ours));
+    }
 }

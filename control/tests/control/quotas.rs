@@ -70,7 +70,11 @@ async fn a_guest_is_charged_to_its_own_namespace_and_to_the_broker() {
         let spec = json!({"brokerRef": reference, "subscriber": {"uri": "http://sink.test/"}});
         with(with(trigger(name, ""), "spec", spec), "metadata namespace", json!(namespace))
     };
-    node.ready(guest("team", "one")).await;
+    let first = node.ready(guest("team", "one")).await;
+    let team = with(namespace(), "metadata name", json!("team"));
+    node.create(option(team, "byte-rate-limit", "5")).await;
+    let quota = eventually("its rates", async || node.route(&first)?.guest_quota.clone()).await;
+    assert_eq!(quota.namespace.bytes_per_second, Some(5));
     refused(&node, guest("team", "two"), "namespace team").await;
     node.ready(trigger("own", "b")).await;
     let waiting = refused(&node, guest("other", "one"), "Broker b").await;

@@ -59,8 +59,8 @@ pub(crate) struct Courier {
     /// Who the policies of a Broker or a KafkaSink take it for.
     pub(crate) subject: String,
     takes_replies: bool,
-    /// From then on its attempts wait while the Broker is over its quota.
-    has_replied: AtomicBool,
+    /// From then on its attempts wait while replies are over a quota. All versions share it.
+    has_replied: Arc<AtomicBool>,
     tallies: Tallies,
     warnings: Throttle,
 }
@@ -73,20 +73,28 @@ impl Courier {
     ) -> Self {
         let delivery = route.delivery.as_ref();
         let target = |endpoint| Target::new(endpoint, &route.namespace, &services.clients);
+        // A guest's dead-letter sink may be its host's. A source has no Broker, and so no host.
+        let is_guest = !broker.namespace.is_empty() && broker.namespace != route.namespace;
+        let sink = delivery.and_then(|d| d.dead_letter_sink.as_ref()).map(target);
         Self {
             subscriber: delivery.map(|delivery| target(&delivery.subscriber)),
-            dead_letter_sink: delivery.and_then(|d| d.dead_letter_sink.as_ref()).map(target),
+            dead_letter_sink: if is_guest { sink.map(Target::named_by_origin) } else { sink },
             namespace: route.namespace.parse().ok(),
             signer: delivery.and_then(|delivery| Signer::new(&delivery.signing_keys)),
             subject: Sender::Trigger.subject(&route.namespace, &route.name),
             takes_replies: true,
-            has_replied: AtomicBool::new(false),
+            has_replied: Arc::default(),
             tallies: Tallies::default(),
             warnings: Throttle::new(),
             services,
             broker,
             route,
         }
+    }
+
+    /// An edit must not be a way around the quota on replies.
+    pub(crate) fn succeeding(self, former: &Self) -> Self {
+        Self { has_replied: former.has_replied.clone(), ..self }
     }
 
     pub(crate) fn discarding_replies(self) -> Self {
@@ -103,7 +111,8 @@ impl Courier {
             (None, None, _) => return Outcome::Postponed,
             (None, Some(subscriber), _) => {
                 if self.has_replied.load(Ordering::Relaxed)
-                    && let Err(over) = self.services.intake.quotas().check_replies(&self.broker)
+                    && let Err(over) =
+                        self.services.intake.quotas().check_replies(&self.broker, &self.route)
                 {
                     return Outcome::Unstored(format!("replies wait, as {over}"));
                 }
@@ -182,7 +191,7 @@ impl Courier {
             }
             // A quota of ours slows a delivery down, and must not use up its retries.
             Ok(Ok(response))
-                if target.own_broker && response.status() == StatusCode::TOO_MANY_REQUESTS =>
+                if target.is_ours && response.status() == StatusCode::TOO_MANY_REQUESTS =>
             {
                 Box::pin(read_ignored(response.into_body())).await;
                 Outcome::Unstored(format!("{} is over its quota", target.name))

@@ -87,11 +87,15 @@ impl Courier {
         if let Err(why) = self.admit_replies(&mut replies).await {
             return unroutable(target, StatusCode::FORBIDDEN, format!("reply refused: {why}"));
         }
-        if count > 0 && self.broker.quota.is_some() {
+        if count > 0 {
             self.has_replied.store(true, std::sync::atomic::Ordering::Relaxed);
-            intake.quotas().charge_replies(&self.broker, &replies);
         }
-        let (status, refusal) = match intake.accept(&self.broker, replies).await {
+        let charged = intake.quotas().charge_replies(&self.broker, &self.route, &replies);
+        let stored = intake.accept(&self.broker, replies).await;
+        if stored.is_err() {
+            intake.quotas().refund_replies(&self.broker, &self.route, charged);
+        }
+        let (status, refusal) = match stored {
             Ok(()) => {
                 self.count(Tally::ReplyRouted, count);
                 return if count > 0 { Outcome::Replied } else { Outcome::Settled };

@@ -103,15 +103,20 @@ impl Appender<'_> {
                 if let Err(forbidden) = permit.check(&events, yield_now).await {
                     return Ok(Some(forbidden.to_string()));
                 }
-                if let Err(over) = services.intake.quotas().admit(Payer::Broker(&broker), &events) {
-                    let wait = over.wait.min(RETRY_PAUSE);
-                    self.source.warn("a KafkaSource is slowed down", over);
-                    if !pause(wait, self.revoked).await {
-                        return Err(Revoked);
+                let (quotas, payer) = (services.intake.quotas(), Payer::Broker(&broker));
+                let charged = match quotas.admit_on_credit(payer, &events) {
+                    Ok(charged) => charged,
+                    Err(over) => {
+                        let wait = over.wait.min(RETRY_PAUSE);
+                        self.source.warn("a KafkaSource is slowed down", over);
+                        if !pause(wait, self.revoked).await {
+                            return Err(Revoked);
+                        }
+                        continue;
                     }
-                    continue;
-                }
-                match services.intake.accept(&broker, events).await {
+                };
+                let stored = services.intake.accept(&broker, events).await;
+                match stored.inspect_err(|_| quotas.refund(payer, charged)) {
                     // Such as a record with no key for a compacted topic, which no retry mends.
                     Err(refusal @ Refusal::Storage(StorageError::Invalid(_))) => {
                         return Ok(Some(refusal.to_string()));

@@ -310,7 +310,11 @@ impl Worker {
         {
             return Some(known.clone());
         }
-        let courier = Arc::new(Courier::new(self.services.clone(), broker.clone(), route.clone()));
+        let courier = Courier::new(self.services.clone(), broker.clone(), route.clone());
+        let courier = Arc::new(match self.couriers.get(&slot) {
+            Some(former) => courier.succeeding(former),
+            None => courier,
+        });
         self.couriers.insert(slot, courier.clone());
         Some(courier)
     }

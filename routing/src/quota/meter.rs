@@ -11,8 +11,9 @@ const MEASURE_EVERY: Duration = Duration::from_millis(100);
 /// Room comes only from retention, a deletion or a new quota.
 const FULL_WAIT: Duration = Duration::from_secs(60);
 
+/// What was counted for some events, to be given back if they are not stored.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Usage {
+pub struct Usage {
     pub(super) events: usize,
     pub(super) bytes: usize,
 }
@@ -61,19 +62,20 @@ impl Meter {
         }
     }
 
-    /// The limit that keeps `usage` out for longest, if any does. `scale` multiplies the room.
+    /// The limit that keeps `events` out for longest, if any does. `scale` multiplies the room.
+    /// Room for one byte will do, or small events would take it all before a large one fits.
     pub(super) fn excess(
         &mut self,
         allowance: &Allowance,
-        usage: Usage,
+        events: usize,
         scale: u32,
         now: Instant,
     ) -> Option<(Duration, Excess)> {
         let events = allowance.events_per_second().and_then(|rate| {
-            Some((self.events.wait(rate, usage.events, scale.into(), now)?, Excess::Events(rate)))
+            Some((self.events.wait(rate, events, scale.into(), now)?, Excess::Events(rate)))
         });
         let bytes = allowance.bytes_per_second.and_then(|rate| {
-            let wait = self.bytes.wait(rate as f64, usage.bytes, scale.into(), now)?;
+            let wait = self.bytes.wait(rate as f64, 1, scale.into(), now)?;
             Some((wait, Excess::Bytes(rate)))
         });
         let is_full = |limit: &u64| self.stored >= limit.saturating_mul(scale.into());
@@ -90,7 +92,21 @@ impl Meter {
         if allowance.bytes_per_second.is_some() {
             self.bytes.level += usage.bytes as f64;
         }
-        self.stored = self.stored.saturating_add(usage.bytes as u64);
+        if allowance.stored_bytes.is_some() {
+            self.stored = self.stored.saturating_add(usage.bytes as u64);
+        }
+    }
+
+    pub(super) fn refund(&mut self, allowance: &Allowance, usage: Usage) {
+        if allowance.event_interval.is_some() {
+            self.events.level = (self.events.level - usage.events as f64).max(0.0);
+        }
+        if allowance.bytes_per_second.is_some() {
+            self.bytes.level = (self.bytes.level - usage.bytes as f64).max(0.0);
+        }
+        if allowance.stored_bytes.is_some() {
+            self.stored = self.stored.saturating_sub(usage.bytes as u64);
+        }
     }
 }
 
@@ -106,7 +122,7 @@ mod tests {
     }
 
     fn admit(meter: &mut Meter, allowance: &Allowance, usage: Usage, now: Instant) -> bool {
-        let fits = meter.excess(allowance, usage, 1, now).is_none();
+        let fits = meter.excess(allowance, usage.events, 1, now).is_none();
         if fits {
             meter.charge(allowance, usage);
         }
@@ -120,7 +136,7 @@ mod tests {
             let (mut meter, start) = (Meter::default(), Instant::now());
             let times = (0..10_000).map(|millis| start + Duration::from_millis(millis));
             let admitted = times.filter(|&now| admit(&mut meter, &allowance, ONE, now)).count();
-            assert!((1098..=1100).contains(&admitted), "{admitted}");
+            assert!((1098..=1101).contains(&admitted), "{admitted}");
         }
     }
 
@@ -131,9 +147,29 @@ mod tests {
         assert!(admit(&mut meter, &allowance, ONE, start));
         assert!(!admit(&mut meter, &allowance, batch, start));
         assert!(admit(&mut meter, &allowance, batch, start + SECOND));
-        let (wait, _) = meter.excess(&allowance, ONE, 1, start + SECOND).unwrap();
+        let (wait, _) = meter.excess(&allowance, 1, 1, start + SECOND).unwrap();
         assert_eq!(wait.as_secs(), 9);
         assert!(admit(&mut meter, &per_second(1000.0), ONE, start + SECOND));
+    }
+
+    #[test]
+    fn a_large_event_needs_no_more_room_than_a_small_one_and_is_paid_for() {
+        let (mut meter, start) = (Meter::default(), Instant::now());
+        let allowance = Allowance { bytes_per_second: Some(1000), ..Allowance::default() };
+        assert!(admit(&mut meter, &allowance, ONE, start));
+        assert!(admit(&mut meter, &allowance, Usage { events: 1, bytes: 5000 }, start));
+        let at = [4, 5].map(|n| admit(&mut meter, &allowance, ONE, start + n * SECOND));
+        assert_eq!(at, [false, true]);
+    }
+
+    #[test]
+    fn a_batch_on_credit_needs_room_for_one_event_and_owes_the_rest() {
+        let (mut meter, allowance, start) = (Meter::default(), per_second(10.0), Instant::now());
+        assert!(admit(&mut meter, &allowance, Usage { events: 9, bytes: 0 }, start));
+        assert!(meter.excess(&allowance, 5, 1, start).is_some());
+        assert_eq!(meter.excess(&allowance, 1, 1, start), None);
+        meter.charge(&allowance, Usage { events: 5, bytes: 0 });
+        assert_eq!(meter.excess(&allowance, 1, 1, start).unwrap().0, SECOND / 2);
     }
 
     #[test]
@@ -151,7 +187,7 @@ mod tests {
         assert!(admit(&mut meter, &allowance, ONE, start));
         meter.measure(start, || 0);
         assert!(!admit(&mut meter, &allowance, ONE, start));
-        assert_eq!(meter.excess(&allowance, ONE, 2, start), None);
+        assert_eq!(meter.excess(&allowance, 1, 2, start), None);
         meter.measure(start + MEASURE_EVERY, || 0);
         assert!(admit(&mut meter, &allowance, ONE, start + MEASURE_EVERY));
     }

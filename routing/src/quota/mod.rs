@@ -1,6 +1,8 @@
 //! Quotas on what enters a namespace's Brokers and sinks. Each process keeps its own meters.
 
 mod meter;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,8 +16,9 @@ use switchyard_resources::Quota;
 use switchyard_storage::Storage;
 use tokio::time::Instant;
 
-use self::meter::{Excess, Meter, Usage};
-use crate::{BrokerRoute, Routes, SinkRoute, Uid};
+pub use self::meter::Usage;
+use self::meter::{Excess, Meter};
+use crate::{BrokerRoute, Routes, SinkRoute, TriggerRoute, Uid};
 
 /// Replies and dead letters come of events that were accepted, so they have this many times the
 /// room that senders have. Senders are thus refused before any delivery waits.
@@ -66,6 +69,10 @@ impl Allowance {
     fn events_per_second(&self) -> Option<f64> {
         self.event_interval.map(|interval| interval.as_secs_f64().recip())
     }
+
+    fn without_rates(self) -> Self {
+        Self { stored_bytes: self.stored_bytes, ..Self::default() }
+    }
 }
 
 /// Whose quotas an event counts against.
@@ -101,7 +108,10 @@ struct Meters {
 enum Charge {
     Never,
     IfItFits,
+    /// If one event fits. The rest is owed.
+    OnCredit,
     Always,
+    Refund,
 }
 
 impl Quotas {
@@ -110,47 +120,91 @@ impl Quotas {
     }
 
     /// Whether a request whose body is yet to be read could be admitted. It uses nothing up.
-    pub fn check(&self, payer: Payer, body_bytes: usize) -> Result<(), OverQuota> {
-        self.meter(payer, || Usage { events: 1, bytes: body_bytes }, 1, Charge::Never)
+    pub fn check(&self, payer: Payer) -> Result<(), OverQuota> {
+        self.meter(payer, Usage::default, Charge::Never).map(drop)
     }
 
     /// Counts all of the events, or none.
-    pub fn admit(&self, payer: Payer, events: &[Event]) -> Result<(), OverQuota> {
-        self.meter(payer, || usage_of(events), 1, Charge::IfItFits)
+    pub fn admit(&self, payer: Payer, events: &[Event]) -> Result<Usage, OverQuota> {
+        self.meter(payer, || usage_of(events), Charge::IfItFits)
+    }
+
+    /// Counts all of the events if one fits. It is for our own batches, which would otherwise
+    /// wait for as long as senders of single events take the room as it comes.
+    pub fn admit_on_credit(&self, payer: Payer, events: &[Event]) -> Result<Usage, OverQuota> {
+        self.meter(payer, || usage_of(events), Charge::OnCredit)
+    }
+
+    /// Gives back what was admitted and then not stored.
+    pub fn refund(&self, payer: Payer, usage: Usage) {
+        _ = self.meter(payer, || usage, Charge::Refund);
     }
 
     /// Whether a Trigger that replies may make another attempt.
-    pub fn check_replies(&self, broker: &BrokerRoute) -> Result<(), OverQuota> {
-        let usage = || Usage { events: 1, bytes: 1 };
-        self.meter(Payer::Broker(broker), usage, OFFSPRING_SCALE, Charge::Never)
+    pub fn check_replies(&self, broker: &BrokerRoute, by: &TriggerRoute) -> Result<(), OverQuota> {
+        self.meter_replies(broker, by, Usage::default(), Charge::Never)
     }
 
     /// Counts replies whether or not they fit, as refusing one would repeat its delivery.
-    pub fn charge_replies(&self, broker: &BrokerRoute, replies: &[Event]) {
-        _ = self.meter(Payer::Broker(broker), || usage_of(replies), 1, Charge::Always);
+    pub fn charge_replies(
+        &self,
+        broker: &BrokerRoute,
+        by: &TriggerRoute,
+        replies: &[Event],
+    ) -> Usage {
+        let usage = usage_of(replies);
+        _ = self.meter_replies(broker, by, usage, Charge::Always);
+        usage
+    }
+
+    pub fn refund_replies(&self, broker: &BrokerRoute, by: &TriggerRoute, usage: Usage) {
+        _ = self.meter_replies(broker, by, usage, Charge::Refund);
     }
 
     /// Whether the dead-letter store may grow. No rate applies to it.
     pub fn check_dead_letters(&self, broker: &BrokerRoute) -> Result<(), OverQuota> {
         let Some(quota) = &broker.quota else { return Ok(()) };
-        let stored = |it: Allowance| Allowance { stored_bytes: it.stored_bytes, ..<_>::default() };
-        let quota = Allowances { namespace: stored(quota.namespace), broker: stored(quota.broker) };
+        let (namespace, own) = (quota.namespace.without_rates(), quota.broker.without_rates());
+        let quota = Allowances { namespace, broker: own };
         let payer = (&*broker.namespace, Some(broker));
         self.meter_with(&quota, payer, Usage::default(), OFFSPRING_SCALE, Charge::Never)
+    }
+
+    /// A guest's replies use its own namespace's rates in place of its host's. They lie in the
+    /// host's log all the same, so the host's limit on stored bytes holds.
+    fn meter_replies(
+        &self,
+        broker: &BrokerRoute,
+        trigger: &TriggerRoute,
+        usage: Usage,
+        charge: Charge,
+    ) -> Result<(), OverQuota> {
+        let at_host = broker.quota.as_deref().copied().map_or(Ok(()), |mut quota| {
+            if trigger.namespace != broker.namespace {
+                quota.namespace = quota.namespace.without_rates();
+            }
+            let payer = (&*broker.namespace, Some(broker));
+            self.meter_with(&quota, payer, usage, OFFSPRING_SCALE, charge)
+        });
+        let at_home = trigger.guest_quota.as_ref().map_or(Ok(()), |quota| {
+            self.meter_with(quota, (&trigger.namespace, None), usage, OFFSPRING_SCALE, charge)
+        });
+        at_host.and(at_home)
     }
 
     fn meter(
         &self,
         payer: Payer,
         usage: impl FnOnce() -> Usage,
-        scale: u32,
         charge: Charge,
-    ) -> Result<(), OverQuota> {
+    ) -> Result<Usage, OverQuota> {
         let (quota, payer) = match payer {
             Payer::Broker(broker) => (&broker.quota, (&*broker.namespace, Some(broker))),
             Payer::Sink(sink) => (&sink.quota, (&*sink.namespace, None)),
         };
-        quota.as_ref().map_or(Ok(()), |quota| self.meter_with(quota, payer, usage(), scale, charge))
+        let Some(quota) = quota else { return Ok(Usage::default()) };
+        let usage = usage();
+        self.meter_with(quota, payer, usage, 1, charge).map(|()| usage)
     }
 
     fn meter_with(
@@ -178,13 +232,20 @@ impl Quotas {
             ("Broker", meter, &quota.broker)
         });
         let mut both = [Some(("namespace", own, &quota.namespace)), of_broker];
+        let events = if charge == Charge::IfItFits { usage.events } else { 1 };
         let excesses = both.iter_mut().flatten().filter_map(|(scope, meter, allowance)| {
-            let (wait, excess) = meter.excess(allowance, usage, scale, now)?;
+            let (wait, excess) = meter.excess(allowance, events, scale, now)?;
             Some(OverQuota { scope, excess, wait })
         });
         let over = excesses.max_by_key(|over| over.wait);
-        if charge == Charge::Always || (charge == Charge::IfItFits && over.is_none()) {
-            both.into_iter().flatten().for_each(|(_, meter, limits)| meter.charge(limits, usage));
+        for (_, meter, limits) in both.into_iter().flatten() {
+            match (charge, &over) {
+                (Charge::Always, _) | (Charge::IfItFits | Charge::OnCredit, None) => {
+                    meter.charge(limits, usage);
+                }
+                (Charge::Refund, _) => meter.refund(limits, usage),
+                _ => {}
+            }
         }
         over.map_or(Ok(()), Err)
     }
@@ -196,7 +257,9 @@ impl Quotas {
         let table = self.routes.current();
         let of_brokers = table.brokers().values().map(|broker| &broker.namespace);
         let of_sinks = table.sinks().values().map(|sink| &sink.namespace);
-        let present: HashSet<_> = of_brokers.chain(of_sinks).collect();
+        let guests = table.triggers().values().filter(|trigger| trigger.guest_quota.is_some());
+        let of_guests = guests.map(|guest| &guest.namespace);
+        let present: HashSet<_> = of_brokers.chain(of_sinks).chain(of_guests).collect();
         self.namespaces.retain(|namespace, _| present.contains(namespace));
         self.namespaces.entry(namespace.to_owned()).or_default()
     }

@@ -20,6 +20,8 @@ pub(crate) struct Target {
     /// The URL without credentials, fit for logs and dead letters.
     pub(crate) name: String,
     pub(crate) own_broker: bool,
+    /// A Broker or a KafkaSink of ours, whose 429 is a quota's.
+    pub(crate) is_ours: bool,
     /// The KafkaSink to write to in place of posting.
     pub(crate) sink: Option<Uid>,
     /// What the sender's token must be for, if it needs one.
@@ -52,10 +54,17 @@ impl Target {
         Self {
             name,
             own_broker: endpoint.own_broker,
+            is_ours: endpoint.own_broker || endpoint.own_sink,
             sink: endpoint.sink.clone(),
             audience: endpoint.audience.clone(),
             route,
         }
+    }
+
+    /// For a URL whose path and query may be another tenant's secret.
+    pub(crate) fn named_by_origin(self) -> Self {
+        let origin = Url::parse(&self.name).map(|url| url.origin().ascii_serialization() + "/");
+        Self { name: origin.unwrap_or_default(), ..self }
     }
 
     /// Posts what `encode` gives, on one connection at a time.
