@@ -35,6 +35,8 @@ pub struct ControlConfig {
     pub system_namespace: String,
     /// How long a token for a subscriber lasts.
     pub token_lifetime: std::time::Duration,
+    /// That of tokens for the admin API, which no destination may ask for.
+    pub admin_audience: String,
     pub topic_grants: crate::TopicGrants,
     /// Whether this node may lead.
     pub controller: bool,

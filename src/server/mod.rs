@@ -305,6 +305,7 @@ fn control_config(
         quotas: flags.quotas.defaults(),
         system_namespace: flags.system_namespace.as_deref().unwrap_or(own_namespace).into(),
         token_lifetime: tenancy::token_lifetime(flags),
+        admin_audience: flags.admin.admin_audience.clone(),
         topic_grants: tenancy::topic_grants(flags),
         controller: flags.roles.contains(&Role::Controller),
         manifests: flags.filename.clone(),

@@ -166,6 +166,14 @@ async fn the_api_server_vouches_for_a_trigger(site: &Installation) -> Result<()>
     let shown = "-o=jsonpath={.status.user.username}";
     let user = cluster.kubectl(&["create", "--validate=false", "-f", &review, shown]).await?;
     ensure_eq!(user.trim(), subject(cx, "billing"));
+
+    let discovery = cluster.kubectl(&["get", "--raw", "/.well-known/openid-configuration"]).await?;
+    let issuer = &serde_json::from_str::<Value>(&discovery)?["issuer"];
+    let greedy =
+        cx.trigger("greedy", "").spec("subscriber", json!({"uri": last.url, "audience": issuer}));
+    cx.apply(&greedy).await?;
+    let refused = cx.target.wait_condition(&greedy, "OIDCIdentityCreated", "False").await?;
+    ensure_eq!(condition(&refused, "Ready")["reason"], "ReservedAudience");
     cx.clean_up().await?;
     node.terminate().await
 }

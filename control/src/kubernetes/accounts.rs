@@ -1,13 +1,15 @@
 //! The ServiceAccounts of Triggers and KafkaSources, and their tokens.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use switchyard_resources::{API_VERSION, SOURCE_BETA_API_VERSION, Sender};
 use switchyard_routing::{Seconds, Token, unix_now};
+use tokio::sync::OnceCell;
 
 use super::calls::{Failure, call};
 use crate::reconcile::Applicant;
@@ -17,11 +19,21 @@ const ACCOUNT_LABEL: (&str, &str) = ("eventing.knative.dev/oidc", "enabled");
 /// The API server gives no shorter one.
 const SHORTEST_LIFE: Seconds = 600;
 
-pub(crate) struct Accounts(pub(super) Client);
+pub(crate) struct Accounts {
+    client: Client,
+    /// The API server's own audiences, and its issuer.
+    reserved: OnceCell<Vec<String>>,
+}
 
 #[derive(Deserialize)]
 struct Granted {
+    spec: Asked,
     status: Grant,
+}
+
+#[derive(Deserialize)]
+struct Asked {
+    audiences: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -32,6 +44,10 @@ struct Grant {
 }
 
 impl Accounts {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, reserved: OnceCell::new() }
+    }
+
     /// Makes the account, unless it is there. One that is not the applicant's own is refused: its
     /// tokens would go to whoever wrote the Trigger.
     pub(crate) async fn ensure(&self, applicant: &Applicant) -> Result<(), String> {
@@ -54,16 +70,8 @@ impl Accounts {
         audience: &str,
         life: Seconds,
     ) -> Result<Token, String> {
-        let (api, name, issued) = (self.api(applicant), applicant.account(), unix_now());
-        let request = json!({
-            "apiVersion": "authentication.k8s.io/v1",
-            "kind": "TokenRequest",
-            "spec": {"audiences": [audience], "expirationSeconds": life.max(SHORTEST_LIFE)},
-        });
-        let params = PostParams::default();
-        let granted = call(api.create_subresource("token", &name, &params, &request)).await;
-        let Granted { status } =
-            granted.map_err(|error| format!("a token of ServiceAccount {name}: {error}"))?;
+        let issued = unix_now();
+        let Granted { status, .. } = self.request(applicant, &[audience], life).await?;
         let expires = status.expiration_timestamp.as_second().try_into().unwrap_or_default();
         // Otherwise it would be asked for again at once, for ever.
         if expires < issued + SHORTEST_LIFE / 10 {
@@ -72,9 +80,44 @@ impl Accounts {
         Ok(Token { value: status.token, issued, expires })
     }
 
-    fn api(&self, applicant: &Applicant) -> Api<ServiceAccount> {
-        Api::namespaced(self.0.clone(), applicant.key.namespace())
+    /// A request that names no audience is given the API server's own. That token is thrown away.
+    pub(crate) async fn is_reserved(
+        &self,
+        applicant: &Applicant,
+        audience: &str,
+    ) -> Result<bool, String> {
+        let learn = || async {
+            let Granted { spec, status } = self.request(applicant, &[], SHORTEST_LIFE).await?;
+            Ok::<_, String>(spec.audiences.into_iter().chain(issuer_of(&status.token)).collect())
+        };
+        Ok(self.reserved.get_or_try_init(learn).await?.iter().any(|it| it == audience))
     }
+
+    async fn request(
+        &self,
+        applicant: &Applicant,
+        audiences: &[&str],
+        life: Seconds,
+    ) -> Result<Granted, String> {
+        let (api, name) = (self.api(applicant), applicant.account());
+        let request = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {"audiences": audiences, "expirationSeconds": life.max(SHORTEST_LIFE)},
+        });
+        let params = PostParams::default();
+        let granted = call(api.create_subresource("token", &name, &params, &request)).await;
+        granted.map_err(|error| format!("a token of ServiceAccount {name}: {error}"))
+    }
+
+    fn api(&self, applicant: &Applicant) -> Api<ServiceAccount> {
+        Api::namespaced(self.client.clone(), applicant.key.namespace())
+    }
+}
+
+fn issuer_of(token: &str) -> Option<String> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    serde_json::from_slice::<Value>(&claims).ok()?["iss"].as_str().map(Into::into)
 }
 
 /// The garbage collector deletes it with its owner.

@@ -148,7 +148,7 @@ impl Resources for Cluster {
     }
 
     fn accounts(&self) -> Option<Accounts> {
-        Some(Accounts(self.client.clone()))
+        Some(Accounts::new(self.client.clone()))
     }
 
     fn changes(&self) -> &ChangeFeed {

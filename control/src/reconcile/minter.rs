@@ -6,6 +6,7 @@ use switchyard_resources::Sender;
 use switchyard_routing::{Seconds, Tokens, Uid};
 use tokio::sync::Semaphore;
 
+use super::audience::reserved;
 use super::status::{Problem, Verdict};
 use crate::key::Key;
 use crate::kubernetes::Accounts;
@@ -53,17 +54,20 @@ impl Minter {
         }
         let Applicant { sender, key, uid, audiences } = applicant;
         let mut by_audience = BTreeMap::new();
+        let unavailable = |why: String| Problem::new("TokenUnavailable", why);
         for audience in audiences {
             let token = match &self.authority {
                 Authority::Cluster(accounts) => {
+                    if accounts.is_reserved(applicant, audience).await.map_err(unavailable)? {
+                        return Err(reserved(audience));
+                    }
                     accounts.token(applicant, audience, self.life).await
                 }
                 Authority::Own(signer) => {
                     signer.sign(&sender.subject(key.namespace(), key.name()), audience, self.life)
                 }
             };
-            let token = token.map_err(|why| Problem::new("TokenUnavailable", why))?;
-            by_audience.insert(audience.clone(), token);
+            by_audience.insert(audience.clone(), token.map_err(unavailable)?);
         }
         Ok(Tokens { sender: uid.clone(), by_audience })
     }

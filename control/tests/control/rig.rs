@@ -39,6 +39,7 @@ pub(crate) fn config() -> ControlConfig {
         max_event_size: 1 << 20,
         quotas: Default::default(),
         system_namespace: "system".into(),
+        admin_audience: "switchyard-admin".into(),
         token_lifetime: Duration::from_secs(3600),
         topic_grants: Default::default(),
         controller: true,

@@ -74,6 +74,30 @@ async fn a_borrowed_login_reaches_only_granted_topics() {
     refused(configured(broker("theirs"), "other"), "ConfigNotAllowed").await;
     // A tenant's own addresses never get the operator's Secret.
     refused(configured(broker("own"), "ns"), "SecretNotFound").await;
+
+    let respelt = json!({"bootstrap.servers": "alias.test:9092"});
+    node.create(within("third", config_map("kafka", respelt))).await;
+    let anonymous = within("third", configured(external("anonymous", "payroll"), "third"));
+    refused(anonymous, "TopicNotAllowed").await;
+}
+
+#[tokio::test]
+async fn a_change_of_login_needs_the_right_to_the_topic_anew() {
+    let disk = Disk::new().await;
+    let name = "payroll".into();
+    let spec = LogSpec { name, partitions: 1, max_record_bytes: 1000, ..Default::default() };
+    disk.storage.ensure_log(&spec).await.unwrap();
+    let node = disk.start(on_kafka(TopicGrants::default())).await;
+    let shared = node.create(within("system", config_map("kafka", json!({})))).await;
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "kafka", "namespace": "system"});
+    let made = node.ready(with(external("b", "payroll"), "spec config", map)).await;
+
+    let login = json!({"protocol": "SASL_PLAINTEXT", "user": "operator", "password": "private"});
+    node.create(within("system", with(object("v1", "Secret", "login"), "stringData", login))).await;
+    node.patch(&shared, json!({"data": {"auth.secret.ref.name": "login"}})).await;
+    node.reaches(&made, "TopicNotAllowed").await;
+    assert_eq!(node.broker_route(&made).unwrap().cluster, None);
 }
 
 #[tokio::test]
@@ -119,6 +143,13 @@ async fn another_namespace_shows_only_public_addresses_and_chooses_only_its_own_
     }
     assert!(messages.iter().all(|message| *message == messages[0]), "{messages:?}");
     to("greedy", "ForeignAudience").await;
+    for (name, audience) in
+        [("admin", "switchyard-admin"), ("api", "https://kubernetes.default.svc")]
+    {
+        let made =
+            node.create(with(trigger(name, "b"), "spec subscriber audience", json!(audience)));
+        node.reaches(&made.await, "ReservedAudience").await;
+    }
     let fair = to("fair", "True").await;
     assert_eq!(node.routes.current().tokens().len(), 1);
     node.delete(&fair).await;
@@ -137,4 +168,9 @@ async fn another_namespace_shows_only_public_addresses_and_chooses_only_its_own_
         node.reaches(&guest, "True").await["status"]["deadLetterSinkUri"],
         "http://dead.test/"
     );
+    let hidden =
+        json!({"ref": {"apiVersion": "v1", "kind": "Service", "name": "hidden"}, "uri": null});
+    node.patch(&hub, json!({"spec": {"delivery": {"deadLetterSink": hidden}}})).await;
+    let status = node.reaches(&guest, "BrokerNotReady").await["status"].to_string();
+    assert!(status.contains("its status says why") && !status.contains("hidden"), "{status}");
 }

@@ -13,7 +13,7 @@ pub(crate) struct AdminFlags {
     admin_authentication: bool,
     /// The audience of tokens for the admin API
     #[arg(long, value_name = "NAME", default_value = "switchyard-admin", value_parser = clap::builder::NonEmptyStringValueParser::new(), env = "SWITCHYARD_ADMIN_AUDIENCE")]
-    admin_audience: String,
+    pub(crate) admin_audience: String,
     /// A right in the admin API, such as user:ann=write:shop or group:ops=read:*
     #[arg(long, value_name = "WHO=RIGHT", value_delimiter = ';', env = "SWITCHYARD_ADMIN_GRANT")]
     admin_grant: Vec<Grant>,

@@ -47,6 +47,8 @@ async fn a_request_names_its_host_path_and_credentials() {
     let host = format!("localhost:{}", server.port);
     let target = target(&Clients::new(8), &format!("http://ann:p%40ss@{host}/a?b=c"));
     assert_eq!(target.name, format!("http://{host}/a?b=c"));
+    let target = target.named_by_origin();
+    assert_eq!(target.name, format!("http://{host}/"));
     assert_eq!(
         post(&target, "describe").await.unwrap(),
         format!(r#"HTTP/1.1 /a?b=c Some("{host}") Some("Basic YW5uOnBAc3M=")"#)
