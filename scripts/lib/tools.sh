@@ -71,6 +71,8 @@ fetch_program() {
     mvn) conda=maven debian=maven ;;
     kcat) conda=kafkacat debian=kcat ;;
     etcd) conda=etcd debian=etcd-server ;;
+    # The package brings Chromium, which the driver finds beside itself.
+    chromedriver) conda='' debian=chromium-driver ;;
     helm) conda=kubernetes-helm debian='' ;;
     kubectl) conda=kubernetes-client=1.34 debian=kubernetes-client ;;
     kube-apiserver | kube-controller-manager) conda=kubernetes-server=1.34 debian='' ;;
@@ -78,7 +80,7 @@ fetch_program() {
     esac
     mkdir -p "$tools_bin"
     : >"$log"
-    if have micromamba; then
+    if [[ -n $conda ]] && have micromamba; then
         say "fetching $program with micromamba"
         if from_conda "$program" "$conda" >>"$log" 2>&1 && usable "$program"; then return; fi
     fi
@@ -118,7 +120,9 @@ from_debian() {
     for file in "$root"/packages/*.deb; do dpkg -x "$file" "$root" || return; done
     rm -r "$root/packages"
     relink "$root"
-    expose "$1" "$root" "$(printf '%s:' "$root"/usr/lib/*-linux-* "$root"/lib/*-linux-*)$root/usr/lib"
+    # libpulse, which Chromium links, keeps a library in a folder of its own.
+    local libraries=("$root"/usr/lib/*-linux-*{,/pulseaudio} "$root"/lib/*-linux-*)
+    expose "$1" "$root" "$(printf '%s:' "${libraries[@]}")$root/usr/lib"
 }
 
 # Points absolute links at the unpacked copy of their target, where there is one.
