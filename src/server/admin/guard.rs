@@ -51,8 +51,8 @@ async fn pass(
     if !is_probe && request.extensions().get::<LacksTls>().is_some() {
         return Err(ApiError::new(400, "BadRequest", PLAIN_TEXT_REFUSAL));
     }
-    // Another node proves itself in its own way.
-    if is_probe || path == FORWARD_PATH {
+    // Another node proves itself in its own way, and the console has to load to ask for a token.
+    if is_probe || path == FORWARD_PATH || switchyard_console::serves(path) {
         return Ok(next.run(request).await);
     }
     let rights = guard.gate.admit(request.headers()).await?;
