@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use switchyard_conformance::faults::{self, Cluster, Layout, Plan, Report};
-use switchyard_conformance::process::exclusive;
+use switchyard_conformance::process::{exclusive, shared};
 
 fn binary() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_switchyard"))
@@ -26,7 +26,7 @@ fn check(reports: &[Report]) -> Result<()> {
 
 #[tokio::test]
 async fn the_embedded_log_loses_nothing_to_crashes_or_its_disk() -> Result<()> {
-    let _machine = exclusive().await;
+    let _turn = shared().await;
     let plan = Plan { events: 8000, faults: 12, rate: 1000, seed: seed()? };
     check(&[faults::embedded(binary(), plan).await?])
 }
@@ -58,6 +58,6 @@ async fn replicas_lose_nothing_to_signals_or_dying_kafka_nodes() -> Result<()> {
 
 #[tokio::test]
 async fn a_kafka_outage_gives_503_shows_in_status_and_heals() -> Result<()> {
-    let _machine = exclusive().await;
+    let _turn = shared().await;
     check(&[faults::kafka_outage(binary(), Duration::from_secs(12), seed()?).await?])
 }
