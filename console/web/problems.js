@@ -25,10 +25,8 @@ export async function reporting(source, signal, work) {
   show();
 }
 
-/** @param {unknown} [source] All, if there is none. */
-export function clearProblems(source) {
-  if (source === undefined) problems.clear();
-  else problems.delete(source);
+export function clearProblems() {
+  problems.clear();
   show();
 }
 

@@ -11,9 +11,11 @@ const SAMPLES = 60;
 export function tile(label, format, tone) {
   const figure = h("strong", {}, "–");
   const line = svg("polyline", {});
+  const area = svg("polygon", {});
   const chart = svg(
     "svg",
     { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" },
+    area,
     line,
   );
   const element = h(
@@ -34,6 +36,7 @@ export function tile(label, format, tone) {
     const top = Math.max(...history) || 1;
     const points = history.map((it, index) => `${index / (history.length - 1)},${1 - it / top}`);
     setAttributes(line, { points: points.join(" ") });
+    setAttributes(area, { points: `0,1 ${points.join(" ")} 1,1` });
   };
   return { element, update };
 }

@@ -69,10 +69,12 @@ fetch_program() {
     case $program in
     java) conda='openjdk>=17,<26' debian=default-jre-headless ;;
     mvn) conda=maven debian=maven ;;
+    node | npm) conda=nodejs debian='' ;;
     kcat) conda=kafkacat debian=kcat ;;
     etcd) conda=etcd debian=etcd-server ;;
     # The package brings Chromium, which the driver finds beside itself.
     chromedriver) conda='' debian=chromium-driver ;;
+    promtool) conda='' debian=prometheus ;;
     helm) conda=kubernetes-helm debian='' ;;
     kubectl) conda=kubernetes-client=1.34 debian=kubernetes-client ;;
     kube-apiserver | kube-controller-manager) conda=kubernetes-server=1.34 debian='' ;;

@@ -28,7 +28,10 @@ export function confirmAction(
     { class: isDestructive ? "danger" : "primary", "data-test": "confirm" },
     verb,
   );
-  const cancel = button("Cancel", { "data-test": "cancel" }, () => dialog.close());
+  // A second Enter must not be enough to discard events.
+  const cancel = button("Cancel", { "data-test": "cancel", autofocus: isDestructive }, () =>
+    dialog.close(),
+  );
   const form = h(
     "form",
     {},
@@ -96,9 +99,11 @@ export function confirmAction(
  */
 export function showProgress(line, text, outcome) {
   const isOver = typeof outcome === "string";
+  const isNew = line.querySelector("progress") === null;
   line.replaceChildren(
     text,
     isOver ? "" : h("progress", { value: outcome !== null && String(outcome) }),
   );
   setAttributes(line, { hidden: false, "data-tone": isOver ? outcome : "held" });
+  if (isNew) line.scrollIntoView({ block: "nearest" });
 }

@@ -8,6 +8,7 @@ import { tile } from "../tile.js";
 import { brokerCard, columnHeads } from "./yard.js";
 
 const PAGE_SIZE = 50;
+const ROWS_ON_SCREEN = 10;
 const TYPING_PAUSE_MS = 150;
 
 /** @param {URLSearchParams} query @param {AbortSignal} signal */
@@ -33,7 +34,7 @@ export function flowPage(query, signal) {
   });
   const heads = columnHeads();
   const yard = h("div", { class: "yard" });
-  const showGroups = keyedList(yard, (group) => nameOf(group.name), brokerCard);
+  const showGroups = keyedList(yard, (group) => group.key, brokerCard);
   const empty = h("p", { class: "card empty", "data-test": "empty", hidden: true });
   const range = h("span", { class: "muted grow", "data-test": "page-range", role: "status" });
   const previous = button("Previous", { "data-test": "page-previous", disabled: true }, () =>
@@ -57,7 +58,13 @@ export function flowPage(query, signal) {
     );
     const end = offset + triggers.items.length;
     const groups = groupByBroker(answer, end >= triggers.total);
+    const focused = document.activeElement;
     showGroups(groups);
+    if (focused instanceof HTMLElement && !focused.isConnected) {
+      // Its Trigger may only have moved to another card.
+      const rows = [...yard.querySelectorAll("a")];
+      rows.find((row) => row.hash === focused.getAttribute("href"))?.focus({ preventScroll: true });
+    }
     heads.hidden = triggers.items.length === 0;
     empty.hidden = groups.length > 0;
     setText(
@@ -104,7 +111,8 @@ export function flowPage(query, signal) {
 }
 
 /**
- * A Broker comes where its worst Trigger does.
+ * A Broker comes where its worst Trigger does. On a long page its healthy Triggers get a card of
+ * their own, or they would push other Brokers' trouble out of sight.
  * @param {import("../api.js").Overview} answer
  * @param {boolean} isLastPage Brokers without Triggers come at the very end.
  */
@@ -112,19 +120,20 @@ function groupByBroker({ brokers, triggers }, isLastPage) {
   const known = new Map(brokers.items.map((broker) => [nameOf(broker), broker]));
   /** @type {Map<string, import("./yard.js").Group>} */
   const groups = new Map();
+  const troubled = triggers.items.filter((it) => it.health !== "ok");
+  const hosts = new Set(troubled.map((it) => nameOf(brokerOf(it))));
+  const setsHealthyApart = hosts.size > 1 && triggers.items.length > ROWS_ON_SCREEN;
   for (const trigger of triggers.items) {
     const name = brokerOf(trigger);
-    const group = groups.get(nameOf(name)) ?? {
-      name,
-      broker: known.get(nameOf(name)),
-      triggers: [],
-    };
+    const isApart = setsHealthyApart && trigger.health === "ok" && hosts.has(nameOf(name));
+    const key = nameOf(name) + (isApart ? " healthy" : "");
+    const group = groups.get(key) ?? { key, name, broker: known.get(nameOf(name)), triggers: [] };
     group.triggers.push(trigger);
-    groups.set(nameOf(name), group);
+    groups.set(key, group);
   }
   for (const [key, broker] of isLastPage ? known : []) {
     if (broker.triggers === 0 && !groups.has(key))
-      groups.set(key, { name: broker, broker, triggers: [] });
+      groups.set(key, { key, name: broker, broker, triggers: [] });
   }
   return [...groups.values()];
 }

@@ -107,6 +107,12 @@ export function queryForm({ page, broker, query, submit, signal }, run) {
   });
   showExample();
   if (broker) start();
+  else {
+    suggest().then(() => {
+      if (document.activeElement === brokerInput) return;
+      brokerInput.value ||= suggestions.options[0]?.value ?? "";
+    });
+  }
   return form;
 }
 

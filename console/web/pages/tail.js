@@ -31,7 +31,7 @@ export function tailPage(broker, query, signal) {
   const empty = h("p", { class: "empty" });
   const pause = button("Pause", { "data-test": "tail-pause" }, () => setPaused(!isPaused));
   // An event that is being read should not scroll away.
-  rows.addEventListener("click", () => setPaused(true));
+  for (const type of ["click", "focusin"]) rows.addEventListener(type, () => setPaused(true));
 
   /** @param {boolean} paused */
   function setPaused(paused) {
@@ -76,6 +76,9 @@ export function tailPage(broker, query, signal) {
     [waiting, seen, missed, gaps, connection] = [[], 0, 0, 0, "Connecting"];
     rows.replaceChildren();
     clearProblems();
+    signal.addEventListener("abort", () => {
+      connection = "Stopped";
+    });
     setPaused(false);
     while (!signal.aborted) {
       const attempt = new AbortController();

@@ -6,7 +6,7 @@ import { count, counted, duration, rate } from "../format.js";
 import { stateBadge, toneOf } from "../state.js";
 
 /** @import { Broker, Name, Trigger } from "../api.js" */
-/** @typedef {{ name: Name, broker: Broker | undefined, triggers: Trigger[] }} Group */
+/** @typedef {{ key: string, name: Name, broker: Broker | undefined, triggers: Trigger[] }} Group */
 
 /** @type {{ label: string, of: (it: Trigger) => number | null, format: (value: number) => string, style: string }[]} */
 const FIGURES = [
