@@ -1,10 +1,20 @@
-//! The dispatcher's counters.
+//! The dispatcher's metrics.
+
+mod backlogs;
+mod matching;
+mod requests;
 
 use std::sync::{LazyLock, OnceLock};
 
 use switchyard_routing::{BrokerRoute, TriggerRoute};
 use switchyard_telemetry::{Counter, CounterFamily, counter};
 
+pub(crate) use self::backlogs::Backlogs;
+pub(crate) use self::matching::Matches;
+pub(crate) use self::requests::Timings;
+
+const BY_TRIGGER: &[&str] = &["namespace", "broker", "trigger"];
+const BY_KNATIVE_BROKER: &[&str] = &["kn_broker_namespace", "kn_broker_name"];
 const BY_OUTCOME: &[&str] = &["namespace", "broker", "trigger", "outcome"];
 
 static DELIVERIES: LazyLock<CounterFamily> = LazyLock::new(|| {
@@ -20,7 +30,7 @@ static FILTER_ERRORS: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter(
         "switchyard_filter_errors_total",
         "Events on which a Trigger's filter could not be evaluated.",
-        &["namespace", "broker", "trigger"],
+        BY_TRIGGER,
     )
 });
 static DISCARDED: LazyLock<CounterFamily> = LazyLock::new(|| {
@@ -28,6 +38,13 @@ static DISCARDED: LazyLock<CounterFamily> = LazyLock::new(|| {
         "switchyard_discarded_records_total",
         "Records on a Broker's topic that are not CloudEvents.",
         &["namespace", "broker"],
+    )
+});
+static DISCARDED_FOR_KNATIVE: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "kn_eventing_kafka_discarded_events_total",
+        "Records on a Broker's topic that are not CloudEvents.",
+        BY_KNATIVE_BROKER,
     )
 });
 pub(crate) static SUBSCRIBER_CONNECTIONS: LazyLock<Counter> = LazyLock::new(|| {
@@ -47,6 +64,7 @@ pub(crate) enum Tally {
     SentToDeadLetterSink,
     StoredAsDeadLetter,
     Missed,
+    Skipped,
     AttemptSucceeded,
     AttemptFailed,
     ReplyRouted,
@@ -63,6 +81,7 @@ impl Tally {
             Self::SentToDeadLetterSink => (&DELIVERIES, "dead_letter_sink"),
             Self::StoredAsDeadLetter => (&DELIVERIES, "dead_letter_store"),
             Self::Missed => (&DELIVERIES, "missed"),
+            Self::Skipped => (&DELIVERIES, "skipped"),
             Self::AttemptSucceeded => (&ATTEMPTS, "success"),
             Self::AttemptFailed => (&ATTEMPTS, "failure"),
             Self::ReplyRouted => (&REPLIES, "routed"),
@@ -87,7 +106,9 @@ impl Tallies {
 }
 
 pub(crate) fn count_discarded(broker: &BrokerRoute) {
-    DISCARDED.with_label_values(&[&broker.namespace, &broker.name]).inc();
+    for family in [&DISCARDED, &DISCARDED_FOR_KNATIVE] {
+        family.with_label_values(&[&broker.namespace, &broker.name]).inc();
+    }
 }
 
 pub(crate) fn count_filter_errors(broker: &BrokerRoute, route: &TriggerRoute, events: u64) {
