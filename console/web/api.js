@@ -29,7 +29,7 @@ import { json } from "./http.js";
  * @typedef {object} Settings
  * @property {boolean} paused
  * @property {string | null} deadLetterSink
- * @property {{ attributes?: Record<string, string>, filters?: unknown[], claim?: Claim }} rule
+ * @property {{ attributes?: Record<string, string>, filters?: unknown[], claim?: Claim } | null} rule
  * @property {Delivery | null} delivery
  * @property {Failure[]} lastErrors
  */
@@ -55,7 +55,7 @@ import { json } from "./http.js";
  */
 
 /** @typedef {import("./event.js").CloudEvent} CloudEvent */
-/** @typedef {{ partition: number, offset: number, time: string, event: CloudEvent, dataOmitted?: number }} Stored */
+/** @typedef {{ partition: number, offset: number, time: string, event: CloudEvent, dataOmitted?: number, redriven?: boolean }} Stored */
 /** @typedef {{ examined: number, matched: number, items: (Stored & { matched: boolean, reason: string | null })[] }} Trial */
 
 /**
@@ -66,7 +66,8 @@ import { json } from "./http.js";
  * @property {number | null} status
  * @property {number} attempts
  * @property {string} destination
- * @property {CloudEvent & { knativeerrordata?: string }} event
+ * @property {string | null} answer The start of the subscriber's last body.
+ * @property {CloudEvent} event
  */
 
 const ROOT = "apis/switchyard.dev/v1";

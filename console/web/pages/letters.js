@@ -161,7 +161,7 @@ export function deadLetters(trigger, progress, signal) {
     const preface = () =>
       facts([
         ["Reason", letter.reason],
-        ["Answer", answerTo(letter.event)],
+        ["Answer", letter.answer && h("code", {}, letter.answer)],
         ["Given up", `${letter.time}, after ${counted(letter.attempts, "attempt")}`],
         ["Destination", letter.destination],
         [
@@ -195,15 +195,4 @@ export function deadLetters(trigger, progress, signal) {
     redrive,
   );
   return h("section", { class: "card" }, header, rows, empty, pager);
-}
-
-/** The start of the subscriber's last answer. @param {Letter["event"]} event */
-function answerTo({ knativeerrordata }) {
-  if (!knativeerrordata) return null;
-  try {
-    const bytes = Uint8Array.from(atob(knativeerrordata), (it) => it.charCodeAt(0));
-    return h("code", {}, new TextDecoder().decode(bytes));
-  } catch {
-    return knativeerrordata;
-  }
 }

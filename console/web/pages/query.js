@@ -117,10 +117,11 @@ export function queryForm({ page, broker, query, submit, signal }, run) {
 }
 
 /** Where an event is stored. @param {Stored} stored @param {string | null} [verdict] */
-export function placeOf({ partition, offset, time, dataOmitted }, verdict) {
+export function placeOf({ partition, offset, time, dataOmitted, redriven }, verdict) {
   return facts([
     ["Verdict", verdict],
     ["Stored", `${time}, partition ${partition}, offset ${offset}`],
+    ["Redriven", redriven && "A copy of a dead letter, for one Trigger alone"],
     ["Data", dataOmitted ? `${counted(dataOmitted, "byte")}, too large to show` : null],
   ]);
 }

@@ -139,10 +139,10 @@ function settingsOf(details) {
 /** @param {ReturnType<typeof settingsOf>} settings */
 function describe({ broker, subscriber, deadLetterSink, rule, delivery }) {
   // In the older form, an empty value asks only that the attribute be present.
-  const attributes = Object.entries(rule.attributes ?? {}).map(([name, value]) =>
+  const attributes = Object.entries(rule?.attributes ?? {}).map(([name, value]) =>
     value ? { exact: { [name]: value } } : { cesql: `EXISTS ${name}` },
   );
-  const filters = [...attributes, ...(rule.filters ?? [])];
+  const filters = [...attributes, ...(rule?.filters ?? [])];
   const trial = new URLSearchParams({ dialect: "json", filter: JSON.stringify(filters) });
   const filter = h(
     "div",
@@ -150,7 +150,7 @@ function describe({ broker, subscriber, deadLetterSink, rule, delivery }) {
     h("pre", {}, filters.map((it) => JSON.stringify(it)).join("\n")),
     h("a", { href: `#/filter/${broker}?${trial}` }, "Try it on recent events"),
   );
-  const { route, order, fallback } = rule.claim ?? {};
+  const { route, order, fallback } = rule?.claim ?? {};
   return facts([
     ["Broker", h("span", {}, `${broker} · `, h("a", { href: `#/tail/${broker}` }, "Tail"))],
     ["Filter", filters.length > 0 ? filter : "None"],
