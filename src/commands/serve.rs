@@ -8,7 +8,8 @@ pub(crate) use crate::server::Flags as Args;
 use crate::server::{Server, termination};
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    switchyard_telemetry::init_logs(&args.log_level).map_err(|cause| anyhow!(cause))?;
+    switchyard_telemetry::init_logs(&args.log_level, args.log_format)
+        .map_err(|cause| anyhow!(cause))?;
     let mut terminated = Box::pin(termination()?);
     let server = tokio::select! {
         server = Server::start(args) => server?,

@@ -121,6 +121,8 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) admin: super::admin::AdminFlags,
     #[command(flatten)]
+    pub(crate) metrics: super::metrics::MetricsFlags,
+    #[command(flatten)]
     pub(crate) identity: IdentityFlags,
     /// Where a ref to the Service of this name points
     #[arg(long, value_name = "[NS/]NAME=URL", env = "SWITCHYARD_SERVICE")]
@@ -133,6 +135,9 @@ pub(crate) struct Flags {
     /// A level, or a list such as warn,switchyard_storage=debug
     #[arg(long, value_name = "LEVEL", default_value = "info", env = "SWITCHYARD_LOG_LEVEL")]
     pub(crate) log_level: String,
+    /// text, or json for one object a line
+    #[arg(long, value_name = "FORMAT", default_value = "text", env = "SWITCHYARD_LOG_FORMAT")]
+    pub(crate) log_format: switchyard_telemetry::LogFormat,
 }
 
 pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {

@@ -6,7 +6,12 @@ use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 
-const MAX_CHARS: usize = 8192;
+pub(crate) const MAX_CHARS: usize = 8192;
+
+/// Line separators, and the marks that reorder what is shown.
+pub(crate) fn disturbs_layout(character: char) -> bool {
+    matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 pub(crate) struct EscapedFields;
 
@@ -17,9 +22,8 @@ impl<'w> FormatFields<'w> for EscapedFields {
         let mut characters = text.chars();
         for character in characters.by_ref().take(MAX_CHARS) {
             match character {
-                // Line separators, and the marks that reorder what is shown.
-                '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                    write!(writer, "{}", character.escape_unicode())?;
+                _ if disturbs_layout(character) => {
+                    write!(writer, "{}", character.escape_unicode())?
                 }
                 _ if character.is_control() => write!(writer, "{}", character.escape_default())?,
                 _ => writer.write_char(character)?,

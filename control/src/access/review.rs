@@ -60,7 +60,8 @@ impl Reviewer {
             SubjectAccessReviewSpec { user: username, groups, uid, extra, ..Default::default() };
         match action.what {
             What::Path(path) => {
-                let (path, verb) = (Some(path.into()), Some("get".into()));
+                let verb = if action.level == Level::Write { "put" } else { "get" };
+                let (path, verb) = (Some(path.into()), Some(verb.into()));
                 spec.non_resource_attributes = Some(NonResourceAttributes { path, verb });
             }
             What::Resource { group, plural } => {

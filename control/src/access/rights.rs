@@ -56,6 +56,11 @@ impl<'a> Action<'a> {
         Self { what: What::Path(path), ..Self::read("", "") }
     }
 
+    /// Putting to a path that concerns every namespace.
+    pub fn write_path(path: &'a str) -> Self {
+        Self { level: Level::Write, ..Self::read_path(path) }
+    }
+
     pub fn within(self, namespace: impl Into<Option<&'a str>>) -> Self {
         Self { namespace: namespace.into(), ..self }
     }

@@ -45,7 +45,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    switchyard_telemetry::init_logs("error").map_err(|cause| anyhow!(cause))?;
+    switchyard_telemetry::init_logs("error", switchyard_telemetry::LogFormat::Text)
+        .map_err(|cause| anyhow!(cause))?;
     let terminated = termination()?;
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let (arrived, mut arrivals) = mpsc::channel(64);

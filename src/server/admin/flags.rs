@@ -20,6 +20,9 @@ pub(crate) struct AdminFlags {
     /// Also serve /metrics, /healthz and /readyz here, with no authentication
     #[arg(long, value_name = "ADDR", env = "SWITCHYARD_METRICS_ADDR")]
     pub(crate) metrics_addr: Option<SocketAddr>,
+    /// Serve CPU profiles at /debug/pprof/profile, on the admin and metrics ports
+    #[arg(long, env = "SWITCHYARD_PROFILING")]
+    pub(crate) profiling: bool,
 }
 
 impl AdminFlags {

@@ -9,9 +9,9 @@ use switchyard_auth::tls::Acceptor;
 use switchyard_control::{Gate, KubernetesConfig};
 use tokio::net::TcpListener;
 
-use super::Admin;
 use super::connections::Port;
 use super::guard::Guard;
+use super::{Admin, debug};
 use crate::server::{Flags, Part, listen};
 
 pub(in crate::server) struct Ports {
@@ -20,6 +20,7 @@ pub(in crate::server) struct Ports {
     admin: (TcpListener, Guard),
     metrics: Option<(TcpListener, Guard)>,
     tls: Acceptor,
+    profiling: bool,
 }
 
 impl Ports {
@@ -45,13 +46,16 @@ impl Ports {
             None => None,
         };
         let metrics_addr = metrics.as_ref().map(|(it, _)| it.local_addr()).transpose()?;
-        Ok(Self { admin_addr: admin.0.local_addr()?, metrics_addr, admin, metrics, tls })
+        let profiling = flags.admin.profiling;
+        Ok(Self { admin_addr: admin.0.local_addr()?, metrics_addr, admin, metrics, tls, profiling })
     }
 
     pub(in crate::server) fn serve(self, admin: Admin, resource_api: Router, part: &mut Part) {
         let metrics = self.metrics.map(|it| (it, admin.monitoring(), Acceptor::default()));
-        let all = metrics.into_iter().chain([(self.admin, admin.around(resource_api), self.tls)]);
+        let api = admin.around(resource_api).merge(debug::log_level_routes());
+        let all = metrics.into_iter().chain([(self.admin, api, self.tls)]);
         for ((listener, guard), router, tls) in all {
+            let router = router.merge(debug::profile_route(admin.routes.clone(), self.profiling));
             let serving = Port::new(guard.before(router), tls).serve(listener, part.stop.clone());
             part.tasks.spawn(async move {
                 serving.await;
