@@ -5,7 +5,9 @@ mod admission;
 mod attribution;
 mod follower;
 mod intake;
+mod moves;
 mod named;
+mod observability;
 mod quota;
 mod revisions;
 mod route;
@@ -16,12 +18,16 @@ mod sources;
 mod table;
 mod tokens;
 mod topics;
+pub mod traces;
 
 pub use admission::{Admission, AdmissionRule};
 pub use follower::Routes;
 pub use intake::{
-    HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit, record_limit,
+    ADDRESSEE_NOTE, HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit,
+    record_limit,
 };
+pub use moves::{MOVES_JOURNAL, Move, MoveKind, MoveRequest};
+pub use observability::{Collector, Observability};
 pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas, Usage};
 pub use revisions::RevisionWriter;
 pub use route::{

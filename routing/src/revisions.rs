@@ -19,6 +19,7 @@ const SOURCE_KEY: &str = "source/";
 const TRUST_KEY: &str = "trust/";
 const TOKENS_KEY: &str = "tokens/";
 const ISSUER_KEY: &str = "issuer/";
+const OBSERVABILITY_KEY: &str = "observability/";
 
 /// The one writer of revisions. Taking over fences the writer before it.
 pub struct RevisionWriter {
@@ -57,6 +58,9 @@ fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {
         Change::PutTokens(it) => (format!("{TOKENS_KEY}{}", it.sender), Some(encode(it)?)),
         Change::DeleteTokens(uid) => (format!("{TOKENS_KEY}{uid}"), None),
         Change::SetIssuer(it) => (ISSUER_KEY.into(), it.as_ref().map(encode).transpose()?),
+        Change::SetObservability(it) => {
+            (OBSERVABILITY_KEY.into(), it.as_ref().map(encode).transpose()?)
+        }
     })
 }
 
@@ -75,6 +79,9 @@ pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> 
         (TOKENS_KEY, Some(value)) => Ok(Change::PutTokens(Arc::new(decode(key, value)?))),
         (TOKENS_KEY, None) => Ok(Change::DeleteTokens(uid.into())),
         (ISSUER_KEY, _) => Ok(Change::SetIssuer(value.map(|it| decode(key, it)).transpose()?)),
+        (OBSERVABILITY_KEY, _) => {
+            Ok(Change::SetObservability(value.map(|it| decode(key, it)).transpose()?))
+        }
         _ => Err(damaged(key, "it is of an unknown kind")),
     }
 }
@@ -89,14 +96,14 @@ fn compact(mut route: TriggerRoute) -> Arc<TriggerRoute> {
     Arc::new(route)
 }
 
-fn encode(route: &impl Serialize) -> Result<Bytes> {
+pub(crate) fn encode(route: &impl Serialize) -> Result<Bytes> {
     let mut stored = vec![FORMAT_VERSION];
     serde_json::to_writer(&mut stored, route)
         .map_err(|error| StorageError::Invalid(error.to_string()))?;
     Ok(Bytes::copy_from_slice(&stored))
 }
 
-fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(key: &str, stored: &[u8]) -> Result<T> {
     match stored.split_first() {
         // The parser's own message may quote a value, and routes hold credentials.
         Some((&FORMAT_VERSION, json)) => serde_json::from_slice(json).map_err(|error| {
@@ -132,6 +139,8 @@ mod tests {
             Change::DeleteTokens("t".into()),
             Change::SetIssuer(Some(Arc::default())),
             Change::SetIssuer(None),
+            Change::SetObservability(Some(Arc::default())),
+            Change::SetObservability(None),
         ] {
             let (key, value) = encode_change(&change).unwrap();
             assert_eq!(decode_change(&key, value.as_ref()), Ok(change));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use crate::named::Named;
+use crate::observability::Observability;
 use crate::sources::Sources;
 use crate::tokens::{Issuer, Tokens};
 use crate::topics::Topics;
@@ -27,6 +28,7 @@ pub enum Change {
     PutTokens(Arc<Tokens>),
     DeleteTokens(Uid),
     SetIssuer(Option<Arc<Issuer>>),
+    SetObservability(Option<Arc<Observability>>),
 }
 
 pub type Triggers = OrdMap<Uid, Arc<TriggerRoute>>;
@@ -46,6 +48,7 @@ pub struct RoutingTable {
     trust: Option<Arc<str>>,
     tokens: OrdMap<Uid, Arc<Tokens>>,
     issuer: Option<Arc<Issuer>>,
+    observability: Option<Arc<Observability>>,
 }
 
 /// One Broker's Triggers, and what is known of them together.
@@ -90,6 +93,10 @@ impl RoutingTable {
     /// `None` unless the installation signs its own tokens.
     pub fn issuer(&self) -> Option<&Arc<Issuer>> {
         self.issuer.as_ref()
+    }
+
+    pub fn observability(&self) -> Option<&Arc<Observability>> {
+        self.observability.as_ref()
     }
 
     /// Whether a topic may be ours or Kafka's own, by its name. Only its ID tells a Broker's topic
@@ -168,6 +175,7 @@ impl RoutingTable {
             Change::PutTokens(tokens) => drop(self.tokens.insert(tokens.sender.clone(), tokens)),
             Change::DeleteTokens(uid) => drop(self.tokens.remove(&uid)),
             Change::SetIssuer(issuer) => self.issuer = issuer,
+            Change::SetObservability(settings) => self.observability = settings,
         }
     }
 

@@ -6,6 +6,8 @@ pub(crate) mod flags;
 mod identity;
 pub(crate) mod kafka_secret;
 mod kubernetes;
+mod metrics;
+mod observability;
 mod quotas;
 mod subscribers;
 mod tenancy;
@@ -23,6 +25,7 @@ use switchyard_auth::identity::Authenticator;
 use switchyard_control::KubernetesConfig;
 use switchyard_control::{Control, ControlConfig};
 use switchyard_dispatcher::Dispatcher;
+use switchyard_dispatcher::traffic::Traffic;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_ingress::Ingress;
 use switchyard_routing::{Intake, Routes, Sinks};
@@ -33,6 +36,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::admin::{Admin, Ports};
 pub(crate) use self::flags::Flags;
@@ -56,9 +60,12 @@ pub(crate) struct Server {
     authenticator: Authenticator,
     connections: Connections,
     control: Control,
+    traffic: Arc<Traffic>,
     ready: Arc<AtomicBool>,
     data_plane: Part,
     admin: Part,
+    metrics: Part,
+    _observability: AbortOnDropHandle<()>,
     event_threads: EventThreads,
 }
 
@@ -72,6 +79,8 @@ struct Part {
 impl Server {
     pub(crate) async fn start(flags: Flags) -> Result<Self> {
         raise_open_file_limit();
+        switchyard_telemetry::trace::start_from_env();
+        let metrics = metrics::Metrics::configure(&flags.metrics)?;
         let tls = Tls::load(&flags)?;
         let kubernetes = kubernetes::config(&flags).await?;
         let authenticator = identity::authenticator(&flags).await?;
@@ -101,6 +110,9 @@ impl Server {
             ingress_addr,
             admin_addr,
             metrics_addr,
+            traffic: Traffic::new(storage.clone(), &flags.installation, flags.kafka.is_some()),
+            metrics: metrics.start(routes.clone()),
+            _observability: observability::follow(&routes),
             storage,
             routes,
             tls,
@@ -150,9 +162,11 @@ impl Server {
         result = result.and(data_plane.finish().await);
         self.control.shutdown().await;
         drop(tokio::time::timeout(ADMIN_DRAIN, self.admin.finish()).await);
+        result = result.and(self.metrics.finish().await);
         drop(self.routes);
         self.storage.close().await;
         self.connections.close().await;
+        switchyard_telemetry::trace::flush().await;
         result
     }
 
@@ -204,6 +218,11 @@ impl Server {
                 memory_budget: flags.memory_budget,
                 has_replicas: flags.kafka.is_some(),
             };
+            let publishing = stop.clone().run_until_cancelled_owned(self.traffic.clone().publish());
+            tasks.spawn(async move {
+                publishing.await;
+                Ok(())
+            });
             let running = dispatcher.run(stop.clone());
             tasks.spawn(async move { running.await.context("the dispatcher cannot start") });
         }
@@ -213,7 +232,12 @@ impl Server {
     fn start_admin(&mut self, ports: Ports) {
         let (storage, routes, ready) =
             (self.storage.clone(), self.routes.clone(), self.ready.clone());
-        ports.serve(Admin { storage, routes, ready }, self.control.api(), &mut self.admin);
+        let (observer, traffic) = (self.control.observer(), self.traffic.clone());
+        ports.serve(
+            Admin { storage, routes, ready, observer, traffic },
+            self.control.api(),
+            &mut self.admin,
+        );
     }
 }
 

@@ -11,16 +11,18 @@ use switchyard_routing::Uid;
 use switchyard_storage::Result;
 use tokio_util::sync::CancellationToken;
 
-use super::Accounts;
 use super::cache::{Cache, Owner};
 use super::claims::Claims;
 use super::kinds::Kind;
 use super::object::{Live, Object, serialized};
 use super::references::References;
 use super::schedule::Schedule;
+use super::{Accounts, observability};
 use crate::ControlConfig;
 use crate::key::Key;
-use crate::reconcile::{Bundles, ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
+use crate::reconcile::{
+    Bundles, ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate, TelemetryConfigs,
+};
 
 pub(super) struct Cluster {
     pub(super) client: Client,
@@ -29,6 +31,7 @@ pub(super) struct Cluster {
     pub(super) schedule: Schedule,
     /// `None` until they have been listed.
     pub(super) trust_bundles: Mutex<Option<Bundles>>,
+    pub(super) telemetry_configs: Mutex<observability::Listed>,
     claims: Claims,
     feed: ChangeFeed,
     term: CancellationToken,
@@ -52,6 +55,7 @@ impl Cluster {
             cache: Mutex::new(cache),
             schedule: Schedule::default(),
             trust_bundles: Mutex::default(),
+            telemetry_configs: Mutex::default(),
             claims,
             feed: ChangeFeed::default(),
             term,
@@ -145,6 +149,10 @@ impl Resources for Cluster {
 
     fn trust_bundles(&self, _: &str) -> Option<Bundles> {
         self.trust_bundles.lock().clone()
+    }
+
+    fn telemetry_configs(&self, _: &str) -> Option<TelemetryConfigs> {
+        observability::in_force(&self.telemetry_configs.lock())
     }
 
     fn accounts(&self) -> Option<Accounts> {

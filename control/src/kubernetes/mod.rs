@@ -12,6 +12,8 @@ mod kinds;
 mod lease;
 mod metadata;
 mod object;
+mod observability;
+pub(crate) mod pausing;
 mod raw;
 mod references;
 mod schedule;

@@ -74,6 +74,7 @@ impl Candidate {
         let claims = Claims::take_over(&*self.storage).await?;
         let cluster = Cluster::new(self.client.clone(), self.config.clone(), cache, claims, term);
         cluster.spawn(cluster.clone().watch_trust_bundles());
+        cluster.watch_telemetry_configs();
         // The reconcilers remove whatever the cache lacks, so they wait until it is complete.
         for kind in &RECONCILED {
             let listed = CancellationToken::new();

@@ -23,7 +23,7 @@ const MAX_LOG_NAME: usize = 249;
 /// How much of the UID ends a log's name: 48 random bits.
 const UID_DIGITS: usize = 12;
 /// Where Knative keeps the ConfigMaps that its Brokers share.
-const KNATIVE_NAMESPACE: &str = "knative-eventing";
+pub(crate) const KNATIVE_NAMESPACE: &str = "knative-eventing";
 
 pub(super) struct LogPlan {
     pub(super) log: LogSpec,

@@ -22,6 +22,8 @@ mod kafka_source;
 mod leftovers;
 mod log_plan;
 mod minter;
+mod moves;
+mod observability;
 mod placement;
 mod prerequisites;
 mod probe;
@@ -62,8 +64,9 @@ pub(crate) use self::event_policy::may_send;
 use self::identity::Identities;
 use self::jobs::{Done, Jobs};
 use self::kafka_ends::{Ends, brokers_topic_key};
-pub(crate) use self::log_plan::may_configure;
+pub(crate) use self::log_plan::{KNATIVE_NAMESPACE, may_configure};
 pub(crate) use self::minter::Applicant;
+pub(crate) use self::observability::{TELEMETRY_CONFIGS, TelemetryConfigs};
 use self::prerequisites::status_key;
 use self::queue::WorkQueue;
 pub(crate) use self::resources::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
@@ -99,6 +102,7 @@ struct Reconciler {
     quota_accounts: quota_accounts::Accounts,
     policies: HashMap<Key, PolicyView>,
     identities: Identities,
+    moves: moves::Inbox,
 
     jobs: Arc<Jobs>,
     running: JoinSet<Result<Done>>,
@@ -126,6 +130,7 @@ pub(crate) async fn run(
     // The last leader may have stored a revision and none of its statuses.
     routes.catch_up().await?;
     let mut reconciler = Reconciler {
+        moves: moves::Inbox::open(storage.clone()),
         ends: Ends::new(config.connections.clone(), storage.clone(), resources.clone()),
         authority: config.tls.authority.clone(),
         config,
@@ -155,6 +160,7 @@ pub(crate) async fn run(
     reconciler.start_minting()?;
     reconciler.queue_everything();
     reconciler.reconcile_trust();
+    reconciler.reconcile_observability();
     loop {
         reconciler.gather()?;
         if !reconciler.queue.is_empty() {
@@ -207,6 +213,7 @@ impl Reconciler {
         let changed = self.resources.changes().take();
         if changed.iter().any(|key| self.may_be_bundle(key)) {
             self.reconcile_trust();
+            self.reconcile_observability();
         }
         for key in changed {
             // A Broker wakes its many dependents itself, if the change matters to them.
@@ -222,6 +229,9 @@ impl Reconciler {
         }
         while let Some(done) = self.running.try_join_next() {
             self.finish(done)?;
+        }
+        if let Ok(requests) = self.moves.requests.try_recv() {
+            self.stage_moves(requests);
         }
         while let Some(news) = self.ends.running.try_join_next() {
             self.hear(news)?;
@@ -260,6 +270,7 @@ impl Reconciler {
             self.routes.catch_up().await?;
             self.adopt_stored_table()?;
         }
+        self.moves.acknowledge();
         self.sweep_retired();
         self.ends.sweep_retired();
         for update in &self.statuses {
@@ -282,6 +293,10 @@ impl Reconciler {
             () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
             () = self.authority.changed() => {
                 self.queue_for_new_authority();
+                Ok(())
+            }
+            Some(requests) = self.moves.requests.recv() => {
+                self.stage_moves(requests);
                 Ok(())
             }
             Some(done) = self.running.join_next() => self.finish(done),

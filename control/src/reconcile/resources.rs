@@ -14,6 +14,7 @@ use switchyard_storage::kafka::Access;
 use switchyard_storage::{Placement, Result};
 use tokio::sync::{Notify, watch};
 
+use super::observability::{TELEMETRY_CONFIGS, TelemetryConfigs};
 use super::trust::{Bundles, is_bundle};
 use crate::key::{Key, prefix};
 use crate::kubernetes::Accounts;
@@ -45,6 +46,16 @@ pub(crate) trait Resources: Send + Sync + 'static {
     }
 
     fn keys(&self, prefix: &str) -> Vec<Key>;
+
+    /// Known and announced as the trust bundles are.
+    fn telemetry_configs(&self, namespace: &str) -> Option<TelemetryConfigs> {
+        let data = |name| {
+            let json = self.get(&Key::new("", "configmaps", namespace, name))?;
+            let config_map: serde_json::Value = serde_json::from_slice(&json).ok()?;
+            Some((name, config_map["data"].clone()))
+        };
+        Some(TELEMETRY_CONFIGS.into_iter().filter_map(data).collect())
+    }
 
     /// `None` while they are not known. A change is announced as one of a ConfigMap there.
     fn trust_bundles(&self, namespace: &str) -> Option<Bundles> {

@@ -1,0 +1,94 @@
+//! Distributed traces. While they are off, a hook costs one load and one branch: [`is_on`].
+
+mod context;
+mod export;
+mod sampler;
+mod span;
+mod zipkin;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+
+pub use self::context::{Context, TRACEPARENT, current};
+use self::export::{Batching, Exporter};
+pub use self::sampler::Sampler;
+pub use self::span::{Kind, Span};
+use crate::otlp::variables::Variables;
+use crate::otlp::{Collector, Signal, is_set_by_env};
+
+/// How long a process that is stopping waits for its collector.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+static ON: AtomicBool = AtomicBool::new(false);
+static TRACER: ArcSwapOption<Tracer> = ArcSwapOption::const_empty();
+static CHANGING: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub collector: Collector,
+    pub sampler: Sampler,
+}
+
+struct Tracer {
+    settings: Settings,
+    exporter: Arc<Exporter>,
+}
+
+#[inline]
+pub fn is_on() -> bool {
+    ON.load(Ordering::Relaxed)
+}
+
+/// Starts tracing if the `OTEL_*` variables ask for it. A mistake in them is only logged: they
+/// are often set for a whole cluster, and events matter more than their traces.
+pub fn start_from_env() {
+    let started = Collector::from_env(Signal::Traces).and_then(|collector| {
+        apply(collector.map(|collector| Settings { collector, sampler: Sampler::ratio(1.0) }))
+    });
+    if let Err(error) = started {
+        tracing::error!(error, "tracing stays off");
+    }
+}
+
+/// Switches tracing on or off, or changes it, as far as the `OTEL_*` variables leave that open.
+pub fn configure(settings: Option<Settings>) -> Result<(), String> {
+    if is_set_by_env(Signal::Traces) { Ok(()) } else { apply(settings) }
+}
+
+/// Ends tracing, and gives the collector a moment to take the last spans.
+pub async fn flush() {
+    if let Some(tracer) = install(None) {
+        tokio::time::timeout(FLUSH_PATIENCE, tracer.exporter.finish()).await.ok();
+    }
+}
+
+fn apply(settings: Option<Settings>) -> Result<(), String> {
+    let _alone = CHANGING.lock();
+    let Some(mut settings) = settings else {
+        if install(None).is_some() {
+            tracing::info!("tracing is off");
+        }
+        return Ok(());
+    };
+    settings.sampler = Sampler::read(Variables::PROCESS)?.unwrap_or(settings.sampler);
+    let exporter = match TRACER.load_full() {
+        Some(tracer) if tracer.settings == settings => return Ok(()),
+        Some(tracer) if tracer.settings.collector == settings.collector => tracer.exporter.clone(),
+        _ => {
+            Exporter::start(settings.collector.clone(), Batching::read(Variables::PROCESS)?)?.into()
+        }
+    };
+    tracing::info!(sampler = %settings.sampler, "tracing is on");
+    install(Some(Tracer { settings, exporter }));
+    Ok(())
+}
+
+/// Returns the former tracer.
+fn install(tracer: Option<Tracer>) -> Option<Arc<Tracer>> {
+    ON.store(tracer.is_some(), Ordering::Relaxed);
+    TRACER.swap(tracer.map(Arc::new))
+}
