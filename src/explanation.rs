@@ -26,6 +26,47 @@ pub(crate) struct Verdict {
     pub(crate) holding: Option<bool>,
 }
 
+/// Where a stored event stands for one Trigger.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Whereabouts {
+    #[serde(flatten)]
+    pub(crate) explanation: Explanation,
+    pub(crate) standing: Stage,
+    pub(crate) detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) attempts: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) next_attempt_time: Option<jiff::Timestamp>,
+    /// While retrying, the Trigger's last on that partition, which may be another event's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) last_error: Option<String>,
+}
+
+/// In the order in which they are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    DeadLettered,
+    DeadLettering,
+    Retrying,
+    Waiting,
+    Skipped,
+    /// Delivered or dead-lettered, and the stores cannot tell which.
+    Settled,
+    Delivered,
+    NotMatched,
+    /// The filter that was in force for the event, if any, is no longer known.
+    Unknown,
+}
+
+impl Whereabouts {
+    pub(crate) fn new(explanation: Explanation, standing: Stage, detail: &str) -> Self {
+        let (attempts, next_attempt_time, last_error) = Default::default();
+        let detail = detail.into();
+        Self { explanation, standing, detail, attempts, next_attempt_time, last_error }
+    }
+}
+
 impl Report {
     /// Evaluates every Trigger of the Broker, so it may take long.
     pub(crate) fn of(table: &RoutingTable, broker_uid: &str, event: &Event) -> Self {

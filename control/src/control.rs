@@ -79,9 +79,19 @@ impl Control {
         let Some(store) = &self.store else {
             let message = "this server takes its resources from Kubernetes; use --kubeconfig";
             let status = Json(ApiError::new(404, "NotFound", message).to_status());
-            return axum::Router::new().fallback((StatusCode::NOT_FOUND, status));
+            let elsewhere = (StatusCode::NOT_FOUND, status);
+            let mut router = axum::Router::new();
+            if let Some(access) = self.config.kubernetes.as_ref().and_then(|it| it.access.clone()) {
+                let route = kubernetes::pausing::route(access).fallback(elsewhere.clone());
+                router = router.route(kubernetes::pausing::PATH, route);
+            }
+            return router.fallback(elsewhere);
         };
         api::router(store.clone(), self.observer.clone())
+    }
+
+    pub fn observer(&self) -> Arc<Observer> {
+        self.observer.clone()
     }
 
     /// Resolves once the manifests are applied and, if this node leads, everything has been

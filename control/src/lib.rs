@@ -31,6 +31,7 @@ pub use config::{ControlConfig, ServiceAddress};
 pub use control::Control;
 pub use error::{ApiError, ControlError};
 pub use kubernetes::{KubernetesAccess, KubernetesConfig};
+pub use live::{Observer, Survey};
 pub use manifests::check_manifests;
 pub use preview::preview;
 pub use reconcile::PINNED_GROUP;

@@ -30,7 +30,9 @@ type Claimant<'a> = (Standing<&'a str>, &'a TriggerRoute);
 
 /// Explains each of one Broker's Triggers, in the order given, leaving out deleted ones.
 pub fn explain(routes: &[Arc<TriggerRoute>], subject: &Subject) -> Vec<Explanation> {
-    let verdicts: Vec<_> = routes.iter().map(|route| (&**route, judge(route, subject))).collect();
+    let verdicts: Vec<_> = (routes.iter())
+        .map(|route| (&**route, judge(route, &Selection::compile(route), subject)))
+        .collect();
     let mut claimants: Vec<Claimant> =
         verdicts.iter().filter_map(|(route, own)| Some((*own.as_ref().ok()?, *route))).collect();
     claimants.sort_by_key(|(standing, _)| *standing);
@@ -74,9 +76,24 @@ fn contest(standing: Standing<&str>, strongest: Option<&Claimant>) -> Result<Str
     })
 }
 
+impl Selection {
+    /// Whether the Trigger's own rule matches, whatever others claim.
+    pub fn passes(&self, subject: &Subject) -> bool {
+        self.in_force(subject, Revision::MAX).is_some_and(|own| own.matches(subject) == Ok(true))
+    }
+
+    /// What keeps the Trigger's own rule from matching, if anything does.
+    pub fn obstacle(&self, subject: &Subject) -> Option<String> {
+        judge(&self.route, self, subject).err()
+    }
+}
+
 /// Where the Trigger stands if its own rule matches, and otherwise what stopped it.
-fn judge<'a>(route: &'a Arc<TriggerRoute>, subject: &Subject) -> Result<Standing<&'a str>, String> {
-    let selection = Selection::compile(route);
+fn judge<'a>(
+    route: &'a TriggerRoute,
+    selection: &Selection,
+    subject: &Subject,
+) -> Result<Standing<&'a str>, String> {
     let version = selection.in_force(subject, Revision::MAX);
     let version = version.ok_or("the event is older than the Trigger")?;
     if version.rule.matches_nothing {

@@ -63,7 +63,7 @@ pub use settings::{
 };
 pub use sharing::{ALLOWED_NAMESPACES, Guests, HOST_NAME, SERVICE_SUFFIX, host_service};
 pub use trigger::{Trigger, TriggerFilter, TriggerSpec, TriggerStatus};
-pub use trigger_settings::TriggerSettings;
+pub use trigger_settings::{TriggerSettings, parse_filters};
 
 /// The kinds that Switchyard serves, each with its API versions, the preferred one first.
 pub const KINDS: [(&str, &[&str]); 5] = [

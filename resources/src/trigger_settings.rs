@@ -76,8 +76,13 @@ pub(crate) fn nested<T: DeserializeOwned>(
     from_value(&value)
 }
 
+/// Reads a JSON or YAML list like `spec.filters`. Errors name `path`.
+pub fn parse_filters(text: &str, path: &str) -> Result<Vec<Filter>, Vec<FieldError>> {
+    nested(text, Shape::Filters, path)
+}
+
 fn filters(text: &str, path: &str) -> Result<Vec<Filter>, Vec<FieldError>> {
-    let filters: Vec<_> = nested(text, Shape::Filters, path)?;
+    let filters = parse_filters(text, path)?;
     if filters.is_empty() {
         return Err(vec![FieldError::new(path, "is an empty list; give a filter, or remove it")]);
     }

@@ -15,6 +15,7 @@ use switchyard_resources::text::printable;
 use tokio::sync::OnceCell;
 
 use super::Connection;
+use super::lines::Lines;
 use super::output::{list, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -108,6 +109,28 @@ impl Client {
             Ok(status) if status["kind"] == "Status" => Err(refusal(code, &status)),
             _ => Err(link.foreign(code)),
         }
+    }
+
+    /// Gets an answer that goes on for as long as the server has something to say.
+    pub(crate) async fn lines(&self, path: &str) -> Result<Lines, ClientError> {
+        let link = self.link().await?;
+        let open = async {
+            let request = Request::get(path).body(Vec::new().into())?;
+            let (parts, body) = link.http.send(request).await?.into_parts();
+            if parts.status.is_success() {
+                return Ok(Ok(Lines::new(body)));
+            }
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes();
+            Ok::<_, Box<dyn Error + Send + Sync>>(Err(
+                match serde_json::from_slice::<Value>(&body) {
+                    Ok(status) if status["kind"] == "Status" => refusal(parts.status, &status),
+                    _ => link.foreign(parts.status),
+                },
+            ))
+        };
+        let late = |_| Err(format!("no answer in {} s", REQUEST_TIMEOUT.as_secs()).into());
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, open).await.unwrap_or_else(late);
+        answer.map_err(|error| self.failure(link, &*error))?
     }
 
     fn failure(&self, link: &Link, error: &(dyn Error + 'static)) -> ClientError {

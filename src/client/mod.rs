@@ -5,6 +5,7 @@ mod connection;
 pub(crate) mod files;
 pub(crate) mod input;
 pub(crate) mod kinds;
+mod lines;
 pub(crate) mod output;
 pub(crate) mod table;
 pub(crate) mod target;

@@ -1,5 +1,7 @@
 //! `switchyard explain`: which Triggers would get an event, and why the others would not.
 
+mod stored;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -18,7 +20,10 @@ pub(crate) struct Args {
     broker: String,
     /// An event in the JSON format, or `-` for standard input. It is not sent to any subscriber.
     #[arg(long, env = "SWITCHYARD_EVENT", value_name = "FILE")]
-    event: PathBuf,
+    #[arg(required_unless_present = "id")]
+    event: Option<PathBuf>,
+    #[command(flatten)]
+    search: stored::Search,
     /// Ask no server, and go by these manifests: a file, a folder or `-`. Repeatable.
     #[arg(short, long, env = "SWITCHYARD_FILENAME", value_name = "FILE|DIR", num_args = 1..)]
     filename: Vec<PathBuf>,
@@ -29,17 +34,20 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (namespace, broker) = args.client.qualify(&args.broker)?;
     ensure!(
-        args.event != Path::new("-") || !args.filename.contains(&args.event),
+        !args.filename.is_empty() || args.client.connection.kubeconfig.is_none(),
+        "Kubernetes cannot explain an event: give Switchyard's admin address as --server"
+    );
+    let path = format!("/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain");
+    if let Some(id) = &args.search.id {
+        return args.search.run(id, &path, &args.client).await;
+    }
+    let file = args.event.as_ref().context("give --event or --id")?;
+    ensure!(
+        file != Path::new("-") || !args.filename.contains(file),
         "standard input can hold the event or the manifests, not both"
     );
-    let (event, document) = read_event(&args.event)?;
+    let (event, document) = read_event(file)?;
     let report = if args.filename.is_empty() {
-        ensure!(
-            args.client.connection.kubeconfig.is_none(),
-            "Kubernetes cannot explain an event: give Switchyard's admin address as --server"
-        );
-        let path =
-            format!("/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain");
         let answer = args.client.client().request(Method::POST, &path, Some(&document)).await?;
         serde_json::from_value(answer).context("the server's answer is not an explanation")?
     } else {

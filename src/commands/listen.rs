@@ -74,7 +74,7 @@ fn print(events: &[Event], output: Output) -> io::Result<()> {
     })
 }
 
-fn as_text(event: &Event) -> String {
+pub(super) fn as_text(event: &Event) -> String {
     let attribute = |name| printable(event.attribute(name).unwrap_or_default());
     let mut text =
         format!("{} from {} (id {})\n", attribute("type"), attribute("source"), attribute("id"));
@@ -95,7 +95,7 @@ fn as_text(event: &Event) -> String {
 
 /// JSON data is embedded as it was sent. In it, a raw line break or tab can only be spacing, and
 /// any other control character can only be inside a string.
-fn as_json_line(event: &Event) -> String {
+pub(super) fn as_json_line(event: &Event) -> String {
     let mut line = String::new();
     for character in String::from_utf8_lossy(&switchyard_event::json::encode(event)).chars() {
         match character {

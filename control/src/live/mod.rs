@@ -2,6 +2,7 @@
 //! and log bounds when someone asks and never stored, so an idle Broker costs nothing, a busy one
 //! causes no writes, and it can tell of storage that is down.
 
+mod inflow;
 mod lag;
 mod probe;
 mod sample;
@@ -12,12 +13,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use switchyard_dispatcher::progress::TriggerReport;
 use switchyard_routing::{BrokerRoute, Routes, RoutingTable, Uid};
 use switchyard_storage::Storage;
 
 use self::probe::Probe;
 use self::sample::Sample;
-pub(crate) use self::sample::Survey;
+pub use self::sample::Survey;
 
 /// How long one sample of a Broker serves every reader.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -25,7 +27,7 @@ const FRESH_FOR: Duration = Duration::from_millis(500);
 /// A Broker's last sample. Readers queue at it while one of them takes the next.
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Sample>>>>;
 
-pub(crate) struct Observer {
+pub struct Observer {
     probe: Probe,
     routes: Routes,
     slots: Mutex<HashMap<Uid, Slot>>,
@@ -37,7 +39,7 @@ impl Observer {
     }
 
     /// Looks at the Brokers and Triggers with these UIDs, all at once and within a few seconds.
-    pub(crate) async fn survey(&self, uids: &[Uid]) -> Survey {
+    pub async fn survey(&self, uids: &[Uid]) -> Survey {
         let table = self.routes.current();
         let broker_of = |uid| {
             let uid = table.triggers().get(uid).map_or(uid, |trigger| &trigger.broker);
@@ -47,6 +49,15 @@ impl Observer {
         let samples = join_all(brokers.values().map(|broker| self.sample(broker, &table))).await;
         let samples = brokers.into_keys().cloned().zip(samples).collect();
         Survey { table, samples }
+    }
+
+    /// What the owner of each partition last said of a Trigger, as far as storage tells.
+    pub async fn partitions(&self, broker: &BrokerRoute, uid: &Uid) -> Vec<(u32, TriggerReport)> {
+        let reports = self.probe.reports(broker).await.unwrap_or_default().into_iter();
+        let parts = reports.filter_map(|(partition, report)| {
+            Some((partition, report.triggers.into_iter().find(|part| part.uid == *uid)?))
+        });
+        parts.collect()
     }
 
     async fn sample(&self, broker: &BrokerRoute, table: &RoutingTable) -> Arc<Sample> {

@@ -11,6 +11,7 @@ use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Triggers, Uid}
 use switchyard_storage::{Offset, StorageError};
 use tokio::time::Instant;
 
+use super::inflow::Inflow;
 use super::lag::{Lags, STALL_AFTER};
 use super::probe::{Probe, Reports};
 
@@ -20,6 +21,7 @@ pub(super) struct Sample {
     /// Each Trigger's reports, summed over the partitions.
     totals: HashMap<Uid, TriggerReport>,
     lags: Lags,
+    inflow: Inflow,
     outage: Option<StorageError>,
 }
 
@@ -32,6 +34,8 @@ impl Sample {
         last: Option<&Self>,
     ) -> Self {
         let (bounds, reports) = tokio::join!(probe.bounds(&broker.log), probe.reports(broker));
+        let mut inflow = last.map(|last| last.inflow.clone()).unwrap_or_default();
+        inflow.note(bounds.as_ref().and_then(|it| it.as_deref().ok()));
         let mut lags = last.map(|last| last.lags.clone()).unwrap_or_default();
         if let (Some(Ok(bounds)), Ok(reports)) = (&bounds, &reports) {
             let earlier = std::mem::replace(&mut lags, Lags::new(bounds, reports, triggers));
@@ -47,7 +51,7 @@ impl Sample {
         };
         let outage = bounds.and_then(Result::err).or(unread);
         let incarnation = broker.incarnation.clone();
-        Self { incarnation, taken: Instant::now(), totals, lags, outage }
+        Self { incarnation, taken: Instant::now(), totals, lags, inflow, outage }
     }
 
     /// Why nothing moves, given the records that no dispatcher is getting to.
@@ -83,16 +87,27 @@ impl Sample {
 }
 
 /// Samples of some Brokers, with the routes that they were taken by.
-pub(crate) struct Survey {
+pub struct Survey {
     pub(super) table: Arc<RoutingTable>,
     pub(super) samples: HashMap<Uid, Arc<Sample>>,
 }
 
 impl Survey {
     /// `None` for a Trigger that has no route.
-    pub(crate) fn trigger(&self, uid: &str) -> Option<DeliveryStatus> {
+    pub fn trigger(&self, uid: &str) -> Option<DeliveryStatus> {
         let route = self.table.triggers().get(uid).filter(|route| !route.deleted)?;
         Some(self.samples.get(&route.broker)?.status_of(route))
+    }
+
+    /// Why nothing moves in a Broker, if that is so.
+    pub fn stall(&self, broker: &str) -> Option<String> {
+        let sample = self.samples.get(broker)?;
+        sample.stall(sample.lags.stuck()).map(|(_, message)| message)
+    }
+
+    /// How fast a Broker's log grows. It takes two surveys within a few seconds to tell.
+    pub fn accepted_per_second(&self, broker: &str) -> Option<f64> {
+        self.samples.get(broker)?.inflow.per_second()
     }
 
     /// The Broker's `Delivering` condition, or `None` if it has no route.

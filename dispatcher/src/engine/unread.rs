@@ -30,6 +30,10 @@ impl Unread {
         self.first().map(|stretch| stretch.from)
     }
 
+    pub(crate) fn covers(&self, offset: Offset) -> bool {
+        self.stretches.iter().any(|it| it.from <= offset && it.to.is_none_or(|to| offset < to))
+    }
+
     pub(super) fn first(&self) -> Option<Stretch> {
         self.stretches.first().copied()
     }

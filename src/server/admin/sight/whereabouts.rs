@@ -1,0 +1,161 @@
+//! Where one stored event stands for each Trigger. Deliveries leave no record, so one is inferred:
+//! the Trigger matched the event, is past it, and neither skipped it nor left a dead letter.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use switchyard_control::{ApiError, Rights};
+use switchyard_dispatcher::standing::{Standing, Standings};
+use switchyard_filter::{ADDRESSEE_NOTE, Explanation, explain};
+use switchyard_routing::{BrokerRoute, TriggerRoute};
+
+use super::fate::{Letter, Letters};
+use super::reading::Stored;
+use super::shown::{DEFAULT_MAX_DATA, Shown, time};
+use super::sieve::subject;
+use super::{Admin, aside, readable, unavailable};
+use crate::explanation::{Stage, Whereabouts};
+
+#[derive(Serialize)]
+pub(super) struct Found {
+    #[serde(flatten)]
+    event: Shown,
+    /// What needs attention first.
+    items: Vec<Whereabouts>,
+}
+
+pub(super) async fn of(
+    admin: &Admin,
+    rights: &Rights,
+    broker: &BrokerRoute,
+    stored: Stored,
+) -> Result<Found, ApiError> {
+    let (storage, place) = (&*admin.storage, (stored.partition, stored.offset));
+    // A letter is stored before its event is settled, so in this order neither hides it.
+    let standings = Standings::read(storage, broker, place, stored.key.as_deref()).await;
+    let standings = standings.map_err(unavailable)?;
+    let letters = Letters::of(storage, broker, &stored).await?;
+    let routes: Vec<_> =
+        admin.routes.current().triggers_of(&broker.uid).values().cloned().collect();
+    let mut found = aside(move || Found {
+        event: Shown::of(&stored, DEFAULT_MAX_DATA),
+        items: judge(&routes, &stored, &standings, letters),
+    })
+    .await?;
+    let namespaces = found.items.iter().map(|it| it.explanation.namespace.as_str()).collect();
+    let readable = readable(rights, "triggers", namespaces).await?;
+    found.items.retain(|it| readable.contains(&it.explanation.namespace));
+    Ok(found)
+}
+
+fn judge(
+    routes: &[Arc<TriggerRoute>],
+    stored: &Stored,
+    standings: &Standings,
+    mut letters: Letters,
+) -> Vec<Whereabouts> {
+    let addressee = stored.event.note(ADDRESSEE_NOTE);
+    let starts_later = |route: &TriggerRoute| {
+        route.rules.first().is_some_and(|first| first.start(stored.partition) > stored.offset)
+    };
+    let live = routes.iter().filter(|route| !route.deleted);
+    let mut items = Vec::new();
+    for (route, mut explanation) in live.zip(explain(routes, &subject(stored))) {
+        match addressee {
+            Some(uid) if uid != &*route.uid => continue,
+            Some(_) => (explanation.matched, explanation.reason) = (true, "redriven to it".into()),
+            None => {}
+        }
+        let (standing, letter) = (standings.of(route), letters.by_trigger.remove(&*route.uid));
+        let is_held = !matches!(
+            standing,
+            Standing::Unread | Standing::BehindItsKey | Standing::Passed { .. }
+        );
+        if !explanation.matched && (is_held || letter.is_some()) {
+            explanation.matched = true;
+            explanation.reason = "taken under other filters than are known for it now".into();
+        }
+        items.push(match letter {
+            Some(letter) if !is_held => dead_lettered(explanation, letter),
+            _ if explanation.matched => {
+                let error = standings.last_error(route);
+                on_its_way(explanation, route, standing, error, letters.doubt)
+            }
+            _ if starts_later(route) => Whereabouts::new(
+                explanation,
+                Stage::Unknown,
+                "the Trigger was made, or its filter edited, after the event",
+            ),
+            _ => Whereabouts::new(explanation, Stage::NotMatched, ""),
+        });
+    }
+    items.extend(letters.by_trigger.into_values().map(|letter| {
+        let (namespace, trigger) = (letter.namespace.clone(), letter.trigger.clone());
+        let reason = "the Trigger has been deleted since".into();
+        dead_lettered(Explanation { namespace, trigger, matched: true, reason }, letter)
+    }));
+    items.sort_by_cached_key(|it| (it.standing, it.explanation.trigger.clone()));
+    items
+}
+
+fn dead_lettered(explanation: Explanation, letter: Letter) -> Whereabouts {
+    let detail = match letter.is_open {
+        true => "in the dead-letter store",
+        false => "went to the dead-letter store, and has been redriven or purged since",
+    };
+    Whereabouts {
+        attempts: letter.attempts,
+        last_error: Some(letter.reason),
+        ..Whereabouts::new(explanation, Stage::DeadLettered, detail)
+    }
+}
+
+/// For an event that the Trigger matches, and of which it has no dead letter.
+fn on_its_way(
+    explanation: Explanation,
+    route: &TriggerRoute,
+    standing: Standing,
+    last_error: Option<&str>,
+    doubt: Option<&str>,
+) -> Whereabouts {
+    let hold = match &route.delivery {
+        None => Some("the Trigger is not Ready"),
+        Some(delivery) => delivery.paused.then_some("the Trigger is paused"),
+    };
+    let has_sink = route.delivery.as_ref().is_some_and(|it| it.dead_letter_sink.is_some());
+    let at = |stage, detail: &str| Whereabouts::new(explanation, stage, detail);
+    match standing {
+        Standing::Unread => at(Stage::Waiting, hold.unwrap_or("in the Trigger's backlog")),
+        Standing::BehindItsKey => {
+            at(Stage::Waiting, hold.unwrap_or("behind an earlier event of its key"))
+        }
+        Standing::Taken => {
+            at(Stage::Waiting, hold.unwrap_or("its first attempt is under way, or next in turn"))
+        }
+        Standing::Retrying { attempts, due } => Whereabouts {
+            attempts: Some(attempts),
+            next_attempt_time: due.and_then(time).filter(|_| hold.is_none()),
+            last_error: last_error.map(Into::into),
+            ..at(Stage::Retrying, hold.unwrap_or("will be tried again"))
+        },
+        Standing::DeadLettering { attempts, reason } => Whereabouts {
+            attempts: Some(attempts),
+            last_error: Some(reason),
+            ..at(
+                Stage::DeadLettering,
+                hold.unwrap_or("on its way to the dead-letter sink or store"),
+            )
+        },
+        Standing::Passed { maybe_skipped: true } => at(
+            Stage::Skipped,
+            "within a skip; it may have been delivered before, or replayed since",
+        ),
+        Standing::Passed { .. } => match doubt {
+            Some(doubt) => at(Stage::Settled, &format!("delivered or dead-lettered: {doubt}")),
+            None if has_sink => {
+                at(Stage::Settled, "taken by the subscriber or the dead-letter sink")
+            }
+            None => at(Stage::Delivered, ""),
+        },
+    }
+}
