@@ -202,11 +202,14 @@ rules:
     verbs: [get, update, patch]
   # The admin port asks for these. Dead letters hold payloads, so `view` does not get them.
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers/deadletters]
+    resources: [brokers/events]
     verbs: [get]
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers/deadletters, triggers/deadletters]
+    verbs: [get, update]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources/deadletters]
-    verbs: [get]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -328,6 +331,8 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        # The volume `tmp` holds nothing that is worth keeping a node for.
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
     spec:
       serviceAccountName: switchyard-controller
       # Links to our own Services would be SWITCHYARD_* variables.
@@ -355,11 +360,17 @@ spec:
               app.kubernetes.io/name: switchyard
               app.kubernetes.io/instance: "switchyard"
               app.kubernetes.io/component: controller
+      volumes:
+        # The CPU profiler keeps samples in a temporary file.
+        - name: tmp
+          emptyDir: {sizeLimit: 256Mi}
       containers:
         - name: switchyard
           image: "switchyard:0.1.0"
           imagePullPolicy: IfNotPresent
           args: [serve, --kubernetes, --roles=controller]
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
           env:
             - name: SWITCHYARD_KAFKA
               value: "kafka.kafka:9092"
@@ -382,6 +393,8 @@ spec:
               value: 0.0.0.0:8081
             - name: SWITCHYARD_METRICS_ADDR
               value: 0.0.0.0:9090
+            - name: SWITCHYARD_LOG_FORMAT
+              value: "json"
             - name: SWITCHYARD_THREADS
               value: "2"
           ports:
@@ -437,6 +450,8 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        # The volume `tmp` holds nothing that is worth keeping a node for.
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
     spec:
       serviceAccountName: switchyard-ingress
       # Links to our own Services would be SWITCHYARD_* variables.
@@ -464,11 +479,17 @@ spec:
               app.kubernetes.io/name: switchyard
               app.kubernetes.io/instance: "switchyard"
               app.kubernetes.io/component: ingress
+      volumes:
+        # The CPU profiler keeps samples in a temporary file.
+        - name: tmp
+          emptyDir: {sizeLimit: 256Mi}
       containers:
         - name: switchyard
           image: "switchyard:0.1.0"
           imagePullPolicy: IfNotPresent
           args: [serve, --kubernetes, --roles=ingress]
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
           env:
             - name: SWITCHYARD_KAFKA
               value: "kafka.kafka:9092"
@@ -489,6 +510,8 @@ spec:
               value: 0.0.0.0:8081
             - name: SWITCHYARD_METRICS_ADDR
               value: 0.0.0.0:9090
+            - name: SWITCHYARD_LOG_FORMAT
+              value: "json"
             - name: SWITCHYARD_THREADS
               value: "2"
           ports:
@@ -549,6 +572,8 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        # The volume `tmp` holds nothing that is worth keeping a node for.
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
     spec:
       serviceAccountName: switchyard-dispatcher
       # Links to our own Services would be SWITCHYARD_* variables.
@@ -576,11 +601,17 @@ spec:
               app.kubernetes.io/name: switchyard
               app.kubernetes.io/instance: "switchyard"
               app.kubernetes.io/component: dispatcher
+      volumes:
+        # The CPU profiler keeps samples in a temporary file.
+        - name: tmp
+          emptyDir: {sizeLimit: 256Mi}
       containers:
         - name: switchyard
           image: "switchyard:0.1.0"
           imagePullPolicy: IfNotPresent
           args: [serve, --kubernetes, --roles=dispatcher]
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
           env:
             - name: SWITCHYARD_KAFKA
               value: "kafka.kafka:9092"
@@ -601,6 +632,8 @@ spec:
               value: 0.0.0.0:8081
             - name: SWITCHYARD_METRICS_ADDR
               value: 0.0.0.0:9090
+            - name: SWITCHYARD_LOG_FORMAT
+              value: "json"
             - name: SWITCHYARD_THREADS
               value: "2"
           ports:

@@ -60,6 +60,11 @@ usable() {
         version=$(kubectl version --client 2>&1 | sed -n 's/^Client Version: v1\.\([0-9]*\).*/\1/p')
         ((${version:-0} >= 30))
         ;;
+    prometheus)
+        # Older ones do not tell which port they were given.
+        version=$(prometheus --version 2>&1 | awk 'NR == 1 { split($3, v, "."); print v[1] * 1000 + v[2] }')
+        ((${version:-0} >= 2042))
+        ;;
     esac
 }
 
@@ -74,7 +79,7 @@ fetch_program() {
     etcd) conda=etcd debian=etcd-server ;;
     # The package brings Chromium, which the driver finds beside itself.
     chromedriver) conda='' debian=chromium-driver ;;
-    promtool) conda='' debian=prometheus ;;
+    prometheus | promtool) conda='' debian=prometheus ;;
     helm) conda=kubernetes-helm debian='' ;;
     kubectl) conda=kubernetes-client=1.34 debian=kubernetes-client ;;
     kube-apiserver | kube-controller-manager) conda=kubernetes-server=1.34 debian='' ;;

@@ -43,6 +43,14 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# json or text.
+logFormat: json
+# A PodMonitor, for the Prometheus Operator. Pods also carry prometheus.io annotations.
+podMonitor:
+  enabled: false
+  # Those that your Prometheus selects PodMonitors by.
+  labels: {}
+
 # For every pod; each flag of `serve` has a SWITCHYARD_* variable.
 env: []
 podAnnotations: {}

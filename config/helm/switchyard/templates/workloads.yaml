@@ -28,6 +28,8 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
+        # The volume `tmp` holds nothing that is worth keeping a node for.
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         {{- with $.Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -55,8 +57,10 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      {{- if or $.Values.kafkaSecret $.Values.tls.secret }}
       volumes:
+        # The CPU profiler keeps samples in a temporary file.
+        - name: tmp
+          emptyDir: {sizeLimit: 256Mi}
         {{- with $.Values.kafkaSecret }}
         - name: kafka-secret
           secret: {secretName: {{ quote . }}}
@@ -65,21 +69,19 @@ spec:
         - name: tls
           secret: {secretName: {{ quote . }}}
         {{- end }}
-      {{- end }}
       containers:
         - name: switchyard
           image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args: [serve, --kubernetes, --roles={{ $role }}]
-          {{- if or $.Values.kafkaSecret $.Values.tls.secret }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
             {{- if $.Values.kafkaSecret }}
             - {name: kafka-secret, mountPath: /etc/switchyard/kafka, readOnly: true}
             {{- end }}
             {{- if $.Values.tls.secret }}
             - {name: tls, mountPath: /etc/switchyard/tls, readOnly: true}
             {{- end }}
-          {{- end }}
           env:
             - name: SWITCHYARD_KAFKA
               value: {{ required "set `kafka` to Kafka's bootstrap servers" $.Values.kafka | quote }}
@@ -146,6 +148,8 @@ spec:
               value: 0.0.0.0:8081
             - name: SWITCHYARD_METRICS_ADDR
               value: 0.0.0.0:9090
+            - name: SWITCHYARD_LOG_FORMAT
+              value: {{ quote $.Values.logFormat }}
             - name: SWITCHYARD_THREADS
               value: {{ quote $own.threads }}
             {{- with $.Values.env }}
