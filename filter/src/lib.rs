@@ -31,3 +31,4 @@ pub use matcher::{Found, Matcher, Slot};
 pub use permit::{Forbidden, Permit};
 pub use selection::Selection;
 pub use subject::Subject;
+pub use switchyard_routing::ADDRESSEE_NOTE;

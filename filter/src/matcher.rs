@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use switchyard_routing::Revision;
+use switchyard_routing::{ADDRESSEE_NOTE, Revision, Uid};
 
 use crate::claims::{Claims, Entry, Standing};
 use crate::index::Index;
@@ -14,6 +14,7 @@ pub type Slot = usize;
 #[derive(Default)]
 pub struct Matcher {
     selections: HashMap<Slot, Selection>,
+    slots: HashMap<Uid, Slot>,
     claims: Claims,
     index: Index,
 }
@@ -37,11 +38,13 @@ impl Matcher {
             let entry = self.claims.insert(slot, version.number, &version.rule.claim);
             self.index.insert(version.guard(), entry);
         }
+        self.slots.insert(selection.route.uid.clone(), slot);
         self.selections.insert(slot, selection);
     }
 
     pub fn remove(&mut self, slot: Slot) {
         let Some(selection) = self.selections.remove(&slot) else { return };
+        self.slots.remove(&selection.route.uid);
         for version in selection.live_versions() {
             let entry = self.claims.remove(slot, version.number, &version.rule.claim);
             self.index.remove(version.guard(), entry);
@@ -52,6 +55,11 @@ impl Matcher {
     pub fn find(&self, subject: &Subject, found: &mut Found) {
         found.slots.clear();
         found.errors.clear();
+        if let Some(uid) = addressee(subject) {
+            found.candidates.clear();
+            let slot = self.slots.get(uid).copied();
+            return found.slots.extend(slot.filter(|&it| self.selects(it, subject, Revision::MAX)));
+        }
         self.index.candidates(subject, &mut found.candidates);
         // In this order, whatever beats a candidate is the last match before it.
         let mut last_match = None::<Standing<_>>;
@@ -76,6 +84,9 @@ impl Matcher {
     pub fn selects(&self, slot: Slot, subject: &Subject, as_of: Revision) -> bool {
         let selection = self.selections.get(&slot).filter(|selection| !selection.route.deleted);
         let Some(own) = selection.and_then(|s| s.in_force(subject, as_of)) else { return false };
+        if let Some(uid) = addressee(subject) {
+            return self.slots.get(uid) == Some(&slot);
+        }
         if own.matches(subject) != Ok(true) {
             return false;
         }
@@ -91,6 +102,15 @@ impl Matcher {
         })
     }
 
+    /// Whether one Trigger would get the event if it arrived now. A redriven copy is no arrival.
+    pub fn selects_today(&self, slot: Slot, subject: &Subject) -> bool {
+        let crate::Candidate { partition, event, .. } = &*subject.candidate;
+        let at_the_end =
+            crate::Candidate { partition: *partition, offset: u64::MAX, event: event.clone() };
+        event.note(crate::ADDRESSEE_NOTE).is_none()
+            && self.selects(slot, &Subject::new(at_the_end.into()), Revision::MAX)
+    }
+
     /// The Triggers from which any of these, in any of its versions, could claim events. Some of
     /// those given may be among them.
     pub fn yielding_to(&self, slots: impl IntoIterator<Item = Slot>) -> Vec<Slot> {
@@ -103,6 +123,11 @@ impl Matcher {
         beaten.retain(|slot| self.selections.get(slot).is_some_and(|its| !its.route.deleted));
         beaten
     }
+}
+
+/// A redriven dead letter is for one Trigger, whatever any filter says today.
+fn addressee(subject: &Subject) -> Option<&str> {
+    subject.candidate.event.note(ADDRESSEE_NOTE)
 }
 
 /// The index holds every version of a rule, and only the one in force counts.

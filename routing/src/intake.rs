@@ -3,19 +3,21 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use dashmap::DashMap;
 use switchyard_event::{Event, FieldKind};
 use switchyard_storage::{NewRecord, Storage, StorageError};
-use switchyard_telemetry::{Counter, CounterFamily, counter};
+use switchyard_telemetry::{CounterFamily, counter, metrics_enabled, trace};
 
 use crate::sources::Sources;
-use crate::{BrokerRoute, Routes, Uid};
+use crate::traces::Appending;
+use crate::{BrokerRoute, Routes};
 
 /// How many more events the reply chain may hold, this one included.
 pub const HOPS_LEFT: &str = "knativebrokerttl";
 pub(crate) const SOURCE_ID: &str = "sourceid";
 /// The note on an event whose `sourceid` is ours and not its sender's.
 pub const SOURCE_ID_NOTE: &str = "sourceidsupplied";
+/// The note on a redriven dead letter: the UID of the one Trigger that gets it.
+pub const ADDRESSEE_NOTE: &str = "redriven-to";
 const ARRIVAL_TIME: &str = "knativearrivaltime";
 
 /// The most that one event's attributes and passed headers may take, in bytes.
@@ -36,7 +38,7 @@ static PRODUCED: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter(
         "switchyard_events_produced_total",
         "Events stored in a Broker's log.",
-        &["namespace", "broker", "partition"],
+        &["namespace", "broker", "topic", "partition"],
     )
 });
 
@@ -58,14 +60,12 @@ struct Shared {
     routes: Routes,
     max_event_size: usize,
     quotas: crate::Quotas,
-    /// Saves finding a counter by its labels for every event.
-    produced: DashMap<(Uid, u32), Counter>,
 }
 
 impl Intake {
     pub fn new(storage: Arc<dyn Storage>, routes: Routes, max_event_size: usize) -> Self {
         let quotas = crate::Quotas::new(storage.clone(), routes.clone());
-        Self(Arc::new(Shared { quotas, storage, routes, max_event_size, produced: DashMap::new() }))
+        Self(Arc::new(Shared { quotas, storage, routes, max_event_size }))
     }
 
     /// Callers consult these first, as each has its own way to wait or refuse.
@@ -84,7 +84,7 @@ impl Intake {
             return Ok(());
         }
         let arrival = jiff::Timestamp::now().to_string();
-        let records = self.0.routes.with_current(|table| {
+        let mut records: Vec<_> = self.0.routes.with_current(|table| {
             let sources = table.sources_of(&broker.uid);
             let record = |event| {
                 check_size(event, self.0.max_event_size)?;
@@ -93,22 +93,27 @@ impl Intake {
             events.iter().map(record).collect::<Result<_, _>>()
         })?;
         drop(events);
+        let appending = trace::is_on().then(|| Appending::start(broker, &mut records));
         let stored = self.0.storage.append(&broker.log, records).await;
+        if let Some(appending) = appending {
+            appending.end(stored.as_ref().err());
+        }
         let partitions = stored.map_err(|error| match error {
             StorageError::TooLarge(_) => Refusal::TooLarge(error.to_string()),
             error => Refusal::Storage(error),
         })?;
-        for partition in partitions {
-            let labelled = || {
-                PRODUCED.with_label_values(&[
-                    &broker.namespace,
-                    &broker.name,
-                    &partition.to_string(),
-                ])
-            };
-            self.0.produced.entry((broker.uid.clone(), partition)).or_insert_with(labelled).inc();
+        if metrics_enabled() {
+            count_produced(broker, partitions);
         }
         Ok(())
+    }
+}
+
+fn count_produced(broker: &BrokerRoute, mut partitions: Vec<u32>) {
+    partitions.sort_unstable();
+    for same in partitions.chunk_by(u32::eq) {
+        let labels = [&*broker.namespace, &broker.name, broker.topic(), &same[0].to_string()];
+        PRODUCED.with_label_values(&labels).inc_by(same.len() as u64);
     }
 }
 
@@ -139,7 +144,8 @@ fn stamp(
     if hops_left <= 0 {
         return Err(Refusal::HopLimit);
     }
-    let mut stamped = event.edit(|_, name| name != HOPS_LEFT && name != ARRIVAL_TIME);
+    let mut stamped =
+        event.edit(|_, name| ![HOPS_LEFT, ARRIVAL_TIME, ADDRESSEE_NOTE].contains(&name));
     stamped.attribute(ARRIVAL_TIME, arrival).attribute(HOPS_LEFT, &hops_left.to_string());
     if let Some(sources) = sources
         && event.attribute(SOURCE_ID).is_none()

@@ -50,6 +50,17 @@ pub(super) async fn run(
     }
 }
 
+/// Whether the event was settled before the partition was revoked.
+pub(super) async fn store_one(
+    source: &Source,
+    broker: &Uid,
+    partition: u32,
+    event: (Offset, Event),
+    revoked: &CancellationToken,
+) -> bool {
+    Appender { source, broker, partition, revoked }.store(&[event]).await.is_ok()
+}
+
 impl Appender<'_> {
     /// The events and the bytes at which the Broker's quotas close a batch.
     fn portion(&self) -> (usize, usize) {

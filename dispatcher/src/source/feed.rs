@@ -6,10 +6,10 @@ use switchyard_event::Event;
 use switchyard_event::kafka_wrapping::RawRecord;
 use switchyard_storage::Offset;
 use switchyard_storage::kafka::PartitionClaim;
-use switchyard_telemetry::Counter;
+use switchyard_telemetry::{Counter, trace};
 
 use super::conversion::{Converter, Events};
-use super::{RETRY_PAUSE, Source, metrics};
+use super::{RETRY_PAUSE, Source, metrics, traced};
 
 pub(super) struct Feed<'a> {
     source: &'a Source,
@@ -78,6 +78,12 @@ impl<'a> Feed<'a> {
             self.source.warn("a KafkaSource cannot extract an attribute", failure);
         }
         self.current = (!events.is_spent()).then_some((offset, events));
+        if trace::is_on() {
+            return Some((
+                offset,
+                traced::receive(&self.source.route, &self.claim, offset, &event),
+            ));
+        }
         Some((offset, event))
     }
 

@@ -6,7 +6,9 @@ mod conversion;
 mod feed;
 mod metrics;
 mod outlet;
+mod redriving;
 mod sending;
+mod traced;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -143,6 +145,9 @@ async fn serve(
 
 async fn move_records(source: Arc<Source>, claim: PartitionClaim) {
     let revoked = claim.revoked.clone();
+    // One replica at a time has this partition, and with it the redriven dead letters.
+    let redrives =
+        claim.partition == 0 && source.route.topics.first().is_some_and(|it| **it == *claim.topic);
     let converter = Converter::new(&source.route, &claim.topic, claim.partition);
     let feed = Feed::new(&source, claim, converter);
     let moving = async {
@@ -151,12 +156,17 @@ async fn move_records(source: Arc<Source>, claim: PartitionClaim) {
             None => sending::run(&source, feed, &revoked).await,
         }
     };
+    let redriving = async {
+        if redrives {
+            Box::pin(redriving::run(&source, &revoked)).await;
+        }
+    };
     let overdue = async {
         revoked.cancelled().await;
         sleep(DRAIN).await;
     };
     tokio::select! {
-        () = moving => {}
+        _ = futures_util::future::join(moving, redriving) => {}
         () = overdue => {}
     }
 }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::conversion::{SOURCE_ID, TOPIC};
 use super::{RETRY_PAUSE, pause};
 use crate::budget::{Parcel, Tenant};
+use crate::dead_letters::ONLY_POSITION_KEPT;
 use crate::delivery::Courier;
 use crate::engine::{Attempt, Leg, Outcome, backoff};
 use crate::failure::Failure;
@@ -127,7 +128,7 @@ impl Outlet {
         if event.data().map_or(0, Bytes::len) > self.services.intake.max_event_size()
             || event.packed_fields().len() > MAX_FIELD_BYTES
         {
-            failure.reason += "; too large to store, so only the record's position is kept";
+            failure.reason += ONLY_POSITION_KEPT;
             parcel = self.parcel(&reference_to(event), *partition, *offset);
         }
         self.try_leg(Leg::DeadLetterStore, &parcel, Some(&failure), revoked).await?.ok()?;
@@ -144,8 +145,8 @@ impl Outlet {
         let (policy, cause) = (&self.delivery.retry, cause.cloned().map(Arc::new));
         let mut attempts = 0u32;
         loop {
-            let parcels = vec![parcel.clone()];
-            let attempt = Attempt { leg, parcels, failure: cause.clone(), sharers: 1 };
+            let (parcels, number) = (vec![parcel.clone()], attempts.saturating_add(1));
+            let attempt = Attempt { leg, parcels, failure: cause.clone(), sharers: 1, number };
             let wait: Duration = match self.courier.attempt(attempt).await {
                 Outcome::Settled | Outcome::Replied => return Some(Ok(())),
                 Outcome::Unstored(_) | Outcome::Postponed => RETRY_PAUSE,

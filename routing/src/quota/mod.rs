@@ -115,7 +115,7 @@ enum Charge {
 }
 
 impl Quotas {
-    pub(crate) fn new(storage: Arc<dyn Storage>, routes: Routes) -> Self {
+    pub fn new(storage: Arc<dyn Storage>, routes: Routes) -> Self {
         Self { storage, routes, namespaces: DashMap::new() }
     }
 

@@ -25,14 +25,20 @@ fn sink(cx: &Context, kcat: &Kcat, name: &str) -> Resource {
 }
 
 /// A sink that creates the topic of the same name.
-fn creating_sink(cx: &Context, kcat: &Kcat, name: &str, partitions: u32) -> Resource {
+pub(crate) fn creating_sink(cx: &Context, kcat: &Kcat, name: &str, partitions: u32) -> Resource {
     sink(cx, kcat, name)
         .spec("numPartitions", json!(partitions))
         .spec("replicationFactor", json!(1))
 }
 
 /// A source that reads a topic from its start.
-fn source(cx: &Context, kcat: &Kcat, name: &str, topic: &str, destination: Value) -> Resource {
+pub(crate) fn source(
+    cx: &Context,
+    kcat: &Kcat,
+    name: &str,
+    topic: &str,
+    destination: Value,
+) -> Resource {
     cx.object(SOURCES, "KafkaSource", name)
         .spec("bootstrapServers", json!([kcat.kafka.bootstrap]))
         .spec("topics", json!([topic]))

@@ -115,9 +115,12 @@ rules:
     verbs: [get, update, patch]
   # The admin port asks for these. Dead letters hold payloads, so `view` does not get them.
   - apiGroups: [eventing.knative.dev]
-    resources: [brokers/deadletters]
+    resources: [brokers/events]
     verbs: [get]
+  - apiGroups: [eventing.knative.dev]
+    resources: [brokers/deadletters, triggers/deadletters]
+    verbs: [get, update]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources/deadletters]
-    verbs: [get]
+    verbs: [get, update]
 {{- end }}

@@ -1,0 +1,248 @@
+//! Redriving and purging, in steps that each leave the store whole.
+//!
+//! A Broker's letter is copied into the Broker's log, addressed to its Trigger, and only then
+//! marked as gone. So its lane treats it as any other event, and a crash can only repeat it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use switchyard_routing::{BrokerRoute, Quotas, Routes, Uid};
+use switchyard_storage::{NewRecord, Offset, Result, Storage, StorageError};
+use tokio::time::{Instant, sleep};
+
+use super::letter::Letter;
+use super::mark::{Job, JobState, Mark, Remedy, Step};
+use super::walk::{Store, Walk};
+use super::{SEARCH_TIME, Selection};
+
+/// How often a job asks again for letters that another has claimed.
+const CLAIM_PAUSE: Duration = Duration::from_millis(500);
+/// A job that has written no mark for this many milliseconds has lost its process.
+const SILENCE: u64 = 30_000;
+
+/// Whose store it is.
+#[derive(Clone)]
+pub enum Owner {
+    Broker(Uid),
+    Source,
+}
+
+pub struct Operation {
+    pub storage: Arc<dyn Storage>,
+    pub routes: Routes,
+    pub owner: Owner,
+    pub log: String,
+    pub remedy: Remedy,
+    pub selection: Selection,
+}
+
+/// What an operation would do.
+#[derive(Debug, Default, Serialize)]
+pub struct Estimate {
+    pub matched: u64,
+    /// Those that pass the filters but cannot be redriven.
+    pub left: u64,
+    /// If not, the search ran out of time, and there may be more.
+    pub complete: bool,
+    /// No letter at or past this offset was counted.
+    pub before: Offset,
+}
+
+/// How far a recent job has come, whichever process runs it.
+pub async fn job(storage: &dyn Storage, log: &str, id: &str) -> Result<Option<Job>> {
+    let found = Store::new(storage, log).index().await?.job(id).cloned();
+    let now = Timestamp::now().as_millisecond() as u64;
+    Ok(found.map(|(heard, job)| match job.state {
+        JobState::Running if now.saturating_sub(heard) > SILENCE => {
+            Job { state: JobState::Interrupted, ..job }
+        }
+        _ => job,
+    }))
+}
+
+impl Operation {
+    pub async fn estimate(&self) -> Result<Estimate> {
+        let mut walk = Walk::begin(self.store(), &self.selection).await?;
+        let mut estimate =
+            Estimate { before: walk.ahead.end, complete: true, ..Estimate::default() };
+        if walk.takes_all() && self.can_do_all().await? {
+            return Ok(Estimate { matched: walk.candidates, ..estimate });
+        }
+        let deadline = Instant::now() + SEARCH_TIME;
+        while let Some(mut letters) = walk.oldest().await? {
+            estimate.left += self.drop_impossible(&mut letters);
+            estimate.matched += letters.len() as u64;
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+        Ok(Estimate { complete: walk.examined >= walk.candidates, ..estimate })
+    }
+
+    /// Stores the job's first mark, and works on in a task that keeps `held` until it ends.
+    pub async fn start(mut self, held: impl Send + 'static) -> Result<Job> {
+        let Walk { ahead, candidates, .. } = Walk::begin(self.store(), &self.selection).await?;
+        self.selection.offsets = Some(ahead);
+        let job = Job {
+            id: uuid::Uuid::new_v4().to_string(),
+            action: self.remedy,
+            state: if candidates == 0 { JobState::Done } else { JobState::Running },
+            total: candidates,
+            examined: 0,
+            done: 0,
+            left: 0,
+            error: None,
+        };
+        if job.state == JobState::Running {
+            self.mark(Step::Remove, Vec::new(), &job).await?;
+            tokio::spawn(self.run(job.clone(), held));
+        }
+        Ok(job)
+    }
+
+    async fn run(self, mut job: Job, _held: impl Send) {
+        let worked = match self.remedy {
+            Remedy::Redrive => self.redrive(&mut job).await,
+            Remedy::Purge => self.purge(&mut job).await,
+        };
+        job.state = if worked.is_ok() { JobState::Done } else { JobState::Failed };
+        job.error = worked.err().map(|error| error.to_string());
+        let unrecorded = self.mark(Step::Remove, Vec::new(), &job).await.err();
+        let (log, Job { id, action, done, left, error, .. }) = (&self.log, job);
+        let error = error.or(unrecorded.map(|error| error.to_string()));
+        tracing::info!(log, job = id, ?action, done, left, error, "a job on dead letters ended");
+    }
+
+    async fn purge(&self, job: &mut Job) -> Result<()> {
+        let mut walk = Walk::begin(self.store(), &self.selection).await?;
+        while let Some(offsets) = walk.oldest_offsets().await? {
+            job.examined = walk.examined;
+            self.finish(Step::Remove, offsets, job).await?;
+        }
+        Ok(())
+    }
+
+    async fn redrive(&self, job: &mut Job) -> Result<()> {
+        let mut walk = Walk::begin(self.store(), &self.selection).await?;
+        let quotas = Quotas::new(self.storage.clone(), self.routes.clone());
+        while let Some(mut letters) = walk.oldest().await? {
+            job.examined = walk.examined;
+            job.left += self.drop_impossible(&mut letters);
+            loop {
+                let ours = self.claim(&mut letters, job).await?;
+                match &self.owner {
+                    Owner::Broker(uid) => {
+                        let copied = self.copy(uid, &ours, &quotas).await?;
+                        job.left += (ours.len() - copied.len()) as u64;
+                        self.finish(Step::Remove, copied, job).await?;
+                    }
+                    Owner::Source => self.finish(Step::Queue, offsets_of(&ours), job).await?,
+                }
+                if letters.is_empty() {
+                    break;
+                }
+                sleep(CLAIM_PAUSE).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the letters that this job gets, and leaves those that another job holds.
+    async fn claim(&self, letters: &mut Vec<Letter>, job: &Job) -> Result<Vec<Letter>> {
+        if letters.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.mark(Step::Claim, offsets_of(letters), job).await?;
+        let index = self.store().index().await?;
+        letters.retain(|letter| index.is_open(letter.offset));
+        Ok(letters.extract_if(.., |it| index.is_claimed_by(&job.id, it.offset)).collect())
+    }
+
+    /// Returns the offsets of the letters that are now in the Broker's log.
+    async fn copy(&self, broker: &Uid, letters: &[Letter], quotas: &Quotas) -> Result<Vec<Offset>> {
+        let table = self.routes.current();
+        let gone = || StorageError::Invalid("the Broker is gone".into());
+        let broker: &BrokerRoute = table.brokers().get(broker).ok_or_else(gone)?;
+        quotas.check_dead_letters(broker).map_err(|it| StorageError::Invalid(it.to_string()))?;
+        let addressees = self.addressees(&broker.uid, letters);
+        let copies = letters.iter().zip(addressees).filter_map(|(letter, addressee)| {
+            Some((letter.offset, letter.addressed(broker, &addressee?)))
+        });
+        let (offsets, records): (Vec<_>, Vec<_>) = copies.unzip();
+        if records.is_empty() || self.append(broker, records.clone()).await? {
+            return Ok(offsets);
+        }
+        let mut copied = Vec::new();
+        for (offset, record) in offsets.into_iter().zip(records) {
+            if self.append(broker, vec![record]).await? {
+                copied.push(offset);
+            }
+        }
+        Ok(copied)
+    }
+
+    /// `false` if one is too large, as the log's limit may have been lowered since.
+    async fn append(&self, broker: &BrokerRoute, records: Vec<NewRecord>) -> Result<bool> {
+        match self.storage.append(&broker.log, records).await {
+            Err(StorageError::TooLarge(_)) => Ok(false),
+            stored => stored.map(|_| true),
+        }
+    }
+
+    async fn finish(&self, step: Step, offsets: Vec<Offset>, job: &mut Job) -> Result<()> {
+        let after = Job { done: job.done + offsets.len() as u64, ..job.clone() };
+        self.mark(step, offsets, &after).await?;
+        *job = after;
+        self.store().index().await.map(drop)
+    }
+
+    /// Returns how many of the letters cannot be redriven.
+    fn drop_impossible(&self, letters: &mut Vec<Letter>) -> u64 {
+        let before = letters.len();
+        match (self.remedy, &self.owner) {
+            (Remedy::Purge, _) => {}
+            (Remedy::Redrive, Owner::Source) => letters.retain(Letter::is_whole),
+            (Remedy::Redrive, Owner::Broker(uid)) => {
+                let mut addressees = self.addressees(uid, letters).into_iter();
+                letters.retain(|_| addressees.next().flatten().is_some());
+            }
+        }
+        (before - letters.len()) as u64
+    }
+
+    /// Whether it is known, without reading them, that no letter would be left.
+    async fn can_do_all(&self) -> Result<bool> {
+        let (Remedy::Redrive, Owner::Broker(uid)) = (self.remedy, &self.owner) else {
+            return Ok(self.remedy == Remedy::Purge);
+        };
+        let mut names = self.store().index().await?.counts();
+        names.retain(|name, _| self.selection.trigger.as_ref().is_none_or(|it| it == name));
+        for trigger in self.routes.current().triggers_of(uid).values().filter(|it| !it.deleted) {
+            names.remove(&(trigger.namespace.clone(), trigger.name.clone()));
+        }
+        Ok(names.is_empty())
+    }
+
+    /// For each letter, the Trigger that has its name today.
+    fn addressees(&self, broker: &str, letters: &[Letter]) -> Vec<Option<Uid>> {
+        let triggers = self.routes.current().triggers_of(broker);
+        let live = triggers.values().filter(|trigger| !trigger.deleted);
+        let uids: HashMap<_, _> = live.map(|it| ((&*it.namespace, &*it.name), &it.uid)).collect();
+        letters.iter().map(|letter| uids.get(&letter.trigger()).map(|&uid| uid.clone())).collect()
+    }
+
+    async fn mark(&self, step: Step, offsets: Vec<Offset>, job: &Job) -> Result<()> {
+        self.store().mark(Mark { step, offsets, job: Some(job.clone()) }).await
+    }
+
+    fn store(&self) -> Store<'_> {
+        Store::new(&*self.storage, &self.log)
+    }
+}
+
+fn offsets_of(letters: &[Letter]) -> Vec<Offset> {
+    letters.iter().map(|letter| letter.offset).collect()
+}

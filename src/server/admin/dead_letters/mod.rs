@@ -1,0 +1,248 @@
+//! Listing, redriving and purging the dead letters of a Trigger, a Broker or a KafkaSource.
+
+mod query;
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, body::Body};
+use serde::Deserialize;
+use serde_json::json;
+use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
+use switchyard_dispatcher::dead_letters::{self, Job, Operation, Owner, Remedy, TriggerName};
+use switchyard_resources::{GROUP, SOURCES_GROUP};
+use switchyard_routing::BrokerRoute;
+use switchyard_storage::StorageError;
+
+use self::query::Parameters;
+use super::{Admin, no_broker, refuse};
+
+/// Dead letters hold payloads, so seeing their Broker or source is not right enough.
+const SUBRESOURCE: &str = "deadletters";
+/// How many Brokers of its namespace are asked for the letters of a Trigger that is gone.
+const MAX_BROKERS_SEARCHED: usize = 100;
+const MAX_BODY_BYTES: usize = 4096;
+
+/// Each may hold many megabytes.
+static LISTINGS: Allowance = Allowance::new("listings of dead letters", 4, 32);
+static JOBS: Allowance = Allowance::new("redrives and purges", 4, 16);
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Trigger,
+    Broker,
+    Source,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    namespace: String,
+    name: String,
+    job: Option<String>,
+}
+
+/// The store that a path names, and the one Trigger in it if it names that.
+struct Place {
+    owner: Owner,
+    log: String,
+    trigger: Option<TriggerName>,
+}
+
+pub(super) fn routes(admin: &Admin) -> Router {
+    let of = |kind: Kind| {
+        let (_, plural) = kind.resource();
+        let path = format!(
+            "/apis/switchyard.dev/v1/namespaces/{{namespace}}/{plural}/{{name}}/{SUBRESOURCE}"
+        );
+        Router::new()
+            .route(&path, get(list).delete(purge))
+            .route(&format!("{path}/redrive"), post(redrive))
+            .route(&format!("{path}/jobs/{{job}}"), get(progress))
+            .with_state(Scope { admin: admin.clone(), kind })
+    };
+    of(Kind::Trigger).merge(of(Kind::Broker)).merge(of(Kind::Source))
+}
+
+#[derive(Clone)]
+struct Scope {
+    admin: Admin,
+    kind: Kind,
+}
+
+async fn list(
+    State(scope): State<Scope>,
+    Path(named): Path<Named>,
+    uri: Uri,
+    rights: Rights,
+) -> Result<Response, ApiError> {
+    scope.require(&rights, &named, false).await?;
+    let parameters = Parameters::of(&uri)?;
+    let held = rights.hold(&LISTINGS, 1)?;
+    let place = scope.find(&named).await?;
+    let selection = parameters.selection(&named.namespace, place.trigger)?;
+    let page =
+        dead_letters::list(&*scope.admin.storage, &place.log, &selection, parameters.paging());
+    Ok(Json(page.await.map_err(unavailable)?).into_response().map(|body| held.until_sent(body)))
+}
+
+async fn progress(
+    State(scope): State<Scope>,
+    Path(named): Path<Named>,
+    rights: Rights,
+) -> Result<Json<Job>, ApiError> {
+    scope.require(&rights, &named, false).await?;
+    let id = named.job.as_deref().unwrap_or_default();
+    // The letters of a Trigger that is gone no longer tell its Broker, once they are purged.
+    let logs = match scope.find(&named).await {
+        Ok(place) => vec![place.log],
+        Err(_) if matches!(scope.kind, Kind::Trigger) => {
+            scope.neighbours(&named.namespace).into_iter().map(|place| place.log).collect()
+        }
+        Err(error) => return Err(error),
+    };
+    for log in logs {
+        let job = dead_letters::job(&*scope.admin.storage, &log, id).await;
+        if let Some(job) = job.map_err(unavailable)? {
+            return Ok(Json(job));
+        }
+    }
+    Err(refuse(StatusCode::NOT_FOUND, format!("there is no recent job {id:?}")))
+}
+
+async fn purge(
+    State(scope): State<Scope>,
+    Path(named): Path<Named>,
+    uri: Uri,
+    rights: Rights,
+    body: Body,
+) -> Result<Response, ApiError> {
+    scope.operate(Remedy::Purge, &named, &uri, &rights, body).await
+}
+
+async fn redrive(
+    State(scope): State<Scope>,
+    Path(named): Path<Named>,
+    uri: Uri,
+    rights: Rights,
+    body: Body,
+) -> Result<Response, ApiError> {
+    scope.operate(Remedy::Redrive, &named, &uri, &rights, body).await
+}
+
+impl Scope {
+    async fn operate(
+        &self,
+        remedy: Remedy,
+        named: &Named,
+        uri: &Uri,
+        rights: &Rights,
+        body: Body,
+    ) -> Result<Response, ApiError> {
+        self.require(rights, named, true).await?;
+        // To ignore a `dryRun` or a filter that is sent there would touch too much.
+        if !matches!(read_body(rights, body, MAX_BODY_BYTES).await?.0.trim_ascii(), b"" | b"{}") {
+            let message = "parameters go in the query, and the body must be empty";
+            return Err(refuse(StatusCode::BAD_REQUEST, message.into()));
+        }
+        let parameters = Parameters::of(uri)?;
+        parameters.refuse_paging()?;
+        let held = rights.hold(&JOBS, 1)?;
+        let Admin { storage, routes, .. } = self.admin.clone();
+        // A Trigger that was just made anew must not be taken for its namesake.
+        routes.catch_up().await.map_err(unavailable)?;
+        let Place { owner, log, trigger } = self.find(named).await?;
+        let selection = parameters.selection(&named.namespace, trigger)?;
+        let operation = Operation { storage, routes, owner, log, remedy, selection };
+        if parameters.is_dry_run() {
+            let mut estimate = json!(operation.estimate().await.map_err(unavailable)?);
+            estimate["dryRun"] = true.into();
+            return Ok(Json(estimate).into_response());
+        }
+        let job = operation.start(held).await.map_err(unavailable)?;
+        let (caller, path) = (rights.subject(), uri.to_string());
+        tracing::info!(caller, path, job = job.id, ?remedy, "a job on dead letters began");
+        Ok((StatusCode::ACCEPTED, Json(job)).into_response())
+    }
+
+    async fn require(&self, rights: &Rights, named: &Named, writes: bool) -> Result<(), ApiError> {
+        let (group, plural) = self.kind.resource();
+        let action =
+            if writes { Action::write(group, plural) } else { Action::read(group, plural) };
+        let action = action.subresource(SUBRESOURCE).within(&*named.namespace).named(&named.name);
+        rights.require(action).await
+    }
+
+    async fn find(&self, Named { namespace, name, .. }: &Named) -> Result<Place, ApiError> {
+        let table = self.admin.routes.current();
+        match self.kind {
+            Kind::Broker => {
+                let broker = table.broker_named(namespace, name);
+                broker.map(|it| Place::of(it)).ok_or_else(|| no_broker(namespace, name))
+            }
+            Kind::Source => {
+                let mut sources = table.kafka_sources().values();
+                let source = sources.find(|it| it.namespace == *namespace && it.name == *name);
+                let absent = format!("there is no KafkaSource {namespace}/{name}");
+                let source = source.ok_or_else(|| refuse(StatusCode::NOT_FOUND, absent))?;
+                let log = source.dead_letters.name.clone();
+                Ok(Place { owner: Owner::Source, log, trigger: None })
+            }
+            Kind::Trigger => {
+                let trigger = (namespace.clone(), name.clone());
+                let broker = (table.triggers().values())
+                    .find(|it| !it.deleted && it.namespace == *namespace && it.name == *name)
+                    .and_then(|route| table.brokers().get(&route.broker));
+                let place = match broker {
+                    Some(broker) => Place::of(broker),
+                    None => self.last_home_of(&trigger).await?,
+                };
+                Ok(Place { trigger: Some(trigger), ..place })
+            }
+        }
+    }
+
+    /// Letters outlive their Trigger.
+    async fn last_home_of(&self, trigger: &TriggerName) -> Result<Place, ApiError> {
+        let (namespace, name) = trigger;
+        for place in self.neighbours(namespace) {
+            let counts = dead_letters::counts(&self.admin.storage, &place.log).await;
+            if counts.map_err(unavailable)?.contains_key(trigger) {
+                return Ok(place);
+            }
+        }
+        let message = format!(
+            "there is no Trigger {namespace}/{name}, and no dead letter of it was found in its \
+             namespace; if its Broker is elsewhere, name the Broker"
+        );
+        Err(refuse(StatusCode::NOT_FOUND, message))
+    }
+
+    fn neighbours(&self, namespace: &str) -> Vec<Place> {
+        let table = self.admin.routes.current();
+        let brokers = table.brokers().values().filter(|broker| broker.namespace == namespace);
+        brokers.take(MAX_BROKERS_SEARCHED).map(|broker| Place::of(broker)).collect()
+    }
+}
+
+impl Kind {
+    /// The group and the plural.
+    fn resource(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Trigger => (GROUP, "triggers"),
+            Self::Broker => (GROUP, "brokers"),
+            Self::Source => (SOURCES_GROUP, "kafkasources"),
+        }
+    }
+}
+
+impl Place {
+    fn of(broker: &BrokerRoute) -> Self {
+        let (owner, log) = (Owner::Broker(broker.uid.clone()), broker.dead_letters.name.clone());
+        Self { owner, log, trigger: None }
+    }
+}
+
+fn unavailable(error: StorageError) -> ApiError {
+    refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+}
