@@ -10,6 +10,7 @@ use hyper::body::{Body, Incoming};
 use switchyard_event::http::{BUDGET_HEADER, decode, mode};
 use switchyard_routing::Refusal;
 use switchyard_storage::StorageError;
+use switchyard_telemetry::trace;
 use tokio::time::timeout;
 
 use crate::Ingress;
@@ -20,6 +21,7 @@ use crate::body::{Budget, discard};
 use crate::limits::{
     DISCARD_BYTES, DISCARD_TIMEOUT, LARGE_BODIES_BUDGET, SMALL_BODIES_BUDGET, body_limit,
 };
+use crate::metrics::Storing;
 use crate::rejection::Rejection;
 
 pub(crate) struct Handler {
@@ -33,6 +35,13 @@ impl Handler {
     }
 
     pub(crate) async fn handle(&self, request: Request<Incoming>) -> Answer {
+        if trace::is_on() && request.method() == Method::POST {
+            return Box::pin(self.handle_traced(request)).await;
+        }
+        self.answer(request).await
+    }
+
+    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Answer {
         let (head, mut body) = request.into_parts();
         if head.method != Method::POST {
             let answer = self.inquire(&head).await.unwrap_or_else(|why| why.report(None));
@@ -136,6 +145,7 @@ impl Handler {
                 };
             }
         };
+        let storing = Storing::begin(events.len());
         let stored = self.ingress.intake.accept(broker, events).await.inspect_err(refund);
         // A log that is gone usually means that its Broker has just been deleted.
         if let Err(Refusal::Storage(StorageError::NoSuchLog(_))) = stored
@@ -143,7 +153,9 @@ impl Handler {
         {
             self.find_in_latest(&address).await?;
         }
-        Ok(stored?)
+        stored?;
+        storing.accepted(broker);
+        Ok(())
     }
 
     fn body_limit(&self, head: &Parts) -> usize {

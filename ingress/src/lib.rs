@@ -7,8 +7,10 @@ mod body;
 mod connections;
 mod handler;
 mod limits;
+mod metrics;
 mod rejection;
 mod server;
+mod traced;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

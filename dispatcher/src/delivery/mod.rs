@@ -7,6 +7,7 @@ mod reply;
 mod response;
 mod signing;
 mod sink;
+mod traced;
 mod turns;
 
 use std::borrow::Cow;
@@ -23,19 +24,21 @@ use switchyard_event::http::{
 };
 use switchyard_resources::Sender;
 use switchyard_routing::{BrokerRoute, Delivery, TriggerRoute};
-use switchyard_telemetry::Throttle;
+use switchyard_telemetry::{Throttle, trace};
 use tokio::time::{Instant, timeout_at};
 
 use self::chain::{Chain, with_hop_count};
 pub(crate) use self::http::Clients;
 use self::http::{Body, NoAnswer, Target};
 use self::response::{error_extensions, is_retryable, retry_after};
+use self::traced::Sending;
 pub(crate) use self::turns::Turns;
 use crate::dead_letters;
 use crate::engine::{Attempt, Leg, Outcome};
 use crate::failure::{Failure, MAX_ERROR_BODY};
-use crate::metrics::{Tallies, Tally};
+use crate::metrics::{Tallies, Tally, Timings};
 use crate::supervisor::Services;
+use crate::traffic::Meter;
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 const NAMESPACE: HeaderName = HeaderName::from_static("kn-namespace");
@@ -62,6 +65,8 @@ pub(crate) struct Courier {
     /// From then on its attempts wait while replies are over a quota. All versions share it.
     has_replied: Arc<AtomicBool>,
     tallies: Tallies,
+    meter: Meter,
+    timings: Timings,
     warnings: Throttle,
 }
 
@@ -85,6 +90,8 @@ impl Courier {
             takes_replies: true,
             has_replied: Arc::default(),
             tallies: Tallies::default(),
+            meter: Meter::default(),
+            timings: Timings::default(),
             warnings: Throttle::new(),
             services,
             broker,
@@ -106,6 +113,13 @@ impl Courier {
     }
 
     pub(crate) async fn attempt(&self, attempt: Attempt) -> Outcome {
+        if trace::is_on() {
+            return Box::pin(self.attempt_traced(attempt)).await;
+        }
+        self.make_attempt(attempt).await
+    }
+
+    async fn make_attempt(&self, attempt: Attempt) -> Outcome {
         let Some(first) = attempt.parcels.first() else { return Outcome::Settled };
         let (outcome, ending) = match (&attempt.failure, &self.subscriber, &self.dead_letter_sink) {
             (None, None, _) => return Outcome::Postponed,
@@ -129,7 +143,14 @@ impl Courier {
                 (Box::pin(storing).await, Tally::StoredAsDeadLetter)
             }
         };
+        self.meter.note(
+            &self.route.uid,
+            &outcome,
+            attempt.parcels.len(),
+            attempt.failure.is_some(),
+        );
         if outcome.is_settled() {
+            self.timings.delivered(&self.broker, &self.route, &attempt);
             self.count(ending, attempt.parcels.len() as u64);
         } else if self.warnings.allows()
             && let Some(error) = outcome.error()
@@ -158,7 +179,10 @@ impl Courier {
     async fn post(&self, target: &Target, attempt: &Attempt) -> Outcome {
         let Some(delivery) = &self.route.delivery else { return Outcome::Postponed };
         if let Some(sink) = &target.sink {
-            return Box::pin(self.write_to_sink(sink, target, attempt, delivery)).await;
+            let flight = self.timings.begin(&self.broker, &self.route);
+            let outcome = Box::pin(self.write_to_sink(sink, target, attempt, delivery)).await;
+            flight.iter().for_each(|flight| flight.answered(attempt, None));
+            return outcome;
         }
         let bearer = match target.audience.as_deref().map(|it| self.bearer(it)).transpose() {
             Ok(bearer) => bearer,
@@ -171,8 +195,10 @@ impl Courier {
             Ok(budget) => budget,
             Err(reason) => return reply::unroutable(target, StatusCode::BAD_REQUEST, reason),
         };
+        let sending = Sending::to(target);
         let encode = || {
             let (mut headers, body) = self.encode(target, attempt, delivery);
+            sending.pass_on(&mut headers);
             if let Some(bearer) = &bearer {
                 headers.insert(::http::header::AUTHORIZATION, bearer.clone());
             }
@@ -184,7 +210,11 @@ impl Courier {
             }
             (headers, body)
         };
+        let flight = self.timings.begin(&self.broker, &self.route);
         let answer = timeout_at(deadline, target.post(encode)).await;
+        let status = answer.as_ref().ok().and_then(|it| it.as_ref().ok()).map(Response::status);
+        sending.end(status);
+        flight.iter().for_each(|flight| flight.answered(attempt, status));
         match answer {
             Ok(Ok(response)) if response.status().is_success() => {
                 self.succeed(target, attempt, response, deadline).await

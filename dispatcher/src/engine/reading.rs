@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use switchyard_filter::{Found, Slot, Subject};
+use switchyard_filter::{Found, Matcher, Slot, Subject};
 use switchyard_routing::{Order, TriggerRoute};
 use switchyard_storage::{Batch, Offset};
 
 use super::lane::{Lane, Reading};
+use super::moves::{Moves, REPLAY};
 use super::page::{Page, Prepared};
 use super::trigger::Trigger;
 use super::{Action, Engine};
 use crate::clock::Millis;
+use crate::metrics::Matches;
 
 /// Every other read is for a Trigger that has nothing to send meanwhile, so that a fast one does
 /// not queue behind hundreds of slow ones.
@@ -38,8 +40,9 @@ impl ReadTurns {
 
 impl Engine {
     /// Takes the batch that was read from [`Engine::head`].
-    pub(crate) fn on_head(&mut self, partition: u32, batch: Batch) {
-        let Some(owned) = self.partitions.get_mut(&partition) else { return };
+    pub(crate) fn on_head(&mut self, partition: u32, batch: Batch) -> Matches {
+        let mut matches = Matches::default();
+        let Some(owned) = self.partitions.get_mut(&partition) else { return matches };
         let head = owned.head;
         owned.head = head.max(batch.next);
         owned.dirty = true;
@@ -57,6 +60,7 @@ impl Engine {
                 }
             };
             self.matcher.find(&subject, &mut found);
+            matches.add(found.slots.len());
             for &slot in &found.slots {
                 // This changes nothing that the Trigger could act on, so it is not woken.
                 let lane = self.triggers.get_mut(slot).and_then(|it| it.lanes.get_mut(&partition));
@@ -72,6 +76,7 @@ impl Engine {
                 self.filter_errors.entry(slot).or_insert((0, error)).0 += 1;
             }
         }
+        matches
     }
 
     /// Takes the answer to an [`Action::Read`], or why it failed.
@@ -108,8 +113,30 @@ impl Engine {
                 records = lane.read(&Reading { page: &page, head, order, room, now, selects });
             });
             self.report_missed(slot, partition, records);
+            self.read_for_replay(slot, partition, &page, &matcher, now);
         }
         self.matcher = matcher;
+    }
+
+    fn read_for_replay(
+        &mut self,
+        slot: Slot,
+        at: u32,
+        page: &Page,
+        matcher: &Matcher,
+        now: Millis,
+    ) {
+        let moves = self.partitions.get(&at).and_then(|owned| owned.moves.get(&slot));
+        let Some(head) = moves.filter(|it| !it.replays.is_empty()).map(Moves::replay_end) else {
+            return;
+        };
+        let mut records = 0;
+        self.change_lane(slot, at | REPLAY, |lane, room, route| {
+            let selects = &|subject: &Subject, _| matcher.selects_today(slot, subject);
+            records =
+                lane.read(&Reading { page, head, order: order_of(route), room, now, selects });
+        });
+        self.report_missed(slot, at, records);
     }
 
     /// Starts a read on each partition that has none, for the next lane in turn.
@@ -119,12 +146,7 @@ impl Engine {
                 let is_hungry = |slot| self.triggers.get(slot).is_some_and(Trigger::is_hungry);
                 let Some(slot) = owned.read_turns.next(&owned.readers, is_hungry) else { break };
                 owned.last_reader = slot;
-                owned.reading = self.triggers.get_mut(slot).and_then(|trigger| {
-                    let room = trigger.room(partition);
-                    let lane = trigger.lanes.get_mut(&partition)?;
-                    lane.took_read_turn();
-                    lane.next_read(room)
-                });
+                owned.reading = self.triggers.get_mut(slot).and_then(|it| it.take_read(partition));
                 match owned.reading {
                     Some(offset) => self.actions.push(Action::Read { partition, offset }),
                     None => drop(owned.readers.remove(&slot)),

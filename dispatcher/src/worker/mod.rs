@@ -26,7 +26,7 @@ use self::tenure::Tenure;
 use crate::clock::Millis;
 use crate::delivery::Courier;
 use crate::engine::{Action, Aftermath, Engine, Outcome, Ticket, Update};
-use crate::metrics::{self, Tally};
+use crate::metrics::{self, Backlogs, Tally};
 use crate::supervisor::Services;
 
 /// How often a partition that changes is saved. A crash repeats what was settled since.
@@ -73,6 +73,7 @@ struct Worker {
     errands: FuturesUnordered<BoxFuture<'static, News>>,
     attempts: Attempts,
     leases: Leases,
+    backlogs: Backlogs,
     /// Made on a Trigger's first attempt.
     couriers: HashMap<Slot, Arc<Courier>>,
     /// The Triggers as the engine knows them.
@@ -91,6 +92,7 @@ impl Worker {
     fn new(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
         Self {
             log: broker.log.as_str().into(),
+            backlogs: Backlogs::new(services.routes.clone(), broker.uid.clone()),
             engine: Engine::new(broker, &services.budget),
             services,
             tenures: BTreeMap::new(),
@@ -272,6 +274,11 @@ impl Worker {
                     records,
                     "retention removed records before the Trigger had settled them"
                 );
+            }
+            Action::Skipped { slot, events } => {
+                if let Some(courier) = self.courier(slot) {
+                    courier.count(Tally::Skipped, events);
+                }
             }
             Action::FilterFailed { slot, events, error } => {
                 let Some(route) = self.engine.route(slot) else { return };

@@ -1,6 +1,7 @@
 //! Owning a partition, from its grant through its checkpoints to its release.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, StorageError};
@@ -73,7 +74,8 @@ impl Worker {
         }
         let interrupt = tenure.interrupt.clone();
         if let Some(batch) = batch {
-            self.engine.on_head(id.partition, batch);
+            let started = Instant::now();
+            self.engine.on_head(id.partition, batch).report(self.engine.broker(), started);
         }
         if let Some(head) = self.engine.head(id.partition) {
             let reading = errands::read_head(id, self.log.clone(), reader, head, interrupt);
@@ -108,6 +110,7 @@ impl Worker {
             && !tenure.fenced
             && let Some(checkpoint) = self.engine.checkpoint(partition, self.services.clock.now())
         {
+            self.backlogs.update(partition, &checkpoint.report);
             tenure.saving = true;
             let checkpoints = tenure.checkpoints.clone();
             let saving = errands::save(tenure.id, self.log.clone(), checkpoints, checkpoint);
@@ -143,6 +146,7 @@ impl Worker {
         tenure.interrupt.cancel();
         self.postpone(|ticket| ticket.is_on(partition));
         self.engine.release(partition);
+        self.backlogs.release(partition);
         Some(tenure)
     }
 }
