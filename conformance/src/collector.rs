@@ -8,6 +8,8 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
+use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Number;
 use opentelemetry_proto::tonic::trace::v1 as proto;
 use prost::Message;
 
@@ -73,6 +75,23 @@ impl Collector {
         let groups =
             latest.iter().flat_map(|it| decode::<ExportMetricsServiceRequest>(it).resource_metrics);
         groups.flat_map(|group| group.scope_metrics).flat_map(|scope| scope.metrics).collect()
+    }
+
+    /// By name, the sum of each counter and the count of each histogram in the latest export.
+    pub fn totals(&self) -> BTreeMap<String, f64> {
+        let number = |value| match value {
+            Number::AsDouble(value) => value,
+            Number::AsInt(value) => value as f64,
+        };
+        let total = |metric: Metric| {
+            let total = match metric.data? {
+                Data::Sum(it) => it.data_points.iter().filter_map(|it| it.value).map(number).sum(),
+                Data::Histogram(it) => it.data_points.iter().map(|it| it.count as f64).sum(),
+                _ => return None,
+            };
+            Some((metric.name, total))
+        };
+        self.metrics().into_iter().filter_map(total).collect()
     }
 }
 
