@@ -2,6 +2,7 @@
 
 mod namesakes;
 mod prepared;
+mod traced;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use futures_util::future::join_all;
 use switchyard_event::Event;
 use switchyard_storage::kafka::{Connection, Connections, foreign_record, is_denial};
 use switchyard_storage::{NewRecord, Result, StorageError};
+use switchyard_telemetry::trace;
 
 use self::prepared::{Fallback, Sink};
 use crate::intake::check_size;
@@ -65,6 +67,13 @@ impl Sinks {
     /// Returns once Kafka has all the events, those of each topic in order. After an error it may
     /// have some. `TooLarge` and `Invalid` are the events' fault; other errors are the sink's.
     pub async fn write(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
+        match trace::current() {
+            Some(parent) => Box::pin(self.write_traced(parent, sink, events)).await,
+            None => self.write_to_topics(sink, events).await,
+        }
+    }
+
+    async fn write_to_topics(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
         let sink = self.prepared(sink)?;
         let connection = sink.connection(&self.0.connections).await.map_err(of_the_sink)?;
         let mut rest = Vec::new();

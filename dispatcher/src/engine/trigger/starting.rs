@@ -11,6 +11,7 @@ use crate::budget::Parcel;
 use crate::clock::{Millis, millis};
 use crate::engine::cursor::Queue;
 use crate::engine::gate::NotBefore;
+use crate::engine::moves::LaneId;
 use crate::engine::{Attempt, Leg, ROOM_RECHECK, Ticket};
 
 /// A batch takes no further event once it has this many bytes.
@@ -22,8 +23,8 @@ const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
 const GATHERED_EVENTS: usize = 32;
 const GATHERING: Millis = 100;
 
-/// Says whether attempts may start on a partition.
-type Open<'a> = &'a dyn Fn(u32) -> bool;
+/// Says whether attempts may start in a lane.
+type Open<'a> = &'a dyn Fn(LaneId) -> bool;
 
 impl Trigger {
     pub(in crate::engine) fn start(
@@ -49,7 +50,7 @@ impl Trigger {
     }
 
     pub(super) fn ready(&self, leg: Leg, open: Open<'_>) -> usize {
-        let lanes = self.lanes.iter().filter(|(partition, _)| open(**partition));
+        let lanes = self.lanes.iter().filter(|(id, _)| open(**id));
         let queued = lanes.map(|(_, lane)| match leg {
             Leg::Subscriber => lane.cursor.ready(Queue::Fresh) + lane.cursor.ready(Queue::Retry),
             Leg::DeadLetterSink => lane.cursor.ready(Queue::Sink),
@@ -124,7 +125,8 @@ impl Trigger {
         let size =
             delivery.batching.filter(|_| leg == Leg::Subscriber).map_or(1, |it| it.size as usize);
         let mut ticket = Ticket { slot, leg, started: now, is_retry: false, positions: Vec::new() };
-        let mut attempt = Attempt { leg, parcels: Vec::new(), failure: None, sharers: 1 };
+        let mut attempt =
+            Attempt { leg, parcels: Vec::new(), failure: None, sharers: 1, number: 1 };
         let mut bytes = 0;
         while attempt.parcels.len() < size
             && bytes < MAX_BATCH_BYTES
@@ -135,7 +137,7 @@ impl Trigger {
             })
         {
             bytes += parcel.cost();
-            ticket.positions.push((parcel.candidate.partition, parcel.candidate.offset));
+            ticket.positions.push((self.last_served, parcel.candidate.offset));
             attempt.parcels.push(parcel);
         }
         attempt.parcels.first()?;
@@ -154,10 +156,15 @@ impl Trigger {
 
     fn take_follower(&mut self, last: Option<&Arc<Parcel>>, now: Millis) -> Option<Arc<Parcel>> {
         let last = &last?.candidate;
-        self.lanes.get_mut(&last.partition)?.cursor.start_follower(last.offset, now)?.parcel.clone()
+        self.lanes
+            .get_mut(&self.last_served)?
+            .cursor
+            .start_follower(last.offset, now)?
+            .parcel
+            .clone()
     }
 
-    /// Takes the partitions in turn.
+    /// Takes the lanes in turn.
     fn take_from(
         &mut self,
         queue: Queue,
@@ -167,10 +174,11 @@ impl Trigger {
     ) -> Option<Arc<Parcel>> {
         let later = (Bound::Excluded(self.last_served), Bound::Unbounded);
         for turn in [later, (Bound::Unbounded, Bound::Included(self.last_served))] {
-            for (&partition, lane) in self.lanes.range_mut(turn).filter(|(p, _)| open(**p)) {
+            for (&id, lane) in self.lanes.range_mut(turn).filter(|(id, _)| open(**id)) {
                 let Some(entry) = lane.cursor.start(queue) else { continue };
-                self.last_served = partition;
+                self.last_served = id;
                 ticket.is_retry |= entry.attempts > 0;
+                attempt.number = attempt.number.max(entry.attempts.saturating_add(1));
                 attempt.failure = entry.failure.clone();
                 return entry.parcel.clone();
             }
