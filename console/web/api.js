@@ -29,7 +29,7 @@ import { json } from "./http.js";
  * @typedef {object} Settings
  * @property {boolean} paused
  * @property {string | null} deadLetterSink
- * @property {{ attributes?: Record<string, string>, filters?: unknown[], claim?: Claim } | null} rule
+ * @property {{ attributes?: Record<string, string>, filters?: unknown[], source?: { uid: string, names: string[] }, claim?: Claim } | null} rule
  * @property {Delivery | null} delivery
  * @property {Failure[]} lastErrors
  */
@@ -98,12 +98,23 @@ export function overview(call) {
   return json(`${ROOT}/overview`, call);
 }
 
+/** @param {Name} trigger */
+function resourcePath({ namespace, name }) {
+  return `apis/eventing.knative.dev/v1/namespaces/${namespace}/triggers/${name}`;
+}
+
 /** @param {Name} trigger @param {boolean} paused @param {AbortSignal} signal */
-export async function setPaused({ namespace, name }, paused, signal) {
+export async function setPaused(trigger, paused, signal) {
   const body = { metadata: { annotations: { "switchyard.dev/paused": paused ? "true" : null } } };
-  await json(`apis/eventing.knative.dev/v1/namespaces/${namespace}/triggers/${name}`, {
-    method: "PATCH",
-    body,
-    signal,
-  });
+  await json(resourcePath(trigger), { method: "PATCH", body, signal });
+}
+
+/**
+ * Nothing on Kubernetes, where the admin port does not serve the object itself.
+ * @param {Name} trigger @param {AbortSignal} signal
+ */
+export async function whyNotReady(trigger, signal) {
+  /** @type {{ status?: { conditions?: { type: string, message?: string }[] } } | undefined} */
+  const object = await json(resourcePath(trigger), { signal }).catch(() => undefined);
+  return object?.status?.conditions?.find((it) => it.type === "Ready")?.message;
 }

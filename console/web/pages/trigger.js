@@ -1,4 +1,4 @@
-import { brokerOf, nameOf, pathOf, setPaused } from "../api.js";
+import { brokerOf, nameOf, pathOf, setPaused, whyNotReady } from "../api.js";
 import { button, h, setAttributes, setText } from "../dom.js";
 import { facts } from "../event.js";
 import { clock, count, counted, duration, rate } from "../format.js";
@@ -40,6 +40,8 @@ export function triggerPage(trigger, signal) {
   const refresh = poll(signal, async (signal) => {
     /** @type {Details} */
     const details = await json(pathOf("triggers", trigger, "details"), { signal });
+    const cause = details.state === "NotReady" && (await whyNotReady(trigger, signal));
+    if (signal.aborted) return;
     isPaused = details.paused;
     pause.disabled = false;
     setText(pause, isPaused ? "Resume" : "Pause");
@@ -47,7 +49,7 @@ export function triggerPage(trigger, signal) {
     const loss =
       details.missed > 0 &&
       `Retention removed ${counted(details.missed, "record")} before delivery.`;
-    const message = details.message || loss || "";
+    const message = [details.message, cause, loss].filter(Boolean).join(" · ");
     setText(note, message);
     setAttributes(note, { hidden: !message, "data-tone": toneOf(details) });
     tiles.delivered.update(details.deliveredPerSecond);
@@ -154,6 +156,7 @@ function describe({ broker, subscriber, deadLetterSink, rule, delivery }) {
   return facts([
     ["Broker", h("span", {}, `${broker} · `, h("a", { href: `#/tail/${broker}` }, "Tail"))],
     ["Filter", filters.length > 0 ? filter : "None"],
+    ["Only from", rule?.source && (rule.source.names.join(", ") || rule.source.uid)],
     ["Route", route && `${route}, order ${order}`],
     ["Fallback", fallback && "Takes what no other Trigger does"],
     ["Subscriber", subscriber ?? "Not resolved"],

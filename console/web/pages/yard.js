@@ -113,7 +113,8 @@ function triggerRow(first) {
       "data-tone": toneOf(trigger),
       "data-moving": trigger.deliveredPerSecond > 0,
     });
-    const cause = trigger.health !== "ok" && (trigger.message || trigger.lastError?.message);
+    const error = trigger.lastError?.message.replace(`${trigger.subscriber}: `, "");
+    const cause = trigger.health !== "ok" && [trigger.message, error].filter(Boolean).join(" · ");
     remark.title = cause || trigger.subscriber || "";
     setText(remark, remark.title);
     badge.update(trigger);
