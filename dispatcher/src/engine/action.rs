@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use switchyard_filter::{RuntimeError, Slot};
 use switchyard_storage::Offset;
 
+use super::moves::{LaneId, partition_of};
 use crate::budget::Parcel;
 use crate::clock::Millis;
 use crate::failure::Failure;
@@ -20,6 +21,8 @@ pub(crate) enum Action {
     Read { partition: u32, offset: Offset },
     /// Retention removed records before this Trigger had settled them.
     Missed { slot: Slot, partition: u32, records: u64 },
+    /// An operator has had these left undelivered.
+    Skipped { slot: Slot, events: u64 },
     /// A filter could not be evaluated on some events, and so did not match them.
     FilterFailed { slot: Slot, events: u64, error: RuntimeError },
     /// A record on the log is not an event.
@@ -35,6 +38,8 @@ pub(crate) struct Attempt {
     pub(crate) failure: Option<Arc<Failure>>,
     /// Among how many Triggers the events' budgets of descendants are divided.
     pub(crate) sharers: u32,
+    /// 1 for the first on this leg. A batch has the highest of its events.
+    pub(crate) number: u32,
 }
 
 /// What the engine needs back with an attempt's outcome.
@@ -44,13 +49,13 @@ pub(crate) struct Ticket {
     pub(crate) leg: Leg,
     pub(crate) started: Millis,
     pub(crate) is_retry: bool,
-    /// The partition and offset of each event.
-    pub(crate) positions: Vec<(u32, Offset)>,
+    /// The lane and offset of each event.
+    pub(crate) positions: Vec<(LaneId, Offset)>,
 }
 
 impl Ticket {
     pub(crate) fn is_on(&self, partition: u32) -> bool {
-        self.positions.iter().any(|&(its, _)| its == partition)
+        self.positions.iter().any(|&(lane, _)| partition_of(lane) == partition)
     }
 }
 
