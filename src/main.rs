@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod explanation;
+mod moment;
 mod server;
 
 use std::process::ExitCode;

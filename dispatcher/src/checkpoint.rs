@@ -10,11 +10,14 @@ use switchyard_routing::{Revision, Uid};
 use switchyard_storage::Offset;
 
 use crate::clock::Millis;
-use crate::engine::{Destinations, Key, Leg, Owed, Unread};
+use crate::engine::{Destinations, Key, Leg, Moves, Owed, Unread};
 use crate::failure::Failure;
 use crate::progress::Report;
 
 const FORMAT_VERSION: u8 = 1;
+/// The same, and then the moves. Written only while there are some, so that a release that knows
+/// only version 1 can still take over from one that nobody has asked to replay or skip.
+const WITH_MOVES: u8 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -23,6 +26,15 @@ pub(crate) struct Checkpoint {
     pub(crate) revision: Revision,
     /// Only the lanes that differ from the head.
     pub(crate) lanes: Vec<(Uid, SavedLane)>,
+    #[serde(skip)]
+    pub(crate) moves: Vec<(Uid, SavedMoves)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SavedMoves {
+    pub(crate) moves: Moves,
+    /// That of the first replay.
+    pub(crate) lane: Option<SavedLane>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +46,14 @@ pub(crate) struct SavedLane {
     pub(crate) waits_for: Destinations,
     pub(crate) first_stored_at: Millis,
     pub(crate) entries: Vec<SavedEntry>,
+}
+
+impl SavedLane {
+    /// The lowest offset that the lane has not settled.
+    pub(crate) fn floor(&self) -> Option<Offset> {
+        let entry = self.entries.first().map(|entry| entry.step);
+        self.deferred.iter().map(|(_, from)| *from).chain(entry).chain(self.unread.lowest()).min()
+    }
 }
 
 /// An unsettled event.
@@ -60,11 +80,19 @@ pub(crate) enum Unreadable {
 
 impl Checkpoint {
     pub(crate) fn encode(&self) -> Bytes {
-        postcard::to_extend(self, vec![FORMAT_VERSION]).expect("a Vec takes any length").into()
+        let encoded = match self.moves.is_empty() {
+            true => postcard::to_extend(self, vec![FORMAT_VERSION]),
+            false => postcard::to_extend(&(self, &self.moves), vec![WITH_MOVES]),
+        };
+        encoded.expect("a Vec takes any length").into()
     }
 
     pub(crate) fn decode(stored: &[u8]) -> Result<Self, Unreadable> {
-        decode_prefix(stored)
+        if stored.first() != Some(&WITH_MOVES) {
+            return decode_prefix(stored);
+        }
+        let (checkpoint, moves): (Self, _) = decode_prefix(stored)?;
+        Ok(Self { moves, ..checkpoint })
     }
 
     /// The lowest offset that some Trigger has not settled.
@@ -76,7 +104,7 @@ impl Checkpoint {
 
 pub(crate) fn decode_prefix<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Unreadable> {
     match stored.split_first() {
-        Some((&FORMAT_VERSION, body)) => Ok(postcard::from_bytes(body)?),
+        Some((&(FORMAT_VERSION | WITH_MOVES), body)) => Ok(postcard::from_bytes(body)?),
         Some((&version, _)) => Err(Unreadable::Version(version)),
         None => Err(postcard::Error::DeserializeUnexpectedEnd.into()),
     }

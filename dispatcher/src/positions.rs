@@ -1,12 +1,15 @@
 //! Each Trigger's place in a log as one offset per partition, which is all that a plain Kafka
 //! consumer can resume from.
 
+mod moves;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use switchyard_routing::{BrokerRoute, TriggerRoute};
 use switchyard_storage::{Offset, Result, Storage, StorageError};
 
+pub use self::moves::{MoveProgress, MoveState};
 use crate::checkpoint::Checkpoint;
 
 /// A Broker's checkpoints at one moment.
@@ -45,10 +48,7 @@ fn floor(checkpoint: Option<&Checkpoint>, trigger: &TriggerRoute, partition: u32
     let start = trigger.rules.first().map_or(0, |first| first.start(partition));
     let Some(checkpoint) = checkpoint else { return start };
     let lane = checkpoint.lanes.iter().find(|(uid, _)| *uid == trigger.uid);
-    let held = lane.into_iter().flat_map(|(_, lane)| {
-        let entry = lane.entries.first().map(|entry| entry.step);
-        lane.deferred.iter().map(|(_, from)| *from).chain(entry).chain(lane.unread.lowest())
-    });
+    let held = lane.and_then(|(_, lane)| lane.floor()).into_iter();
     let unheard = trigger.rules.iter().filter(|version| version.revision > checkpoint.revision);
     held.chain(unheard.map(|version| version.start(partition)))
         .fold(checkpoint.report.progress.head.max(start), Offset::min)

@@ -73,6 +73,9 @@ pub struct TriggerRoute {
     /// later, the last of them matches nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deleted: bool,
+    /// Replays and skips, oldest first: the last, and any that an owner may have yet to apply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<crate::Move>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -192,7 +192,8 @@ impl Reconciler {
             }
             let rule = trigger.rules.last().map(|last| last.rule.clone()).unwrap_or_default();
             let rules = vec![RuleVersion { revision, from: Vec::new(), rule }];
-            self.stage(Change::PutTrigger(Arc::new(TriggerRoute { rules, ..(**trigger).clone() })));
+            let rewound = TriggerRoute { rules, moves: Vec::new(), ..(**trigger).clone() };
+            self.stage(Change::PutTrigger(Arc::new(rewound)));
             self.queue.push(Key::trigger(&trigger.namespace, &trigger.name));
         }
     }

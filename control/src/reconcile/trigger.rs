@@ -207,6 +207,8 @@ impl Reconciler {
         rules: Vec<RuleVersion>,
         delivery: Option<Delivery>,
     ) {
+        let stored = self.table.triggers().get(trigger.metadata.uid.as_str());
+        let moves = stored.filter(|it| it.broker == broker.uid).map(|it| it.moves.clone());
         let route = TriggerRoute {
             uid: trigger.metadata.uid.as_str().into(),
             broker: broker.uid.clone(),
@@ -216,6 +218,7 @@ impl Reconciler {
             delivery,
             guest_quota: self.guest_quota(key, trigger),
             deleted: false,
+            moves: moves.unwrap_or_default(),
         };
         if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.triggers.insert(key.clone(), route.uid.clone());

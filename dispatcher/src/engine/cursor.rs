@@ -87,6 +87,14 @@ impl Cursor {
         self.entries.get(&offset)
     }
 
+    pub(super) fn first(&self) -> Option<Offset> {
+        self.entries.keys().next().copied()
+    }
+
+    pub(super) fn has_in_flight(&self) -> bool {
+        self.entries.values().any(|entry| entry.in_flight)
+    }
+
     pub(super) fn oldest(&self) -> Option<Millis> {
         self.entries.values().next().map(|entry| entry.stored_at)
     }
@@ -160,6 +168,16 @@ impl Cursor {
         if let Some(next) = self.keys.remove(key, offset) {
             self.change(next, |_| {});
         }
+    }
+
+    /// Removes the entries before `offset` that are not in flight, and returns how many.
+    pub(super) fn discard_before(&mut self, offset: Offset) -> u64 {
+        self.ready.iter_mut().for_each(|queue| queue.retain(|&queued| queued >= offset));
+        let at_rest = self.entries.range(..offset).filter(|(_, entry)| !entry.in_flight);
+        let at_rest: Vec<Offset> = at_rest.map(|(&offset, _)| offset).collect();
+        // Last first, so that none becomes the first of its key on the way out.
+        at_rest.iter().rev().for_each(|&offset| self.settle(offset));
+        at_rest.len() as u64
     }
 
     /// Changes an entry that is in no ready queue, and queues it anew.

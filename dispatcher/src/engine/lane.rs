@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod outcomes;
+mod skipping;
 
 use std::sync::Arc;
 
@@ -34,6 +35,11 @@ pub(super) struct Lane {
     turned_away: usize,
     /// Whether that was a retry, for which fresh events must then make way.
     retry_turned_away: bool,
+    /// Of a replay: whether its Trigger's last read here was for it.
+    pub(super) had_last_read: bool,
+    /// Events before this are counted in `skipped`, and not taken.
+    skip_before: Offset,
+    skipped: u64,
 }
 
 /// The matching events that a lane has left in the log, for its status only.
@@ -121,7 +127,8 @@ impl Lane {
     pub(super) fn offer(&mut self, parcel: &Arc<Parcel>, order: Order, room: Room) {
         // Fresh events would otherwise keep the lane too full ever to read what it owes.
         let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
-        let may_take = !crowds_out_reads && self.takes_more(room);
+        let may_take = parcel.candidate.offset < self.skip_before
+            || (!crowds_out_reads && self.takes_more(room));
         match if may_take { self.admit(parcel, order, room) } else { Admission::Refused } {
             Admission::Taken => return,
             Admission::Deferred => {}
@@ -145,6 +152,10 @@ impl Lane {
         // Asked whatever the order, which may have changed since the key was deferred.
         if parcel.key.is_some_and(|key| self.cursor.keys.is_deferred(key, offset)) {
             return Admission::Deferred;
+        }
+        if offset < self.skip_before {
+            self.skipped += 1;
+            return Admission::Taken;
         }
         if let Some(key) = key.filter(|_| order == Order::Key)
             && offset >= self.unread.in_order_from

@@ -11,6 +11,7 @@ mod gate;
 mod keys;
 mod lane;
 mod limits;
+mod moves;
 mod ownership;
 mod page;
 mod reading;
@@ -35,9 +36,11 @@ pub(crate) use self::keys::Key;
 use self::lane::Lane;
 pub(crate) use self::lane::{Destinations, Owed};
 pub(crate) use self::limits::{Demand, Need, Share};
+pub(crate) use self::moves::Moves;
+use self::moves::{LaneId, partition_of};
 use self::ownership::Partition;
 pub(crate) use self::rules::{Aftermath, Update};
-use self::trigger::{Trigger, active};
+use self::trigger::Trigger;
 pub(crate) use self::unread::Unread;
 use crate::budget::{Budget, Room, Tenant};
 use crate::clock::Millis;
@@ -96,12 +99,12 @@ impl Engine {
         }
         if let Some(error) = outcome.error()
             && let Some(owned) =
-                ticket.positions.first().and_then(|(p, _)| self.partitions.get_mut(p))
+                ticket.positions.first().and_then(|it| self.partitions.get_mut(&partition_of(it.0)))
         {
             owned.marks.entry(ticket.slot).or_default().last_error = Some((now, error));
         }
-        for &(partition, offset) in ticket.positions.iter().rev() {
-            self.change_lane(ticket.slot, partition, |lane, room, route| {
+        for &(id, offset) in ticket.positions.iter().rev() {
+            self.change_lane(ticket.slot, id, |lane, room, route| {
                 lane.conclude(offset, outcome, route.delivery.as_ref(), room, now);
             });
         }
@@ -156,18 +159,19 @@ impl Engine {
         if failing {
             timer = timer.min(now + ROOM_RECHECK);
         }
-        for (&number, lane) in &trigger.lanes {
+        for (&id, lane) in &trigger.lanes {
             timer = timer.min(lane.cursor.next_due().unwrap_or(Millis::MAX));
-            let is_active = active(&trigger.route).is_some();
-            let reads = lane.needs_reading() && is_active;
+            let is_active = trigger.is_working(id);
+            let reads =
+                if is_active { lane.needs_reading() } else { lane.next_skipped().is_some() };
             let sheds =
                 if is_active { lane.cursor.has_spare() } else { lane.cursor.usage().loaded > 0 };
             if reads || sheds {
                 timer = timer.min(now + ROOM_RECHECK);
             }
             if reads
-                && lane.next_read(trigger.room(number)).is_some()
-                && let Some(partition) = self.partitions.get_mut(&number)
+                && lane.next_read(trigger.room(id)).is_some()
+                && let Some(partition) = self.partitions.get_mut(&partition_of(id))
             {
                 partition.readers.insert(slot);
             }
@@ -180,7 +184,11 @@ impl Engine {
 
     /// Returns when the next could start, if only time stands in its way.
     fn start_attempts(&mut self, slot: Slot, now: Millis) -> Option<Millis> {
-        let open = |partition| self.partitions.get(&partition).is_some_and(|p| !p.draining);
+        let waiting = self.triggers[slot].waiting_lanes();
+        let open = |id| {
+            self.partitions.get(&partition_of(id)).is_some_and(|owned| !owned.draining)
+                && !waiting.contains(&id)
+        };
         loop {
             match self.triggers[slot].start(slot, &open, now) {
                 Ok((ticket, mut attempt)) => {
@@ -201,16 +209,22 @@ impl Engine {
     fn change_lane(
         &mut self,
         slot: Slot,
-        partition: u32,
+        id: LaneId,
         change: impl FnOnce(&mut Lane, Room, &TriggerRoute),
     ) {
-        if let Some(owned) = self.partitions.get_mut(&partition)
+        if let Some(owned) = self.partitions.get_mut(&partition_of(id))
             && let Some(trigger) = self.triggers.get_mut(slot).filter(|it| !it.route.deleted)
         {
-            trigger.with_lane(partition, change);
+            let skip_before = owned.moves.get(&slot).map(|moves| moves.skip_before(id));
+            let skipped = trigger.with_lane(id, |lane, room, route| {
+                lane.skipping(skip_before.unwrap_or(0), |lane| change(lane, room, route))
+            });
             owned.lanes.insert(slot);
             owned.dirty = true;
             self.touch(slot);
+            if skip_before.is_some() {
+                self.follow_moves(slot, id, skipped);
+            }
         }
     }
 

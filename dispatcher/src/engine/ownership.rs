@@ -8,8 +8,9 @@ use switchyard_storage::Offset;
 
 use super::Engine;
 use super::lane::Lane;
+use super::moves::{LaneId, Moves, REPLAY};
 use super::reading::ReadTurns;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, SavedLane};
 use crate::clock::Millis;
 use crate::progress::{Hindrance, Progress, Report, TriggerReport};
 
@@ -32,6 +33,7 @@ pub(super) struct Partition {
     /// The Triggers that have had a lane here since the last checkpoint.
     pub(super) lanes: BTreeSet<Slot>,
     pub(super) marks: BTreeMap<Slot, Mark>,
+    pub(super) moves: BTreeMap<Slot, Moves>,
     /// The Triggers waiting for a catch-up read, and the last to have had its turn.
     pub(super) readers: BTreeSet<Slot>,
     pub(super) last_reader: Slot,
@@ -50,7 +52,8 @@ impl Engine {
             saved.report.progress.broker == self.broker.uid
                 && saved.report.progress.incarnation == self.broker.incarnation
         };
-        let Checkpoint { report, revision, lanes } = checkpoint.filter(ours).unwrap_or_default();
+        let Checkpoint { report, revision, lanes, moves } =
+            checkpoint.filter(ours).unwrap_or_default();
         let marks = report.triggers.into_iter().filter_map(|it| {
             Some((
                 *self.slots.get(&it.uid)?,
@@ -61,15 +64,25 @@ impl Engine {
         self.partitions.insert(partition, Partition { head, marks, ..Partition::default() });
         for (uid, saved) in lanes {
             if let Some(&slot) = self.slots.get(&uid) {
-                self.change_lane(slot, partition, |lane, _, route| {
-                    *lane = Lane::restore(saved);
-                    route.delivery.iter().for_each(|delivery| lane.reschedule(delivery, now));
-                });
+                self.restore_lane(slot, partition, saved, now);
+            }
+        }
+        for (uid, saved) in moves {
+            if let Some(&slot) = self.slots.get(&uid) {
+                self.restore_moves(slot, partition, saved, now);
             }
         }
         let slots: Vec<Slot> = self.slots.values().copied().collect();
         self.apply_late_rules(partition, &slots, revision);
         self.skip_unwanted_start(partition);
+        self.apply_moves(partition, &slots, revision);
+    }
+
+    pub(super) fn restore_lane(&mut self, slot: Slot, id: LaneId, saved: SavedLane, now: Millis) {
+        self.change_lane(slot, id, |lane, _, route| {
+            *lane = Lane::restore(saved);
+            route.delivery.iter().for_each(|delivery| lane.reschedule(delivery, now));
+        });
     }
 
     pub(crate) fn head(&self, partition: u32) -> Option<Offset> {
@@ -85,9 +98,12 @@ impl Engine {
 
     /// Forgets a partition, whose attempts have all had an outcome.
     pub(crate) fn release(&mut self, partition: u32) {
-        let slots = self.partitions.get(&partition).map(|owned| owned.lanes.clone());
-        for slot in slots.unwrap_or_default() {
-            self.change_lane(slot, partition, |lane, _, _| *lane = Lane::default());
+        let Some(owned) = self.partitions.get_mut(&partition) else { return };
+        owned.moves.clear();
+        for slot in owned.lanes.clone() {
+            for id in [partition, partition | REPLAY] {
+                self.change_lane(slot, id, |lane, _, _| *lane = Lane::default());
+            }
         }
         self.partitions.remove(&partition);
     }
@@ -105,12 +121,16 @@ impl Engine {
 
     /// The partition's state, if it has changed since the last call.
     pub(crate) fn checkpoint(&mut self, partition: u32, now: Millis) -> Option<Checkpoint> {
-        let owned = self.partitions.get_mut(&partition).filter(|owned| owned.dirty)?;
+        self.partitions.get(&partition).filter(|owned| owned.dirty)?;
+        let moves = self.save_moves(partition);
+        let owned = self.partitions.get_mut(&partition)?;
         owned.dirty = false;
         let lane_of = |slot: Slot| self.triggers.get(slot)?.lanes.get(&partition);
-        owned.lanes.retain(|&slot| lane_of(slot).is_some());
+        let replay_of = |slot: Slot| self.triggers.get(slot)?.lanes.get(&(partition | REPLAY));
+        let both = |slot| lane_of(slot).into_iter().chain(replay_of(slot));
+        owned.lanes.retain(|&slot| both(slot).next().is_some());
         owned.marks.retain(|&slot, mark| {
-            mark.unreadable &= lane_of(slot).is_some_and(Lane::needs_reading);
+            mark.unreadable &= both(slot).any(Lane::needs_reading);
             mark.last_error.take_if(|(at, _)| now.saturating_sub(*at) > ERROR_MEMORY);
             *mark != Mark::default()
         });
@@ -131,19 +151,21 @@ impl Engine {
                 owned.marks.get(&slot).cloned().unwrap_or_default();
             TriggerReport {
                 uid: trigger.route.uid.clone(),
-                backlog: lane.map_or(0, Lane::backlog),
+                backlog: both(slot).map(Lane::backlog).sum::<u64>()
+                    + owned.moves.get(&slot).map_or(0, Moves::waiting),
                 oldest: lane.and_then(Lane::oldest),
                 last_error,
                 missed,
                 unread_from: lane.and_then(|lane| lane.unread.behind()),
                 hindrance: trigger
                     .hindrance(partition)
+                    .max(trigger.hindrance(partition | REPLAY))
                     .max(unreadable.then_some(Hindrance::Unreadable)),
             }
         });
         let saved =
             lanes().map(|(slot, lane)| (self.triggers[slot].route.uid.clone(), lane.save()));
         let report = Report { progress, triggers: triggers.collect() };
-        Some(Checkpoint { report, revision: self.revision, lanes: saved.collect() })
+        Some(Checkpoint { report, revision: self.revision, lanes: saved.collect(), moves })
     }
 }

@@ -10,6 +10,7 @@ use switchyard_storage::Offset;
 
 use super::Engine;
 use super::lane::Lane;
+use super::moves::partition_of;
 use super::trigger::Trigger;
 use crate::clock::Millis;
 
@@ -75,6 +76,7 @@ impl Engine {
             if !had_triggers {
                 self.skip_unwanted_start(partition);
             }
+            self.apply_moves(partition, &changed, known);
         }
         aftermath
     }
@@ -149,8 +151,8 @@ impl Engine {
         if moved || old.is_none() {
             self.triggers[slot].forget_destinations();
         }
-        for partition in self.triggers[slot].lanes.keys().copied().collect::<Vec<_>>() {
-            self.change_lane(slot, partition, |lane, _, _| lane.reschedule(new, now));
+        for id in self.triggers[slot].lanes.keys().copied().collect::<Vec<_>>() {
+            self.change_lane(slot, id, |lane, _, _| lane.reschedule(new, now));
         }
         moved
     }
@@ -160,9 +162,12 @@ impl Engine {
         self.set_timer(slot, None);
         self.matcher.remove(slot);
         self.repliers.remove(&slot);
-        self.partitions.values_mut().for_each(|owned| drop(owned.marks.remove(&slot)));
-        for partition in self.triggers.remove(slot).lanes.into_keys() {
-            self.mark_unsaved(partition);
+        for owned in self.partitions.values_mut() {
+            owned.marks.remove(&slot);
+            owned.dirty |= owned.moves.remove(&slot).is_some();
+        }
+        for id in self.triggers.remove(slot).lanes.into_keys() {
+            self.mark_unsaved(partition_of(id));
         }
         Some(slot)
     }

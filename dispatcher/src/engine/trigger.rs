@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use switchyard_routing::{Delivery, TriggerRoute};
+use switchyard_routing::{Delivery, Order, TriggerRoute};
 use switchyard_storage::Offset;
 
 use super::appetite::Appetite;
@@ -14,6 +14,7 @@ use super::failures::Failures;
 use super::gate::{Ended, Gate};
 use super::lane::Lane;
 use super::limits::{Demand, Limits, Share};
+use super::moves::{LaneId, REPLAY, partition_of};
 use super::{Leg, Outcome, Ticket};
 use crate::budget::{Account, Room};
 use crate::clock::Millis;
@@ -21,7 +22,7 @@ use crate::progress::Hindrance;
 
 pub(super) struct Trigger {
     pub(super) route: Arc<TriggerRoute>,
-    pub(super) lanes: BTreeMap<u32, Lane>,
+    pub(super) lanes: BTreeMap<LaneId, Lane>,
     /// When the engine next has to look at it.
     pub(super) timer: Option<Millis>,
     /// Whether it is on the engine's list to look at now.
@@ -36,7 +37,7 @@ pub(super) struct Trigger {
     batch_due: Option<Millis>,
     /// Until when a few events for a KafkaSink wait for more.
     gathers_until: Millis,
-    last_served: u32,
+    last_served: LaneId,
     retries_go_first: bool,
 }
 
@@ -67,16 +68,16 @@ impl Trigger {
     /// Changes a lane, made if need be, and keeps the account in step with it.
     pub(super) fn with_lane<T>(
         &mut self,
-        partition: u32,
+        id: LaneId,
         change: impl FnOnce(&mut Lane, Room, &TriggerRoute) -> T,
     ) -> T {
-        let room = self.room(partition);
-        let lane = self.lanes.entry(partition).or_default();
+        let room = self.room(id);
+        let lane = self.lanes.entry(id).or_default();
         let before = lane.cursor.usage();
         let result = change(lane, room, &self.route);
         self.account.adjust(before, lane.cursor.usage());
         if lane.is_at_head() {
-            self.lanes.remove(&partition);
+            self.lanes.remove(&id);
             if self.lanes.is_empty() {
                 // An emptied map keeps its node, which is large, for each of thousands of Triggers.
                 self.lanes = BTreeMap::new();
@@ -86,11 +87,54 @@ impl Trigger {
     }
 
     /// A Trigger that holds its events has no room, so its backlog stays in the log.
-    pub(super) fn room(&self, partition: u32) -> Room {
-        let Some(delivery) = active(&self.route) else { return Room::default() };
-        let lanes = self.lanes.len() + usize::from(!self.lanes.contains_key(&partition));
+    pub(super) fn room(&self, id: LaneId) -> Room {
+        let delivery = active(&self.route).filter(|_| !self.waits_for_replay(id));
+        let Some(delivery) = delivery else { return Room::default() };
+        let lanes = self.lanes.len() + usize::from(!self.lanes.contains_key(&id));
         let batch_size = delivery.batching.map_or(1, |batching| batching.size as usize);
         Room { untried: self.appetite.per_lane(lanes, batch_size), ..self.account.room(lanes) }
+    }
+
+    pub(super) fn is_working(&self, id: LaneId) -> bool {
+        active(&self.route).is_some() && !self.waits_for_replay(id)
+    }
+
+    /// An ordered Trigger gets its replay first, so that what it gets last is what is newest.
+    fn waits_for_replay(&self, id: LaneId) -> bool {
+        self.route.delivery.as_ref().is_some_and(|delivery| delivery.order != Order::None)
+            && id & REPLAY == 0
+            && self.lanes.contains_key(&(id | REPLAY))
+    }
+
+    /// The lanes that must start nothing, for the sake of order.
+    pub(super) fn waiting_lanes(&self) -> Vec<LaneId> {
+        let mut waiting = Vec::new();
+        for (&replay, _) in self.lanes.range(REPLAY..) {
+            let live = partition_of(replay);
+            if let Some(lane) = self.lanes.get(&live).filter(|_| self.waits_for_replay(live)) {
+                waiting.push(live);
+                waiting.extend(lane.cursor.has_in_flight().then_some(replay));
+            }
+        }
+        waiting
+    }
+
+    /// Where its next read of a partition starts. A replay and the backlog take turns.
+    pub(super) fn take_read(&mut self, partition: u32) -> Option<Offset> {
+        let mut ids = [partition, partition | REPLAY];
+        if self.lanes.get(&ids[1]).is_some_and(|replay| !replay.had_last_read) {
+            ids.reverse();
+        }
+        let (id, offset) = ids.into_iter().find_map(|id| {
+            let room = self.room(id);
+            let lane = self.lanes.get_mut(&id)?;
+            lane.took_read_turn();
+            Some((id, lane.next_read(room)?))
+        })?;
+        if let Some(replay) = self.lanes.get_mut(&(partition | REPLAY)) {
+            replay.had_last_read = id != partition;
+        }
+        Some(offset)
     }
 
     /// Whether its backlog on a partition starts within `offsets`, and it has room for some.
@@ -115,10 +159,11 @@ impl Trigger {
     }
 
     pub(super) fn shed(&mut self) {
-        for partition in self.lanes.keys().copied().collect::<Vec<_>>() {
-            self.with_lane(partition, |lane, room, route| match active(route) {
-                Some(_) => lane.shed(room),
-                None => lane.cursor.shed(0, 0),
+        for id in self.lanes.keys().copied().collect::<Vec<_>>() {
+            let is_working = self.is_working(id);
+            self.with_lane(id, |lane, room, _| match is_working {
+                true => lane.shed(room),
+                false => lane.cursor.shed(0, 0),
             });
         }
     }
@@ -151,14 +196,14 @@ impl Trigger {
         self.failures.review(&mut self.account, now)
     }
 
-    pub(super) fn hindrance(&self, partition: u32) -> Option<Hindrance> {
-        let lane = self.lanes.get(&partition).filter(|_| active(&self.route).is_some())?;
+    pub(super) fn hindrance(&self, id: LaneId) -> Option<Hindrance> {
+        let lane = self.lanes.get(&id).filter(|_| self.is_working(id))?;
         if self.gates.iter().any(Gate::is_unreachable) {
             Some(Hindrance::Unreachable)
         } else if self.failures.is_paced() {
             Some(Hindrance::Failing)
         } else {
-            lane.is_full(self.room(partition)).then_some(Hindrance::Full)
+            lane.is_full(self.room(id)).then_some(Hindrance::Full)
         }
     }
 

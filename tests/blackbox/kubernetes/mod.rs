@@ -13,6 +13,7 @@ use anyhow::{Context as _, Result};
 use switchyard_conformance::process::{Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Target};
 
+use crate::moves::a_trigger_is_paused_and_skipped_in_a_cluster;
 use crate::operations::a_replica_follows_config_maps;
 use crate::tls::trust_follows_the_bundles;
 
@@ -62,11 +63,14 @@ async fn one_controller_serves_its_class_in_a_shared_cluster(site: &Installation
         tenancy.part("trust", async |cx| trust_follows_the_bundles(cx, &site.name).await),
         tenancy.part("quotas", quotas::a_namespace_sets_quotas),
         tenancy.part("telemetry", async |cx| a_replica_follows_config_maps(cx, site).await),
+        tenancy.part("skip", async |cx| {
+            a_trigger_is_paused_and_skipped_in_a_cluster(cx, site, &node, &tenancy.kubeconfig).await
+        }),
         tenancy.part("guests", edges::a_guest_needs_consent),
         tenancy.part("host names", async |cx| edges::a_broker_gets_a_host(cx, &ingress).await),
         tenancy.part("live status", edges::trouble_shows_in_status_and_events),
     );
-    let failures: Vec<_> = <[Result<()>; 12]>::from(results)
+    let failures: Vec<_> = <[Result<()>; 13]>::from(results)
         .into_iter()
         .filter_map(|result| Some(format!("{:#}", result.err()?)))
         .collect();

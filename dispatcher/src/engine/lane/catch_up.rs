@@ -33,6 +33,9 @@ impl Lane {
 
     /// Where the lane would have a read start, if it has room for one now.
     pub(in crate::engine) fn next_read(&self, room: Room) -> Option<Offset> {
+        if let Some(from) = self.next_skipped() {
+            return Some(from);
+        }
         if !self.is_half_empty(room) || !self.has_room_for(self.turned_away.max(1), room) {
             return None;
         }
@@ -63,9 +66,11 @@ impl Lane {
     }
 
     /// Keys wait while a stretch is looked at again, since it may hold events of theirs.
-    fn first_released(&self) -> Option<Offset> {
+    pub(super) fn first_released(&self) -> Option<Offset> {
+        let (from, _) = self.cursor.keys.released(0..Offset::MAX).next()?;
         let free = self.unread.revisions().next().is_none() && !self.makes_way();
-        self.cursor.keys.released(0..Offset::MAX).next().filter(|_| free).map(|(from, _)| from)
+        let looked_at = self.unread.lowest().is_none_or(|unread| unread >= self.skip_before);
+        (free || (from < self.skip_before && looked_at)).then_some(from)
     }
 
     /// A second look is short, and released keys wait for it, so it needs no room to park.
@@ -134,6 +139,8 @@ impl Lane {
         if self.first_released().is_none() {
             return;
         }
+        // Otherwise the keys are being read only for what is skipped.
+        let may_take = self.unread.revisions().next().is_none() && !self.makes_way();
         let released = self.cursor.keys.released(page.offsets.clone());
         let mut resuming: BTreeMap<_, _> = released.map(|(from, key)| (key, from)).collect();
         let Some(&first) = resuming.values().min() else { return };
@@ -145,9 +152,17 @@ impl Lane {
             if !selects(subject, Revision::MAX) {
                 continue;
             }
+            if offset < self.skip_before {
+                self.skipped += u64::from(self.cursor.get(offset).is_none());
+                self.owed.events = self.owed.events.saturating_sub(1);
+                continue;
+            }
             let in_turn = key_of(parcel, order);
             let goes_first = self.cursor.keys.first(key).is_none();
-            if (goes_first || self.has_room_to_follow(parcel, room)) && self.fits(parcel, room) {
+            if may_take
+                && (goes_first || self.has_room_to_follow(parcel, room))
+                && self.fits(parcel, room)
+            {
                 let in_turn = in_turn.filter(|_| !self.cursor.follows_parked(in_turn, offset));
                 self.cursor.admit(parcel, in_turn);
                 self.owed.events = self.owed.events.saturating_sub(1);
@@ -184,7 +199,7 @@ impl Lane {
                     continue;
                 }
                 let counted = stretch.to.is_none() && offset >= self.owed.counted_from;
-                let takes = self.takes_from(&stretch, room);
+                let takes = offset < self.skip_before || self.takes_from(&stretch, room);
                 match if takes { self.admit(parcel, order, room) } else { Admission::Refused } {
                     Admission::Taken => {
                         self.owed.events = self.owed.events.saturating_sub(counted.into())

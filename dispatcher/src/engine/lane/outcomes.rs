@@ -43,7 +43,8 @@ impl Lane {
         room: Room,
         now: Millis,
     ) {
-        if outcome.is_settled() {
+        if outcome.is_settled() || offset < self.skip_before {
+            self.skipped += u64::from(!outcome.is_settled());
             return self.cursor.settle(offset);
         }
         let mut wait = 0;

@@ -109,7 +109,8 @@ impl Controller {
     /// The verdicts on an event that a replica may have come to, oldest first, without repeats.
     pub(super) fn verdicts(&self, id: &EventId, fact: &Fact) -> Vec<bool> {
         let knows = |&as_of: &Revision| self.tables[as_of as usize].contains_key(&id.trigger);
-        let revisions = (fact.stalest..=self.revision()).filter(knows);
+        let first = if id.replay > 0 { id.replay } else { fact.stalest };
+        let revisions = (first..=self.revision()).filter(knows);
         let mut verdicts: Vec<_> = revisions.map(|as_of| self.selects(id, fact, as_of)).collect();
         verdicts.dedup();
         verdicts
@@ -128,7 +129,7 @@ impl Controller {
         }
     }
 
-    fn put(&mut self, route: TriggerRoute) {
+    pub(super) fn put(&mut self, route: TriggerRoute) {
         self.tables.push(self.table().update(route.uid.clone(), Arc::new(route)));
     }
 
@@ -148,9 +149,10 @@ impl Controller {
     }
 }
 
-/// The claim of the rule in force at the event, if that rule matches it.
+/// The claim of the rule in force at the event, or for a replay the last, if that rule matches it.
 fn matching_claim<'a>(route: &'a TriggerRoute, id: &EventId, fact: &Fact) -> Option<&'a Claim> {
-    let rule = &route.rules.iter().rfind(|it| it.start(id.partition) <= id.offset)?.rule;
+    let rule =
+        &route.rules.iter().rfind(|it| id.replay > 0 || it.start(id.partition) <= id.offset)?.rule;
     let matches = !rule.matches_nothing && rule.attributes.values().all(|kind| kind == fact.kind);
     matches.then_some(&rule.claim)
 }

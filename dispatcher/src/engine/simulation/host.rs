@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use switchyard_filter::Slot;
-use switchyard_routing::Revision;
+use switchyard_routing::{Order, Revision};
 
 use super::model::Stage;
+use super::moves::is_skipped;
 use super::subscribers::BAD_KEY;
 use super::tenure::Tenure;
 use super::{EventId, World};
 use crate::budget::Budget;
 use crate::clock::Millis;
+use crate::engine::moves::{REPLAY, partition_of};
 use crate::engine::trigger::active;
 use crate::engine::{Action, Attempt, Engine, Leg, Outcome, Share, Ticket, Update};
 
@@ -111,7 +113,7 @@ impl Host {
                 actions.into_iter().for_each(|action| self.perform(action, world));
             }
             Action::Read { partition, offset } => self.tenure(partition).start_read(offset, world),
-            Action::Discarded { .. } => {}
+            Action::Discarded { .. } | Action::Skipped { .. } => {}
             Action::Missed { .. } => panic!("records count as missed, though none is removed"),
             Action::FilterFailed { .. } => panic!("a sound filter failed"),
         }
@@ -122,7 +124,12 @@ impl Host {
         let delivery = active(&route).expect("a Trigger that holds its events sends none");
         let ids = self.events(&ticket);
         for (place, id) in ids.iter().enumerate() {
-            let position = (id.partition, id.offset);
+            assert!(!is_skipped(&route, id), "{id:?} was to be skipped");
+            let position = ticket.positions[place];
+            if delivery.order != Order::None {
+                let mut others = self.flights_of(ticket.slot).flat_map(|it| &it.positions);
+                assert!(others.all(|it| it.0 != position.0 ^ REPLAY), "{id:?} races a replay");
+            }
             let in_flight = self.flights_of(ticket.slot).any(|it| it.positions.contains(&position));
             assert!(!in_flight, "{id:?} goes twice");
             let tenure = self.tenure(id.partition);
@@ -161,7 +168,14 @@ impl Host {
 
     fn events(&self, ticket: &Ticket) -> Vec<EventId> {
         let trigger = &self.engine.route(ticket.slot).expect("the Trigger exists").uid;
-        let id = |&(partition, offset)| EventId { trigger: trigger.clone(), partition, offset };
+        let id = |&(lane, offset)| {
+            let partition = partition_of(lane);
+            let replay = match lane & REPLAY {
+                0 => 0,
+                _ => self.engine.partitions[&partition].moves[&ticket.slot].replays[0].number,
+            };
+            EventId { trigger: trigger.clone(), replay, partition, offset }
+        };
         ticket.positions.iter().map(id).collect()
     }
 

@@ -1,11 +1,12 @@
-//! Engines as replicas over a log in memory, through crashes, rebalances, bad subscribers and
-//! changes to Triggers. Every attempt is checked against a naive model, and once the faults stop
+//! Engines as replicas over a log in memory, through crashes, rebalances, bad subscribers,
+//! replays, skips and edits. Every attempt is checked against a naive model, and once faults stop
 //! everything must be settled. `SIMULATION_SEEDS=0..100000` runs more seeds.
 
 mod controller;
 mod host;
 mod log;
 mod model;
+mod moves;
 mod subscribers;
 mod tenure;
 mod world;
@@ -29,6 +30,8 @@ const PATIENCE: Millis = 60_000;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct EventId {
     trigger: Uid,
+    /// The number of the replay that sends it again, or 0.
+    replay: u64,
     partition: u32,
     offset: Offset,
 }
@@ -80,6 +83,9 @@ impl Simulation {
         }
         if world.happens(world.plan.edits / 6) {
             world.create_trigger();
+        }
+        if world.happens(world.plan.moves) {
+            world.move_cursor();
         }
         if world.happens(40) {
             world.change_mood();
@@ -141,9 +147,15 @@ impl Simulation {
         for host in &self.hosts {
             assert_eq!(host.budget.held(), (Usage::default(), 0), "the budget is not given back");
         }
-        for (stored, log) in self.world.stored.iter().zip(&self.world.model.log) {
+        for ((stored, log), at) in self.world.stored.iter().zip(&self.world.model.log).zip(0..) {
             let Some(saved) = &stored.checkpoint else { continue };
-            let Checkpoint { report, lanes, .. } = Checkpoint::decode(saved).unwrap();
+            let checkpoint = Checkpoint::decode(saved).unwrap();
+            // An edit that is heard of late may have more events taken than the model selects.
+            if self.world.plan.edits == 0 {
+                self.world.check_skips_are_counted(at, &checkpoint);
+            }
+            let Checkpoint { report, lanes, moves, .. } = checkpoint;
+            assert!(moves.iter().all(|(_, it)| it.moves.replays.is_empty() && it.lane.is_none()));
             assert_eq!(lanes, []);
             assert!(report.triggers.iter().all(|it| it.backlog == 0 && it.oldest.is_none()));
             assert!(report.progress.head <= log.end);
@@ -154,7 +166,10 @@ impl Simulation {
 /// Whether the event must be settled even while other Triggers are paused and a key is stuck.
 fn waits_for_no_one(world: &World, id: &EventId) -> bool {
     let controller = &world.model.controller;
-    let delivery = controller.table().get(&id.trigger).and_then(|route| active(route));
+    let Some(route) = controller.table().get(&id.trigger) else { return false };
+    let follows_no_replay =
+        |order| id.replay == 0 && (order == Order::None || !moves::has_replayed(route));
+    let delivery = active(route).filter(|it| follows_no_replay(it.order));
     delivery.is_some_and(|it| it.order != Order::Partition && it.batching.is_none())
         && !controller.reordered.contains(&id.trigger)
         && world.model.fact(id).key != Some(BAD_KEY)

@@ -26,6 +26,10 @@ impl Stage {
     pub(super) const UNTRIED: Self =
         Self { leg: Some(Leg::Subscriber), attempts: 0, not_before: 0 };
 
+    pub(super) fn is_settled(&self) -> bool {
+        self.leg.is_none()
+    }
+
     pub(super) fn after(self, outcome: &Outcome, delivery: Option<&Delivery>, now: Millis) -> Self {
         match (outcome, delivery) {
             (Outcome::Settled | Outcome::Replied, _) => Self { leg: None, ..self },
@@ -59,6 +63,9 @@ impl Model {
 
     pub(super) fn is_selected(&self, id: &EventId) -> bool {
         let lives = self.controller.table().get(&id.trigger).is_some_and(|route| !route.deleted);
+        if id.replay > 0 {
+            return lives && self.controller.verdicts(id, self.fact(id)) == [true];
+        }
         lives && self.controller.selects(id, self.fact(id), self.controller.revision())
     }
 
@@ -72,7 +79,12 @@ impl Model {
     pub(super) fn owe_history(&mut self, trigger: &Uid) {
         for partition in 0..self.log.len() as u32 {
             for offset in Vec::from_iter(self.log[partition as usize].facts.keys().copied()) {
-                self.owe_if_selected(EventId { trigger: trigger.clone(), partition, offset });
+                self.owe_if_selected(EventId {
+                    trigger: trigger.clone(),
+                    replay: 0,
+                    partition,
+                    offset,
+                });
             }
         }
     }

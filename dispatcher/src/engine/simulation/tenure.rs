@@ -27,6 +27,12 @@ pub(super) struct Stored {
     stages: Stages,
 }
 
+impl Stored {
+    pub(super) fn has_settled(&self, id: &EventId) -> bool {
+        self.stages.get(id).is_some_and(Stage::is_settled)
+    }
+}
+
 struct Save {
     lands: Millis,
     checkpoint: Bytes,

@@ -26,6 +26,7 @@ pub(super) struct Plan {
     storage_faults: u32,
     pub(super) late_revisions: u32,
     pub(super) edits: u32,
+    pub(super) moves: u32,
     pub(super) rebalances: u32,
     pub(super) crashes: u32,
 }
@@ -55,6 +56,7 @@ impl World {
             storage_faults: pick(&mut random, [0, 100]),
             late_revisions: pick(&mut random, [0, 800, 970]),
             edits: pick(&mut random, [0, 30, 150]),
+            moves: pick(&mut random, [0, 10, 50]),
             rebalances: pick(&mut random, [0, 20]),
             crashes: pick(&mut random, [0, 15]),
         };
@@ -107,7 +109,12 @@ impl World {
             return;
         };
         for trigger in self.triggers() {
-            self.model.owe_if_selected(EventId { trigger, partition: partition as u32, offset });
+            self.model.owe_if_selected(EventId {
+                trigger,
+                replay: 0,
+                partition: partition as u32,
+                offset,
+            });
         }
     }
 

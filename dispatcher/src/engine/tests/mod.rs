@@ -1,3 +1,4 @@
 mod cursors;
+mod moves;
 mod pacing;
 mod rig;

@@ -1,9 +1,12 @@
 //! The engine against a log in memory and subscribers that answer as the test says.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use switchyard_event::EventBuilder;
-use switchyard_routing::{Delivery, Endpoint, RetryPolicy, Rule, RuleVersion, Triggers};
+use switchyard_routing::{
+    Delivery, Endpoint, Move, MoveKind, RetryPolicy, Rule, RuleVersion, Triggers,
+};
 use switchyard_storage::{Batch, Offset, Record};
 
 use crate::checkpoint::Checkpoint;
@@ -22,6 +25,7 @@ pub(super) struct Rig {
     pub(super) now: Millis,
     pub(super) in_flight: Vec<(Ticket, Attempt)>,
     pub(super) missed: u64,
+    pub(super) skipped: u64,
     /// How many of the next catch-up reads fail.
     pub(super) failing_reads: usize,
 }
@@ -40,6 +44,7 @@ impl Rig {
             now: 1,
             in_flight: vec![],
             missed: 0,
+            skipped: 0,
             failing_reads: 0,
         }
     }
@@ -77,6 +82,12 @@ impl Rig {
         self.learn();
     }
 
+    pub(super) fn command(&mut self, name: &str, kind: MoveKind, offsets: Range<Offset>) {
+        self.revision += 1;
+        let (number, revision, offsets) = (self.revision, self.revision, vec![offsets]);
+        self.edit(name, |route| route.moves.push(Move { number, revision, kind, offsets }));
+    }
+
     pub(super) fn append(&mut self, kinds: &[&str]) {
         for kind in kinds {
             let event = Ok(EventBuilder::default().attribute("type", kind).build());
@@ -106,6 +117,7 @@ impl Rig {
                 match action {
                     Action::Attempt(ticket, attempt) => self.in_flight.push((ticket, attempt)),
                     Action::Lease { .. } => {}
+                    Action::Skipped { events, .. } => self.skipped += events,
                     Action::Read { .. } if self.failing_reads > 0 => {
                         self.failing_reads -= 1;
                         return self.engine.on_read(0, Err("a bad disk".into()), self.now);

@@ -1,0 +1,101 @@
+//! Which Triggers a replay or skip is for.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use switchyard_control::{Action, ApiError};
+use switchyard_resources::GROUP;
+use switchyard_routing::{BrokerRoute, MoveKind, MoveRequest, Revision, TriggerRoute};
+use switchyard_storage::Offset;
+
+use super::unavailable;
+use crate::server::admin::{Admin, no_broker, refuse};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Subject {
+    Trigger,
+    /// Its Triggers, less those of guests, which belong to other tenants.
+    Broker,
+}
+
+impl Subject {
+    pub(super) fn plural(self) -> &'static str {
+        match self {
+            Self::Trigger => "triggers",
+            Self::Broker => "brokers",
+        }
+    }
+
+    /// Either way it is Triggers that are affected: one, or any in the namespace.
+    pub(super) fn right<'a>(
+        self,
+        level: impl FnOnce(&'a str, &'a str) -> Action<'a>,
+        namespace: &'a str,
+        name: &'a str,
+    ) -> Action<'a> {
+        let action = level(GROUP, "triggers").within(namespace);
+        if self == Self::Trigger { action.named(name) } else { action }
+    }
+}
+
+pub(super) struct Scope {
+    pub(super) broker: Arc<BrokerRoute>,
+    /// Never empty.
+    pub(super) triggers: Vec<Arc<TriggerRoute>>,
+    subject: Subject,
+    revision: Revision,
+}
+
+impl Scope {
+    pub(super) async fn find(
+        admin: &Admin,
+        subject: Subject,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Self, ApiError> {
+        admin.routes.catch_up().await.map_err(unavailable)?;
+        let table = admin.routes.current();
+        let candidates = match subject {
+            Subject::Trigger => table.triggers().clone(),
+            Subject::Broker => {
+                let broker = table.broker_named(namespace, name);
+                table.triggers_of(&broker.ok_or_else(|| no_broker(namespace, name))?.uid)
+            }
+        };
+        let is_meant = |route: &&Arc<TriggerRoute>| {
+            !route.deleted
+                && route.namespace == namespace
+                && (subject == Subject::Broker || route.name == name)
+        };
+        let triggers: Vec<_> = candidates.values().filter(is_meant).cloned().collect();
+        let Some(broker) = triggers.first().and_then(|it| table.brokers().get(&it.broker)) else {
+            let message = match subject {
+                Subject::Trigger => {
+                    format!("there is no Trigger {namespace}/{name} that is subscribed to a Broker")
+                }
+                Subject::Broker => format!("the Broker {name} has no Trigger in {namespace}"),
+            };
+            return Err(refuse(StatusCode::NOT_FOUND, message));
+        };
+        Ok(Self { broker: broker.clone(), triggers, subject, revision: table.revision })
+    }
+
+    pub(super) fn request(
+        &self,
+        kind: MoveKind,
+        offsets: Vec<Range<Offset>>,
+        applied: Revision,
+    ) -> MoveRequest {
+        let only = self.triggers.first().filter(|_| self.subject == Subject::Trigger);
+        MoveRequest {
+            broker: self.broker.uid.clone(),
+            incarnation: self.broker.incarnation.clone(),
+            trigger: only.map(|route| route.uid.clone()),
+            as_of: self.revision,
+            applied,
+            kind,
+            offsets,
+        }
+    }
+}
