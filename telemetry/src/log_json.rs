@@ -30,7 +30,10 @@ where
         SystemTime.format_time(&mut Writer::new(&mut time))?;
         entry.put("time", time);
         entry.put("level", event.metadata().level().as_str().to_ascii_lowercase());
-        entry.put("target", event.metadata().target());
+        // Libraries that use the `log` crate pass their module and source file as fields.
+        let target = entry.0.remove("log.target");
+        entry.0.retain(|name, _| !name.starts_with("log."));
+        entry.put("target", target.unwrap_or_else(|| event.metadata().target().into()));
         // Such characters can only be inside strings, where JSON allows but does not need escapes.
         for character in Value::Object(entry.0).to_string().chars() {
             if character.is_control() || disturbs_layout(character) {
