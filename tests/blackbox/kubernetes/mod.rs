@@ -53,25 +53,30 @@ async fn one_controller_serves_its_class_in_a_shared_cluster(site: &Installation
     let tenancy = Tenancy::new(site, &Kubernetes::shared()?).await?;
     let node = tenancy.start(&["--cluster-domain", "example.test"]).await?;
     let (kafka, ingress) = (site.kafka().context("no Kafka")?, node.inlet()?.origin());
-    let results = tokio::join!(
-        tenancy.part("finalizers", async |cx| objects::deletion_removes_topics(cx, kafka).await),
-        tenancy.part("config", async |cx| objects::config_is_followed(cx, kafka).await),
-        tenancy.part("custom kinds", objects::a_custom_destination_is_watched),
-        tenancy.part("signing", objects::a_signing_secret_is_watched),
-        tenancy.part("classes", objects::other_classes_are_untouched),
-        tenancy.part("bad input", objects::an_invalid_trigger_delivers_nothing),
-        tenancy.part("trust", async |cx| trust_follows_the_bundles(cx, &site.name).await),
-        tenancy.part("quotas", quotas::a_namespace_sets_quotas),
-        tenancy.part("telemetry", async |cx| a_replica_follows_config_maps(cx, site).await),
-        tenancy.part("skip", async |cx| {
-            a_trigger_is_paused_and_skipped_in_a_cluster(cx, site, &node, &tenancy.kubeconfig).await
-        }),
-        tenancy.part("guests", edges::a_guest_needs_consent),
-        tenancy.part("host names", async |cx| edges::a_broker_gets_a_host(cx, &ingress).await),
-        tenancy.part("live status", edges::trouble_shows_in_status_and_events),
-    );
-    let failures: Vec<_> = <[Result<()>; 13]>::from(results)
+    let live = tenancy.part("live status", edges::trouble_shows_in_status_and_events);
+    let (live, results) = tokio::join!(live, async {
+        tokio::join!(
+            tenancy
+                .part("finalizers", async |cx| objects::deletion_removes_topics(cx, kafka).await),
+            tenancy.part("config", async |cx| objects::config_is_followed(cx, kafka).await),
+            tenancy.part("custom kinds", objects::a_custom_destination_is_watched),
+            tenancy.part("signing", objects::a_signing_secret_is_watched),
+            tenancy.part("classes", objects::other_classes_are_untouched),
+            tenancy.part("bad input", objects::an_invalid_trigger_delivers_nothing),
+            tenancy.part("trust", async |cx| trust_follows_the_bundles(cx, &site.name).await),
+            tenancy.part("quotas", quotas::a_namespace_sets_quotas),
+            tenancy.part("telemetry", async |cx| a_replica_follows_config_maps(cx, site).await),
+            tenancy.part("skip", async |cx| {
+                a_trigger_is_paused_and_skipped_in_a_cluster(cx, site, &node, &tenancy.kubeconfig)
+                    .await
+            }),
+            tenancy.part("guests", edges::a_guest_needs_consent),
+            tenancy.part("host names", async |cx| edges::a_broker_gets_a_host(cx, &ingress).await),
+        )
+    });
+    let failures: Vec<_> = <[Result<()>; 12]>::from(results)
         .into_iter()
+        .chain([live])
         .filter_map(|result| Some(format!("{:#}", result.err()?)))
         .collect();
     anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
