@@ -10,7 +10,8 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{
-    Collector, Message, Reply, Resource, Subscriber, ensure_eq, eventually, numbered,
+    Collector, Message, PATIENCE, Reply, Resource, Subscriber, ensure_eq, eventually, numbered,
+    with_patience,
 };
 
 use self::prometheus::Prometheus;
@@ -148,7 +149,8 @@ async fn series_stay_bounded_and_go_with_their_triggers(site: &Installation) -> 
     all.extend(numbered("busy", triggers).iter().map(|name| trigger(name, "all")));
     let documents: Vec<_> = all.iter().map(|resource| resource.0.to_string()).collect();
     site.write("all.yaml", &documents.join("\n---\n"))?;
-    let node = site.start(&["-f", "all.yaml", "--metrics-linger", "200ms"]).await?;
+    let starting = site.start(&["-f", "all.yaml", "--metrics-linger", "200ms"]);
+    let node = with_patience(PATIENCE * scaled(1, 5), starting).await?;
     let (cx, inlet) = (&node.context, node.inlet()?);
     cx.target.wait_ready(all.last().context("no Trigger")?).await?;
 
