@@ -263,5 +263,15 @@ pub(crate) async fn expect_reviews(
     let other = format!("{OWN}/default/brokers/default/deadletters");
     let cases = [(&*usual, &*own, 200), (&ours, &other, 403), (&ours, "/metrics", 403)];
     expect(controller, &cases).await?;
+
+    let search = format!("{OWN}/{namespace}/brokers/default/explain?id=absent");
+    expect(controller, &[(&ours, &search, 403)]).await?;
+    kubectl(&format!("create role events {brokers}/events")).await?;
+    kubectl(&format!("create rolebinding events --role=events {account}")).await?;
+    eventually("the right to events", async || expect(controller, &[(&ours, &search, 200)]).await)
+        .await?;
+    let overview =
+        call(controller, &ours, "/apis/switchyard.dev/v1/overview", &Value::Null).await?;
+    ensure_eq!(overview.json()["totals"]["brokers"], 0, "without the right to list");
     expect(ingress, &[(&ours, &own, 403), ("", "/readyz", 200)]).await
 }

@@ -69,11 +69,26 @@ async fn any_node_tells_where_an_event_went(site: &Installation) -> Result<()> {
     ranks_triggers(node).await?;
     tries_filters(site, node).await?;
 
+    client(site, &worker, "dead-letters redrive test/dead --id a").await?.expect_success()?;
+    eventually("the redrive to show beside the original", async || {
+        let text = client(site, node, "explain test/default --id a").await?.expect_success()?;
+        expect_parts(&text, &["(id a), stored", "(id a), redriven", "in the dead-letter store"])
+    })
+    .await?;
     client(site, &worker, "dead-letters purge test/dead --yes").await?.expect_success()?;
     client(site, &worker, "skip test/held --yes").await?.expect_success()?;
     eventually("the purge and the skip to show", async || {
         let text = client(site, node, "explain test/default --id b").await?.expect_success()?;
         expect_parts(&text, &["redriven or purged since", "Skipped"])
+    })
+    .await?;
+
+    eventually("rates", async || {
+        inlet.send(Message::event("more")).await?;
+        let totals = get(node, "overview").await?["totals"].take();
+        let rates = ["acceptedPerSecond", "deliveredPerSecond", "failedPerSecond"];
+        ensure!(rates.iter().all(|rate| totals[rate].as_f64() > Some(0.0)), "{totals}");
+        Ok(())
     })
     .await
 }
@@ -106,12 +121,10 @@ async fn follows_an_event(site: &Installation, node: &Node) -> Result<()> {
 }
 
 async fn ranks_triggers(node: &Node) -> Result<()> {
-    let overview = eventually("rates and counts", async || {
+    let overview = eventually("the counts", async || {
         let overview = get(node, "overview").await?;
         let totals = &overview["totals"];
         ensure!(totals["deadLetters"] == 3 && totals["backlog"] == 6, "{totals}");
-        ensure!(totals["deliveredPerSecond"].as_f64() > Some(0.0), "{totals}");
-        ensure!(totals["failedPerSecond"].as_f64() > Some(0.0), "{totals}");
         Ok(overview)
     })
     .await?;

@@ -109,7 +109,7 @@ impl TriggerRow {
             || dead_letters > Some(0)
             || oldest_age_seconds > Some(OLD);
         let (state, health) = match status.state {
-            DeliveryState::Flowing if rates.failed > 0.0 && rates.failed >= rates.delivered => {
+            DeliveryState::Flowing if rates.failed > rates.delivered => {
                 ("Failing", Health::Critical)
             }
             DeliveryState::Flowing if has_cause_for_concern => ("Flowing", Health::Warning),

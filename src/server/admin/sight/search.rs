@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use switchyard_control::{Allowance, ApiError, Rights};
-use switchyard_routing::BrokerRoute;
+use switchyard_routing::{ADDRESSEE_NOTE, BrokerRoute};
 use switchyard_storage::Offset;
 use tokio::time::Instant;
 
@@ -51,6 +51,8 @@ struct Search {
     total: u64,
     searched: u64,
     found: usize,
+    /// A redriven copy tells of one Trigger only, so the search goes on past it.
+    has_original: bool,
 }
 
 pub(super) async fn search(
@@ -72,8 +74,20 @@ pub(super) async fn search(
     let total = unread.iter().map(|it| it.end.saturating_sub(it.start)).sum();
     let (began, reported, searched, found) = (Instant::now(), Instant::now(), 0, 0);
     Ok(Lines::answer(held, |lines| {
-        Search { admin, rights, broker, wanted, lines, began, reported, total, searched, found }
-            .run(unread)
+        Search {
+            admin,
+            rights,
+            broker,
+            wanted,
+            lines,
+            began,
+            reported,
+            total,
+            searched,
+            found,
+            has_original: false,
+        }
+        .run(unread)
     }))
 }
 
@@ -100,7 +114,7 @@ impl Search {
         let mut length = FIRST_STRETCH;
         while self.searched < self.total
             && self.limit_reached().is_none()
-            && (self.found == 0 || self.wanted.all)
+            && (!self.has_original || self.wanted.all)
         {
             for (partition, unread) in (0..).zip(&mut unread) {
                 let stretch = unread.end.saturating_sub(length).max(unread.start)..unread.end;
@@ -126,6 +140,7 @@ impl Search {
             self.searched += stretch.start - from;
             events.retain(|stored| self.wanted.is(stored));
             for stored in events.into_iter().rev().take(MAX_FOUND - self.found) {
+                self.has_original |= stored.event.note(ADDRESSEE_NOTE).is_none();
                 let found =
                     whereabouts::of(&self.admin, &self.rights, &self.broker, stored).await?;
                 self.lines.send("event", found).await;
