@@ -19,7 +19,9 @@ pub mod progress;
 mod seeds;
 mod shares;
 mod source;
+pub mod standing;
 mod supervisor;
+pub mod traffic;
 mod worker;
 
 pub use supervisor::Dispatcher;
