@@ -53,6 +53,8 @@ async fn one_trigger_is_rewound_skipped_and_made_anew_even_through_a_crash(
 
     run(site, &node, "pause test/main").await?;
     node.target().wait_delivery(&trigger, json!({"state": "Paused"})).await?;
+    // It ends only once every partition's owner has heard of it, and so of the pause.
+    ensure_eq!(run(site, &node, "skip test/main").await?["skipped"], 0);
     let (_, middle) = send("skipped", 12).await?;
     let (backlog, _) = send("kept", 3).await?;
     let skip = format!("skip test/main --until {middle}");
