@@ -22,7 +22,7 @@ export function token() {
 export function askForToken(refusal) {
   asking ??= new Promise((resolve) => {
     error.hidden = token() === null;
-    error.textContent = `The token was refused: ${refusal}`;
+    error.textContent = refusal;
     sessionStorage.removeItem(KEY);
     dialog.showModal();
     byId("token-form", HTMLFormElement).onsubmit = (event) => {

@@ -179,7 +179,8 @@ export function deadLetters(trigger, progress, signal) {
       element: eventRow(letter.event, {
         lead: clock(letter.time),
         attributes: { "data-test": "letter" },
-        remark: letter.reason,
+        remark:
+          letter.status && letter.answer ? `${letter.status}: ${letter.answer}` : letter.reason,
         preface,
       }),
     };

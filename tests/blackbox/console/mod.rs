@@ -52,6 +52,7 @@ async fn dead_letters_are_redriven_by_keyboard(
     page.wait_text("error", "500").await?;
     page.wait_count("letter", 3).await?;
     page.browser.press(&[ARROW_DOWN, ENTER].concat()).await?;
+    page.wait_text("event-json", "order.cancelled").await?;
     page.wait_text("letter", REFUND_ERROR).await?;
 
     shop.mend_refunds();
