@@ -10,7 +10,7 @@ use switchyard_conformance::{Message, Resource, ensure_eq, envelope};
 
 use super::page::Page;
 use super::shop::Shop;
-use super::webdriver::ESCAPE;
+use super::webdriver::{ARROW_DOWN, ENTER, ESCAPE};
 
 scenarios!(embedded: every_page_fits_in_light_and_dark);
 
@@ -68,7 +68,9 @@ async fn visit_pages(page: &Page, node: &Node) -> Result<()> {
     page.open(node, "triggers/shop/refunds").await?;
     page.wait_text("letter", "order.cancelled").await?;
     look_at(page, "trigger").await?;
-    page.click("letter").await?;
+    // New letters move the rows, which a click could miss.
+    page.browser.press(&[ARROW_DOWN, ENTER].concat()).await?;
+    page.wait_count("event-json", 1).await?;
     page.value("document.querySelector('[open]').scrollIntoView()").await?;
     look_at(page, "letter").await?;
     page.click("redrive").await?;

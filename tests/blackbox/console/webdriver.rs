@@ -94,6 +94,8 @@ impl Browser {
         let query = json!({ "using": "css selector", "value": selector });
         let found = self.command("element", query).await?;
         let id = found[ELEMENT].as_str().context("an element without an id")?;
+        // The driver takes what lies under a sticky header to be in view, and would not scroll.
+        self.evaluate("arguments[0].scrollIntoView({ block: 'center' })", json!([found])).await?;
         self.command(&format!("element/{id}/click"), json!({})).await.map(drop)
     }
 
