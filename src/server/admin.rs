@@ -22,7 +22,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use switchyard_control::{ApiError, Observer};
 use switchyard_dispatcher::traffic::Traffic;
-use switchyard_routing::Routes;
+use switchyard_routing::{Intake, Routes};
 use switchyard_storage::Storage;
 
 pub(crate) use self::flags::AdminFlags;
@@ -32,6 +32,7 @@ pub(super) use self::ports::Ports;
 pub(super) struct Admin {
     pub(super) storage: Arc<dyn Storage>,
     pub(super) routes: Routes,
+    pub(super) intake: Intake,
     pub(super) ready: Arc<AtomicBool>,
     pub(super) observer: Arc<Observer>,
     pub(super) traffic: Arc<Traffic>,

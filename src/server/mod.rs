@@ -124,8 +124,11 @@ impl Server {
             admin: Part::default(),
             event_threads: EventThreads::start(flags.threads).context("cannot start threads")?,
         };
-        server.start_data_plane(&flags, ingress.map(TcpListener::into_std).transpose()?)?;
-        server.start_admin(ports);
+        let intake =
+            Intake::new(server.storage.clone(), server.routes.clone(), flags.max_event_size);
+        let ingress = ingress.map(TcpListener::into_std).transpose()?;
+        server.start_data_plane(&flags, intake.clone(), ingress)?;
+        server.start_admin(ports, intake);
         Ok(server)
     }
 
@@ -173,11 +176,11 @@ impl Server {
     fn start_data_plane(
         &mut self,
         flags: &Flags,
+        intake: Intake,
         ingress: Option<std::net::TcpListener>,
     ) -> Result<()> {
         let _on_event_threads = self.event_threads.handle.enter();
         let Part { tasks, stop } = &mut self.data_plane;
-        let intake = Intake::new(self.storage.clone(), self.routes.clone(), flags.max_event_size);
         let sinks = Sinks::new(self.routes.clone(), self.connections.clone(), &flags.installation);
         let header_encoding = match flags.strict_header_encoding {
             true => HeaderEncoding::Strict,
@@ -229,12 +232,12 @@ impl Server {
         Ok(())
     }
 
-    fn start_admin(&mut self, ports: Ports) {
+    fn start_admin(&mut self, ports: Ports, intake: Intake) {
         let (storage, routes, ready) =
             (self.storage.clone(), self.routes.clone(), self.ready.clone());
         let (observer, traffic) = (self.control.observer(), self.traffic.clone());
         ports.serve(
-            Admin { storage, routes, ready, observer, traffic },
+            Admin { storage, routes, intake, ready, observer, traffic },
             self.control.api(),
             &mut self.admin,
         );

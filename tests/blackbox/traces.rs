@@ -110,7 +110,8 @@ async fn through_a_retry_and_a_reply(cx: Context, collector: &Collector) -> Resu
     let spans = expect_tree(collector, 1, &tree).await?;
     ensure_eq!(spans[1].resource["service.name"], "controller,ingress");
     ensure_eq!(spans[2].resource["service.name"], "dispatcher");
-    ensure_eq!(spans[3].name, format!("send {}hook", orders.url));
+    ensure_eq!(spans[3].name, format!("send {}", orders.url));
+    ensure_eq!(spans[3].attribute("url.full"), Some(orders.url.as_str()), "without the path");
     for (line, key, value) in [
         (0, "http.response.status_code", "202"),
         (1, "messaging.message.id", "order"),

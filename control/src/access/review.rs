@@ -1,7 +1,8 @@
-//! Asking Kubernetes who a caller is and what they may do. Nothing is cached: these requests are
-//! rare, and a right that is withdrawn ends at once.
+//! Asking Kubernetes who a caller is and what they may do. Only bulk reviews are cached, so
+//! elsewhere a right that is withdrawn ends at once.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInfo};
 use k8s_openapi::api::authorization::v1::{
@@ -9,6 +10,8 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::Api;
 use kube::api::PostParams;
+use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
 use switchyard_telemetry::Throttle;
 use tokio::sync::Semaphore;
 
@@ -18,18 +21,32 @@ use crate::error::ApiError;
 
 /// Anybody can cause a review, and must not flood the API server through us.
 const MAX_REVIEWS: usize = 8;
+/// Of those, so that overviews leave turns for every other request.
+const MAX_BULK_REVIEWS: usize = 3;
+const VERDICT_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_VERDICTS: usize = 100_000;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Reviewer {
     client: kube::Client,
     audience: String,
     turns: Semaphore,
+    bulk_turns: Semaphore,
+    /// Of bulk reviews, by a digest of the user and the action, with when each was asked for.
+    verdicts: Mutex<HashMap<Vec<u8>, (Instant, bool)>>,
     warnings: Throttle,
 }
 
 impl Reviewer {
     pub(super) fn new(client: kube::Client, audience: String) -> Self {
-        Self { client, audience, turns: Semaphore::new(MAX_REVIEWS), warnings: Throttle::new() }
+        Self {
+            client,
+            audience,
+            turns: Semaphore::new(MAX_REVIEWS),
+            bulk_turns: Semaphore::new(MAX_BULK_REVIEWS),
+            verdicts: Mutex::default(),
+            warnings: Throttle::new(),
+        }
     }
 
     /// Takes a token that is meant for us, or else for the API server itself.
@@ -85,6 +102,34 @@ impl Reviewer {
         let review = SubjectAccessReview { spec, ..Default::default() };
         let answer = self.ask(api.create(&PostParams::default(), &review)).await?;
         Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+
+    pub(super) async fn allows_in_bulk(
+        &self,
+        user: &UserInfo,
+        action: Action<'_>,
+    ) -> Result<bool, ApiError> {
+        let key = digest(&SHA256, format!("{user:?} {action:?}").as_bytes()).as_ref().to_vec();
+        if let Some(allowed) = self.recall(&key) {
+            return Ok(allowed);
+        }
+        let _turn = self.bulk_turns.acquire().await;
+        if let Some(allowed) = self.recall(&key) {
+            return Ok(allowed);
+        }
+        let asked = Instant::now();
+        let allowed = self.allows(user, action).await?;
+        let mut verdicts = self.verdicts.lock();
+        if verdicts.len() >= MAX_VERDICTS {
+            verdicts.clear();
+        }
+        verdicts.insert(key, (asked, allowed));
+        Ok(allowed)
+    }
+
+    fn recall(&self, key: &[u8]) -> Option<bool> {
+        let (asked, allowed) = *self.verdicts.lock().get(key)?;
+        (asked.elapsed() < VERDICT_LIFETIME).then_some(allowed)
     }
 
     async fn ask<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

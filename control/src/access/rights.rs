@@ -23,7 +23,7 @@ pub(super) enum Caller {
 }
 
 /// Reading or changing something.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Action<'a> {
     pub(super) level: Level,
     pub(super) what: What<'a>,
@@ -34,7 +34,7 @@ pub struct Action<'a> {
     pub(super) subresource: Option<&'a str>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum What<'a> {
     Resource { group: &'a str, plural: &'a str },
     Path(&'a str),
@@ -114,6 +114,15 @@ impl Rights {
         }
     }
 
+    /// For a question that is asked of many namespaces, or at every poll. Kubernetes's answer may
+    /// be half a minute old, and waits its turn behind others of this kind.
+    pub async fn allow_in_bulk(&self, action: Action<'_>) -> Result<bool, ApiError> {
+        match &*self.0 {
+            Caller::Kubernetes { user, reviewer } => reviewer.allows_in_bulk(user, action).await,
+            _ => self.allow(action).await,
+        }
+    }
+
     pub async fn require(&self, action: Action<'_>) -> Result<(), ApiError> {
         if self.allow(action).await? {
             return Ok(());
@@ -124,8 +133,14 @@ impl Rights {
 
     /// Takes `amount` from this caller's share, or refuses with 429.
     pub fn hold(&self, allowance: &'static Allowance, amount: usize) -> Result<Held, ApiError> {
-        allowance.take(self.subject(), amount)
+        allowance.take(self.subject().map(shareholder), amount)
     }
+}
+
+/// A tenant can make any number of ServiceAccounts, so those of a namespace have one share.
+fn shareholder(subject: &str) -> &str {
+    let account = subject.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
+    account.map_or(subject, |(_, name)| &subject[..subject.len() - name.len()])
 }
 
 impl<S: Sync> FromRequestParts<S> for Rights {
@@ -135,5 +150,18 @@ impl<S: Sync> FromRequestParts<S> for Rights {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let rights = parts.extensions.get().cloned();
         rights.ok_or_else(|| ApiError::new(401, "Unauthorized", "the caller is not known"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::shareholder;
+
+    #[test]
+    fn the_service_accounts_of_a_namespace_have_one_share() {
+        assert_eq!(shareholder("system:serviceaccount:shop:a"), "system:serviceaccount:shop:");
+        assert_eq!(shareholder("system:serviceaccount:shop:b"), "system:serviceaccount:shop:");
+        assert_eq!(shareholder("system:serviceaccount:bank:a"), "system:serviceaccount:bank:");
+        assert_eq!(shareholder("oidc:ann"), "oidc:ann");
     }
 }

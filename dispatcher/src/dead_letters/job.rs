@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use switchyard_routing::{BrokerRoute, Quotas, Routes, Uid};
+use switchyard_routing::{BrokerRoute, Intake, Routes, TriggerRoute, Uid};
 use switchyard_storage::{NewRecord, Offset, Result, Storage, StorageError};
 use tokio::time::{Instant, sleep};
 
@@ -22,6 +22,8 @@ use super::{SEARCH_TIME, Selection};
 const CLAIM_PAUSE: Duration = Duration::from_millis(500);
 /// A job that has written no mark for this many milliseconds has lost its process.
 const SILENCE: u64 = 30_000;
+/// How often a job that waits for a quota writes a mark.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(10);
 
 /// Whose store it is.
 #[derive(Clone)]
@@ -33,6 +35,8 @@ pub enum Owner {
 pub struct Operation {
     pub storage: Arc<dyn Storage>,
     pub routes: Routes,
+    /// The process's own, so that all jobs and replies share its quotas.
+    pub intake: Intake,
     pub owner: Owner,
     pub log: String,
     pub remedy: Remedy,
@@ -127,15 +131,15 @@ impl Operation {
 
     async fn redrive(&self, job: &mut Job) -> Result<()> {
         let mut walk = Walk::begin(self.store(), &self.selection).await?;
-        let quotas = Quotas::new(self.storage.clone(), self.routes.clone());
         while let Some(mut letters) = walk.oldest().await? {
             job.examined = walk.examined;
             job.left += self.drop_impossible(&mut letters);
             loop {
+                self.wait_for_room(&letters, job).await?;
                 let ours = self.claim(&mut letters, job).await?;
                 match &self.owner {
                     Owner::Broker(uid) => {
-                        let copied = self.copy(uid, &ours, &quotas).await?;
+                        let copied = self.copy(uid, &ours).await?;
                         job.left += (ours.len() - copied.len()) as u64;
                         self.finish(Step::Remove, copied, job).await?;
                     }
@@ -150,6 +154,25 @@ impl Operation {
         Ok(())
     }
 
+    /// Copies wait as their Triggers' replies would. A claim would lapse meanwhile, so this is first.
+    async fn wait_for_room(&self, letters: &[Letter], job: &Job) -> Result<()> {
+        let Owner::Broker(uid) = &self.owner else { return Ok(()) };
+        let (quotas, mut marked) = (self.intake.quotas(), Instant::now());
+        loop {
+            let broker = self.broker(uid)?;
+            let room = quotas.check_dead_letters(&broker);
+            room.map_err(|full| StorageError::Invalid(full.to_string()))?;
+            let addressees = self.addressees(uid, letters).into_iter().flatten();
+            let overs = addressees.filter_map(|it| quotas.check_replies(&broker, &it).err());
+            let Some(wait) = overs.map(|over| over.wait).max() else { return Ok(()) };
+            sleep(wait.min(SIGN_OF_LIFE)).await;
+            if marked.elapsed() >= SIGN_OF_LIFE {
+                self.mark(Step::Remove, Vec::new(), job).await?;
+                marked = Instant::now();
+            }
+        }
+    }
+
     /// Takes the letters that this job gets, and leaves those that another job holds.
     async fn claim(&self, letters: &mut Vec<Letter>, job: &Job) -> Result<Vec<Letter>> {
         if letters.is_empty() {
@@ -162,26 +185,29 @@ impl Operation {
     }
 
     /// Returns the offsets of the letters that are now in the Broker's log.
-    async fn copy(&self, broker: &Uid, letters: &[Letter], quotas: &Quotas) -> Result<Vec<Offset>> {
-        let table = self.routes.current();
-        let gone = || StorageError::Invalid("the Broker is gone".into());
-        let broker: &BrokerRoute = table.brokers().get(broker).ok_or_else(gone)?;
-        quotas.check_dead_letters(broker).map_err(|it| StorageError::Invalid(it.to_string()))?;
+    async fn copy(&self, broker: &Uid, letters: &[Letter]) -> Result<Vec<Offset>> {
+        let broker = &*self.broker(broker)?;
         let addressees = self.addressees(&broker.uid, letters);
         let copies = letters.iter().zip(addressees).filter_map(|(letter, addressee)| {
-            Some((letter.offset, letter.addressed(broker, &addressee?)))
+            let addressee = addressee?;
+            Some((letter.offset, letter.addressed(broker, &addressee.uid), addressee))
         });
-        let (offsets, records): (Vec<_>, Vec<_>) = copies.unzip();
-        if records.is_empty() || self.append(broker, records.clone()).await? {
-            return Ok(offsets);
-        }
+        let copies: Vec<_> = copies.collect();
+        let records: Vec<_> = copies.iter().map(|(_, record, _)| record.clone()).collect();
+        let all_stored = records.is_empty() || self.append(broker, records).await?;
         let mut copied = Vec::new();
-        for (offset, record) in offsets.into_iter().zip(records) {
-            if self.append(broker, vec![record]).await? {
+        for (offset, record, addressee) in copies {
+            if all_stored || self.append(broker, vec![record.clone()]).await? {
+                self.intake.quotas().charge_replies(broker, &addressee, &[record.event]);
                 copied.push(offset);
             }
         }
         Ok(copied)
+    }
+
+    fn broker(&self, uid: &Uid) -> Result<Arc<BrokerRoute>> {
+        let broker = self.routes.current().brokers().get(uid).cloned();
+        broker.ok_or_else(|| StorageError::Invalid("the Broker is gone".into()))
     }
 
     /// `false` if one is too large, as the log's limit may have been lowered since.
@@ -220,18 +246,29 @@ impl Operation {
         };
         let mut names = self.store().index().await?.counts();
         names.retain(|name, _| self.selection.trigger.as_ref().is_none_or(|it| it == name));
-        for trigger in self.routes.current().triggers_of(uid).values().filter(|it| !it.deleted) {
+        for trigger in self.recipients(uid) {
             names.remove(&(trigger.namespace.clone(), trigger.name.clone()));
         }
         Ok(names.is_empty())
     }
 
     /// For each letter, the Trigger that has its name today.
-    fn addressees(&self, broker: &str, letters: &[Letter]) -> Vec<Option<Uid>> {
-        let triggers = self.routes.current().triggers_of(broker);
-        let live = triggers.values().filter(|trigger| !trigger.deleted);
-        let uids: HashMap<_, _> = live.map(|it| ((&*it.namespace, &*it.name), &it.uid)).collect();
-        letters.iter().map(|letter| uids.get(&letter.trigger()).map(|&uid| uid.clone())).collect()
+    fn addressees(&self, broker: &str, letters: &[Letter]) -> Vec<Option<Arc<TriggerRoute>>> {
+        let triggers = self.recipients(broker);
+        let named: HashMap<_, _> =
+            triggers.iter().map(|it| ((&*it.namespace, &*it.name), it)).collect();
+        letters.iter().map(|letter| named.get(&letter.trigger()).map(|&it| it.clone())).collect()
+    }
+
+    /// The Triggers that a copy may be addressed to. A guest that cannot deliver may have been put
+    /// out, and must not write to its host's log.
+    fn recipients(&self, broker: &str) -> Vec<Arc<TriggerRoute>> {
+        let table = self.routes.current();
+        let Some(host) = table.brokers().get(broker) else { return Vec::new() };
+        let is_welcome =
+            |it: &TriggerRoute| it.namespace == host.namespace || it.delivery.is_some();
+        let triggers = table.triggers_of(broker);
+        triggers.values().filter(|it| !it.deleted && is_welcome(it)).cloned().collect()
     }
 
     async fn mark(&self, step: Step, offsets: Vec<Offset>, job: &Job) -> Result<()> {

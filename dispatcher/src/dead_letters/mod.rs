@@ -25,6 +25,7 @@ pub(crate) use self::letter::{ONLY_POSITION_KEPT, store};
 pub use self::mark::{Job, JobState, Remedy};
 pub(crate) use self::queue::Queue;
 pub use self::selection::Selection;
+pub use self::walk::READ_TURNS;
 use self::walk::{Store, Walk};
 
 /// A listing stops early once its events come to this many bytes.

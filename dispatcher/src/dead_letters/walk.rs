@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use switchyard_storage::{Offset, Result, Storage, StorageError};
-use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+use switchyard_storage::{Batch, Offset, Result, Storage, StorageError};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::TriggerName;
@@ -24,6 +24,10 @@ const UNREAD_STEP: usize = 4096;
 const INDEXING_TIME: Duration = Duration::from_secs(30);
 /// An index that nobody asks for is dropped after this.
 const INDEX_LIFETIME: Duration = Duration::from_secs(600);
+
+/// For reads of a store and onlookers' reads of a log, which must leave storage to those that
+/// deliver: half of the consumers that Kafka's catch-up reads have.
+pub static READ_TURNS: Semaphore = Semaphore::const_new(2);
 
 static INDEXES: LazyLock<parking_lot::Mutex<Indexes>> = LazyLock::new(Default::default);
 
@@ -79,7 +83,7 @@ impl<'a> Store<'a> {
     /// read covered, and leaves the others in `offsets`.
     pub(super) async fn read(self, offsets: &mut Vec<Offset>) -> Result<Vec<Letter>> {
         let Some(&first) = offsets.first() else { return Ok(Vec::new()) };
-        let batch = self.storage.read(self.log, 0, first, READ_BYTES).await?;
+        let batch = self.read_in_turn(first).await?;
         if batch.next <= first {
             return Err(ended_before(first));
         }
@@ -87,6 +91,11 @@ impl<'a> Store<'a> {
         let letters = wanted.filter_map(Letter::of).collect();
         offsets.retain(|&offset| offset >= batch.next);
         Ok(letters)
+    }
+
+    async fn read_in_turn(self, from: Offset) -> Result<Batch> {
+        let _turn = READ_TURNS.acquire().await;
+        self.storage.read(self.log, 0, from, READ_BYTES).await
     }
 
     fn followed(self) -> Arc<Mutex<Followed>> {
@@ -112,7 +121,7 @@ impl<'a> Store<'a> {
         index.trim(bounds.start);
         while index.next < bounds.end || index.rewind_if_due() {
             let from = index.next;
-            let batch = self.storage.read(self.log, 0, from, READ_BYTES).await?;
+            let batch = self.read_in_turn(from).await?;
             if batch.next <= from {
                 return Err(ended_before(from));
             }

@@ -75,10 +75,13 @@ pub(super) struct Sending(Option<Span>);
 impl Sending {
     pub(super) fn to(target: &Target) -> Self {
         Self(trace::current().map(|parent| {
-            // A query often holds a token.
-            let url = target.name.split(['?', '#']).next().unwrap_or_default();
+            // A query often holds a token, and a webhook's path may be one.
+            let url = match target.is_ours {
+                true => target.name.split(['?', '#']).next().unwrap_or_default().to_owned(),
+                false => target.origin_url(),
+            };
             let mut span = Span::start(Some(parent), Kind::Client, format_args!("send {url}"));
-            span.text("http.request.method", "POST").text("url.full", url);
+            span.text("http.request.method", "POST").text("url.full", &url);
             span
         }))
     }

@@ -63,8 +63,12 @@ impl Target {
 
     /// For a URL whose path and query may be another tenant's secret.
     pub(crate) fn named_by_origin(self) -> Self {
+        Self { name: self.origin_url(), ..self }
+    }
+
+    pub(crate) fn origin_url(&self) -> String {
         let origin = Url::parse(&self.name).map(|url| url.origin().ascii_serialization() + "/");
-        Self { name: origin.unwrap_or_default(), ..self }
+        origin.unwrap_or_default()
     }
 
     /// Posts what `encode` gives, on one connection at a time.

@@ -80,10 +80,21 @@ async fn list(
     let parameters = Parameters::of(&uri)?;
     let held = rights.hold(&LISTINGS, 1)?;
     let place = scope.find(&named).await?;
-    let selection = parameters.selection(&named.namespace, place.trigger)?;
-    let page =
-        dead_letters::list(&*scope.admin.storage, &place.log, &selection, parameters.paging());
-    Ok(Json(page.await.map_err(unavailable)?).into_response().map(|body| held.until_sent(body)))
+    to_the_end(async move {
+        let paging = parameters.paging();
+        let selection = parameters.selection(named.namespace, place.trigger).await?;
+        let page = dead_letters::list(&*scope.admin.storage, &place.log, &selection, paging).await;
+        Ok(Json(page.map_err(unavailable)?).into_response().map(|body| held.until_sent(body)))
+    })
+    .await
+}
+
+/// Filters run on if the caller leaves, so the work that has its allowance must too.
+async fn to_the_end(
+    work: impl Future<Output = Result<Response, ApiError>> + Send + 'static,
+) -> Result<Response, ApiError> {
+    let done = tokio::spawn(work).await;
+    done.map_err(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
 async fn progress(
@@ -148,21 +159,26 @@ impl Scope {
         let parameters = Parameters::of(uri)?;
         parameters.refuse_paging()?;
         let held = rights.hold(&JOBS, 1)?;
-        let Admin { storage, routes, .. } = self.admin.clone();
+        let Admin { storage, routes, intake, .. } = self.admin.clone();
         // A Trigger that was just made anew must not be taken for its namesake.
         routes.catch_up().await.map_err(unavailable)?;
         let Place { owner, log, trigger } = self.find(named).await?;
-        let selection = parameters.selection(&named.namespace, trigger)?;
-        let operation = Operation { storage, routes, owner, log, remedy, selection };
-        if parameters.is_dry_run() {
-            let mut estimate = json!(operation.estimate().await.map_err(unavailable)?);
-            estimate["dryRun"] = true.into();
-            return Ok(Json(estimate).into_response());
-        }
-        let job = operation.start(held).await.map_err(unavailable)?;
-        let (caller, path) = (rights.subject(), uri.to_string());
-        tracing::info!(caller, path, job = job.id, ?remedy, "a job on dead letters began");
-        Ok((StatusCode::ACCEPTED, Json(job)).into_response())
+        let (rights, namespace, path) = (rights.clone(), named.namespace.clone(), uri.to_string());
+        to_the_end(async move {
+            let is_dry_run = parameters.is_dry_run();
+            let selection = parameters.selection(namespace, trigger).await?;
+            let operation = Operation { storage, routes, intake, owner, log, remedy, selection };
+            if is_dry_run {
+                let mut estimate = json!(operation.estimate().await.map_err(unavailable)?);
+                estimate["dryRun"] = true.into();
+                return Ok(Json(estimate).into_response());
+            }
+            let job = operation.start(held).await.map_err(unavailable)?;
+            let caller = rights.subject();
+            tracing::info!(caller, path, job = job.id, ?remedy, "a job on dead letters began");
+            Ok((StatusCode::ACCEPTED, Json(job)).into_response())
+        })
+        .await
     }
 
     async fn require(&self, rights: &Rights, named: &Named, writes: bool) -> Result<(), ApiError> {

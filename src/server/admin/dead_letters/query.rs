@@ -75,12 +75,17 @@ impl Parameters {
         Ok(())
     }
 
-    /// `named` is the Trigger that the path names.
-    pub(super) fn selection(
-        &self,
-        namespace: &str,
+    /// `named` is the Trigger that the path names. Checking the filters can be slow.
+    pub(super) async fn selection(
+        self,
+        namespace: String,
         named: Option<TriggerName>,
     ) -> Result<Selection, ApiError> {
+        let done = tokio::task::spawn_blocking(move || self.select(&namespace, named)).await;
+        done.map_err(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+    }
+
+    fn select(&self, namespace: &str, named: Option<TriggerName>) -> Result<Selection, ApiError> {
         if self.trigger_namespace.is_some() && self.trigger.is_none() {
             return Err(invalid("triggerNamespace needs trigger".into()));
         }

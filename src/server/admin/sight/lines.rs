@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::json;
-use switchyard_control::{ApiError, Held};
+use switchyard_control::ApiError;
 use tokio::sync::mpsc;
 
 pub(super) struct Lines(mpsc::Sender<Bytes>);
@@ -22,7 +22,7 @@ struct Line<'a, T> {
 
 impl Lines {
     /// Runs `work` until it ends or the reader leaves. An error becomes the last line.
-    pub(super) fn answer<F>(held: Held, work: impl FnOnce(Self) -> F) -> Response
+    pub(super) fn answer<F>(held: impl Send + 'static, work: impl FnOnce(Self) -> F) -> Response
     where
         F: Future<Output = Result<(), ApiError>> + Send + 'static,
     {

@@ -68,11 +68,13 @@ async fn readable(
 ) -> Result<HashSet<String>, ApiError> {
     let (listing, namespaces) =
         (Action::read(GROUP, plural), namespaces.into_iter().map(String::from).collect::<Vec<_>>());
-    if namespaces.len() > 1 && rights.allow(listing).await? {
+    if namespaces.len() > 1 && rights.allow_in_bulk(listing).await? {
         return Ok(namespaces.into_iter().collect());
     }
     let review = |namespace: String| async move {
-        Ok::<_, ApiError>(rights.allow(listing.within(&*namespace)).await?.then_some(namespace))
+        Ok::<_, ApiError>(
+            rights.allow_in_bulk(listing.within(&*namespace)).await?.then_some(namespace),
+        )
     };
     let reviews = stream::iter(namespaces).map(review).buffer_unordered(CONCURRENT_REVIEWS);
     Ok(reviews.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())

@@ -2,22 +2,27 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::Uri;
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Allowance, ApiError, Rights, Survey};
 use switchyard_dispatcher::traffic::Rates;
 use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Uid};
+use tokio::time::{Instant, timeout_at};
 
 use super::rows::{BrokerRow, Health, LetterCounts, Sums, TriggerRow, count_letters};
 use super::{Admin, aside, at_most, parameters, readable};
 
 const MAX_ROWS: usize = 500;
 const MAX_SEARCH_BYTES: usize = 512;
+const CONCURRENT_COUNTS: usize = 8;
+/// For the dead letters of all Brokers together.
+const COUNTING_TIME: Duration = Duration::from_secs(4);
 
 static RUNNING: Allowance = Allowance::new("overviews", 8, 32);
 
@@ -89,7 +94,7 @@ pub(super) async fn overview(
     let held = rights.hold(&RUNNING, 1)?;
     let visible = visible(&admin.routes.current(), &rights, &wanted.namespace).await?;
     let uids: Vec<_> = visible.iter().map(|it| it.broker.uid.clone()).collect();
-    let letters = join_all(visible.iter().map(|it| count_letters(&admin.storage, &it.broker)));
+    let letters = count_all(&admin, &visible);
     let (survey, rates, letters) =
         tokio::join!(admin.observer.survey(&uids), admin.traffic.rates(), letters);
     aside(move || {
@@ -98,6 +103,16 @@ pub(super) async fn overview(
         Json(wanted.choose(brokers, triggers))
     })
     .await
+}
+
+async fn count_all(admin: &Admin, visible: &[Visible]) -> Vec<Option<LetterCounts>> {
+    let deadline = Instant::now() + COUNTING_TIME;
+    let count = |it: &Visible| {
+        let broker = it.broker.clone();
+        async move { timeout_at(deadline, count_letters(&admin.storage, &broker)).await.ok()? }
+    };
+    let counts: Vec<_> = visible.iter().map(count).collect();
+    stream::iter(counts).buffered(CONCURRENT_COUNTS).collect().await
 }
 
 async fn visible(

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use switchyard_control::ApiError;
+use switchyard_dispatcher::dead_letters::READ_TURNS;
 use switchyard_event::Event;
 use switchyard_storage::{Offset, Storage};
-use tokio::sync::Semaphore;
 
 use super::unavailable;
 
@@ -14,9 +14,6 @@ const READ_BYTES: usize = 256 << 10;
 /// A look at the newest records ends once it holds this much.
 const MAX_NEWEST_BYTES: usize = 16 << 20;
 pub(super) const MAX_NEWEST: usize = 500;
-
-/// Half of the consumers that Kafka's catch-up reads have.
-static TURNS: Semaphore = Semaphore::const_new(2);
 
 pub(super) struct Stored {
     pub(super) partition: u32,
@@ -50,7 +47,7 @@ impl Log<'_> {
         partition: u32,
         unread: &mut Range<Offset>,
     ) -> Result<(Vec<Stored>, u64), ApiError> {
-        let _turn = TURNS.acquire().await;
+        let _turn = READ_TURNS.acquire().await;
         let read = self.storage.read(self.name, partition, unread.start, READ_BYTES);
         let batch = read.await.map_err(unavailable)?;
         let gone = batch.start.min(unread.end).saturating_sub(unread.start);

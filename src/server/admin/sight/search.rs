@@ -10,7 +10,7 @@ use axum::response::Response;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
-use switchyard_control::{Allowance, ApiError, Rights};
+use switchyard_control::{Allowance, ApiError, Held, Rights};
 use switchyard_routing::{ADDRESSEE_NOTE, BrokerRoute};
 use switchyard_storage::Offset;
 use tokio::time::Instant;
@@ -45,6 +45,7 @@ struct Search {
     rights: Rights,
     broker: Arc<BrokerRoute>,
     wanted: Wanted,
+    held: Arc<Held>,
     lines: Lines,
     began: Instant,
     reported: Instant,
@@ -69,16 +70,17 @@ pub(super) async fn search(
     if wanted.since.zip(wanted.until).is_some_and(|(since, until)| since > until) {
         return Err(bad_request("since is later than until".into()));
     }
-    let held = rights.hold(&SEARCHES, 1)?;
+    let held = Arc::new(rights.hold(&SEARCHES, 1)?);
     let unread = span(Log { storage: &*admin.storage, name: &broker.log }, &wanted).await?;
     let total = unread.iter().map(|it| it.end.saturating_sub(it.start)).sum();
     let (began, reported, searched, found) = (Instant::now(), Instant::now(), 0, 0);
-    Ok(Lines::answer(held, |lines| {
+    Ok(Lines::answer(held.clone(), |lines| {
         Search {
             admin,
             rights,
             broker,
             wanted,
+            held,
             lines,
             began,
             reported,
@@ -141,8 +143,14 @@ impl Search {
             events.retain(|stored| self.wanted.is(stored));
             for stored in events.into_iter().rev().take(MAX_FOUND - self.found) {
                 self.has_original |= stored.event.note(ADDRESSEE_NOTE).is_none();
-                let found =
-                    whereabouts::of(&self.admin, &self.rights, &self.broker, stored).await?;
+                let found = whereabouts::of(
+                    &self.admin,
+                    &self.rights,
+                    &self.broker,
+                    stored,
+                    self.held.clone(),
+                )
+                .await?;
                 self.lines.send("event", found).await;
                 self.found += 1;
             }

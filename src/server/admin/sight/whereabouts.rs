@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use switchyard_control::{ApiError, Rights};
+use switchyard_control::{ApiError, Held, Rights};
 use switchyard_dispatcher::standing::{Standing, Standings};
 use switchyard_filter::{ADDRESSEE_NOTE, Explanation, explain};
 use switchyard_routing::{BrokerRoute, TriggerRoute};
@@ -29,6 +29,7 @@ pub(super) async fn of(
     rights: &Rights,
     broker: &BrokerRoute,
     stored: Stored,
+    held: Arc<Held>,
 ) -> Result<Found, ApiError> {
     let (storage, place) = (&*admin.storage, (stored.partition, stored.offset));
     // A letter is stored before its event is settled, so in this order neither hides it.
@@ -37,9 +38,13 @@ pub(super) async fn of(
     let letters = Letters::of(storage, broker, &stored).await?;
     let routes: Vec<_> =
         admin.routes.current().triggers_of(&broker.uid).values().cloned().collect();
-    let mut found = aside(move || Found {
-        event: Shown::of(&stored, DEFAULT_MAX_DATA),
-        items: judge(&routes, &stored, &standings, letters),
+    let mut found = aside(move || {
+        // The work runs on if the caller leaves.
+        let _held = held;
+        Found {
+            event: Shown::of(&stored, DEFAULT_MAX_DATA),
+            items: judge(&routes, &stored, &standings, letters),
+        }
     })
     .await?;
     let namespaces = found.items.iter().map(|it| it.explanation.namespace.as_str()).collect();
