@@ -27,7 +27,7 @@ pub use cost::cost;
 pub use error::{RuntimeError, SyntaxError};
 pub use explain::{Explanation, explain};
 pub use extract::Extractor;
-pub use matcher::{Found, Matcher, Slot};
+pub use matcher::{Found, Matcher, Slot, address_of};
 pub use permit::{Forbidden, Permit};
 pub use selection::Selection;
 pub use subject::Subject;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use switchyard_routing::{ADDRESSEE_NOTE, Revision, Uid};
+use switchyard_routing::{ADDRESSEE_NOTE, Revision, TriggerRoute};
 
 use crate::claims::{Claims, Entry, Standing};
 use crate::index::Index;
@@ -14,7 +14,8 @@ pub type Slot = usize;
 #[derive(Default)]
 pub struct Matcher {
     selections: HashMap<Slot, Selection>,
-    slots: HashMap<Uid, Slot>,
+    /// By address. A deleted Trigger has none, as a namesake may have taken it.
+    slots: HashMap<String, Slot>,
     claims: Claims,
     index: Index,
 }
@@ -38,13 +39,18 @@ impl Matcher {
             let entry = self.claims.insert(slot, version.number, &version.rule.claim);
             self.index.insert(version.guard(), entry);
         }
-        self.slots.insert(selection.route.uid.clone(), slot);
+        if !selection.route.deleted {
+            self.slots.insert(address_of(&selection.route), slot);
+        }
         self.selections.insert(slot, selection);
     }
 
     pub fn remove(&mut self, slot: Slot) {
         let Some(selection) = self.selections.remove(&slot) else { return };
-        self.slots.remove(&selection.route.uid);
+        let address = address_of(&selection.route);
+        if self.slots.get(&address) == Some(&slot) {
+            self.slots.remove(&address);
+        }
         for version in selection.live_versions() {
             let entry = self.claims.remove(slot, version.number, &version.rule.claim);
             self.index.remove(version.guard(), entry);
@@ -55,9 +61,9 @@ impl Matcher {
     pub fn find(&self, subject: &Subject, found: &mut Found) {
         found.slots.clear();
         found.errors.clear();
-        if let Some(uid) = addressee(subject) {
+        if let Some(address) = addressee(subject) {
             found.candidates.clear();
-            let slot = self.slots.get(uid).copied();
+            let slot = self.slots.get(address).copied();
             return found.slots.extend(slot.filter(|&it| self.selects(it, subject, Revision::MAX)));
         }
         self.index.candidates(subject, &mut found.candidates);
@@ -84,8 +90,8 @@ impl Matcher {
     pub fn selects(&self, slot: Slot, subject: &Subject, as_of: Revision) -> bool {
         let selection = self.selections.get(&slot).filter(|selection| !selection.route.deleted);
         let Some(own) = selection.and_then(|s| s.in_force(subject, as_of)) else { return false };
-        if let Some(uid) = addressee(subject) {
-            return self.slots.get(uid) == Some(&slot);
+        if let Some(address) = addressee(subject) {
+            return self.slots.get(address) == Some(&slot);
         }
         if own.matches(subject) != Ok(true) {
             return false;
@@ -102,13 +108,13 @@ impl Matcher {
         })
     }
 
-    /// Whether one Trigger would get the event if it arrived now. A redriven copy is no arrival.
+    /// Whether one Trigger would get the event if it arrived now. That includes a copy redriven
+    /// to it, which may be all that is left of the event.
     pub fn selects_today(&self, slot: Slot, subject: &Subject) -> bool {
         let crate::Candidate { partition, event, .. } = &*subject.candidate;
         let at_the_end =
             crate::Candidate { partition: *partition, offset: u64::MAX, event: event.clone() };
-        event.note(crate::ADDRESSEE_NOTE).is_none()
-            && self.selects(slot, &Subject::new(at_the_end.into()), Revision::MAX)
+        self.selects(slot, &Subject::new(at_the_end.into()), Revision::MAX)
     }
 
     /// The Triggers from which any of these, in any of its versions, could claim events. Some of
@@ -123,6 +129,11 @@ impl Matcher {
         beaten.retain(|slot| self.selections.get(slot).is_some_and(|its| !its.route.deleted));
         beaten
     }
+}
+
+/// How a redriven copy names its Trigger: as a dead letter does, so that it outlives the UID.
+pub fn address_of(route: &TriggerRoute) -> String {
+    format!("{}/{}", route.namespace, route.name)
 }
 
 /// A redriven dead letter is for one Trigger, whatever any filter says today.

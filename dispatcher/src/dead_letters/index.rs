@@ -23,7 +23,8 @@ pub(super) struct Index {
     pub(super) next: Offset,
     /// Each with its place in `shelves`.
     open: BTreeMap<Offset, usize>,
-    queued: BTreeMap<Offset, usize>,
+    /// The open ones that a KafkaSource has yet to send.
+    queued: BTreeSet<Offset>,
     shelves: Vec<Shelf>,
     places: HashMap<TriggerName, usize>,
     /// By job, with the time when each was made.
@@ -36,7 +37,6 @@ pub(super) struct Index {
 #[derive(Default)]
 struct Shelf {
     open: u64,
-    queued: u64,
     /// Those from `taken_to` on, for which there was no room.
     beyond: u64,
     taken_to: Offset,
@@ -55,8 +55,7 @@ impl Index {
 
     /// Forgets what retention has removed.
     pub(super) fn trim(&mut self, start: Offset) {
-        let all = self.open.range(..start).chain(self.queued.range(..start));
-        for offset in Vec::from_iter(all.map(|(&offset, _)| offset)) {
+        for offset in Vec::from_iter(self.open.range(..start).map(|(&offset, _)| offset)) {
             self.remove(offset);
         }
         self.next = self.next.max(start);
@@ -65,7 +64,7 @@ impl Index {
     /// Goes back for letters that had no room, if a Trigger has no others left. Returns whether
     /// there is more to read.
     pub(super) fn rewind_if_due(&mut self) -> bool {
-        if !self.shelves.iter().any(|it| it.beyond > 0 && it.open + it.queued == 0) {
+        if !self.shelves.iter().any(|it| it.beyond > 0 && it.open == 0) {
             return false;
         }
         for shelf in self.shelves.iter_mut().filter(|it| it.beyond > 0) {
@@ -105,7 +104,11 @@ impl Index {
     }
 
     pub(super) fn queued(&self) -> impl Iterator<Item = Offset> {
-        self.queued.keys().copied()
+        self.queued.iter().copied()
+    }
+
+    pub(super) fn is_queued(&self, offset: Offset) -> bool {
+        self.queued.contains(&offset)
     }
 
     pub(super) fn is_claimed_by(&self, job: &str, offset: Offset) -> bool {
@@ -126,8 +129,8 @@ impl Index {
         if letter.offset < shelf.taken_to {
             return;
         }
-        let is_full = self.open.len() + self.queued.len() >= MAX_HELD;
-        if shelf.beyond > 0 || (is_full && shelf.open + shelf.queued >= LEAST_HELD) {
+        let is_full = self.open.len() >= MAX_HELD;
+        if shelf.beyond > 0 || (is_full && shelf.open >= LEAST_HELD) {
             shelf.beyond += 1;
         } else {
             (shelf.open, shelf.taken_to) = (shelf.open + 1, letter.offset + 1);
@@ -157,17 +160,15 @@ impl Index {
     }
 
     fn queue(&mut self, offset: Offset) {
-        let Some(place) = self.open.remove(&offset) else { return };
-        self.queued.insert(offset, place);
-        self.shelves[place].open -= 1;
-        self.shelves[place].queued += 1;
+        if self.is_open(offset) {
+            self.queued.insert(offset);
+        }
     }
 
     fn remove(&mut self, offset: Offset) {
         if let Some(place) = self.open.remove(&offset) {
             self.shelves[place].open -= 1;
-        } else if let Some(place) = self.queued.remove(&offset) {
-            self.shelves[place].queued -= 1;
+            self.queued.remove(&offset);
         }
     }
 }
@@ -254,7 +255,9 @@ mod tests {
         log.1.trim(2);
         assert_eq!(
             (log.open("a"), log.1.queued().collect(), log.1.count(None)),
-            (vec![2], vec![3], 1)
+            (vec![2, 3], vec![3], 2)
         );
+        log.mark(Step::Remove, &[3], "purge", 0);
+        assert_eq!((log.1.queued().count(), log.1.count(None)), (0, 1));
     }
 }

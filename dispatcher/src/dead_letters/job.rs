@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use switchyard_filter::address_of;
 use switchyard_routing::{BrokerRoute, Intake, Routes, TriggerRoute, Uid};
 use switchyard_storage::{NewRecord, Offset, Result, Storage, StorageError};
 use tokio::time::{Instant, sleep};
@@ -88,16 +89,18 @@ impl Operation {
 
     /// Stores the job's first mark, and works on in a task that keeps `held` until it ends.
     pub async fn start(mut self, held: impl Send + 'static) -> Result<Job> {
-        let Walk { ahead, candidates, .. } = Walk::begin(self.store(), &self.selection).await?;
+        let walk = Walk::begin(self.store(), &self.selection).await?;
+        let (ahead, candidates) = (walk.ahead.clone(), walk.candidates);
+        let futile = self.left_if_futile(walk).await?;
         self.selection.offsets = Some(ahead);
         let job = Job {
             id: uuid::Uuid::new_v4().to_string(),
             action: self.remedy,
-            state: if candidates == 0 { JobState::Done } else { JobState::Running },
+            state: if futile.is_some() { JobState::Done } else { JobState::Running },
             total: candidates,
-            examined: 0,
+            examined: futile.map_or(0, |_| candidates),
             done: 0,
-            left: 0,
+            left: futile.unwrap_or_default(),
             error: None,
         };
         if job.state == JobState::Running {
@@ -105,6 +108,18 @@ impl Operation {
             tokio::spawn(self.run(job.clone(), held));
         }
         Ok(job)
+    }
+
+    /// If a job would change nothing, and so needs no marks, how many letters it would leave.
+    async fn left_if_futile(&self, mut walk: Walk<'_>) -> Result<Option<u64>> {
+        let (deadline, mut left) = (Instant::now() + SEARCH_TIME, 0);
+        while let Some(mut letters) = walk.oldest().await? {
+            left += self.drop_impossible(&mut letters);
+            if !letters.is_empty() || Instant::now() >= deadline {
+                return Ok(None);
+            }
+        }
+        Ok(Some(left))
     }
 
     async fn run(self, mut job: Job, _held: impl Send) {
@@ -190,7 +205,7 @@ impl Operation {
         let addressees = self.addressees(&broker.uid, letters);
         let copies = letters.iter().zip(addressees).filter_map(|(letter, addressee)| {
             let addressee = addressee?;
-            Some((letter.offset, letter.addressed(broker, &addressee.uid), addressee))
+            Some((letter.offset, letter.addressed(broker, &address_of(&addressee)), addressee))
         });
         let copies: Vec<_> = copies.collect();
         let records: Vec<_> = copies.iter().map(|(_, record, _)| record.clone()).collect();

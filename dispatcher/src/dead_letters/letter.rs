@@ -46,6 +46,8 @@ pub struct DeadLetter {
     pub answer: Option<String>,
     pub attempts: u32,
     pub destination: String,
+    /// Redriven, and waiting for its KafkaSource to send it.
+    pub queued: bool,
     /// In the CloudEvents JSON format.
     pub event: Box<RawValue>,
 }
@@ -110,7 +112,7 @@ impl Letter {
         !self.note("reason").ends_with(ONLY_POSITION_KEPT)
     }
 
-    pub(super) fn shown(&self) -> Option<DeadLetter> {
+    pub(super) fn shown(&self, queued: bool) -> Option<DeadLetter> {
         let json = String::from_utf8(switchyard_event::json::encode(&self.event)).ok()?;
         let (namespace, trigger) = self.trigger();
         Some(DeadLetter {
@@ -123,6 +125,7 @@ impl Letter {
             answer: self.event.note("answer").map(str::to_owned),
             attempts: self.note("attempts").parse().unwrap_or_default(),
             destination: self.note("destination").to_owned(),
+            queued,
             event: RawValue::from_string(json).ok()?,
         })
     }
@@ -135,9 +138,9 @@ impl Letter {
     }
 
     /// A record for the Broker's log that only this Trigger gets.
-    pub(super) fn addressed(&self, broker: &BrokerRoute, trigger_uid: &str) -> NewRecord {
+    pub(super) fn addressed(&self, broker: &BrokerRoute, address: &str) -> NewRecord {
         let mut copy = self.original().edit(|_, _| true);
-        copy.attribute(HOPS_LEFT, &broker.max_hops.to_string()).note(ADDRESSEE_NOTE, trigger_uid);
+        copy.attribute(HOPS_LEFT, &broker.max_hops.to_string()).note(ADDRESSEE_NOTE, address);
         let key = self.event.field(FieldKind::Attribute, &broker.partition_by);
         NewRecord { key: key.map(Bytes::copy_from_slice), event: copy.build() }
     }

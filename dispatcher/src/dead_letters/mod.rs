@@ -67,7 +67,8 @@ pub async fn list(
     selection: &Selection,
     paging: Paging,
 ) -> Result<Page> {
-    let mut walk = Walk::begin(Store::new(storage, log), selection).await?;
+    let store = Store::new(storage, log);
+    let mut walk = Walk::begin(store, selection).await?;
     if let Some(offset) = paging.resume {
         walk.resume_at(offset, paging.newest_first);
     }
@@ -81,7 +82,8 @@ pub async fn list(
                 return Ok(Page { resume: Some(letter.offset), ..page });
             }
             bytes += letter.event.size();
-            page.items.extend(letter.shown());
+            let queued = store.index_within(Duration::MAX).await?.is_queued(letter.offset);
+            page.items.extend(letter.shown(queued));
         }
         if Instant::now() >= deadline {
             return Ok(Page { resume: walk.position(paging.newest_first), ..page });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use switchyard_control::{ApiError, Held, Rights};
 use switchyard_dispatcher::standing::{Standing, Standings};
-use switchyard_filter::{ADDRESSEE_NOTE, Explanation, explain};
+use switchyard_filter::{ADDRESSEE_NOTE, Explanation, address_of, explain};
 use switchyard_routing::{BrokerRoute, TriggerRoute};
 
 use super::fate::{Letter, Letters};
@@ -67,7 +67,7 @@ fn judge(
     let mut items = Vec::new();
     for (route, mut explanation) in live.zip(explain(routes, &subject(stored))) {
         match addressee {
-            Some(uid) if uid != &*route.uid => continue,
+            Some(address) if address != address_of(route) => continue,
             Some(_) => (explanation.matched, explanation.reason) = (true, "redriven to it".into()),
             None => {}
         }
