@@ -174,6 +174,7 @@ pub(crate) async fn run(
         for broker in std::mem::take(&mut reconciler.to_visit) {
             reconciler.visit_log(broker);
         }
+        reconciler.stage_moves();
         reconciler.publish().await?;
         reconciler.wait().await?;
     }
@@ -231,7 +232,7 @@ impl Reconciler {
             self.finish(done)?;
         }
         if let Ok(requests) = self.moves.requests.try_recv() {
-            self.stage_moves(requests);
+            self.moves.hold(requests);
         }
         while let Some(news) = self.ends.running.try_join_next() {
             self.hear(news)?;
@@ -288,6 +289,7 @@ impl Reconciler {
             self.resources.changes().all_taken_are_done();
         }
         let timer = self.timers.first().map(|(at, _)| *at);
+        let timer = timer.into_iter().chain(self.moves.held_until()).min();
         tokio::select! {
             () = self.resources.changes().announced() => Ok(()),
             () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
@@ -296,7 +298,7 @@ impl Reconciler {
                 Ok(())
             }
             Some(requests) = self.moves.requests.recv() => {
-                self.stage_moves(requests);
+                self.moves.hold(requests);
                 Ok(())
             }
             Some(done) = self.running.join_next() => self.finish(done),

@@ -1,23 +1,32 @@
 //! Taking replays and skips from their journal into the Triggers' routes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use switchyard_routing::{MOVES_JOURNAL, MoveRequest};
+use switchyard_routing::{Change, MOVES_JOURNAL, MoveRequest};
 use switchyard_storage::{Offset, Result, Storage};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Reconciler;
+use crate::key::Key;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// Requests are taken in order, so one Trigger's edits must not hold up all others for long.
+const LONGEST_HOLD: Duration = Duration::from_secs(5);
 
 /// Journal entries, and whom to tell once the revision that holds them is stored.
 pub(super) type Requests = (Vec<(Offset, Bytes)>, oneshot::Sender<()>);
 
 pub(super) struct Inbox {
     pub(super) requests: mpsc::Receiver<Requests>,
+    /// The Triggers whose edit waits for end offsets.
+    pub(super) editing: HashSet<Key>,
+    /// With the time when they are staged at the latest. No more come before these are stored.
+    held: Option<(Instant, Requests)>,
     staged: Option<oneshot::Sender<()>>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -31,7 +40,21 @@ impl Inbox {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         });
-        Self { requests, staged: None, _reader: AbortOnDropHandle::new(reader) }
+        Self {
+            requests,
+            editing: HashSet::new(),
+            held: None,
+            staged: None,
+            _reader: AbortOnDropHandle::new(reader),
+        }
+    }
+
+    pub(super) fn hold(&mut self, requests: Requests) {
+        self.held = Some((Instant::now() + LONGEST_HOLD, requests));
+    }
+
+    pub(super) fn held_until(&self) -> Option<Instant> {
+        self.held.as_ref().map(|(until, _)| *until)
     }
 
     /// All that was staged is stored, so the journal can let go of it.
@@ -60,7 +83,13 @@ async fn hand_over(storage: &dyn Storage, reconciler: &mpsc::Sender<Requests>) -
 }
 
 impl Reconciler {
-    pub(super) fn stage_moves(&mut self, (entries, stored): Requests) {
+    /// Stages the held requests, unless one would overtake an edit and go by the old filter.
+    pub(super) fn stage_moves(&mut self) {
+        let Some((until, (entries, _))) = &self.moves.held else { return };
+        if Instant::now() < *until && entries.iter().any(|(at, it)| self.awaits_edit(*at, it)) {
+            return;
+        }
+        let Some((_, (entries, stored))) = self.moves.held.take() else { return };
         let revision = self.revisions.next_revision();
         for (offset, entry) in entries {
             match MoveRequest::decode(&entry) {
@@ -72,5 +101,15 @@ impl Reconciler {
             }
         }
         self.moves.staged = Some(stored);
+    }
+
+    fn awaits_edit(&self, offset: Offset, entry: &[u8]) -> bool {
+        let Ok(request) = MoveRequest::decode(entry) else { return false };
+        let changes = request.changes(offset + 1, self.revisions.next_revision(), &self.table);
+        changes.iter().any(|change| {
+            let Change::PutTrigger(route) = change else { return false };
+            let key = Key::trigger(&route.namespace, &route.name);
+            self.moves.editing.contains(&key) || self.queue.contains(&key)
+        })
     }
 }

@@ -18,6 +18,10 @@ impl WorkQueue {
         self.queued.is_empty()
     }
 
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        self.queued.contains(key)
+    }
+
     /// Queues a reconciled object, unless it is already waiting.
     pub(super) fn push(&mut self, key: Key) {
         if self.queued.insert(key.clone()) {

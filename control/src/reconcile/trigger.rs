@@ -49,6 +49,7 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) {
         let start = self.starts.remove(key);
+        self.moves.editing.remove(key);
         self.cancel_alarm(key);
         self.unroute_predecessor(key, trigger.as_ref());
         self.track_sender(key, trigger.as_ref().map(|it| it.metadata.uid.as_str()));
@@ -181,6 +182,7 @@ impl Reconciler {
             (Ok(rule), None) => {
                 self.ask_for_start(key, Ticket::of(trigger, &rule, at), broker_key);
                 if broker.is_some() && !troubled {
+                    self.moves.editing.insert(key.clone());
                     return Subscription::Imminent;
                 }
                 Err(no_log())
