@@ -16,7 +16,7 @@ pub const HOPS_LEFT: &str = "knativebrokerttl";
 pub(crate) const SOURCE_ID: &str = "sourceid";
 /// The note on an event whose `sourceid` is ours and not its sender's.
 pub const SOURCE_ID_NOTE: &str = "sourceidsupplied";
-/// The note on a redriven dead letter: the UID of the one Trigger that gets it.
+/// The note on a redriven dead letter: `namespace/name` of the one Trigger that gets it.
 pub const ADDRESSEE_NOTE: &str = "redriven-to";
 const ARRIVAL_TIME: &str = "knativearrivaltime";
 
