@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use switchyard_conformance::faults::{self, Cluster, Layout, Plan, Report};
-use switchyard_conformance::process::{exclusive, shared};
+use switchyard_conformance::process::shared;
+
+use crate::scenario::full_size;
 
 fn binary() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_switchyard"))
@@ -31,9 +33,7 @@ async fn the_embedded_log_loses_nothing_to_crashes_or_its_disk() -> Result<()> {
     check(&[faults::embedded(binary(), plan).await?])
 }
 
-#[tokio::test]
-async fn a_power_cut_is_seen_to_lose_events_if_syncs_are_ignored() -> Result<()> {
-    let _machine = exclusive().await;
+pub(crate) async fn cut_the_power_with_syncs_ignored() -> Result<()> {
     let plan = Plan { events: 500, faults: 1, rate: 1000, seed: seed()? };
     let report = faults::embedded_without_syncs(binary(), plan).await?;
     println!("{} of {} lost", report.lost, report.accepted);
@@ -43,17 +43,17 @@ async fn a_power_cut_is_seen_to_lose_events_if_syncs_are_ignored() -> Result<()>
     Ok(())
 }
 
-#[tokio::test]
-async fn replicas_lose_nothing_to_signals_or_dying_kafka_nodes() -> Result<()> {
-    let _machine = exclusive().await;
+pub(crate) async fn signal_replicas_and_kill_kafka_nodes() -> Result<()> {
     let plan = Plan { events: 3000, faults: 6, rate: 300, seed: seed()? };
     let mut cluster = Cluster::start(3).await?;
+    let mut reports = Vec::new();
+    if full_size() {
+        let few = Plan { events: 1000, faults: 3, ..plan };
+        reports.push(faults::kafka(binary(), &mut cluster, Layout::RolesApart, few).await?);
+    }
     // The run that kills Kafka's nodes comes last, so that none has to be waited for.
-    let few = Plan { events: 1000, faults: 3, ..plan };
-    check(&[
-        faults::kafka(binary(), &mut cluster, Layout::RolesApart, few).await?,
-        faults::kafka(binary(), &mut cluster, Layout::Replicas, plan).await?,
-    ])
+    reports.push(faults::kafka(binary(), &mut cluster, Layout::Replicas, plan).await?);
+    check(&reports)
 }
 
 #[tokio::test]

@@ -17,7 +17,6 @@ scenarios!(both:
     connections_and_lookups_do_not_grow_with_events,
     failing_events_do_not_hold_up_good_ones_behind_them,
 );
-scenarios!(both, alone: a_healthy_trigger_gets_everything_beside_350_broken_ones);
 
 async fn add_all(cx: &Context, triggers: &[Resource]) -> Result<()> {
     for trigger in triggers {
@@ -51,7 +50,7 @@ async fn a_backlog_behind_a_hanging_subscriber_drains_after_a_crash(
     subscriber.expect_no_repeats(|id| hung.contains(id))
 }
 
-async fn a_healthy_trigger_gets_everything_beside_350_broken_ones(
+pub(crate) async fn a_healthy_trigger_gets_everything_beside_350_broken_ones(
     site: &Installation,
 ) -> Result<()> {
     let (hanging, refusing) =

@@ -9,6 +9,7 @@
 mod scenario;
 
 mod admin;
+mod alone;
 mod authentication;
 mod bounds;
 mod checks;

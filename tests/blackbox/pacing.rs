@@ -12,9 +12,8 @@ use crate::fleet::{DELIVERIES, Fleet};
 use crate::scenario::{full_size, scaled};
 
 scenarios!(both: a_rate_limit_spreads_a_burst_out);
-scenarios!(both, alone: max_in_flight_is_reached_and_never_passed);
 
-async fn max_in_flight_is_reached_and_never_passed(site: &Installation) -> Result<()> {
+pub(crate) async fn max_in_flight_is_reached_and_never_passed(site: &Installation) -> Result<()> {
     let fleet = Fleet::start(site).await?;
     let fill = async |limit: usize, least: usize| {
         let subscriber = Subscriber::start(|_| Reply::accept().after(Duration::from_secs(1)))?;

@@ -13,7 +13,6 @@ use crate::scenario::scaled;
 
 scenarios!(both: a_failing_subscriber_makes_nothing_repeat_when_replicas_come_and_go);
 scenarios!(kafka: each_role_runs_as_a_process_of_its_own);
-scenarios!(kafka, alone: a_rolling_restart_under_load_loses_and_repeats_nothing);
 
 async fn a_failing_subscriber_makes_nothing_repeat_when_replicas_come_and_go(
     site: &Installation,
@@ -69,7 +68,9 @@ async fn a_failing_subscriber_makes_nothing_repeat_when_replicas_come_and_go(
     Ok(())
 }
 
-async fn a_rolling_restart_under_load_loses_and_repeats_nothing(site: &Installation) -> Result<()> {
+pub(crate) async fn a_rolling_restart_under_load_loses_and_repeats_nothing(
+    site: &Installation,
+) -> Result<()> {
     let subscriber = Subscriber::start(|_| Reply::accept().after(Duration::from_millis(200)))?;
     let mut fleet = Fleet::start(site).await?;
     fleet.cx().ready(&fleet.trigger("main", &subscriber)).await?;
