@@ -26,3 +26,10 @@ async fn replicas_lose_nothing_to_signals_or_dying_kafka_nodes() -> Result<()> {
     let _machine = exclusive().await;
     faults::signal_replicas_and_kill_kafka_nodes().await
 }
+
+/// Its load goes on while it waits for a backlog to drain, so on a busy machine it takes minutes.
+#[tokio::test]
+async fn the_embedded_log_loses_nothing_to_crashes_or_its_disk() -> Result<()> {
+    let _machine = exclusive().await;
+    faults::crash_the_embedded_log_and_break_its_disk().await
+}

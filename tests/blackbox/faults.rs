@@ -26,9 +26,7 @@ fn check(reports: &[Report]) -> Result<()> {
     reports.iter().try_for_each(Report::check)
 }
 
-#[tokio::test]
-async fn the_embedded_log_loses_nothing_to_crashes_or_its_disk() -> Result<()> {
-    let _turn = shared().await;
+pub(crate) async fn crash_the_embedded_log_and_break_its_disk() -> Result<()> {
     let plan = Plan { events: 8000, faults: 12, rate: 1000, seed: seed()? };
     check(&[faults::embedded(binary(), plan).await?])
 }
