@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::SystemTime;
 
 use dashmap::DashMap;
 use switchyard_filter::Candidate;
@@ -146,6 +147,7 @@ pub(crate) struct Parcel {
     pub(crate) candidate: Arc<Candidate>,
     pub(crate) key: Option<Key>,
     pub(crate) stored_at: Millis,
+    pub(crate) read_at: SystemTime,
     /// How many of the Triggers that match it are known to reply.
     pub(crate) sharers: OnceLock<u32>,
     tenant: Arc<Tenant>,
@@ -163,6 +165,7 @@ impl Parcel {
             candidate,
             key: key.map(|key| crc32fast::hash(key).into()),
             stored_at,
+            read_at: SystemTime::now(),
             sharers: OnceLock::new(),
             tenant: tenant.clone(),
             charged: AtomicBool::new(false),

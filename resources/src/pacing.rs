@@ -52,6 +52,8 @@ pub struct Pacing {
     pub backoff_max: Option<Duration>,
     /// The most events in a request, and how long one waits for others.
     pub batch: Option<(u32, Duration)>,
+    /// Requests say when their event was stored and read.
+    pub timing: bool,
 }
 
 impl Pacing {
@@ -70,6 +72,7 @@ impl Pacing {
             interval: annotations.read("switchyard.dev/rate-limit", interval),
             backoff_max: annotations.read("switchyard.dev/backoff-max", backoff_max),
             batch: batch(annotations),
+            timing: annotations.read("switchyard.dev/timing", boolean).unwrap_or_default(),
         }
     }
 }

@@ -162,6 +162,9 @@ pub struct Delivery {
     /// Each request carries a signature by every one of these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub signing_keys: Vec<SigningKey>,
+    /// Each request says when its event was stored and read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timing: bool,
 }
 
 /// Among which events one must be settled before the next is sent.

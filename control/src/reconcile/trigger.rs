@@ -269,6 +269,7 @@ impl Dispatch {
             interval: pacing.interval,
             batching: pacing.batch.map(|(size, wait)| Batching { size, wait }),
             signing_keys: Vec::new(),
+            timing: pacing.timing,
         })
     }
 }

@@ -7,6 +7,7 @@ mod reply;
 mod response;
 mod signing;
 mod sink;
+mod timing;
 mod traced;
 mod turns;
 
@@ -287,6 +288,9 @@ impl Courier {
         };
         if to_subscriber && self.takes_replies {
             headers.insert(PREFER, HeaderValue::from_static("reply"));
+        }
+        if to_subscriber && delivery.timing {
+            timing::stamp(&attempt.parcels, &mut headers);
         }
         if let Some(namespace) = &self.namespace {
             headers.insert(NAMESPACE, namespace.clone());

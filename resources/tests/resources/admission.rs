@@ -147,6 +147,7 @@ fn annotations_are_never_ignored() {
         (trigger(), "switchyard.dev/backoff-max", "1s", "did you mean `PT1S`?"),
         (trigger(), "switchyard.dev/backoff-max", "PT0S", "shorter than"),
         (trigger(), "switchyard.dev/paused", "yes", "neither `true` nor `false`"),
+        (trigger(), "switchyard.dev/timing", "on", "neither `true` nor `false`"),
         (trigger(), "switchyard.dev/batch-size", "5001", "from 1 to 5000"),
         (trigger(), "switchyard.dev/batch-wait", "PT1S", "without `switchyard.dev/batch-size`"),
         (trigger(), "switchyard.dev/batch-wait", "PT2H", "longer than"),
