@@ -13,7 +13,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::cluster::Cluster;
 use super::config::REQUEST_TIMEOUT;
@@ -150,7 +150,8 @@ impl CheckpointTopic {
         let tail = Tails::start(&self.cluster, decode).await?.open(&self.topic, 0);
         let (index, (progress, read_to)) = (Arc::<Mutex<Index>>::default(), watch::channel(0));
         let stop = self.cluster.threads.closing.child_token();
-        tokio::spawn(stop.clone().run_until_cancelled_owned(follow(tail, index.clone(), progress)));
+        let following = follow(tail, index.clone(), progress, stop.clone());
+        tokio::spawn(stop.clone().run_until_cancelled_owned(following));
         Ok(Follower { index, read_to, first_end, _stop: stop.drop_guard() })
     }
 
@@ -159,7 +160,12 @@ impl CheckpointTopic {
     }
 }
 
-async fn follow(mut tail: Tail<Stored>, index: Arc<Mutex<Index>>, read_to: watch::Sender<Offset>) {
+async fn follow(
+    mut tail: Tail<Stored>,
+    index: Arc<Mutex<Index>>,
+    read_to: watch::Sender<Offset>,
+    stop: CancellationToken,
+) {
     let mut next = 0;
     loop {
         match tail.read_from(next).await {
@@ -171,6 +177,7 @@ async fn follow(mut tail: Tail<Stored>, index: Arc<Mutex<Index>>, read_to: watch
                 next = chunk.next;
                 read_to.send_replace(next);
             }
+            Err(_) if stop.is_cancelled() => return,
             Err(error) => {
                 warn(format_args!("following checkpoints: {error}"));
                 sleep(READ_RETRY_PAUSE).await;
