@@ -13,7 +13,7 @@ mod journal;
 mod log;
 mod membership;
 mod partition;
-mod partitioner;
+pub(crate) mod partitioner;
 mod pool;
 mod recovery;
 mod segment;

@@ -1,19 +1,18 @@
 //! Appending events within each topic's limits.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use dashmap::DashMap;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::message::OwnedHeaders;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use super::cluster::Cluster;
-use super::config::{BATCH_BYTES, DELIVERY_TIMEOUT};
-use super::diagnostics::{closed, refusal, timed_out};
-use super::producer::{Delivery, Outgoing, Producer};
+use super::config::DELIVERY_TIMEOUT;
+use super::diagnostics::{refusal, timed_out};
+use super::producer::{Delivery, Encoded, Outbox, Producer};
 use super::records;
 use crate::{NewRecord, Result, StorageError};
 
@@ -26,25 +25,21 @@ pub(super) struct Appender {
     cluster: Arc<Cluster>,
     producer: Arc<Producer>,
     targets: DashMap<String, Arc<OnceCell<Result<Arc<Target>>>>>,
+    /// They outlast the targets, so that looking a topic up again reorders nothing.
+    outboxes: DashMap<String, Arc<Outbox>>,
 }
 
 /// What we know of a topic.
 struct Target {
-    partitions: u32,
     max_bytes: usize,
-    /// Kafka holds a whole batch to the topic's limit. Where that is less than a full batch, the
-    /// bytes in flight are kept under it, so that records that fit alone never fail together.
-    in_flight: Option<Arc<Semaphore>>,
-    /// The partition for records with no key. It moves on at each acknowledgement, so records
-    /// sent together share a request.
-    turn: AtomicU32,
+    outbox: Arc<Outbox>,
     learnt: Instant,
     refreshing: AtomicBool,
 }
 
 impl Appender {
     pub(super) fn new(cluster: Arc<Cluster>, producer: Arc<Producer>) -> Arc<Self> {
-        Arc::new(Self { cluster, producer, targets: DashMap::new() })
+        Arc::new(Self { cluster, producer, targets: DashMap::new(), outboxes: DashMap::new() })
     }
 
     pub(super) async fn append(
@@ -80,6 +75,7 @@ impl Appender {
 
     pub(super) fn forget(&self, topic: &str) {
         self.targets.remove(topic);
+        self.outboxes.remove(topic);
     }
 
     /// Sends what Kafka turned down, by what is now known of the topic.
@@ -112,29 +108,7 @@ impl Appender {
         deadline: Instant,
     ) -> Result<Vec<Delivery>> {
         let encoded = encode_within(topic, target.max_bytes, records)?;
-        let first_turn = target.turn.load(Relaxed);
-        let mut turn = first_turn;
-        let mut receipts = Vec::with_capacity(encoded.len());
-        for (record, headers, size) in encoded {
-            let partition = record.key.is_none().then(|| {
-                turn = turn.wrapping_add(1);
-                turn % target.partitions.max(1)
-            });
-            let outgoing = Outgoing {
-                partition,
-                key: record.key.as_deref(),
-                value: record.event.data().map(|data| &data[..]),
-                headers: Some(headers),
-                permit: target.room(topic, size, deadline).await?,
-            };
-            receipts.push(self.producer.enqueue(topic, outgoing, deadline).await?);
-        }
-        let mut deliveries = Vec::with_capacity(receipts.len());
-        for receipt in receipts {
-            deliveries.push(receipt.wait(deadline).await);
-        }
-        let _ = target.turn.compare_exchange(first_turn, turn, Relaxed, Relaxed);
-        Ok(deliveries)
+        target.outbox.send(&self.producer, encoded, deadline).await
     }
 
     async fn target(self: &Arc<Self>, topic: &str, deadline: Instant) -> Result<Arc<Target>> {
@@ -156,6 +130,9 @@ impl Appender {
         if target.is_err() {
             self.targets.remove_if(topic, |_, current| Arc::ptr_eq(current, &cell));
         }
+        if let Err(StorageError::NoSuchLog(_)) = target {
+            self.outboxes.remove(topic);
+        }
         target
     }
 
@@ -167,34 +144,11 @@ impl Appender {
         )?;
         let limit = settings.effective.get("max.message.bytes").and_then(|text| text.parse().ok());
         let max_bytes = limit.unwrap_or(usize::MAX).min(self.cluster.config.record_ceiling());
-        let in_flight = (max_bytes < 2 * BATCH_BYTES).then(|| {
-            // Records sent on the old knowledge may still be in flight.
-            let old = self.targets.get(topic).and_then(|cell| cell.get()?.clone().ok());
-            let gate = old.filter(|old| old.max_bytes == max_bytes).map(|o| o.in_flight.clone());
-            gate.flatten().unwrap_or_else(|| Arc::new(Semaphore::new(max_bytes)))
-        });
-        Ok(Arc::new(Target {
-            partitions,
-            max_bytes,
-            in_flight,
-            turn: AtomicU32::new(fastrand::u32(..)),
-            learnt: Instant::now(),
-            refreshing: AtomicBool::new(false),
-        }))
-    }
-}
-
-impl Target {
-    async fn room(
-        &self,
-        topic: &str,
-        size: usize,
-        deadline: Instant,
-    ) -> Result<Option<OwnedSemaphorePermit>> {
-        let Some(in_flight) = &self.in_flight else { return Ok(None) };
-        let permit = in_flight.clone().acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
-        let permit = timeout_at(deadline, permit).await.map_err(|_| timed_out("writing to", topic));
-        permit?.map(Some).map_err(|_| closed())
+        let new_outbox = || Outbox::new(&self.producer, topic);
+        let outbox = self.outboxes.entry(topic.into()).or_insert_with(new_outbox).clone();
+        outbox.reshape(partitions, max_bytes);
+        let (learnt, refreshing) = (Instant::now(), AtomicBool::new(false));
+        Ok(Arc::new(Target { max_bytes, outbox, learnt, refreshing }))
     }
 }
 
@@ -202,10 +156,10 @@ fn encode_within<'a>(
     topic: &str,
     max_bytes: usize,
     records: impl Iterator<Item = &'a NewRecord>,
-) -> Result<Vec<(&'a NewRecord, OwnedHeaders, usize)>> {
+) -> Result<Vec<Encoded>> {
     let encode = |record| match records::encode(record) {
-        (headers, size) if size <= max_bytes => Ok((record, headers, size)),
-        (_, size) => Err(StorageError::TooLarge(format!(
+        encoded if encoded.size <= max_bytes => Ok(encoded),
+        Encoded { size, .. } => Err(StorageError::TooLarge(format!(
             "it takes {size} bytes, and the limit of topic {topic} (max.message.bytes) is \
              {max_bytes}"
         ))),

@@ -21,7 +21,9 @@ pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
 /// Several records share a Kafka batch only up to this size.
 pub(super) const BATCH_BYTES: usize = 128 * 1024;
 /// Bytes of records that may wait in the producer, unless two of the largest need more.
-const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
+pub(super) const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
+/// How long a partition's request waits for more records.
+const LINGER: Duration = Duration::from_micros(500);
 /// librdkafka takes no larger `message.max.bytes`.
 const CLIENT_MAX_BYTES: usize = 1_000_000_000;
 /// Leaves room in a topic's name for the suffixes.
@@ -146,6 +148,13 @@ impl KafkaConfig {
         self.options.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
+    /// The linger that the options ask for, if that is longer than ours.
+    pub(super) fn least_linger(&self) -> Duration {
+        let millis = self.option("linger.ms").and_then(|text| text.parse::<f64>().ok());
+        let asked = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok());
+        asked.unwrap_or_default().max(LINGER)
+    }
+
     /// The most that the producer sends as one record, whatever the topic would take.
     pub(super) fn record_ceiling(&self) -> usize {
         self.max_record_bytes.saturating_add(2 * MAX_JOURNAL_ENTRY).min(CLIENT_MAX_BYTES)
@@ -186,8 +195,7 @@ impl KafkaConfig {
         client
             .set("enable.idempotence", "true")
             .set("acks", "all")
-            .set("partitioner", "murmur2")
-            .set("linger.ms", "1")
+            .set("linger.ms", (LINGER.as_secs_f64() * 1000.0).to_string())
             .set("batch.size", BATCH_BYTES.to_string())
             .set("message.max.bytes", self.record_ceiling().to_string())
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())

@@ -5,6 +5,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use switchyard_event::kafka;
 
 use super::ffi::Message;
+use super::producer::Encoded;
 use crate::{NewRecord, Record};
 
 /// A batch's header, and the most that a record's length, flags, time and offset can take.
@@ -12,8 +13,7 @@ const FRAMING_BYTES: usize = 61 + 5 + 1 + 10 + 5;
 /// What holding a record costs beyond its bytes.
 pub(super) const HOLDING_BYTES: usize = 128;
 
-/// A record's headers, and no less than the size of a batch that holds only this record.
-pub(super) fn encode(record: &NewRecord) -> (OwnedHeaders, usize) {
+pub(super) fn encode(record: &NewRecord) -> Encoded {
     let mut headers = Some(OwnedHeaders::new_with_capacity(12));
     let (mut size, mut count) = (FRAMING_BYTES, 0);
     kafka::encode_headers(&record.event, |key, value| {
@@ -24,7 +24,8 @@ pub(super) fn encode(record: &NewRecord) -> (OwnedHeaders, usize) {
     size += varint_len(count)
         + prefixed(record.key.as_ref().map_or(0, Bytes::len))
         + prefixed(record.event.data().map_or(0, Bytes::len));
-    (headers.unwrap_or_default(), size)
+    let (key, value) = (record.key.clone(), record.event.data().cloned());
+    Encoded { key, value, headers: headers.unwrap_or_default(), size }
 }
 
 /// A record and the memory that it takes.

@@ -9,6 +9,7 @@
 mod authenticated;
 mod commit;
 mod describe;
+mod doorbell;
 mod fetcher;
 mod group_offsets;
 mod guard;
@@ -23,6 +24,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 pub(super) use authenticated::{Authenticated, Native};
 pub(super) use commit::start_commit;
 pub(super) use describe::{Description, describe_topic, discard_events};
+pub(super) use doorbell::Doorbell;
 pub(super) use fetcher::{Fetcher, Waker};
 pub(super) use group_offsets::{alter_group_offsets, list_group_offsets};
 pub(super) use guard::guard_and_bootstrap;

@@ -1,47 +1,54 @@
 //! The one producer of a cluster.
 
+mod lanes;
+mod outbox;
+mod reports;
+
 use std::sync::{Arc, Weak};
+use std::thread::park_timeout;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::OwnedHeaders;
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
-use rdkafka::{ClientContext, Message};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cluster::{Cluster, RETRY_PAUSE};
-use super::config::{DELIVERY_TIMEOUT, REQUEST_TIMEOUT, Role};
-use super::diagnostics::{Diagnosed, Diagnostics, bad_client, closed, failure, refusal, warn};
-use super::ffi::Authenticated;
+use super::config::{DELIVERY_TIMEOUT, PRODUCER_QUEUE_BYTES, REQUEST_TIMEOUT, Role};
+use super::diagnostics::{bad_client, closed, failure, refusal, timed_out, warn};
+use super::ffi::{Authenticated, Doorbell};
 use super::settings::ClientSettings;
 use super::threads::{DropAside, blocking, detached};
 use crate::{Offset, Result, StorageError};
+pub(super) use outbox::{Encoded, Outbox};
+use reports::{Reports, Waiter};
 
 /// Delivery reports are handled as they come; this is how soon a close or a fatal error is seen.
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 /// librdkafka looks for overdue records once a second, and its verdict says more than ours.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(2);
+/// A record handed over this long before the linger ends still makes that request.
+const LINGER_MARGIN: Duration = Duration::from_micros(50);
 
 type Client = DropAside<Authenticated<BaseProducer<Reports>>>;
 
 pub(super) struct Producer {
     /// Replaced after a fatal error, and gone once closed.
     client: RwLock<Option<Arc<Client>>>,
+    /// The bytes of events that may await an answer.
+    room: Arc<Semaphore>,
+    /// How long a partition's next request takes records.
+    round_time: Duration,
 }
 
-/// A record to send.
+/// A record for one of our own topics.
 #[derive(Default)]
 pub(super) struct Outgoing<'a> {
     /// `None` lets the key choose.
     pub(super) partition: Option<u32>,
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
-    pub(super) headers: Option<OwnedHeaders>,
-    /// Released when Kafka has answered.
-    pub(super) permit: Option<OwnedSemaphorePermit>,
 }
 
 type KeyValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
@@ -64,8 +71,11 @@ impl Receipt {
 impl Producer {
     pub(super) async fn start(cluster: &Cluster) -> Result<Arc<Self>> {
         let (config, threads) = (cluster.config.client(Role::Producer), cluster.threads.clone());
+        let round_time = cluster.config.least_linger().saturating_sub(LINGER_MARGIN);
         blocking(move || {
-            let producer = Arc::new(Self { client: RwLock::new(Some(new_client(&config)?)) });
+            let client = RwLock::new(Some(new_client(&config)?));
+            let room = Arc::new(Semaphore::new(PRODUCER_QUEUE_BYTES));
+            let producer = Arc::new(Self { client, room, round_time });
             let weak = Arc::downgrade(&producer);
             threads.spawn("kafka-producer", move || serve_reports(&weak, &config))?;
             Ok(producer)
@@ -87,15 +97,14 @@ impl Producer {
             payload: outgoing.value,
             key: outgoing.key,
             timestamp: None,
-            headers: outgoing.headers,
-            delivery_opaque: Box::new(Waiter { reply, _permit: outgoing.permit }),
+            headers: None,
+            delivery_opaque: Box::new(Waiter { reply, sent: None }),
         };
         loop {
             let Err((error, returned)) = self.client()?.send(record) else {
                 return Ok(Receipt(receipt));
             };
-            let passing = matches!(error.rdkafka_error_code(), Some(Code::QueueFull | Code::Fatal));
-            if !passing || Instant::now() >= deadline {
+            if !is_passing(&error) || Instant::now() >= deadline {
                 return Err(failure("writing to", topic, &error));
             }
             record = returned;
@@ -152,8 +161,27 @@ impl Producer {
 
     /// Refuses new records and waits for the outcome of those queued.
     pub(super) async fn close(&self) {
+        let deadline = Instant::now() + DELIVERY_TIMEOUT;
+        let _ = timeout_at(deadline, self.room.acquire_many(PRODUCER_QUEUE_BYTES as u32)).await;
+        self.room.close();
         let Some(client) = self.client.write().take() else { return };
-        let _ = detached(move || Ok(client.flush(DELIVERY_TIMEOUT))).await;
+        let left = deadline.saturating_duration_since(Instant::now());
+        let _ = detached(move || Ok(client.flush(left))).await;
+    }
+
+    /// An append that is larger than all the room has it to itself.
+    async fn room(
+        &self,
+        topic: &str,
+        bytes: usize,
+        deadline: Instant,
+    ) -> Result<OwnedSemaphorePermit> {
+        let bytes = bytes.min(PRODUCER_QUEUE_BYTES) as u32;
+        if let Ok(room) = self.room.clone().try_acquire_many_owned(bytes) {
+            return Ok(room);
+        }
+        let room = Box::pin(timeout_at(deadline, self.room.clone().acquire_many_owned(bytes)));
+        room.await.map_err(|_| timed_out("writing to", topic))?.map_err(|_| closed())
     }
 
     fn client(&self) -> Result<Arc<Client>> {
@@ -166,61 +194,39 @@ fn new_client(config: &ClientSettings) -> Result<Arc<Client>> {
     Ok(Arc::new(DropAside::new(client)))
 }
 
+/// Whether the client has no room just now, or is about to be replaced.
+fn is_passing(error: &KafkaError) -> bool {
+    matches!(error.rdkafka_error_code(), Some(Code::QueueFull | Code::Fatal))
+}
+
 fn serve_reports(producer: &Weak<Producer>, config: &ClientSettings) {
     while let Some(client) = producer.upgrade().and_then(|producer| producer.client().ok()) {
-        client.poll(POLL_PERIOD);
         // An idempotent producer that loses track of its sequence numbers never recovers.
-        if let Some((_, reason)) = client.client().fatal_error()
-            && let Some(producer) = producer.upgrade()
-        {
-            warn(format_args!("replacing the producer: {reason}"));
-            if let Ok(fresh) = new_client(config)
-                && let Some(current) = &mut *producer.client.write()
-            {
-                *current = fresh;
+        let Some(reason) = serve_until_fatal(producer, &client) else { return };
+        warn(format_args!("replacing the producer: {reason}"));
+        match (new_client(config), producer.upgrade()) {
+            (Ok(fresh), Some(producer)) => {
+                if let Some(current) = &mut *producer.client.write() {
+                    *current = fresh;
+                }
             }
+            _ => std::thread::sleep(POLL_PERIOD),
         }
     }
 }
 
-struct Waiter {
-    reply: oneshot::Sender<Delivery>,
-    _permit: Option<OwnedSemaphorePermit>,
-}
-
-#[derive(Default)]
-struct Reports(Diagnostics);
-
-impl Diagnosed for Reports {
-    fn diagnostics(&self) -> &Diagnostics {
-        &self.0
+/// Returns the fatal error, or `None` once the producer is closed.
+fn serve_until_fatal(producer: &Weak<Producer>, client: &Client) -> Option<String> {
+    let Some(doorbell) = Doorbell::new(&***client) else { return Some("it has no queue".into()) };
+    while producer.upgrade().is_some_and(|producer| producer.client.read().is_some()) {
+        match doorbell.waiting_events() {
+            0 => park_timeout(POLL_PERIOD),
+            events => (0..events).for_each(|_| client.poll(Duration::ZERO)),
+        }
+        client.context().settle(Some(client));
+        if let Some((_, reason)) = client.client().fatal_error() {
+            return Some(reason);
+        }
     }
-
-    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
-        &mut self.0
-    }
-}
-
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<Waiter>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, waiter: Box<Waiter>) {
-        let _ = waiter.reply.send(match result {
-            // Kafka may acknowledge a repeat without saying where the original is.
-            Ok(message) => Offset::try_from(message.offset())
-                .map(|offset| (message.partition().cast_unsigned(), offset))
-                .map_err(|_| Code::DuplicateSequenceNumber),
-            Err((error, _)) => Err(error.rdkafka_error_code().unwrap_or(Code::Fail)),
-        });
-    }
+    None
 }

@@ -1,0 +1,67 @@
+use super::*;
+
+const ROUND: Duration = Duration::from_millis(1);
+const SIZE: usize = 300;
+
+fn lanes(partitions: u32, max_bytes: usize) -> Lanes<usize> {
+    let mut lanes = Lanes::new(ROUND);
+    lanes.reshape(partitions, max_bytes);
+    lanes
+}
+
+/// Queues the records, and returns all that are let go at `now`, with their partitions.
+fn send(
+    lanes: &mut Lanes<usize>,
+    queue: Option<u32>,
+    records: std::ops::Range<usize>,
+    now: Instant,
+) -> Vec<(u32, usize)> {
+    records.for_each(|record| lanes.push(queue, SIZE, record));
+    let mut taken = Vec::new();
+    let take = |partition, record, _| {
+        taken.push((partition, record));
+        Offer::Taken
+    };
+    lanes.release(queue, || now, take);
+    taken
+}
+
+#[test]
+fn a_partition_with_five_unanswered_starts_no_round_and_holds_up_no_other() {
+    let (mut lanes, start) = (lanes(2, usize::MAX), Instant::now());
+    assert_eq!(send(&mut lanes, Some(0), 0..4, start).len(), 4);
+    assert_eq!(send(&mut lanes, Some(0), 4..20, start + ROUND).len(), 16);
+    let later = start + 2 * ROUND;
+    assert_eq!(send(&mut lanes, Some(0), 20..22, later), []);
+    assert_eq!(send(&mut lanes, Some(1), 30..31, later), [(1, 30)]);
+    (0..20).for_each(|_| lanes.answered(0, SIZE));
+    assert_eq!(send(&mut lanes, Some(0), 22..23, later), [(0, 20), (0, 21), (0, 22)]);
+}
+
+#[test]
+fn records_with_no_key_share_rounds_and_pass_a_slow_partition() {
+    let (mut lanes, start) = (lanes(2, usize::MAX), Instant::now());
+    let first = send(&mut lanes, None, 0..100, start);
+    let slow = first[0].0;
+    assert_eq!(first, Vec::from_iter((0..100).map(|record| (slow, record))));
+    assert_eq!(send(&mut lanes, None, 100..101, start + ROUND), []);
+    assert_eq!(send(&mut lanes, None, 0..0, start + PATIENCE), [(1 - slow, 100)]);
+    assert_eq!(send(&mut lanes, None, 101..102, start + 2 * PATIENCE), [(1 - slow, 101)]);
+}
+
+#[test]
+fn a_full_round_of_records_with_no_key_does_not_wait() {
+    let (mut lanes, full) = (lanes(3, usize::MAX), BATCH_BYTES / SIZE);
+    let taken = send(&mut lanes, None, 0..2 * full + 1, Instant::now());
+    assert_eq!(Vec::from_iter(taken.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len)), [full, full]);
+}
+
+#[test]
+fn the_bytes_unanswered_stay_under_a_low_limit_and_the_overdue_leave() {
+    let (mut lanes, now) = (lanes(1, 2 * SIZE), Instant::now());
+    assert_eq!(send(&mut lanes, Some(0), 0..5, now), [(0, 0), (0, 1)]);
+    assert_eq!(lanes.expire(|&record| record < 3), (vec![2], vec![Some(0)]));
+    lanes.answered(0, SIZE);
+    lanes.release(Some(0), || now, |_, record, _| Offer::Later(record));
+    assert_eq!(send(&mut lanes, Some(0), 0..0, now), [(0, 3)]);
+}

@@ -1,0 +1,186 @@
+//! The events of one topic, from their append to Kafka's answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::message::OwnedHeaders;
+use rdkafka::producer::BaseRecord;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::lanes::{Lanes, Offer};
+use super::reports::{Answer, Waiter};
+use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_passing};
+use crate::Result;
+use crate::embedded::partitioner::partition_of;
+use crate::kafka::cluster::RETRY_PAUSE;
+
+/// An append that is kept waiting looks after the queues itself, at doubling intervals up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(in crate::kafka) struct Outbox {
+    topic: String,
+    lanes: Mutex<Lanes<Queued>>,
+}
+
+/// An event in Kafka's terms.
+pub(in crate::kafka) struct Encoded {
+    pub key: Option<Bytes>,
+    pub value: Option<Bytes>,
+    pub headers: OwnedHeaders,
+    /// No less than the size of a batch that holds only this record.
+    pub size: usize,
+}
+
+/// What the records of one append share.
+pub(super) struct Append {
+    pub(super) outbox: Arc<Outbox>,
+    pub(super) runtime: Handle,
+    deadline: Instant,
+    _room: OwnedSemaphorePermit,
+}
+
+/// An event that librdkafka holds.
+pub(super) struct Sent {
+    pub(super) append: Arc<Append>,
+    pub(super) partition: u32,
+    size: usize,
+}
+
+struct Queued {
+    record: Encoded,
+    append: Arc<Append>,
+    reply: oneshot::Sender<Delivery>,
+}
+
+impl Outbox {
+    pub(in crate::kafka) fn new(producer: &Producer, topic: &str) -> Arc<Self> {
+        Arc::new(Self { topic: topic.into(), lanes: Mutex::new(Lanes::new(producer.round_time)) })
+    }
+
+    /// Must come before the first record.
+    pub(in crate::kafka) fn reshape(&self, partitions: u32, max_bytes: usize) {
+        self.lanes.lock().reshape(partitions, max_bytes);
+    }
+
+    /// Those of one key keep their order. Once queued, they are sent even if this is cancelled.
+    pub(in crate::kafka) async fn send(
+        self: &Arc<Self>,
+        producer: &Producer,
+        records: Vec<Encoded>,
+        deadline: Instant,
+    ) -> Result<Vec<Delivery>> {
+        let bytes = records.iter().map(|record| record.size).sum();
+        let _room = producer.room(&self.topic, bytes, deadline).await?;
+        let append = Append { outbox: self.clone(), runtime: Handle::current(), deadline, _room };
+        let mut receipts = self.queue(&*producer.client()?, &Arc::new(append), records);
+
+        let mut deliveries = Vec::with_capacity(receipts.len());
+        let (mut pause, last_moment) = (RETRY_PAUSE, deadline + TIMEOUT_GRACE);
+        loop {
+            let answers = async {
+                while let Some(receipt) = receipts.get_mut(deliveries.len()) {
+                    deliveries.push(receipt.await.unwrap_or(Err(Code::Fail)));
+                }
+            };
+            let until = last_moment.min(Instant::now() + pause);
+            if timeout_at(until, answers).await.is_ok() || until == last_moment {
+                deliveries.resize(receipts.len(), Err(Code::MessageTimedOut));
+                return Ok(deliveries);
+            }
+            self.tend(producer);
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Counts answers from one partition, and sends what waited for them.
+    pub(super) fn answered(&self, client: Option<&Client>, answers: &[Answer]) {
+        let mut lanes = self.lanes.lock();
+        for Answer { sent, .. } in answers {
+            lanes.answered(sent.partition, sent.size);
+        }
+        if let (Some(client), Some(answer)) = (client, answers.first()) {
+            self.release(client, &mut lanes, Some(answer.sent.partition));
+            self.release(client, &mut lanes, None);
+        }
+    }
+
+    fn queue(
+        &self,
+        client: &Client,
+        append: &Arc<Append>,
+        records: Vec<Encoded>,
+    ) -> Vec<oneshot::Receiver<Delivery>> {
+        let (mut lanes, mut queues) = (self.lanes.lock(), Vec::with_capacity(1));
+        let queue = |record: Encoded| {
+            let (reply, receipt) = oneshot::channel();
+            let partition = record.key.as_ref().map(|key| partition_of(key, lanes.partitions()));
+            lanes.push(partition, record.size, Queued { record, append: append.clone(), reply });
+            if queues.last() != Some(&partition) {
+                queues.push(partition);
+            }
+            receipt
+        };
+        let receipts = records.into_iter().map(queue).collect();
+        queues.into_iter().for_each(|queue| self.release(client, &mut lanes, queue));
+        receipts
+    }
+
+    /// Does what no answer will prompt: fails the overdue, and gets past a full or dead client
+    /// or a silent partition.
+    fn tend(&self, producer: &Producer) {
+        let (client, now) = (producer.client(), Instant::now());
+        let mut lanes = self.lanes.lock();
+        let (overdue, queues) = lanes.expire(|it| client.is_err() || now >= it.append.deadline);
+        for queued in overdue {
+            let _ = queued.reply.send(Err(Code::MessageTimedOut));
+        }
+        if let Ok(client) = &client {
+            queues.into_iter().for_each(|queue| self.release(client, &mut lanes, queue));
+        }
+    }
+
+    fn release(&self, client: &Client, lanes: &mut Lanes<Queued>, queue: Option<u32>) {
+        let offer = |partition, queued, now| self.offer(client, partition, queued, now);
+        lanes.release(queue, std::time::Instant::now, offer);
+    }
+
+    fn offer(
+        &self,
+        client: &Client,
+        partition: u32,
+        Queued { record, append, reply }: Queued,
+        now: std::time::Instant,
+    ) -> Offer<Queued> {
+        if now >= append.deadline.into_std() {
+            let _ = reply.send(Err(Code::MessageTimedOut));
+            return Offer::Failed;
+        }
+        let Encoded { key, value, headers, size } = record;
+        let sent = Some(Sent { append, partition, size });
+        let Err((error, returned)) = client.send(BaseRecord {
+            topic: &self.topic,
+            partition: Some(partition.cast_signed()),
+            payload: value.as_deref(),
+            key: key.as_deref(),
+            timestamp: None,
+            headers: Some(headers),
+            delivery_opaque: Box::new(Waiter { reply, sent }),
+        }) else {
+            return Offer::Taken;
+        };
+        let Waiter { reply, sent } = *returned.delivery_opaque;
+        if let (true, Some(Sent { append, .. }), Some(headers)) =
+            (is_passing(&error), sent, returned.headers)
+        {
+            let record = Encoded { key, value, headers, size };
+            return Offer::Later(Queued { record, append, reply });
+        }
+        let _ = reply.send(Err(error.rdkafka_error_code().unwrap_or(Code::Fail)));
+        Offer::Failed
+    }
+}
