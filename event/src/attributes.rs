@@ -66,7 +66,9 @@ pub(crate) fn too_many(limit: usize) -> InvalidEvent {
 
 /// Tabs and line breaks are let through: senders put them in subjects, and encoders escape them.
 pub(crate) fn has_control_character(value: &str) -> bool {
-    value.chars().any(|c| c.is_control() && !matches!(c, '\t' | '\n' | '\r'))
+    let is_printable_ascii =
+        value.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+    !is_printable_ascii && value.chars().any(|c| c.is_control() && !matches!(c, '\t' | '\n' | '\r'))
 }
 
 /// Checks an event whose attribute names are already known to be legal.

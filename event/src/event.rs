@@ -56,6 +56,7 @@ impl Event {
         self.fields.len() + self.data.as_ref().map_or(0, Bytes::len)
     }
 
+    #[inline]
     pub fn attribute(&self, name: &str) -> Option<&str> {
         self.text(FieldKind::Attribute, name)
     }
@@ -69,6 +70,7 @@ impl Event {
             .filter_map(|(name, value)| Some((name, str::from_utf8(value).ok()?)))
     }
 
+    #[inline]
     pub fn field(&self, kind: FieldKind, name: &str) -> Option<&[u8]> {
         self.raw_fields()
             .find(|field| field.kind == kind && field.name == name.as_bytes())
@@ -90,20 +92,30 @@ impl Event {
 
     /// Starts a copy that shares the data and holds the fields for which `keep` is true.
     pub fn edit(&self, keep: impl Fn(FieldKind, &str) -> bool) -> EventBuilder {
-        let mut builder = EventBuilder {
-            fields: Vec::with_capacity(self.fields.len() + 128),
-            data: self.data.clone(),
-        };
-        for field in self.raw_fields() {
-            if let Ok(name) = str::from_utf8(field.name)
-                && keep(field.kind, name)
-            {
-                builder.push(field.kind, name, field.value);
-            }
-        }
-        builder
+        self.keeping(|field| str::from_utf8(field.name).is_ok_and(|name| keep(field.kind, name)))
     }
 
+    /// Like [`Event::edit`], and quicker, for a copy that lacks these names of any kind.
+    pub fn without<const N: usize>(&self, names: [&str; N]) -> EventBuilder {
+        self.keeping(|field| names.iter().all(|name| name.as_bytes() != field.name))
+    }
+
+    fn keeping(&self, keep: impl Fn(&RawField<'_>) -> bool) -> EventBuilder {
+        let mut fields = Vec::with_capacity(self.fields.len() + 128);
+        let (mut kept_from, mut start) = (0, 0);
+        for field in self.raw_fields() {
+            let end = start + FIELD_PREFIX + field.name.len() + field.value.len();
+            if !keep(&field) {
+                fields.extend_from_slice(&self.fields[kept_from..start]);
+                kept_from = end;
+            }
+            start = end;
+        }
+        fields.extend_from_slice(&self.fields[kept_from..]);
+        EventBuilder { fields, data: self.data.clone() }
+    }
+
+    #[inline]
     fn text(&self, kind: FieldKind, name: &str) -> Option<&str> {
         str::from_utf8(self.field(kind, name)?).ok()
     }
@@ -124,6 +136,7 @@ struct RawField<'a> {
     value: &'a [u8],
 }
 
+#[inline]
 fn split_field(packed: &[u8]) -> Option<(RawField<'_>, &[u8])> {
     let (&[kind, name_len, ref value_len @ ..], rest) =
         packed.split_first_chunk::<FIELD_PREFIX>()?;
@@ -150,6 +163,10 @@ impl EventBuilder {
 
     pub fn attribute(&mut self, name: &str, value: &str) -> &mut Self {
         self.push(FieldKind::Attribute, name, value.as_bytes())
+    }
+
+    pub fn number(&mut self, name: &str, value: impl itoa::Integer) -> &mut Self {
+        self.attribute(name, itoa::Buffer::new().format(value))
     }
 
     pub fn note(&mut self, name: &str, value: &str) -> &mut Self {

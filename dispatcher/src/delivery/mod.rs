@@ -16,12 +16,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ::http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use ::http::{HeaderValue, Response, StatusCode};
 use bytes::{Bytes, BytesMut};
 use switchyard_auth::signature::Signer;
 use switchyard_event::Event;
 use switchyard_event::http::{
-    BUDGET_HEADER, claims_event, encode_batch, encode_binary, encode_structured,
+    BUDGET_HEADER, HeaderLines, Headers, claims_event, encode_batch, encode_binary,
+    encode_structured,
 };
 use switchyard_resources::Sender;
 use switchyard_routing::{BrokerRoute, Delivery, TriggerRoute};
@@ -41,9 +42,6 @@ use crate::metrics::{Tallies, Tally, Timings};
 use crate::supervisor::Services;
 use crate::traffic::Meter;
 
-const PREFER: HeaderName = HeaderName::from_static("prefer");
-const NAMESPACE: HeaderName = HeaderName::from_static("kn-namespace");
-
 /// A body that is no reply is read this far, and for this long, so that its connection can be
 /// used again.
 const MAX_IGNORED_BODY: usize = 64 * 1024;
@@ -58,7 +56,6 @@ pub(crate) struct Courier {
     pub(crate) route: Arc<TriggerRoute>,
     subscriber: Option<Target>,
     dead_letter_sink: Option<Target>,
-    namespace: Option<HeaderValue>,
     signer: Option<Signer>,
     /// Who the policies of a Broker or a KafkaSink take it for.
     pub(crate) subject: String,
@@ -85,7 +82,6 @@ impl Courier {
         Self {
             subscriber: delivery.map(|delivery| target(&delivery.subscriber)),
             dead_letter_sink: if is_guest { sink.map(Target::named_by_origin) } else { sink },
-            namespace: route.namespace.parse().ok(),
             signer: delivery.and_then(|delivery| Signer::new(&delivery.signing_keys)),
             subject: Sender::Trigger.subject(&route.namespace, &route.name),
             takes_replies: true,
@@ -197,19 +193,19 @@ impl Courier {
             Err(reason) => return reply::unroutable(target, StatusCode::BAD_REQUEST, reason),
         };
         let sending = Sending::to(target);
-        let encode = || {
-            let (mut headers, body) = self.encode(target, attempt, delivery);
-            sending.pass_on(&mut headers);
+        let encode = |headers: &mut HeaderLines| {
+            let body = self.encode(target, attempt, delivery, headers);
+            sending.pass_on(headers);
             if let Some(bearer) = &bearer {
-                headers.insert(::http::header::AUTHORIZATION, bearer.clone());
+                headers.set("authorization", bearer.as_bytes());
             }
             if let Some(budget) = budget {
-                headers.insert(BUDGET_HEADER, budget.into());
+                headers.set(BUDGET_HEADER, budget.to_string().as_bytes());
             }
             if let Some(signer) = &self.signer {
-                signing::sign(signer, &self.route.uid, attempt, &mut headers, &body);
+                signing::sign(signer, &self.route.uid, attempt, headers, &body);
             }
-            (headers, body)
+            body
         };
         let flight = self.timings.begin(&self.broker, &self.route);
         let answer = timeout_at(deadline, target.post(encode)).await;
@@ -269,7 +265,8 @@ impl Courier {
         target: &Target,
         attempt: &Attempt,
         delivery: &Delivery,
-    ) -> (HeaderMap, Bytes) {
+        headers: &mut HeaderLines,
+    ) -> Bytes {
         let mut events = attempt.parcels.iter().map(|parcel| {
             let mut event = Cow::Borrowed(&parcel.candidate.event);
             if let Some(failure) = &attempt.failure {
@@ -277,25 +274,22 @@ impl Courier {
             }
             if target.own_broker { Cow::Owned(with_hop_count(&event)) } else { event }
         });
-        let mut headers = HeaderMap::with_capacity(16);
         let to_subscriber = attempt.leg == Leg::Subscriber;
         let single =
             if to_subscriber && delivery.batching.is_some() { None } else { events.next() };
         let body = match single {
-            None => encode_batch(&events.map(Cow::into_owned).collect::<Vec<_>>(), &mut headers),
-            Some(event) if delivery.structured => encode_structured(&event, &mut headers),
-            Some(event) => encode_binary(&event, self.services.header_encoding, &mut headers),
+            None => encode_batch(&events.map(Cow::into_owned).collect::<Vec<_>>(), headers),
+            Some(event) if delivery.structured => encode_structured(&event, headers),
+            Some(event) => encode_binary(&event, self.services.header_encoding, headers),
         };
         if to_subscriber && self.takes_replies {
-            headers.insert(PREFER, HeaderValue::from_static("reply"));
+            headers.set("prefer", b"reply");
         }
         if to_subscriber && delivery.timing {
-            timing::stamp(&attempt.parcels, &mut headers);
+            timing::stamp(&attempt.parcels, headers);
         }
-        if let Some(namespace) = &self.namespace {
-            headers.insert(NAMESPACE, namespace.clone());
-        }
-        (headers, body)
+        headers.set("kn-namespace", self.route.namespace.as_bytes());
+        body
     }
 }
 

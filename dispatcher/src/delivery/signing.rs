@@ -2,9 +2,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use http::{HeaderMap, HeaderValue};
 use switchyard_auth::signature::{Signer, message_id};
 use switchyard_event::FieldKind;
+use switchyard_event::http::Headers;
 
 use crate::engine::{Attempt, Leg};
 
@@ -14,7 +14,7 @@ pub(super) fn sign(
     signer: &Signer,
     trigger_uid: &str,
     attempt: &Attempt,
-    headers: &mut HeaderMap,
+    headers: &mut impl Headers,
     body: &[u8],
 ) {
     let leg = if attempt.leg == Leg::Subscriber { "subscriber" } else { "dead-letter" };
@@ -25,10 +25,7 @@ pub(super) fn sign(
     let id = message_id([trigger_uid.as_bytes(), leg.as_bytes()].into_iter().chain(identities));
     let timestamp = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let signature = signer.sign(&id, timestamp, body);
-    headers.insert("webhook-timestamp", timestamp.into());
-    for (name, value) in [("webhook-id", id), ("webhook-signature", signature)] {
-        if let Ok(value) = HeaderValue::try_from(value) {
-            headers.insert(name, value);
-        }
-    }
+    headers.set("webhook-id", id.as_bytes());
+    headers.set("webhook-timestamp", timestamp.to_string().as_bytes());
+    headers.set("webhook-signature", signature.as_bytes());
 }

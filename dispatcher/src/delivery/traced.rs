@@ -1,6 +1,7 @@
 //! Attempts and their requests as spans.
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
+use switchyard_event::http::Headers;
 use switchyard_routing::traces::{context_of, describe, name_broker};
 use switchyard_telemetry::trace::{self, Kind, Span, TRACEPARENT};
 
@@ -86,11 +87,9 @@ impl Sending {
         }))
     }
 
-    pub(super) fn pass_on(&self, headers: &mut HeaderMap) {
-        if let Some(span) = &self.0
-            && let Ok(value) = HeaderValue::try_from(span.context().to_string())
-        {
-            headers.insert(const { HeaderName::from_static(TRACEPARENT) }, value);
+    pub(super) fn pass_on(&self, headers: &mut impl Headers) {
+        if let Some(span) = &self.0 {
+            headers.set(TRACEPARENT, span.context().to_string().as_bytes());
         }
     }
 

@@ -61,7 +61,7 @@ impl HeaderEncoding {
 }
 
 fn travels_raw(value: &[u8]) -> bool {
-    value.iter().all(|byte| matches!(byte, b' '..=b'~'))
+    value.iter().fold(true, |raw, byte| raw & matches!(byte, b' '..=b'~'))
         && !value.starts_with(b" ")
         && !value.ends_with(b" ")
 }

@@ -3,11 +3,13 @@
 mod decode;
 mod encode;
 mod header_value;
+mod headers;
 pub(crate) mod passed;
 
 pub use decode::{claims_event, decode, mode};
 pub use encode::{encode_batch, encode_binary, encode_structured};
 pub use header_value::HeaderEncoding;
+pub use headers::{Earlier, HeaderLines, Headers};
 pub use passed::{BUDGET_HEADER, BUDGET_NOTE};
 
 pub use crate::media_type::Mode;

@@ -50,7 +50,7 @@ impl Connector {
         let tcp = self.reach(deadline).await.map_err(NoAnswer)?;
         SUBSCRIBER_CONNECTIONS.inc();
         match &self.tls {
-            None => Ok(Connection::Http1(Http1::over(tcp).await?)),
+            None => Ok(Connection::Http1(Http1::over(tcp))),
             Some(tls) => Box::pin(self.secure(tls, tcp, deadline)).await,
         }
     }
@@ -68,7 +68,7 @@ impl Connector {
         Ok(if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
             Connection::Http2(Http2::over(stream).await?)
         } else {
-            Connection::Http1(Http1::over(stream).await?)
+            Connection::Http1(Http1::over(stream))
         })
     }
 

@@ -1,155 +1,154 @@
 //! An HTTP/1.1 connection. It has no task: the request that holds it drives it.
+//!
+//! A general client passes each request and response through channels and header maps, which costs
+//! as much as the rest of a delivery. This one writes a finished head and reads what comes back.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
 
-use bytes::Bytes;
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes, BytesMut};
 use http::Response;
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{Builder, Connection, SendRequest};
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::relay::Relay;
-use super::{Broken, MAX_RESPONSE_HEAD, Request};
+use super::framing::{Framing, HeadReader};
+use super::{Broken, NoAnswer};
 
-pub(super) struct Http1 {
-    sender: SendRequest<Full<Bytes>>,
-    driver: Driver,
-    relay: Relay,
-    /// Whether a byte has arrived since the request began.
-    heard: Arc<AtomicBool>,
-}
-
-/// Does the reading and writing, until the connection ends.
-struct Driver(Option<Connection<TokioIo<Watched>, Full<Bytes>>>);
-
-impl Driver {
-    fn advance(&mut self, cx: &mut Context<'_>) {
-        // An error also reaches the response or the body that waits.
-        if self.0.as_mut().is_some_and(|open| Pin::new(open).poll(cx).is_ready()) {
-            self.0 = None;
-        }
-    }
-}
-
-impl Http1 {
-    pub(super) async fn over(stream: impl Stream + 'static) -> hyper::Result<Box<Self>> {
-        let heard = Arc::<AtomicBool>::default();
-        let stream = TokioIo::new(Watched { stream: Box::new(stream), heard: heard.clone() });
-        let (sender, open) = Builder::new()
-            .max_buf_size(MAX_RESPONSE_HEAD)
-            .max_header_size(MAX_RESPONSE_HEAD)
-            .handshake(stream)
-            .await?;
-        Ok(Box::new(Self { sender, driver: Driver(Some(open)), relay: Relay::new(), heard }))
-    }
-
-    pub(super) async fn send(
-        &mut self,
-        request: impl FnOnce() -> Request,
-    ) -> Result<Response<Incoming>, Broken> {
-        self.heard.store(false, Relaxed);
-        let mut response = pin!(self.sender.try_send_request(request()));
-        poll_fn(|cx| self.drive(cx, |cx| response.as_mut().poll(cx))).await.map_err(|failed| {
-            let unheard = failed.message().is_some() || !self.heard.load(Relaxed);
-            Broken { unheard, error: failed.into_error() }
-        })
-    }
-
-    /// Polls something that only this connection's progress can complete.
-    pub(super) fn drive<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut awaited: impl FnMut(&mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
-        self.relay.poll(cx.waker(), |cx| {
-            self.driver.advance(cx);
-            awaited(cx)
-        })
-    }
-
-    /// Ready once the exchange is over, with whether another may follow.
-    pub(super) fn poll_reusable(&mut self, task: &Waker) -> Poll<bool> {
-        if self.driver.0.is_some() && self.sender.is_ready() && !self.relay.was_woken() {
-            return Poll::Ready(true);
-        }
-        self.relay.poll(task, |cx| {
-            self.driver.advance(cx);
-            match self.driver.0 {
-                None => Poll::Ready(false),
-                Some(_) if self.sender.is_ready() => Poll::Ready(true),
-                Some(_) => Poll::Pending,
-            }
-        })
-    }
-
-    /// Notices, without a system call if nothing has arrived, that the peer has closed.
-    pub(super) fn is_usable(&mut self) -> bool {
-        self.poll_reusable(Waker::noop()) == Poll::Ready(true)
-    }
-
-    pub(super) fn forget_task(&self) {
-        self.relay.forget_task();
-    }
-}
+const READ_BYTES: usize = 8 * 1024;
+/// An idle connection keeps no larger buffer.
+const IDLE_BUFFER: usize = 1024;
+/// A body up to this size is copied behind its head, since one plain write costs less.
+const JOINED_BODY: usize = 2048;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-/// A stream that tells when it has yielded a byte.
-struct Watched {
+pub(super) struct Http1 {
     stream: Box<dyn Stream>,
-    heard: Arc<AtomicBool>,
+    /// What is left of the request, until it is flushed or cannot be.
+    unsent: Option<Chain<Bytes, Bytes>>,
+    received: BytesMut,
+    body: Framing,
+    keeps_alive: bool,
 }
 
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        let polled = Pin::new(&mut self.stream).poll_read(cx, buf);
-        if buf.filled().len() > before {
-            self.heard.store(true, Relaxed);
+impl Http1 {
+    pub(super) fn over(stream: impl Stream + 'static) -> Box<Self> {
+        Box::new(Self {
+            stream: Box::new(stream),
+            unsent: None,
+            received: BytesMut::new(),
+            body: Framing::Length(0),
+            keeps_alive: true,
+        })
+    }
+
+    /// Returns at the head of the response, which may come before the request is all sent.
+    pub(super) async fn send(
+        &mut self,
+        mut head: Vec<u8>,
+        mut body: Bytes,
+    ) -> Result<Response<()>, Broken> {
+        if body.len() <= JOINED_BODY {
+            head.extend_from_slice(&std::mem::take(&mut body));
         }
-        polled
+        self.unsent = Some(Bytes::from(head).chain(body));
+        let (mut reader, mut unheard) = (HeadReader::default(), true);
+        let head = poll_fn(|cx| {
+            loop {
+                if !ready!(self.poll_receive(cx))? {
+                    return Poll::Ready(Err(closed_early()));
+                }
+                unheard = false;
+                if let Some(head) = reader.take(&mut self.received)? {
+                    return Poll::Ready(Ok(head));
+                }
+            }
+        });
+        let head = head.await.map_err(|error| Broken { error, unheard })?;
+        self.body = head.body;
+        self.keeps_alive &= head.keeps_alive;
+        Ok(head.response)
+    }
+
+    pub(super) fn has_whole_body(&self) -> bool {
+        self.body.is_whole()
+    }
+
+    /// Reads on until the body ends or `read` is longer than `limit`.
+    pub(super) async fn read(&mut self, read: &mut BytesMut, limit: usize) -> Result<(), NoAnswer> {
+        loop {
+            self.body.take(&mut self.received, read)?;
+            if self.body.is_whole() || read.len() > limit {
+                return Ok(());
+            }
+            match poll_fn(|cx| self.poll_receive(cx)).await? {
+                true => {}
+                false if self.body == Framing::UntilClosed => self.body = Framing::Length(0),
+                false => return Err(closed_early()),
+            }
+        }
+    }
+
+    /// After the body's end, ready once the request is sent too, with whether another may follow.
+    pub(super) fn poll_reusable(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        ready!(self.poll_send(cx));
+        let has_no_more = self.received.is_empty();
+        if self.received.try_reclaim(IDLE_BUFFER + 1) {
+            self.received = BytesMut::new();
+        }
+        Poll::Ready(self.keeps_alive && has_no_more)
+    }
+
+    /// Notices, without a system call if nothing has arrived, that the peer has closed.
+    pub(super) fn is_usable(&mut self) -> bool {
+        self.poll_receive(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
+    /// Sends what it can meanwhile. False at the end of the stream.
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, NoAnswer>> {
+        let _perhaps_still_sending = self.poll_send(cx);
+        let mut room = [const { MaybeUninit::uninit() }; READ_BYTES];
+        let mut read = ReadBuf::uninit(&mut room);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut read))
+            .map_err(|error| NoAnswer(format!("connection error: {error}")))?;
+        self.received.extend_from_slice(read.filled());
+        Poll::Ready(Ok(!read.filled().is_empty()))
+    }
+
+    /// A failure is left for reading to report, since the peer may have answered before it left.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(unsent) = &mut self.unsent {
+            self.keeps_alive &= ready!(write_all(&mut self.stream, unsent, cx)).is_ok();
+            self.unsent = None;
+        }
+        Poll::Ready(())
     }
 }
 
-impl AsyncWrite for Watched {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
+fn write_all(
+    stream: &mut Box<dyn Stream>,
+    unsent: &mut Chain<Bytes, Bytes>,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    while unsent.has_remaining() {
+        let (head, body, stream) = (unsent.first_ref(), unsent.last_ref(), Pin::new(&mut *stream));
+        let written = match head.is_empty() || body.is_empty() {
+            true => stream.poll_write(cx, unsent.chunk()),
+            false => stream.poll_write_vectored(cx, &[IoSlice::new(head), IoSlice::new(body)]),
+        };
+        match ready!(written)? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            written => unsent.advance(written),
+        }
     }
+    Pin::new(stream).poll_flush(cx)
+}
 
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
+fn closed_early() -> NoAnswer {
+    NoAnswer("connection closed before the response was complete".into())
 }

@@ -50,13 +50,11 @@ impl Http2 {
         !self.sender.is_closed() && !self.retired.load(Relaxed)
     }
 
-    pub(super) async fn send(
-        &self,
-        request: impl FnOnce() -> Request,
-    ) -> Result<Response<Incoming>, Broken> {
+    pub(super) async fn send(&self, request: Request) -> Result<Response<Incoming>, Broken> {
         let retirement = Retirement(&self.retired);
-        let sent = self.sender.clone().send_request(request()).await;
-        let sent = sent.map_err(|error| Broken { unheard: !was_reset(&error), error });
+        let sent = self.sender.clone().send_request(request).await;
+        let sent =
+            sent.map_err(|error| Broken { unheard: !was_reset(&error), error: error.into() });
         if !matches!(sent, Err(Broken { unheard: true, .. })) {
             std::mem::forget(retirement);
         }

@@ -1,15 +1,15 @@
-//! The HTTP client of deliveries: hyper speaks the protocols, and this module owns the connections.
+//! The HTTP client of deliveries. It owns the connections, and leaves HTTP/2 to hyper.
 
 mod body;
 mod connect;
 mod dns;
+mod framing;
 mod http1;
 mod http2;
 mod idle;
 mod origin;
 mod pool;
 mod registry;
-mod relay;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -49,7 +49,7 @@ impl From<hyper::Error> for NoAnswer {
 
 /// A request that got no response on one connection.
 struct Broken {
-    error: hyper::Error,
+    error: NoAnswer,
     /// The connection ended with no sign that the peer had taken up the request.
     unheard: bool,
 }

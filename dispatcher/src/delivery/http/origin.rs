@@ -93,10 +93,7 @@ impl Origin {
     /// Takes back a line whose exchange is over.
     pub(super) fn release(&self, line: Line, tenant: &Tenant) {
         match line {
-            Line::Http1(connection) => {
-                connection.forget_task();
-                self.shelf.put(Connection::Http1(connection), tenant);
-            }
+            Line::Http1(connection) => self.shelf.put(Connection::Http1(connection), tenant),
             Line::Http2(shared) => {
                 // Under the lock, so that `reuse` finds the connection in one place or the other.
                 let _joinable = self.joinable.lock();

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderMap, HeaderValue, Method, Response, Uri};
+use http::{HeaderValue, Method, Response, Uri};
 use http_body_util::Full;
 use percent_encoding::percent_decode_str;
+use switchyard_event::http::{HeaderLines, Headers};
 use switchyard_routing::{Endpoint, Uid};
 use url::Url;
 
@@ -33,10 +33,10 @@ pub(crate) struct Target {
 struct Route {
     origin: Arc<Origin>,
     tenant: Arc<Tenant>,
-    /// HTTP/2 takes the whole URI; HTTP/1.1 takes its path and query, and a `Host`.
+    /// What HTTP/2 takes.
     uri: Uri,
-    path: Uri,
-    host: HeaderValue,
+    /// What HTTP/1.1 takes in its place: the request line and `Host`.
+    opening: String,
     authorization: Option<HeaderValue>,
 }
 
@@ -49,7 +49,8 @@ impl Target {
             .and_then(|(address, uri, path, host)| {
                 let origin = clients.origin(address, &endpoint.ca_certs)?;
                 let tenant = clients.tenant(namespace);
-                Ok(Route { origin, tenant, uri, path, host, authorization })
+                let opening = format!("POST {path} HTTP/1.1\r\nhost: {host}\r\n");
+                Ok(Route { origin, tenant, uri, opening, authorization })
             });
         Self {
             name,
@@ -71,13 +72,13 @@ impl Target {
         origin.unwrap_or_default()
     }
 
-    /// Posts what `encode` gives, on one connection at a time.
+    /// Posts the headers that `encode` writes and the body that it gives, on one connection at a time.
     ///
     /// A peer may close an idle connection just as it is reused. The request is then encoded and
     /// sent once more, on a new one, which spares every other request the cost of a copy.
     pub(crate) async fn post(
         &self,
-        encode: impl Fn() -> (HeaderMap, Bytes),
+        encode: impl Fn(&mut HeaderLines) -> Bytes,
     ) -> Result<Response<Body<'_>>, NoAnswer> {
         let route = self.route.as_ref().map_err(|cause| NoAnswer(cause.clone()))?;
         let mut open = route.origin.reuse();
@@ -87,36 +88,38 @@ impl Target {
                 Some(line) => line,
                 None => Box::pin(route.origin.connect()).await?,
             };
+            let mut headers = HeaderLines::after(route.opening.as_bytes());
+            if let Some(authorization) = &route.authorization {
+                headers.set("authorization", authorization.as_bytes());
+            }
+            let body = encode(&mut headers);
             let sent = match &mut line {
-                Line::Http1(line) => line.send(|| route.http1_request(encode())).await,
-                Line::Http2(line) => line.send(|| route.request(&route.uri, encode())).await,
+                Line::Http1(line) => {
+                    line.send(headers.finish(body.len()), body).await.map(|it| it.map(|()| None))
+                }
+                Line::Http2(line) => {
+                    let sending = Box::pin(line.send(route.http2_request(headers, body)));
+                    sending.await.map(|it| it.map(Some))
+                }
             };
             match sent {
                 Ok(response) => {
                     let (origin, tenant) = (&route.origin, &route.tenant);
-                    return Ok(response.map(|body| Body::new(body, line, origin, tenant)));
+                    return Ok(response.map(|stream| Body::new(stream, line, origin, tenant)));
                 }
                 Err(broken) if reused && broken.unheard => {}
-                Err(broken) => return Err(broken.error.into()),
+                Err(broken) => return Err(broken.error),
             }
         }
     }
 }
 
 impl Route {
-    fn http1_request(&self, (mut headers, body): (HeaderMap, Bytes)) -> Request {
-        headers.insert(HOST, self.host.clone());
-        self.request(&self.path, (headers, body))
-    }
-
-    fn request(&self, uri: &Uri, (mut headers, body): (HeaderMap, Bytes)) -> Request {
-        if let Some(authorization) = &self.authorization {
-            headers.entry(AUTHORIZATION).or_insert_with(|| authorization.clone());
-        }
+    fn http2_request(&self, headers: HeaderLines, body: Bytes) -> Request {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
-        *request.uri_mut() = uri.clone();
-        *request.headers_mut() = headers;
+        *request.uri_mut() = self.uri.clone();
+        *request.headers_mut() = headers.to_map();
         request
     }
 }
@@ -137,7 +140,7 @@ fn split_credentials(text: &str) -> (String, Option<HeaderValue>) {
 }
 
 /// Where to connect, the whole URI, its path and query, and its `Host`.
-fn locate(url: &str) -> Result<(Address, Uri, Uri, HeaderValue), Box<dyn std::error::Error>> {
+fn locate(url: &str) -> Result<(Address, Uri, Uri, String), Box<dyn std::error::Error>> {
     let uri: Uri = url.parse()?;
     let address = Address::of(&uri)?;
     let path = match uri.query() {
@@ -147,7 +150,7 @@ fn locate(url: &str) -> Result<(Address, Uri, Uri, HeaderValue), Box<dyn std::er
     let name = uri.host().unwrap_or_default();
     let host =
         if address.has_usual_port() { name.to_owned() } else { format!("{name}:{}", address.port) };
-    Ok((address, uri, path.parse()?, host.parse()?))
+    Ok((address, uri, path.parse()?, host))
 }
 
 #[cfg(test)]
@@ -166,7 +169,7 @@ mod tests {
             ("ftp://shop.example/", "its scheme is neither http nor https"),
         ] {
             let found = locate(url).map(|(Address { host: name, port, .. }, _, path, host)| {
-                format!("{name} {port} {path} {}", host.to_str().unwrap())
+                format!("{name} {port} {path} {host}")
             });
             assert_eq!(found.unwrap_or_else(|error| error.to_string()), expected);
         }

@@ -1,6 +1,7 @@
 //! The client against servers on loopback.
 
 mod dns;
+mod framing;
 mod https;
 mod plain;
 mod policy;
@@ -9,7 +10,6 @@ mod server;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::HeaderMap;
 use switchyard_routing::Endpoint;
 
 use super::{Clients, NoAnswer, Target};
@@ -33,7 +33,7 @@ fn target(clients: &Clients, url: &str) -> Target {
 async fn post(target: &Target, body: impl Into<Bytes>) -> Result<String, NoAnswer> {
     let body = body.into();
     let exchange = async {
-        let mut answer = target.post(|| (HeaderMap::new(), body.clone())).await?.into_body();
+        let mut answer = target.post(|_| body.clone()).await?.into_body();
         let mut read = BytesMut::new();
         answer.read(&mut read, usize::MAX).await?;
         answer.finish_sending().await;
