@@ -1,12 +1,13 @@
 //! One request: route, read, decode, store, answer.
 
+use std::fmt::Display;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, EXPECT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use switchyard_event::http::{BUDGET_HEADER, decode, mode};
 use switchyard_routing::Refusal;
 use switchyard_storage::StorageError;
@@ -24,6 +25,13 @@ use crate::limits::{
 use crate::metrics::Storing;
 use crate::rejection::Rejection;
 
+pub(crate) trait RequestBody:
+    Body<Data = Bytes, Error: Display + Send> + Send + Unpin + 'static
+{
+}
+
+impl<B: Body<Data = Bytes, Error: Display + Send> + Send + Unpin + 'static> RequestBody for B {}
+
 pub(crate) struct Handler {
     ingress: Ingress,
     budget: Budget,
@@ -34,14 +42,14 @@ impl Handler {
         Self { ingress, budget: Budget::new(SMALL_BODIES_BUDGET, LARGE_BODIES_BUDGET) }
     }
 
-    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Answer {
+    pub(crate) async fn handle(&self, request: Request<impl RequestBody>) -> Answer {
         if trace::is_on() && request.method() == Method::POST {
             return Box::pin(self.handle_traced(request)).await;
         }
         self.answer(request).await
     }
 
-    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Answer {
+    pub(crate) async fn answer(&self, request: Request<impl RequestBody>) -> Answer {
         let (head, mut body) = request.into_parts();
         if head.method != Method::POST {
             let answer = self.inquire(&head).await.unwrap_or_else(|why| why.report(None));
@@ -163,7 +171,7 @@ impl Handler {
     }
 
     /// Lets `answer` go out at once while the rest of the body is discarded beside it.
-    fn leave_unread(&self, head: &Parts, body: Incoming, mut answer: Answer) -> Answer {
+    fn leave_unread(&self, head: &Parts, body: impl RequestBody, mut answer: Answer) -> Answer {
         if body.is_end_stream() {
             return answer;
         }

@@ -8,6 +8,7 @@ mod connections;
 mod handler;
 mod limits;
 mod metrics;
+mod plain;
 mod rejection;
 mod server;
 mod traced;

@@ -4,18 +4,20 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use switchyard_auth::tls::{Acceptor, PLAIN_TEXT_REFUSAL};
 use switchyard_telemetry::Throttle;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::connections::{Connections, Metered, Seat};
@@ -24,7 +26,7 @@ use crate::limits::{
     DRAIN_DEADLINE, HEAD_TIMEOUT, HTTP2_MAX_STREAMS, HTTP2_PING_INTERVAL, HTTP2_STREAM_WINDOW,
     MAX_HEAD_BYTES, MAX_HEADERS,
 };
-use crate::{Ingress, answer};
+use crate::{Ingress, answer, plain};
 
 /// After a failed accept, such as for want of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -37,7 +39,6 @@ pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: Cancellati
     let mut connections = Connections::new(ingress.connections);
     let tls = ingress.tls.clone();
     let handler = Arc::new(Handler::new(ingress));
-    let graceful = GracefulShutdown::new();
     loop {
         tokio::select! {
             biased;
@@ -45,15 +46,16 @@ pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: Cancellati
             () = connections.tend() => {}
             accepted = listener.accept(), if connections.can_admit() => match accepted {
                 Ok((stream, peer)) => connections.admit(peer.ip(), |seat| {
-                    let (tls, handler, watcher) = (tls.clone(), handler.clone(), graceful.watcher());
-                    serve_connection(stream, seat, tls, handler, watcher, shutdown.clone())
+                    // A token of its own, or every request would take the one lock of `shutdown`.
+                    let shutdown = shutdown.child_token();
+                    serve_connection(stream, seat, tls.clone(), handler.clone(), shutdown)
                 }),
                 Err(error) => recover_from(error).await,
             },
         }
     }
     drop(listener);
-    if timeout(DRAIN_DEADLINE, graceful.shutdown()).await.is_err() {
+    if timeout(DRAIN_DEADLINE, connections.ended()).await.is_err() {
         tracing::warn!("closing ingress connections still busy after {DRAIN_DEADLINE:?}");
     }
     connections.close_all().await;
@@ -74,7 +76,6 @@ async fn serve_connection(
     seat: Arc<Seat>,
     tls: Acceptor,
     handler: Arc<Handler>,
-    watcher: Watcher,
     shutdown: CancellationToken,
 ) {
     // This fails only if the peer has already gone, which the first read will show.
@@ -85,8 +86,34 @@ async fn serve_connection(
         None => return,
     };
     let lacks_tls = tls.refuses(&stream);
-    let stream = Metered { stream, seat: seat.clone() };
+    let mut stream = Metered { unread: Bytes::new(), stream, seat: seat.clone() };
+    let mut deadline = Instant::now() + HEAD_TIMEOUT;
+    if !lacks_tls {
+        let (seat, handler) = (&seat, &handler);
+        let handle = |request| async move {
+            let _visit = seat.begin(&request);
+            handler.handle(request).await
+        };
+        match plain::serve(&mut stream, &shutdown, handle).await {
+            Ok(Some(handover)) => (stream.unread, deadline) = (handover.unread, handover.deadline),
+            Ok(None) => return,
+            Err(error) => return tracing::debug!(%error, "an ingress connection failed"),
+        }
+    }
+    Box::pin(serve_any_request(stream, deadline, lacks_tls, handler, shutdown)).await;
+}
+
+/// The first request must have begun by `deadline`.
+async fn serve_any_request(
+    stream: Metered<impl AsyncRead + AsyncWrite + Send + Unpin + 'static>,
+    deadline: Instant,
+    lacks_tls: bool,
+    handler: Arc<Handler>,
+    shutdown: CancellationToken,
+) {
+    let (seat, is_used) = (stream.seat.clone(), AtomicBool::new(false));
     let service = service_fn(|request| {
+        is_used.store(true, Relaxed);
         let (visit, handler) = (seat.begin(&request), handler.clone());
         async move {
             let answer = match lacks_tls && !is_health_probe(&request) {
@@ -98,12 +125,20 @@ async fn serve_connection(
         }
     });
     let protocols = protocols();
-    let mut serving =
-        pin!(watcher.watch(protocols.serve_connection(TokioIo::new(stream), service)));
+    let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), service));
+    let mut serving = pin!(async {
+        tokio::select! {
+            // A request that was handed over is under way before shutdown is heeded.
+            biased;
+            ended = connection.as_mut() => return ended,
+            () = shutdown.cancelled() => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await
+    });
     // HTTP/2 has no timeout of its own for the handshake and the first request.
-    let ended = match timeout(HEAD_TIMEOUT, &mut serving).await {
+    let ended = match timeout_at(deadline, &mut serving).await {
         Ok(ended) => ended,
-        Err(_) if seat.is_used() => serving.await,
+        Err(_) if is_used.load(Relaxed) => serving.await,
         Err(_) => return,
     };
     if let Err(error) = ended {

@@ -1,14 +1,13 @@
 //! A request as a span.
 
 use http::Request;
-use hyper::body::Incoming;
 use switchyard_telemetry::trace::{Context, Kind, Span, TRACEPARENT};
 
 use crate::answer::Answer;
-use crate::handler::Handler;
+use crate::handler::{Handler, RequestBody};
 
 impl Handler {
-    pub(crate) async fn handle_traced(&self, request: Request<Incoming>) -> Answer {
+    pub(crate) async fn handle_traced(&self, request: Request<impl RequestBody>) -> Answer {
         let parent =
             request.headers().get(TRACEPARENT).and_then(|it| Context::parse(it.as_bytes()));
         let path = request.uri().path();

@@ -107,6 +107,10 @@ impl Connections {
         }
     }
 
+    pub(crate) async fn ended(&mut self) {
+        while self.tasks.join_next().await.is_some() {}
+    }
+
     pub(crate) async fn close_all(mut self) {
         self.tasks.shutdown().await;
     }

@@ -4,10 +4,11 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use bytes::Bytes;
 use http::{Request, Version};
 use hyper::body::Body;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -54,7 +55,6 @@ pub(crate) struct Seat {
     buffer: AtomicUsize,
     streams: AtomicUsize,
     last_active: AtomicU64,
-    is_used: AtomicBool,
 }
 
 /// A request in progress.
@@ -71,7 +71,6 @@ impl Seat {
             read_since_answer: 0.into(),
             buffer: 0.into(),
             streams: 0.into(),
-            is_used: false.into(),
         }
     }
 
@@ -84,12 +83,7 @@ impl Seat {
         self.last_active.load(Relaxed)
     }
 
-    pub(crate) fn is_used(&self) -> bool {
-        self.is_used.load(Relaxed)
-    }
-
     pub(crate) fn begin(self: &Arc<Self>, request: &Request<impl Body>) -> Visit {
-        self.is_used.store(true, Relaxed);
         self.last_active.store(self.memory.now_micros(), Relaxed);
         let mut bytes = 0;
         if request.version() == Version::HTTP_2 {
@@ -135,6 +129,8 @@ impl Drop for Visit {
 
 /// A stream whose reads are charged to a seat.
 pub(crate) struct Metered<S> {
+    /// Read and charged already, and to be given once more before the rest.
+    pub(crate) unread: Bytes,
     pub(crate) stream: S,
     pub(crate) seat: Arc<Seat>,
 }
@@ -145,6 +141,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let count = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread.split_to(count));
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         self.seat.record_read(buffer.filled().len() - before);
