@@ -17,7 +17,7 @@ use crate::clock::Millis;
 /// The step from one routing table to a later one, for one Broker.
 pub(crate) struct Update {
     pub(crate) broker: Arc<BrokerRoute>,
-    revision: Revision,
+    pub(crate) revision: Revision,
     changed: Vec<(Arc<TriggerRoute>, Selection)>,
     deleted: Vec<Uid>,
 }

@@ -1,61 +1,195 @@
-//! A worker's attempts in flight, each on a task of its own.
+//! A worker's attempts in flight. They run on its own task: a task for each would pass every event
+//! from core to core twice, which costs more than making the request.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
+use std::task::{Context, Poll, Wake, Waker};
 
-use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use slab::Slab;
+use tokio::task::coop::has_budget_remaining;
+use tokio::task::yield_now;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::delivery::Courier;
 use crate::engine::{Attempt, Outcome, Ticket};
 
+/// Encoding or signing more than this would hold up the Broker's other Triggers, so it gets a task.
+const HEAVY_BYTES: usize = 32 * 1024;
+/// Answers are taken after this many requests, so that a burst reuses a few warm connections.
+const BEGUN_AT_ONCE: usize = 32;
+
 #[derive(Default)]
 pub(super) struct Attempts {
-    tasks: JoinSet<Outcome>,
-    tickets: HashMap<Id, (Ticket, AbortHandle)>,
+    running: Slab<Running>,
+    woken: Arc<Mutex<Woken>>,
+    /// Places in `running`, of those that can go on and of those that have yet to begin.
+    due: VecDeque<usize>,
+    fresh: VecDeque<usize>,
+    ended: VecDeque<(Ticket, Outcome)>,
+}
+
+struct Running {
+    ticket: Ticket,
+    attempt: BoxFuture<'static, Outcome>,
+    bell: Arc<Bell>,
+    waker: Waker,
+}
+
+#[derive(Default)]
+struct Woken {
+    places: Vec<usize>,
+    worker: Option<Waker>,
+}
+
+/// One that outlives its attempt gives the next in that place a turn too many, which is harmless.
+struct Bell {
+    place: usize,
+    is_queued: AtomicBool,
+    woken: Arc<Mutex<Woken>>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.is_queued.swap(true, AcqRel) {
+            let mut woken = self.woken.lock();
+            woken.places.push(self.place);
+            let worker = woken.worker.take();
+            drop(woken);
+            worker.into_iter().for_each(Waker::wake);
+        }
+    }
 }
 
 impl Attempts {
     pub(super) fn start(&mut self, courier: Arc<Courier>, ticket: Ticket, attempt: Attempt) {
-        let task = self.tasks.spawn(async move { courier.attempt(attempt).await });
-        self.tickets.insert(task.id(), (ticket, task));
+        let bytes: usize = attempt.parcels.iter().map(|it| it.candidate.event.size()).sum();
+        let mut attempt: BoxFuture<'static, _> =
+            Box::pin(async move { courier.attempt(attempt).await });
+        if bytes > HEAVY_BYTES {
+            let task = AbortOnDropHandle::new(tokio::spawn(attempt));
+            attempt = Box::pin(async { task.await.unwrap_or(Outcome::Postponed) });
+        }
+        self.add(ticket, attempt);
     }
 
-    /// Waits for an attempt to end; `None` at once if none is in flight.
-    pub(super) async fn next(&mut self) -> Option<(Ticket, Outcome)> {
-        loop {
-            let ended = self.tasks.join_next_with_id().await?;
-            if let Some(concluded) = self.conclude(ended) {
-                return Some(concluded);
-            }
-        }
+    fn add(&mut self, ticket: Ticket, attempt: BoxFuture<'static, Outcome>) {
+        let place = self.running.vacant_key();
+        let bell = Arc::new(Bell { place, is_queued: true.into(), woken: self.woken.clone() });
+        self.running.insert(Running { ticket, attempt, waker: bell.clone().into(), bell });
+        self.fresh.push_back(place);
     }
 
-    pub(super) fn try_next(&mut self) -> Option<(Ticket, Outcome)> {
-        loop {
-            let ended = self.tasks.try_join_next_with_id()?;
-            if let Some(concluded) = self.conclude(ended) {
-                return Some(concluded);
-            }
-        }
+    /// Drives the attempts until some have ended.
+    pub(super) async fn advance(&mut self) {
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    pub(super) fn take_ended(&mut self) -> Option<(Ticket, Outcome)> {
+        self.ended.pop_front()
     }
 
     pub(super) fn any_on(&self, partition: u32) -> bool {
-        self.tickets.values().any(|(ticket, _)| ticket.is_on(partition))
+        self.running.iter().any(|(_, running)| running.ticket.is_on(partition))
     }
 
     /// Ends the chosen attempts, whose outcomes are then never heard.
     pub(super) fn abandon(&mut self, chosen: impl Fn(&Ticket) -> bool) -> Vec<Ticket> {
-        let abandoned = self.tickets.extract_if(|_, (ticket, _)| chosen(ticket));
-        abandoned
-            .map(|(_, (ticket, task))| {
-                task.abort();
-                ticket
-            })
-            .collect()
+        let places = self.running.iter().filter(|(_, running)| chosen(&running.ticket));
+        let places: Vec<_> = places.map(|(place, _)| place).collect();
+        places.into_iter().map(|place| self.running.remove(place).ticket).collect()
     }
 
-    fn conclude(&mut self, ended: Result<(Id, Outcome), JoinError>) -> Option<(Ticket, Outcome)> {
-        let (id, outcome) = ended.unwrap_or_else(|error| (error.id(), Outcome::Postponed));
-        self.tickets.remove(&id).map(|(ticket, _)| (ticket, outcome))
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut woken = self.woken.lock();
+        self.due.extend(woken.places.drain(..));
+        if !woken.worker.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
+            woken.worker = Some(cx.waker().clone());
+        }
+        drop(woken);
+        // Past the task's budget no socket would answer, and each turn would be for nothing.
+        while has_budget_remaining()
+            && let Some(place) = self.due.pop_front()
+        {
+            self.give_turn(place);
+        }
+        self.begin_some();
+        if !self.ended.is_empty() {
+            return Poll::Ready(());
+        }
+        if !self.due.is_empty() || !self.fresh.is_empty() {
+            // Unlike a plain wake-up, this has the runtime look at the sockets first.
+            let _comes_back = pin!(yield_now()).poll(cx);
+        }
+        Poll::Pending
+    }
+
+    fn begin_some(&mut self) {
+        for _ in 0..BEGUN_AT_ONCE {
+            let Some(place) = self.fresh.pop_front_if(|_| has_budget_remaining()) else { return };
+            self.give_turn(place);
+        }
+    }
+
+    fn give_turn(&mut self, place: usize) {
+        let Some(Running { attempt, bell, waker, .. }) = self.running.get_mut(place) else {
+            return;
+        };
+        bell.is_queued.swap(false, AcqRel);
+        let turn = AssertUnwindSafe(|| attempt.as_mut().poll(&mut Context::from_waker(waker)));
+        if let Poll::Ready(outcome) = catch_unwind(turn).unwrap_or(Poll::Ready(Outcome::Postponed))
+        {
+            self.ended.push_back((self.running.remove(place).ticket, outcome));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::engine::Leg;
+
+    fn ticket(slot: usize) -> Ticket {
+        Ticket { slot, leg: Leg::Subscriber, started: 0, is_retry: false, positions: Vec::new() }
+    }
+
+    #[tokio::test]
+    async fn each_attempt_ends_once_unless_it_is_abandoned() {
+        const COUNT: usize = 1000;
+        let mut attempts = Attempts::default();
+        let mut answers = Vec::new();
+        for slot in 0..COUNT {
+            let (answer, answered) = oneshot::channel();
+            answers.push(answer);
+            let attempt = async move {
+                answered.await.unwrap();
+                assert!(slot != 1, "a panic ends only its own attempt");
+                Outcome::Settled
+            };
+            attempts.add(ticket(slot), Box::pin(attempt));
+        }
+        assert_eq!(attempts.abandon(|ticket| ticket.slot == 0).len(), 1);
+        assert!(answers.remove(0).is_closed());
+        std::thread::spawn(|| answers.into_iter().rev().try_for_each(|answer| answer.send(())));
+        let mut ended = Vec::new();
+        while ended.len() < COUNT - 1 {
+            attempts.advance().await;
+            let taken = std::iter::from_fn(|| attempts.take_ended());
+            ended.extend(taken.map(|(ticket, outcome)| (ticket.slot, outcome.is_settled())));
+        }
+        ended.sort_unstable();
+        assert_eq!(ended, Vec::from_iter((1..COUNT).map(|slot| (slot, slot != 1))));
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use switchyard_filter::Slot;
-use switchyard_routing::Triggers;
+use switchyard_routing::{Revision, Triggers};
 use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, Offset, StorageError};
 use switchyard_telemetry::Throttle;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::checkpoint::Checkpoint;
@@ -17,6 +18,8 @@ use crate::engine::Update;
 use crate::supervisor::Services;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How long new events wait for their Broker's changed filters to be compiled.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const CATCH_UP_READ_BYTES: usize = 256 * 1024;
 /// In entries. Encoding more would hold up deliveries noticeably.
 const LARGE_CHECKPOINT: usize = 10_000;
@@ -37,12 +40,9 @@ pub(super) enum News {
         update: Update,
         triggers: Triggers,
     },
-    /// `batch` is `None` if the read was interrupted.
-    Head {
-        tenure: TenureId,
-        reader: Box<dyn HeadReader>,
-        batch: Option<Batch>,
-    },
+    Head(Head),
+    /// The same, after it has waited for the engine to take in a revision.
+    HeadAfterTable(Head),
     Read {
         tenure: TenureId,
         batch: Result<Batch, String>,
@@ -57,6 +57,13 @@ pub(super) enum News {
         slots: HashSet<Slot>,
         before: Millis,
     },
+}
+
+pub(super) struct Head {
+    pub(super) tenure: TenureId,
+    pub(super) reader: Box<dyn HeadReader>,
+    /// `None` if the read was interrupted.
+    pub(super) batch: Option<Batch>,
 }
 
 pub(super) struct Claim {
@@ -101,7 +108,16 @@ pub(super) async fn read_head(
         }
     };
     let batch = interrupt.run_until_cancelled(reading).await;
-    News::Head { tenure, reader, batch }
+    News::Head(Head { tenure, reader, batch })
+}
+
+pub(super) async fn hold(
+    head: Head,
+    mut known: watch::Receiver<Revision>,
+    wanted: Revision,
+) -> News {
+    let _ = tokio::time::timeout(LONGEST_HOLD, known.wait_for(|&known| known >= wanted)).await;
+    News::HeadAfterTable(head)
 }
 
 pub(super) async fn read_back(

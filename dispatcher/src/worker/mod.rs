@@ -13,14 +13,14 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use switchyard_filter::Slot;
-use switchyard_routing::{BrokerRoute, Triggers};
+use switchyard_routing::{BrokerRoute, Revision, Triggers};
 use switchyard_storage::Grant;
 use switchyard_telemetry::Throttle;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::attempts::Attempts;
-use self::errands::{Claim, News};
+use self::errands::{Claim, Head, News};
 use self::leases::Leases;
 use self::tenure::Tenure;
 use crate::clock::Millis;
@@ -78,6 +78,8 @@ struct Worker {
     couriers: HashMap<Slot, Arc<Courier>>,
     /// The Triggers as the engine knows them.
     triggers: Triggers,
+    /// The latest revision whose Triggers the engine is known to have.
+    revision: watch::Sender<Revision>,
     table_is_stale: bool,
     /// Claims that need a table read after they were made.
     claims: Vec<Claim>,
@@ -102,6 +104,7 @@ impl Worker {
             leases: Leases::default(),
             couriers: HashMap::new(),
             triggers: Triggers::default(),
+            revision: watch::Sender::default(),
             table_is_stale: false,
             claims: Vec::new(),
             compiling: None,
@@ -119,7 +122,7 @@ impl Worker {
         let mut refresh = std::pin::pin!(table_changed.notified());
         loop {
             tokio::select! {
-                Some((ticket, outcome)) = self.attempts.next() => self.on_outcome(ticket, outcome),
+                () = self.attempts.advance() => {}
                 Some(news) = self.errands.next() => self.on_news(news),
                 Some(grant) = grants.recv() => self.claim(grant),
                 () = &mut refresh => {
@@ -128,7 +131,7 @@ impl Worker {
                 }
                 () = &mut alarm, if alarm_at.is_some() => alarm_at = None,
             }
-            while let Some((ticket, outcome)) = self.attempts.try_next() {
+            while let Some((ticket, outcome)) = self.attempts.take_ended() {
                 self.on_outcome(ticket, outcome);
             }
             let now = clock.now();
@@ -182,7 +185,8 @@ impl Worker {
                 self.table_is_stale = true;
             }
             News::Compiled { update, triggers } => self.on_compiled(update, triggers),
-            News::Head { tenure, reader, batch } => self.on_head(tenure, reader, batch),
+            News::Head(head) => self.await_table(head),
+            News::HeadAfterTable(head) => self.on_head(head),
             News::Read { tenure, batch } => {
                 if self.tenure(tenure).is_some() {
                     self.engine.on_read(tenure.partition, batch, now);
@@ -194,6 +198,18 @@ impl Worker {
                 self.postpone(|ticket| ticket.started <= before && slots.contains(&ticket.slot));
             }
         }
+    }
+
+    /// An event sent after an edit was Ready must not meet the old filter.
+    fn await_table(&mut self, head: Head) {
+        let table = self.services.routes.current();
+        if table.revision == *self.revision.borrow()
+            || table.triggers_of(&self.engine.broker().uid).ptr_eq(&self.triggers)
+        {
+            return self.on_head(head);
+        }
+        self.table_is_stale = true;
+        self.errands.push(errands::hold(head, self.revision.subscribe(), table.revision).boxed());
     }
 
     fn compile_if_stale(&mut self) {
@@ -218,6 +234,7 @@ impl Worker {
     fn on_compiled(&mut self, update: Update, triggers: Triggers) {
         let claims = self.compiling.take().unwrap_or_default();
         self.triggers = triggers;
+        self.revision.send_replace(update.revision);
         let heads: Vec<_> = self.tenures.keys().map(|&p| self.engine.head(p)).collect();
         let now = self.services.clock.now();
         let Aftermath { deleted, moved } = self.engine.update(update, now);

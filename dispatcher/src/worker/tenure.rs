@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, StorageError};
+use switchyard_storage::{Checkpoints, Grant, HeadReader, StorageError};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Worker;
-use super::errands::{self, Claim, News, TenureId};
+use super::errands::{self, Claim, Head, News, TenureId};
 use crate::clock::Millis;
 
 /// How long attempts in flight may take once a partition is revoked.
@@ -50,19 +50,14 @@ impl Worker {
         };
         self.tenures.insert(partition, tenure);
         self.engine.adopt(partition, claim.checkpoint, self.services.clock.now());
-        self.on_head(id, head, None);
+        self.on_head(Head { tenure: id, reader: head, batch: None });
     }
 
     pub(super) fn tenure(&mut self, id: TenureId) -> Option<&mut Tenure> {
         self.tenures.get_mut(&id.partition).filter(|tenure| tenure.id == id)
     }
 
-    pub(super) fn on_head(
-        &mut self,
-        id: TenureId,
-        reader: Box<dyn HeadReader>,
-        batch: Option<Batch>,
-    ) {
+    pub(super) fn on_head(&mut self, Head { tenure: id, reader, batch }: Head) {
         let Some(tenure) = self.tenure(id).filter(|tenure| tenure.drain_deadline.is_none()) else {
             return;
         };
