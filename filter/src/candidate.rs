@@ -19,9 +19,8 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn new(stored: &Event, partition: u32, offset: u64) -> Self {
-        let mut event =
-            stored.edit(|_, name| ![HOPS_LEFT, HOPS_NOTE, PARTITION, OFFSET].contains(&name));
-        event.attribute(PARTITION, &partition.to_string()).attribute(OFFSET, &offset.to_string());
+        let mut event = stored.without([HOPS_LEFT, HOPS_NOTE, PARTITION, OFFSET]);
+        event.number(PARTITION, partition).number(OFFSET, offset);
         if let Some(hops) = stored.attribute(HOPS_LEFT) {
             event.note(HOPS_NOTE, hops);
         }

@@ -144,9 +144,8 @@ fn stamp(
     if hops_left <= 0 {
         return Err(Refusal::HopLimit);
     }
-    let mut stamped =
-        event.edit(|_, name| ![HOPS_LEFT, ARRIVAL_TIME, ADDRESSEE_NOTE].contains(&name));
-    stamped.attribute(ARRIVAL_TIME, arrival).attribute(HOPS_LEFT, &hops_left.to_string());
+    let mut stamped = event.without([HOPS_LEFT, ARRIVAL_TIME, ADDRESSEE_NOTE]);
+    stamped.attribute(ARRIVAL_TIME, arrival).number(HOPS_LEFT, hops_left);
     if let Some(sources) = sources
         && event.attribute(SOURCE_ID).is_none()
         && let Some(uid) = event.attribute("source").and_then(|source| sources.id_of(source))

@@ -1,5 +1,6 @@
 //! The series of one name: finding them, limiting their number, and ending them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -38,7 +39,7 @@ impl<I: From<Arc<Series>>> Family<I> {
     /// For values that are names of objects or come from a fixed list.
     pub fn with_label_values<S: AsRef<str>>(&self, values: &[S]) -> I {
         debug_assert_eq!(values.len(), self.0.description.labels.len());
-        self.0.unlimited(&key_of(values)).into()
+        with_key(values, |key| self.0.unlimited(key)).into()
     }
 
     /// For series that are large, or whose values a tenant chooses. The first label must be the
@@ -48,7 +49,8 @@ impl<I: From<Arc<Series>>> Family<I> {
         let mut per_object = MAX_PER_OBJECT;
         for &fold in folds {
             let is_fit = values[fold].len() <= MAX_VALUE_BYTES && !values[fold].contains(END);
-            if is_fit && let Some(series) = self.0.limited(&key_of(&values), per_object) {
+            if is_fit && let Some(series) = with_key(&values, |key| self.0.limited(key, per_object))
+            {
                 return series.into();
             }
             values[fold] = OTHER;
@@ -185,13 +187,18 @@ fn has_ended(series: &Series) -> bool {
     series.absences.load(Relaxed) >= ABSENCES_TO_END
 }
 
-fn key_of<S: AsRef<str>>(values: &[S]) -> String {
-    let mut key = String::with_capacity(values.iter().map(|it| it.as_ref().len() + 1).sum());
+/// Events look series up, so the key is put together in a buffer that is kept.
+fn with_key<S: AsRef<str>, T>(values: &[S], find: impl FnOnce(&str) -> T) -> T {
+    thread_local!(static KEY: Cell<String> = Cell::default());
+    let mut key = KEY.take();
+    key.clear();
     for value in values {
         key.push_str(value.as_ref());
         key.push(END);
     }
-    key
+    let found = find(&key);
+    KEY.set(key);
+    found
 }
 
 /// The starts of a key that stand for the whole family, its namespace and its object.
