@@ -9,16 +9,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{SemaphorePermit, SetOnce};
 
 use super::Partition;
+use super::pace::Pace;
 use crate::embedded::files::AtPath;
 use crate::embedded::recovery::Active;
 use crate::embedded::segment::Segment;
 use crate::embedded::{frame, now_millis};
 use crate::{NewRecord, Offset, Result};
 
-/// A sync costs far more CPU than a record, so once this many appends share a group, groups
-/// start at least [`BUSY_GROUP_INTERVAL`] apart. Light traffic never waits.
-const BUSY_APPENDS: usize = 4;
-const BUSY_GROUP_INTERVAL: Duration = Duration::from_millis(1);
 /// The most that a new group allocates before it needs to.
 const MAX_INITIAL_GROUP_BYTES: usize = 256 * 1024;
 
@@ -50,17 +47,18 @@ impl Receipt {
     }
 }
 
-/// What must be mended before the last segment takes more.
+/// When the last segment takes more, and what must be mended first.
 pub(super) struct Writer {
     /// Its file may not exist, or not durably.
     missing: bool,
     /// A failed write may have left bytes past its end.
     overhang: bool,
+    pace: Pace,
 }
 
 impl Writer {
     pub(super) fn new(segment_exists: bool) -> Self {
-        Self { missing: !segment_exists, overhang: false }
+        Self { missing: !segment_exists, overhang: false, pace: Pace::default() }
     }
 
     pub(super) fn has_segment(&self) -> bool {
@@ -132,10 +130,10 @@ impl Partition {
     fn take_turn(self: Arc<Self>) {
         loop {
             let started = Instant::now();
-            let appends = self.write_pending();
+            let interval = self.write_pending();
             let others_wait = self.disk.writers.backlog() > 0;
-            if appends >= BUSY_APPENDS && !others_wait {
-                std::thread::sleep(BUSY_GROUP_INTERVAL.saturating_sub(started.elapsed()));
+            if !others_wait {
+                std::thread::sleep(interval.saturating_sub(started.elapsed()));
             }
             let mut state = self.state.lock();
             if state.pending.is_none() {
@@ -149,17 +147,18 @@ impl Partition {
         }
     }
 
-    /// Returns how many appends it answered.
-    pub(super) fn write_pending(self: &Arc<Self>) -> usize {
+    /// Returns how long after its start the next group should start.
+    pub(super) fn write_pending(self: &Arc<Self>) -> Duration {
         let mut writer = self.writer.lock();
-        let Some(group) = self.state.lock().pending.take() else { return 0 };
+        let Some(group) = self.state.lock().pending.take() else { return Duration::ZERO };
+        let interval = writer.pace.after(group.appends, group.frames.len());
         let result = self.write(&mut writer, group.frames);
         self.disk.release(group.permits);
         // Waking the appenders from inside the runtime takes one cross-thread wake-up, not one
         // each. A runtime that has stopped drops the task, which announces just as well.
         let announcement = Announcement { partition: self.clone(), outcome: group.outcome, result };
         group.runtime.spawn(async move { drop(announcement) });
-        group.appends
+        interval
     }
 
     fn write(&self, writer: &mut Writer, mut frames: Vec<u8>) -> Result<Offset> {

@@ -1,6 +1,7 @@
 //! One partition: a folder of segments, of which the last takes appends.
 
 mod append;
+mod pace;
 mod read;
 mod retention;
 
