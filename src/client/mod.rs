@@ -7,6 +7,7 @@ pub(crate) mod input;
 pub(crate) mod kinds;
 mod lines;
 pub(crate) mod output;
+pub(crate) mod prompt;
 pub(crate) mod table;
 pub(crate) mod target;
 

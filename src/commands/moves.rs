@@ -1,6 +1,5 @@
 //! `switchyard replay` and `switchyard skip`: moving a Trigger's cursor.
 
-use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::client::output::{counted, print, remark, text};
+use crate::client::prompt::{can_ask, confirm};
 use crate::client::{Client, ClientArgs, ClientError, Output};
 use crate::moment;
 
@@ -99,9 +99,9 @@ async fn run(action: &str, since: Option<String>, args: Args) -> anyhow::Result<
         let verb = format!("Would {action}");
         return output.print(&ask(&until, true).await?, |plan| describe(plan, &verb));
     }
-    if action == "skip" && !args.yes && io::stdin().is_terminal() && io::stderr().is_terminal() {
+    if action == "skip" && !args.yes && can_ask() {
         let plan = ask(&until, true).await?;
-        ensure!(confirm(describe(&plan, "This skips")).await?, "nothing was skipped");
+        ensure!(confirm(&describe(&plan, "This skips")).await?, "nothing was skipped");
         // What has arrived since was not part of the question.
         until = plan["until"].clone();
     }
@@ -140,15 +140,6 @@ fn to_the_second(time: &str) -> String {
 
 fn number(value: &Value, field: &str) -> usize {
     value[field].as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0)
-}
-
-async fn confirm(what: String) -> anyhow::Result<bool> {
-    let asking = move || {
-        write!(io::stderr(), "{what} Go on? [y/N] ")?;
-        io::stdin().lines().next().transpose()
-    };
-    let answer = tokio::task::spawn_blocking(asking).await?.context("cannot ask")?;
-    Ok(answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
 }
 
 /// Returns the progress once it is done, or held.

@@ -1,6 +1,5 @@
 //! `dead-letters redrive` and `purge`: say how many, ask, start the job and follow it.
 
-use std::io::{IsTerminal, stdin};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -12,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::choice::{Address, Choice};
 use crate::client::Client;
 use crate::client::output::{counted, remark};
+use crate::client::prompt::{can_ask, confirm};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
@@ -46,8 +46,8 @@ pub(super) async fn run(args: Args, remedy: Remedy) -> anyhow::Result<()> {
         return output.print(&estimate, |_| format!("Would {verb} {amount}.{left}"));
     }
     remark(format_args!("About to {verb} {amount}."));
-    if remedy == Remedy::Purge && !args.yes && stdin().is_terminal() {
-        confirm()?;
+    if remedy == Remedy::Purge && !args.yes && can_ask() {
+        ensure!(confirm("This cannot be undone.").await?, "nothing was purged");
     }
     // Letters that come after the count are not touched.
     let request = address.url(suffix, &[("before", estimate["before"].to_string())]);
@@ -77,14 +77,6 @@ async fn follow(client: &Client, address: &Address, mut answer: Value) -> anyhow
         let asked = client.get(&format!("{}/jobs/{}", address.path, job.id)).await;
         answer = asked.context("lost sight of the job; what it does not finish stays listed")?;
     }
-}
-
-fn confirm() -> anyhow::Result<()> {
-    remark("This cannot be undone. Go on? [y/N]");
-    let mut answer = String::new();
-    stdin().read_line(&mut answer).context("cannot read the answer")?;
-    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was purged");
-    Ok(())
 }
 
 fn amount(estimate: &Value) -> String {
