@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::attributes::{DATA_CONTENT_TYPE, SPEC_VERSION, has_control_character};
 use crate::limits::MAX_ATTRIBUTES;
@@ -21,13 +22,15 @@ const MAX_HEADERS: usize = 64;
 /// A CloudEvent with more would leave no room for those added on its way, and is wrapped.
 const MAX_OWN_ATTRIBUTES: usize = 2 * MAX_ATTRIBUTES;
 
-/// How a record's key is written as an attribute.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyFormat {
-    Text,
-    Integer,
+/// How the bytes of a record's key are read. The names are Knative's, and are stored in revisions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyType {
+    #[default]
+    String,
+    Int,
     Float,
-    Base64,
+    ByteArray,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,13 +49,13 @@ pub struct Wrapper {
     /// The `source` of wrapped records.
     pub source: String,
     pub partition: u32,
-    pub key_format: KeyFormat,
+    pub key_type: KeyType,
 }
 
 impl Wrapper {
     pub fn event_of(&self, record: &RawRecord) -> Event {
         let key = record.key.as_deref().filter(|key| !key.is_empty());
-        let key = key.map(|key| self.key_format.text_of(key));
+        let key = key.map(|key| self.key_type.text_of(key));
         let Some(event) = own_event(record) else { return self.wrap(record, key.as_deref()) };
         // Whoever can write to the topic must not write our bookkeeping.
         let mut trusted =
@@ -115,14 +118,14 @@ fn header_attributes(headers: &[(String, Bytes)]) -> BTreeMap<String, Cow<'_, st
     attributes
 }
 
-impl KeyFormat {
+impl KeyType {
     /// Numbers are big-endian, as Java's serializers write them. Other lengths are read as text.
     fn text_of(self, key: &[u8]) -> Cow<'_, str> {
         match (self, <[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
-            (Self::Integer, Ok(bytes), _) => i32::from_be_bytes(bytes).to_string().into(),
+            (Self::Int, Ok(bytes), _) => i32::from_be_bytes(bytes).to_string().into(),
             (Self::Float, Ok(bytes), _) => format!("{:?}", f32::from_be_bytes(bytes)).into(),
             (Self::Float, _, Ok(bytes)) => format!("{:?}", f64::from_be_bytes(bytes)).into(),
-            (Self::Base64, ..) => STANDARD.encode(key).into(),
+            (Self::ByteArray, ..) => STANDARD.encode(key).into(),
             _ => text_or_base64(key),
         }
     }
@@ -149,7 +152,7 @@ mod tests {
             value: Some("body".into()),
             headers: headers.collect(),
         };
-        let wrapper = Wrapper { source: "/s#t".into(), partition: 2, key_format: KeyFormat::Text };
+        let wrapper = Wrapper { source: "/s#t".into(), partition: 2, key_type: KeyType::String };
         let event = wrapper.event_of(&record);
         validate(&event, MAX_ATTRIBUTES).unwrap();
         assert_eq!(event.data().unwrap(), "body");
@@ -202,10 +205,10 @@ mod tests {
 
     #[test]
     fn keys_follow_their_format() {
-        assert_eq!(KeyFormat::Integer.text_of(&(-7i32).to_be_bytes()), "-7");
-        assert_eq!(KeyFormat::Integer.text_of(b"12"), "12");
-        assert_eq!(KeyFormat::Float.text_of(&2f32.to_be_bytes()), "2.0");
-        assert_eq!(KeyFormat::Float.text_of(&0.25f64.to_be_bytes()), "0.25");
-        assert_eq!(KeyFormat::Base64.text_of(b"ab"), "YWI=");
+        assert_eq!(KeyType::Int.text_of(&(-7i32).to_be_bytes()), "-7");
+        assert_eq!(KeyType::Int.text_of(b"12"), "12");
+        assert_eq!(KeyType::Float.text_of(&2f32.to_be_bytes()), "2.0");
+        assert_eq!(KeyType::Float.text_of(&0.25f64.to_be_bytes()), "0.25");
+        assert_eq!(KeyType::ByteArray.text_of(b"ab"), "YWI=");
     }
 }

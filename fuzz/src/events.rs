@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use switchyard_event::http::HeaderEncoding::{Lenient, Strict};
 use switchyard_event::http::{decode, encode_binary};
-use switchyard_event::kafka_wrapping::{KeyFormat, RawRecord, Wrapper};
+use switchyard_event::kafka_wrapping::{KeyType, RawRecord, Wrapper};
 use switchyard_event::{Event, json, kafka};
 
 pub(crate) fn http(input: &[u8]) {
@@ -29,8 +29,8 @@ pub(crate) fn kafka(input: &[u8]) {
     let (headers, value) = message(input);
     let key = headers.last().map(|(_, value)| value.clone());
     let record = RawRecord { key, value: Some(value), headers, ..RawRecord::default() };
-    let key_format = [KeyFormat::Text, KeyFormat::Integer, KeyFormat::Float][input.len() % 3];
-    let wrapped = Wrapper { source: "/topic".into(), partition: 0, key_format }.event_of(&record);
+    let key_type = [KeyType::String, KeyType::Int, KeyType::Float][input.len() % 3];
+    let wrapped = Wrapper { source: "/topic".into(), partition: 0, key_type }.event_of(&record);
     assert_can_be_stored(&wrapped);
     let packed = Event::from_packed(Bytes::copy_from_slice(input), None);
     let stored = from_record(&record.headers, record.value.as_deref());

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use switchyard_event::kafka_wrapping::{KeyFormat, RawRecord, Wrapper};
+use switchyard_event::kafka_wrapping::{RawRecord, Wrapper};
 use switchyard_event::{Event, check_attribute};
 use switchyard_filter::Extractor;
-use switchyard_routing::{KeyType, SourceRoute};
+use switchyard_routing::SourceRoute;
 
 pub(super) const TOPIC: &str = "kafkatopic";
 pub(super) const SOURCE_ID: &str = "sourceid";
@@ -30,17 +30,11 @@ impl Converter {
     pub(super) fn new(route: &SourceRoute, topic: &str, partition: u32) -> Self {
         let SourceRoute { namespace, name, .. } = route;
         let source = format!("/apis/v1/namespaces/{namespace}/kafkasources/{name}#{topic}");
-        let key_format = match route.key_type {
-            KeyType::String => KeyFormat::Text,
-            KeyType::Int => KeyFormat::Integer,
-            KeyType::Float => KeyFormat::Float,
-            KeyType::ByteArray => KeyFormat::Base64,
-        };
         let mut stamps = route.overrides.clone();
         // A Broker's log would take an invalid event, and its reader discard it.
         stamps.retain(|name, value| name != "specversion" && check_attribute(name, value).is_ok());
         stamps.extend([(TOPIC.into(), topic.into()), (SOURCE_ID.into(), route.uid.to_string())]);
-        Self { wrapper: Wrapper { source, partition, key_format }, stamps }
+        Self { wrapper: Wrapper { source, partition, key_type: route.key_type }, stamps }
     }
 
     pub(super) fn events_of(&self, record: &RawRecord, extractor: &Extractor) -> Events {
@@ -94,7 +88,7 @@ mod tests {
             group: String::new(),
             earliest: false,
             consumers: 1,
-            key_type: KeyType::String,
+            key_type: switchyard_routing::KeyType::String,
             overrides: overrides.map(|(name, value)| (name.into(), value.into())).into(),
             extract: BTreeMap::new(),
             influx: true,

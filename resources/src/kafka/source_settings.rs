@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+pub use switchyard_event::kafka_wrapping::KeyType;
 
 use super::KafkaSource;
 use crate::error::{Problems, field_path, hint};
@@ -16,17 +16,6 @@ const FORMAT: &str = "switchyard.dev/format";
 const KEY_TYPE: &str = "kafkasources.sources.knative.dev/key-type";
 /// Of `extract`, and of `ceOverrides`.
 const MAX_ATTRIBUTES: usize = 64;
-
-/// How the bytes of a record's key are read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum KeyType {
-    #[default]
-    String,
-    Int,
-    Float,
-    ByteArray,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct KafkaSourceSettings {
