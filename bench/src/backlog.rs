@@ -3,28 +3,24 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::net::TcpListener;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::CONTENT_TYPE;
-use http::{Request, StatusCode, Uri};
-use http_body_util::Full;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use http::{StatusCode, Uri};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::ids::Ids;
-use crate::plan::{event_type, within};
-use crate::sender::{SOURCE, connector, read_answer};
+use crate::events::Events;
+use crate::plan::{Plan, within};
+use crate::sender::Sender;
 use crate::subscriber::{self, Delivery};
 use crate::thread::on_own_thread;
+use crate::usage::{self, Usage};
+use crate::watch::{Phase, Progress, SECOND, Second};
 
 const MAX_EVENTS: u64 = 100_000_000;
 const MAX_BATCH_EVENTS: usize = 256;
@@ -36,8 +32,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The sender and the subscriber of a Broker with one Trigger.
 pub struct Backlog {
-    ids: Ids,
-    data: String,
+    plan: Plan,
+    events: Arc<Events>,
     healed: watch::Sender<bool>,
     tally: Mutex<Tally>,
 }
@@ -60,13 +56,15 @@ pub struct Drained {
     /// From when the subscriber healed until its last new event.
     pub seconds: f64,
     pub events_per_second: f64,
+    /// Of the drain alone.
+    pub usage: Option<Usage>,
 }
 
 impl Backlog {
-    pub fn new(data_bytes: usize) -> Arc<Self> {
+    pub fn new(plan: Plan) -> Arc<Self> {
         Arc::new(Self {
-            ids: Ids::new(),
-            data: "x".repeat(data_bytes),
+            events: Arc::new(Events::new(&plan)),
+            plan,
             healed: watch::Sender::new(false),
             tally: Mutex::default(),
         })
@@ -79,18 +77,16 @@ impl Backlog {
     }
 
     /// Sends batches until the Broker has accepted `total` events, earlier ones included.
-    pub async fn fill_to(&self, url: &Uri, authorities: Option<&str>, total: u64) -> Result<()> {
+    pub async fn fill_to(&self, url: &Uri, total: u64) -> Result<()> {
         within("the backlog", total, MAX_EVENTS)?;
         let sent = self.tally.lock().arrived.len() as u64;
         ensure!(total > sent, "each size of the backlog must be larger than the one before");
         self.tally.lock().arrived.resize(total as usize, false);
-        let client = &Client::builder(TokioExecutor::new()).build(connector(authorities)?);
-        let length = (MAX_BATCH_DATA_BYTES / self.data.len().max(1)).clamp(1, MAX_BATCH_EVENTS);
+        let sender = &Sender::new(&self.plan, self.events.clone(), std::slice::from_ref(url))?;
+        let length = MAX_BATCH_DATA_BYTES / self.plan.data_bytes.max(1);
+        let length = length.clamp(1, MAX_BATCH_EVENTS);
         let post = |first: u64| async move {
-            let request = Request::post(url)
-                .header(CONTENT_TYPE, "application/cloudevents-batch+json")
-                .body(self.batch(first..total.min(first + length as u64)))?;
-            let exchange = async { read_answer(client.request(request).await?).await? };
+            let exchange = sender.post(first..total.min(first + length as u64));
             timeout(BATCH_TIMEOUT, exchange).await.context("the Broker did not answer in time")?
         };
         let firsts = stream::iter((sent..total).step_by(length)).map(anyhow::Ok);
@@ -101,9 +97,23 @@ impl Backlog {
     }
 
     /// Heals the subscriber. What is missing once nothing new has come for `patience` is lost.
-    pub async fn drain(&self, patience: Duration) -> Drained {
+    pub async fn drain(&self, patience: Duration) -> Result<Drained> {
+        let before = usage::sample(&self.plan.pids)?;
         let healed = Instant::now();
         self.healed.send_replace(true);
+        let mut drained = tokio::select! {
+            drained = self.until_drained(healed, patience) => drained,
+            never = self.show_progress() => match never {},
+        };
+        if !self.plan.pids.is_empty() {
+            let (seconds, events) = (drained.seconds, drained.accepted - drained.lost);
+            let after = usage::sample(&self.plan.pids)?;
+            drained.usage = Some(Usage::between(before, after, seconds, events, 1));
+        }
+        Ok(drained)
+    }
+
+    async fn until_drained(&self, healed: Instant, patience: Duration) -> Drained {
         loop {
             sleep(POLL_INTERVAL).await;
             let Tally { ref arrived, delivered, duplicates, last_delivery } = *self.tally.lock();
@@ -112,50 +122,62 @@ impl Backlog {
                 let seconds = last.saturating_duration_since(healed).as_secs_f64();
                 let events_per_second =
                     if seconds > 0.0 { delivered as f64 / seconds } else { 0.0 };
-                let lost = accepted - delivered;
-                return Drained { accepted, lost, duplicates, seconds, events_per_second };
+                let (lost, usage) = (accepted - delivered, None);
+                return Drained { accepted, lost, duplicates, seconds, events_per_second, usage };
             }
         }
     }
 
-    fn batch(&self, numbers: Range<u64>) -> Full<Bytes> {
-        let (event_type, data) = (event_type(0), &self.data);
-        let event = |number| {
-            let id = self.ids.of(number);
-            format!(
-                r#"{{"specversion":"1.0","id":"{id}","source":"{SOURCE}","type":"{event_type}","datacontenttype":"text/plain","data":"{data}"}}"#
-            )
-        };
-        format!("[{}]", numbers.map(event).collect::<Vec<_>>().join(",")).into()
+    async fn show_progress(&self) -> Infallible {
+        let (mut second, mut before) = (0, 0);
+        loop {
+            sleep(SECOND).await;
+            let (total, delivered) = {
+                let tally = self.tally.lock();
+                (tally.arrived.len() as u64, tally.delivered)
+            };
+            let events_per_second = (delivered - before) as f64;
+            (second, before) = (second + 1, delivered);
+            (self.plan.on_progress)(&Progress {
+                phase: Phase::Draining,
+                last: Second { second, events_per_second, ..Second::default() },
+                outstanding: total - delivered,
+                errors: 0,
+            });
+        }
     }
 
     /// An event counts only if it is whole, and the Broker is still there to hear the answer.
     async fn receive(self: Arc<Self>, delivery: Delivery) -> StatusCode {
         let _ = self.healed.subscribe().wait_for(|healed| *healed).await;
-        let number = delivery.id().and_then(|id| self.ids.number_of(id));
-        if let Some(number) = number.filter(|_| delivery.data_bytes == self.data.len()) {
-            self.tally.lock().count(number);
-        }
+        self.plan.delay_answer().await;
+        let (mut tally, now) = (self.tally.lock(), Instant::now());
+        // What cannot be read counts as lost.
+        let _ = delivery.events(|id, data_bytes| match self.events.number_of(id) {
+            Some(number) if data_bytes == self.plan.data_bytes => tally.count(number, now),
+            _ => {}
+        });
         StatusCode::ACCEPTED
     }
 }
 
 impl Tally {
-    fn count(&mut self, number: u64) {
+    fn count(&mut self, number: u64, now: Instant) {
         let Some(arrived) = self.arrived.get_mut(number as usize) else { return };
         if std::mem::replace(arrived, true) {
             self.duplicates += 1;
         } else {
             self.delivered += 1;
-            self.last_delivery = Some(Instant::now());
+            self.last_delivery = Some(now);
         }
     }
 }
 
 impl fmt::Display for Drained {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { accepted, lost, duplicates, seconds, events_per_second } = self;
+        let Self { accepted, lost, duplicates, seconds, events_per_second, usage } = self;
         writeln!(out, "Drained     {events_per_second:.0} events/s over {seconds:.1} s")?;
-        write!(out, "Events      {accepted} accepted, {lost} lost, {duplicates} duplicates")
+        write!(out, "Events      {accepted} accepted, {lost} lost, {duplicates} duplicates")?;
+        usage.iter().try_for_each(|usage| write!(out, "\n{usage}"))
     }
 }

@@ -1,14 +1,15 @@
-//! Decides when each event is sent.
+//! Decides when each request is sent.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use anyhow::Result;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
+use crate::pace::on_schedule;
 use crate::plan::Load;
 use crate::run::Run;
 use crate::sender::Sender;
@@ -18,56 +19,50 @@ const MAX_PACED_CONNECTIONS: usize = 256;
 /// Due times handed over by the pacing thread and not yet taken.
 const MAX_QUEUED_TICKS: usize = 1024;
 
-/// Returns once every event of the given time has been sent.
-pub(crate) async fn generate(run: &Arc<Run>, sender: Sender, time: Range<Instant>) {
+/// Returns once every event of the run has been sent.
+pub(crate) async fn generate(run: &Arc<Run>, sender: Sender) -> Result<()> {
     let sender = Arc::new(sender);
     match run.plan.load {
-        Load::ConstantRate { per_second } => constant_rate(run, sender, per_second, time).await,
+        Load::ConstantRate { per_second } => constant_rate(run, sender, per_second).await,
         Load::ClosedLoop { connections, .. } => {
-            let loops =
-                (0..connections).map(|_| closed_loop(run.clone(), sender.clone(), time.end));
+            let loops = (0..connections).map(|_| closed_loop(run.clone(), sender.clone()));
             JoinSet::from_iter(loops).join_all().await;
+            Ok(())
         }
     }
 }
 
-async fn closed_loop(run: Arc<Run>, sender: Arc<Sender>, end: Instant) {
+async fn closed_loop(run: Arc<Run>, sender: Arc<Sender>) {
+    let end = run.sending.end;
     while timeout_at(end.into(), run.enter_window()).await.is_ok() {
         let now = Instant::now();
         if now >= end {
             break;
         }
-        sender.send(now).await;
+        send(&run, &sender, now).await;
     }
 }
 
-async fn constant_rate(run: &Run, sender: Arc<Sender>, per_second: u64, time: Range<Instant>) {
+async fn constant_rate(run: &Arc<Run>, sender: Arc<Sender>, per_second: u64) -> Result<()> {
     let connections = Arc::new(Semaphore::new(MAX_PACED_CONNECTIONS));
-    let mut ticks = pace(per_second, time);
+    let (tick, mut ticks) = mpsc::channel(MAX_QUEUED_TICKS);
+    let (requests, time) = (per_second as f64 / run.plan.routing.batch as f64, run.sending.clone());
+    thread::Builder::new()
+        .name("pace".into())
+        .spawn(move || on_schedule(requests, time).try_for_each(|due| tick.blocking_send(due)))?;
     while let Some(due) = ticks.recv().await {
         run.enter_window().await;
         let permit = connections.clone().acquire_owned().await;
-        let sender = sender.clone();
+        let (run, sender) = (run.clone(), sender.clone());
         tokio::spawn(async move {
-            sender.send(due).await;
+            send(&run, &sender, due).await;
             drop(permit);
         });
     }
+    Ok(())
 }
 
-/// Yields each event's due time when it comes. A thread keeps the time, because the runtime's
-/// timers are up to a millisecond late, which would count as the Broker's latency.
-fn pace(per_second: u64, time: Range<Instant>) -> mpsc::Receiver<Instant> {
-    let (ticks, receiver) = mpsc::channel(MAX_QUEUED_TICKS);
-    thread::spawn(move || {
-        let due =
-            |number: u64| time.start + Duration::from_secs_f64(number as f64 / per_second as f64);
-        for due in (0..).map(due).take_while(|due| *due < time.end) {
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            if ticks.blocking_send(due).is_err() {
-                break;
-            }
-        }
-    });
-    receiver
+async fn send(run: &Run, sender: &Sender, due: Instant) {
+    let numbers = run.begin(due);
+    run.answered(numbers.clone(), sender.post(numbers).await);
 }

@@ -8,15 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use http::StatusCode;
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
-use tokio::net::TcpSocket;
 
 use crate::subscriber::{self, Delivery};
 use crate::thread::on_own_thread;
 
-/// Connections not yet accepted. Thousands arrive at once with the first events.
-const MAX_PENDING_CONNECTIONS: u32 = 4096;
 const HANGING: &str = "/hanging/";
 const TIMING_OUT: &str = "/timing-out/";
 const FAILING: &str = "/failing/";
@@ -44,14 +40,9 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    /// Needs a runtime.
     pub fn bind(ip: IpAddr, counts: Broken, failing_status: StatusCode) -> Result<Self> {
-        // Each request that hangs holds a descriptor. If they run out, `serve` says so.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.bind((ip, 0).into()).with_context(|| format!("cannot listen on {ip}"))?;
-        let listener = socket.listen(MAX_PENDING_CONNECTIONS)?.into_std()?;
+        let listener =
+            TcpListener::bind((ip, 0)).with_context(|| format!("cannot listen on {ip}"))?;
         let url = format!("http://{}", listener.local_addr()?);
         Ok(Self { counts, failing_status, listener, url, requests: Arc::default() })
     }

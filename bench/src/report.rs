@@ -3,30 +3,50 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use crate::latency::Latency;
 use crate::neighbours::Broken;
+use crate::plan::Plan;
+use crate::search::Search;
+use crate::tracker::Tracker;
+use crate::usage::Usage;
+use crate::watch::{Second, Watched, per_second};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
+    /// The plan, in words.
+    pub load: String,
+    /// Why the figures must not be trusted, if they must not.
+    pub void: Option<String>,
     /// The length of the measured part.
     pub seconds: f64,
     /// Events that became both accepted and delivered to all their Triggers in the measured part.
     pub events_per_second: f64,
+    pub deliveries_per_second: f64,
     #[serde(flatten)]
     pub counts: Counts,
     pub error_causes: BTreeMap<String, u64>,
+    /// From when a request was due until the sender began it: the sender's part in the next two.
+    pub send_millis: Option<Latency>,
     /// From when an event was due until the Broker accepted it.
     pub accept_millis: Option<Latency>,
     /// From when an event was due until the subscriber had it.
     pub delivery_millis: Option<Latency>,
+    /// From when an event was stored until the subscriber had it.
+    pub stored_millis: Option<Latency>,
+    pub stored_source: Option<StoredSource>,
+    /// From when the dispatcher read an event until the subscriber had it.
+    pub read_millis: Option<Latency>,
     pub usage: Option<Usage>,
     /// From applying the first Trigger until all were seen Ready, if the caller made them.
     pub ready_seconds: Option<f64>,
     /// What the broken subscribers got in the whole run, if the caller ran any.
     pub neighbour_requests: Option<Broken>,
+    /// The search that this run was the best of.
+    pub search: Option<Search>,
+    pub series: Vec<Second>,
 }
 
 /// Totals of the whole run, warm-up included. `delivered`, `lost` and `duplicates` count
@@ -41,71 +61,88 @@ pub struct Counts {
     pub errors: u64,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Latency {
-    pub min: f64,
-    pub mean: f64,
-    pub p50: f64,
-    pub p90: f64,
-    pub p99: f64,
-    #[serde(rename = "p99.9")]
-    pub p99_9: f64,
-    pub max: f64,
-}
-
-#[derive(Debug, Serialize)]
+/// What tells when an event was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Usage {
-    pub cores: f64,
-    pub cpu_micros_per_event: Option<f64>,
-    pub cpu_micros_per_delivery: Option<f64>,
-    /// The sum of each process's peak since it started.
-    pub peak_resident_bytes: u64,
+pub enum StoredSource {
+    /// The delivery's timing header.
+    Header,
+    /// The arrival of the Broker's answer.
+    Answer,
 }
 
 impl Report {
-    /// Why the figures must not be trusted, if they must not.
-    pub fn failure(&self) -> Option<String> {
-        let Counts { lost, errors, .. } = self.counts;
-        if lost > 0 || errors > 0 {
-            let commonest = self.error_causes.iter().max_by_key(|(_, times)| **times);
-            let cause = commonest.map(|(cause, _)| format!(" ({cause})")).unwrap_or_default();
-            Some(format!("{lost} deliveries lost, {errors} errors{cause}"))
-        } else if self.events_per_second == 0.0 {
-            Some("no event was delivered in the measured time".into())
-        } else {
-            None
+    pub(crate) fn new(plan: &Plan, tracker: &mut Tracker, watched: Watched) -> Self {
+        let Watched { seconds, events, usage, series } = watched;
+        let (counts, latencies) = (tracker.close(), &tracker.latencies);
+        let (stored_source, stored_millis) =
+            (latencies.stored.summary().map(|it| (StoredSource::Header, it)))
+                .or_else(|| latencies.answered.summary().map(|it| (StoredSource::Answer, it)))
+                .unzip();
+        Self {
+            load: plan.to_string(),
+            void: why_void(counts, &tracker.errors, events),
+            seconds,
+            events_per_second: per_second(events, seconds),
+            deliveries_per_second: per_second(events * plan.routing.fan_out, seconds),
+            counts,
+            error_causes: tracker.errors.clone(),
+            send_millis: latencies.send.summary(),
+            accept_millis: latencies.accept.summary(),
+            delivery_millis: latencies.delivery.summary(),
+            stored_millis,
+            stored_source,
+            read_millis: latencies.read.summary(),
+            usage,
+            ready_seconds: None,
+            neighbour_requests: None,
+            search: None,
+            series,
         }
+    }
+
+    pub(crate) fn latencies(&self) -> [(&'static str, Option<Latency>); 5] {
+        let stored = match self.stored_source {
+            Some(StoredSource::Answer) => "accepted to delivered",
+            _ => "stored to delivered",
+        };
+        [
+            ("send to delivered", self.delivery_millis),
+            (stored, self.stored_millis),
+            ("read to delivered", self.read_millis),
+            ("send to accepted", self.accept_millis),
+            ("sender's lateness", self.send_millis),
+        ]
     }
 }
 
-impl Latency {
-    pub(crate) fn in_millis(micros: &Histogram<u64>) -> Option<Self> {
-        let at = |quantile| micros.value_at_quantile(quantile) as f64 / 1e3;
-        (!micros.is_empty()).then(|| Self {
-            min: micros.min() as f64 / 1e3,
-            mean: micros.mean() / 1e3,
-            p50: at(0.5),
-            p90: at(0.9),
-            p99: at(0.99),
-            p99_9: at(0.999),
-            max: at(1.0),
-        })
+fn why_void(counts: Counts, causes: &BTreeMap<String, u64>, measured: u64) -> Option<String> {
+    let Counts { lost, errors, .. } = counts;
+    if lost > 0 || errors > 0 {
+        let commonest = causes.iter().max_by_key(|(_, times)| **times);
+        let cause = commonest.map(|(cause, _)| format!(" ({cause})")).unwrap_or_default();
+        Some(format!("{lost} deliveries lost, {errors} errors{cause}"))
+    } else {
+        (measured == 0).then(|| "no event was delivered in the measured time".into())
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Counts { sent, accepted, delivered, lost, duplicates, errors } = self.counts;
+        if let Some(search) = &self.search {
+            writeln!(out, "{search}\n")?;
+        }
+        writeln!(out, "Load        {}", self.load)?;
         if let Some(seconds) = self.ready_seconds {
             writeln!(out, "Triggers    all Ready {seconds:.2} s after the first was applied")?;
         }
-        writeln!(
-            out,
-            "Rate        {:.0} events/s over {:.1} s",
-            self.events_per_second, self.seconds
-        )?;
-        writeln!(out, "Events      {sent} sent, {accepted} accepted (with the warm-up)")?;
+        write!(out, "Rate        {:.0} events/s", self.events_per_second)?;
+        if self.deliveries_per_second > self.events_per_second {
+            write!(out, ", {:.0} deliveries/s", self.deliveries_per_second)?;
+        }
+        writeln!(out, " over {:.1} s", self.seconds)?;
+        writeln!(out, "Events      {sent} sent, {accepted} accepted (in the whole run)")?;
         writeln!(out, "Deliveries  {delivered} made, {lost} lost, {duplicates} duplicates")?;
         if let Some(Broken { hanging, timing_out, failing }) = self.neighbour_requests {
             writeln!(
@@ -118,34 +155,19 @@ impl fmt::Display for Report {
             writeln!(out, "            {times} x {cause}")?;
         }
         if let Some(usage) = &self.usage {
-            write!(out, "CPU         {:.2} cores", usage.cores)?;
-            if let Some((event, delivery)) =
-                usage.cpu_micros_per_event.zip(usage.cpu_micros_per_delivery)
-            {
-                write!(out, ", {event:.1} µs per event, {delivery:.1} µs per delivery")?;
+            writeln!(out, "{usage}")?;
+        }
+        write!(out, "\n{:<21}", "Latency, ms")?;
+        Latency::NAMES.iter().try_for_each(|name| write!(out, " {name:>6}"))?;
+        for (name, latency) in self.latencies() {
+            write!(out, "\n{name:<21}")?;
+            match latency {
+                Some(latency) => latency.values().iter().try_for_each(|&millis| {
+                    write!(out, " {millis:>6.*}", if millis < 100.0 { 2 } else { 0 })
+                })?,
+                None => write!(out, "   not available")?,
             }
-            let mebibytes = usage.peak_resident_bytes as f64 / f64::from(1 << 20);
-            writeln!(out, "\nMemory      {mebibytes:.1} MiB at its peak")?;
         }
-        write!(out, "\nLatency, ms")?;
-        for heading in ["min", "mean", "p50", "p90", "p99", "p99.9", "max"] {
-            write!(out, " {heading:>8}")?;
-        }
-        write_latency(out, "accepted", self.accept_millis.as_ref())?;
-        write_latency(out, "delivered", self.delivery_millis.as_ref())
+        Ok(())
     }
-}
-
-fn write_latency(
-    out: &mut fmt::Formatter<'_>,
-    name: &str,
-    latency: Option<&Latency>,
-) -> fmt::Result {
-    write!(out, "\n{name:<11}")?;
-    let Some(Latency { min, mean, p50, p90, p99, p99_9, max }) = latency else {
-        return write!(out, " {:>8}", "none");
-    };
-    [min, mean, p50, p90, p99, p99_9, max]
-        .iter()
-        .try_for_each(|millis| write!(out, " {millis:>8.2}"))
 }

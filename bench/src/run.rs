@@ -1,6 +1,5 @@
-//! One run: warm up, measure, wait for what is still on its way, and report.
+//! One run: warm up, measure, wind down, wait for what is still on its way, and report.
 
-use std::future::ready;
 use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,129 +10,149 @@ use http::{StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, sleep_until, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use crate::ids::Ids;
+use crate::events::Events;
 use crate::plan::{Load, MAX_OUTSTANDING, Plan};
-use crate::report::{Latency, Report, Usage};
+use crate::report::Report;
 use crate::sender::Sender;
 use crate::subscriber::Delivery;
 use crate::thread::on_own_thread;
 use crate::tracker::Tracker;
-use crate::{load, subscriber, usage};
+use crate::{load, subscriber, watch};
 
-/// One error voids a run; this many end it early.
+/// One error voids a run; this many stop its load.
 const MAX_ERRORS: u64 = 1_000;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Sends the plan's load to a Broker whose Triggers deliver to `listener`.
+/// Sends the plan's load to Brokers whose Triggers deliver to `listener`.
 ///
 /// The sender and the subscriber share one thread of their own, so they never wake each other
 /// across cores. Dropping the future stops them.
-pub async fn run(plan: Plan, url: Uri, listener: TcpListener) -> Result<Report> {
+pub async fn run(plan: Plan, urls: Vec<Uri>, listener: TcpListener) -> Result<Report> {
     plan.check()?;
-    on_own_thread("bench", execute(plan, url, listener)).await
+    on_own_thread("bench", execute(plan, urls, listener)).await
 }
 
-async fn execute(plan: Plan, url: Uri, listener: TcpListener) -> Result<Report> {
-    let start = Instant::now();
-    let measured = start + plan.warm_up..start + plan.warm_up + plan.duration;
-    let run = Arc::new(Run::new(plan, measured.clone()));
-    let sender = Sender::new(run.clone(), url)?;
-
-    let mut readings = Vec::new();
-    let whole_run = async {
-        let sending = async {
-            run.send_and_drain(sender, start..measured.end).await;
-            Ok(())
-        };
-        let reading = async {
-            for time in [measured.start, measured.end] {
-                sleep_until(time.into()).await;
-                readings.push(run.read().await?);
-            }
-            anyhow::Ok(())
-        };
-        tokio::try_join!(sending, reading).map(drop)
-    };
+async fn execute(plan: Plan, urls: Vec<Uri>, listener: TcpListener) -> Result<Report> {
+    let events = Arc::new(Events::new(&plan));
+    let sender = Sender::new(&plan, events.clone(), &urls)?;
+    let run = Run::start(plan);
     let receiver = run.clone();
     let answer = move |delivery| {
-        receiver.delivered(&delivery);
-        ready(StatusCode::ACCEPTED)
+        receiver.delivered(&delivery, &events);
+        let delay = receiver.plan.delay_answer();
+        async {
+            delay.await;
+            StatusCode::ACCEPTED
+        }
     };
     tokio::select! {
-        result = whole_run => result?,
-        Err(error) = subscriber::serve(listener, answer) => return Err(error),
-        () = run.until(|tracker| tracker.error_count() >= MAX_ERRORS) => {}
+        report = run.conduct(load::generate(&run, sender)) => report,
+        Err(error) = subscriber::serve(listener, answer) => Err(error),
     }
-    let last = run.read().await?;
-    Ok(run.report(readings.first().unwrap_or(&last), readings.get(1).unwrap_or(&last), &last))
 }
 
 /// What the sender and the subscriber share.
 pub(crate) struct Run {
     pub(crate) plan: Plan,
+    pub(crate) sending: Range<Instant>,
+    pub(crate) measured: Range<Instant>,
     pub(crate) tracker: Mutex<Tracker>,
-    pub(crate) ids: Ids,
+    /// Stops the load early. What was sent is still awaited.
+    pub(crate) halted: CancellationToken,
     /// One permit is taken for each event until it is finished.
     window: Semaphore,
 }
 
-/// The counters at one moment.
-struct Reading {
-    time: Instant,
-    completed: u64,
-    usage: usage::Sample,
-}
-
 impl Run {
-    fn new(plan: Plan, measured: Range<Instant>) -> Self {
+    pub(crate) fn start(plan: Plan) -> Arc<Self> {
         let window = match plan.load {
             Load::ConstantRate { .. } => MAX_OUTSTANDING,
             Load::ClosedLoop { window, .. } => window,
         };
-        Self {
-            tracker: Mutex::new(Tracker::new(plan.routing, measured)),
-            ids: Ids::new(),
+        let start = Instant::now();
+        let measured = start + plan.warm_up..start + plan.warm_up + plan.duration;
+        Arc::new(Self {
+            sending: start..measured.end + plan.wind_down,
+            tracker: Mutex::new(Tracker::new(plan.routing, measured.clone())),
+            halted: CancellationToken::new(),
             window: Semaphore::new(window as usize),
+            measured,
             plan,
-        }
+        })
+    }
+
+    /// Measures while `load` sends the run's events.
+    pub(crate) async fn conduct(&self, load: impl Future<Output = Result<()>>) -> Result<Report> {
+        let finished = CancellationToken::new();
+        let work = async {
+            let _finished = finished.drop_guard_ref();
+            self.send_and_drain(load).await
+        };
+        let ((), watched) = tokio::try_join!(work, watch::follow(self, &finished))?;
+        Ok(Report::new(&self.plan, &mut self.tracker.lock(), watched))
     }
 
     pub(crate) async fn enter_window(&self) {
-        if let Ok(permit) = self.window.acquire().await {
-            permit.forget();
+        if let Ok(permits) = self.window.acquire_many(self.plan.routing.batch as u32).await {
+            permits.forget();
         }
     }
 
-    pub(crate) fn accepted(&self, number: u64) {
-        if self.tracker.lock().accepted(number, Instant::now()) {
-            self.window.add_permits(1);
-        }
+    /// Numbers the events of the request that is about to be sent.
+    pub(crate) fn begin(&self, due: Instant) -> Range<u64> {
+        self.tracker.lock().begin(due, Instant::now())
     }
 
-    pub(crate) fn refused(&self, number: u64, cause: String) {
-        self.tracker.lock().refused(number, cause);
-        self.window.add_permits(1);
+    pub(crate) fn answered(&self, numbers: Range<u64>, answer: Result<()>) {
+        let (now, mut tracker) = (Instant::now(), self.tracker.lock());
+        let finished = match answer {
+            Ok(()) => numbers.filter(|&number| tracker.accepted(number, now)).count(),
+            Err(error) => {
+                numbers.clone().for_each(|number| tracker.refused(number, format!("{error:#}")));
+                numbers.count()
+            }
+        };
+        self.window.add_permits(finished);
     }
 
-    fn delivered(&self, delivery: &Delivery) {
-        // Other events, such as an earlier run's backlog, are taken and not counted.
-        let Some(number) = delivery.id().and_then(|id| self.ids.number_of(id)) else { return };
-        let mut tracker = self.tracker.lock();
-        if delivery.data_bytes != self.plan.data_bytes {
-            tracker.error("an event arrived with data of another size".into(), 1);
+    fn delivered(&self, delivery: &Delivery, events: &Events) {
+        if self.plan.routing.fan_out == 0 {
+            return;
         }
-        if tracker.delivered(number, delivery.path(), Instant::now()) {
-            self.window.add_permits(1);
+        let (now, mut ages) = (Instant::now(), delivery.ages());
+        let (mut tracker, mut finished) = (self.tracker.lock(), 0);
+        let read = delivery.events(|id, data_bytes| {
+            // Other events, such as an earlier run's backlog, are taken and not counted.
+            let Some(number) = events.number_of(id) else { return };
+            if data_bytes != self.plan.data_bytes {
+                tracker.error("an event arrived with data of another size".into(), 1);
+            }
+            // A batch has the ages of one event only.
+            finished += usize::from(tracker.delivered(number, delivery.path(), ages.take(), now));
+        });
+        if read.is_err() {
+            tracker.error("a delivery's JSON could not be read".into(), 1);
         }
+        self.window.add_permits(finished);
     }
 
-    async fn send_and_drain(self: &Arc<Self>, sender: Sender, time: Range<Instant>) {
-        let deadline = (time.end + self.plan.drain).into();
-        if timeout_at(deadline, load::generate(self, sender, time)).await.is_err() {
-            self.tracker.lock().error("the Broker did not keep up with the load".into(), 1);
+    async fn send_and_drain(&self, load: impl Future<Output = Result<()>>) -> Result<()> {
+        let deadline = self.sending.end + self.plan.drain;
+        tokio::select! {
+            sent = load => sent?,
+            () = sleep_until(deadline.into()) => {
+                self.tracker.lock().error("the Broker did not keep up with the load".into(), 1);
+            }
+            () = self.until(|tracker| tracker.error_count() >= MAX_ERRORS) => self.halted.cancel(),
+            () = self.halted.cancelled() => {}
         }
+        let deadline = deadline.min(Instant::now() + self.plan.drain).into();
         let _ = timeout_at(deadline, self.until(|tracker| tracker.outstanding() == 0)).await;
+        // The Broker would send again whatever we left unanswered.
+        self.plan.delay_answer().await;
+        Ok(())
     }
 
     /// Looks only after a pause, in which requests that were just spawned begin.
@@ -143,39 +162,6 @@ impl Run {
             if condition(&self.tracker.lock()) {
                 return;
             }
-        }
-    }
-
-    async fn read(&self) -> Result<Reading> {
-        let pids = self.plan.pids.clone();
-        let usage = tokio::task::spawn_blocking(move || usage::sample(&pids)).await??;
-        Ok(Reading { time: Instant::now(), completed: self.tracker.lock().completed, usage })
-    }
-
-    fn report(&self, from: &Reading, to: &Reading, last: &Reading) -> Report {
-        let seconds = (to.time - from.time).as_secs_f64();
-        let per_second = |amount: f64| if seconds > 0.0 { amount / seconds } else { 0.0 };
-        let events = (to.completed - from.completed) as f64;
-        let cpu_seconds = (to.usage.cpu_seconds - from.usage.cpu_seconds).max(0.0);
-        let per_event = (events > 0.0).then(|| cpu_seconds * 1e6 / events);
-        let usage = (!self.plan.pids.is_empty()).then(|| Usage {
-            cores: per_second(cpu_seconds),
-            cpu_micros_per_event: per_event,
-            cpu_micros_per_delivery: per_event
-                .map(|micros| micros / self.plan.routing.fan_out as f64),
-            peak_resident_bytes: last.usage.peak_resident_bytes.max(to.usage.peak_resident_bytes),
-        });
-        let mut tracker = self.tracker.lock();
-        Report {
-            seconds,
-            events_per_second: per_second(events),
-            counts: tracker.close(),
-            error_causes: tracker.errors.clone(),
-            accept_millis: Latency::in_millis(&tracker.accept_micros),
-            delivery_millis: Latency::in_millis(&tracker.delivery_micros),
-            usage,
-            ready_seconds: None,
-            neighbour_requests: None,
         }
     }
 }

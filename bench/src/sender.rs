@@ -1,15 +1,16 @@
-//! Posts events in binary mode over HTTP/1.1.
+//! Posts events over HTTP/1.1.
 //!
 //! Connections are held directly and not through a pooling client, so that their number is exact
 //! and the sender leaves as much CPU as it can to the Broker.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
+use http::header::{AUTHORIZATION, HOST};
+use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -18,88 +19,90 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 use tower::ServiceExt;
 
-use crate::plan::event_type;
-use crate::run::Run;
+use crate::events::Events;
+use crate::plan::{Plan, Routing};
 
-pub(crate) const SOURCE: &str = "/switchyard/bench";
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_CAUSE_CHARS: usize = 200;
-
-const ID: HeaderName = HeaderName::from_static("ce-id");
-const TYPE: HeaderName = HeaderName::from_static("ce-type");
 
 type Connection = SendRequest<Full<Bytes>>;
 
 pub(crate) struct Sender {
-    run: Arc<Run>,
-    url: Uri,
-    path: Uri,
-    headers: HeaderMap,
-    data: Bytes,
+    events: Arc<Events>,
+    routing: Routing,
+    brokers: Vec<Broker>,
+    authorization: Option<HeaderValue>,
     connector: HttpsConnector<HttpConnector>,
-    idle: Mutex<Vec<Connection>>,
+}
+
+struct Broker {
+    url: Uri,
+    host: HeaderValue,
+    path: Uri,
+    /// Shared by the Brokers of one origin.
+    idle: Arc<Mutex<Vec<Connection>>>,
 }
 
 impl Sender {
-    pub(crate) fn new(run: Arc<Run>, url: Uri) -> Result<Self> {
-        let (Some("http" | "https"), Some(host)) = (url.scheme_str(), url.authority()) else {
-            bail!("{url} is not an http or https URL");
-        };
-        let mut headers = HeaderMap::with_capacity(6);
-        headers.insert(HOST, host.as_str().try_into()?);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-        headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
-        headers.insert("ce-source", HeaderValue::from_static(SOURCE));
+    pub(crate) fn new(plan: &Plan, events: Arc<Events>, urls: &[Uri]) -> Result<Self> {
+        ensure!(urls.len() as u64 == plan.routing.brokers, "each Broker needs one URL");
+        let (mut brokers, mut pools) = (Vec::new(), HashMap::new());
+        for url in urls {
+            let (Some(scheme @ ("http" | "https")), Some(host)) =
+                (url.scheme_str(), url.authority())
+            else {
+                bail!("{url} is not an http or https URL");
+            };
+            brokers.push(Broker {
+                url: url.clone(),
+                host: host.as_str().try_into()?,
+                path: url.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
+                idle: Arc::clone(pools.entry((scheme, host)).or_default()),
+            });
+        }
         Ok(Self {
-            path: url.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
-            connector: connector(run.plan.authorities.as_deref())?,
-            data: vec![b'x'; run.plan.data_bytes].into(),
-            idle: Mutex::default(),
-            headers,
-            url,
-            run,
+            events,
+            routing: plan.routing,
+            brokers,
+            authorization: plan.authorization.clone(),
+            connector: connector(plan.authorities.as_deref())?,
         })
     }
 
-    /// Sends one event and records the answer.
-    pub(crate) async fn send(&self, due: Instant) {
-        let number = self.run.tracker.lock().begin(due);
-        match self.post(number).await {
-            Ok(()) => self.run.accepted(number),
-            Err(error) => self.run.refused(number, format!("{error:#}")),
-        }
-    }
-
-    async fn post(&self, number: u64) -> Result<()> {
-        let mut connection = self.connection().await?;
-        let response = connection.send_request(self.request(number)?).await?;
-        let verdict = read_answer(response).await?;
-        self.idle.lock().push(connection);
+    /// Sends the events in one request, as a batch if there are several.
+    pub(crate) async fn post(&self, numbers: Range<u64>) -> Result<()> {
+        let broker = &self.brokers[self.routing.broker_of(numbers.start) as usize];
+        let mut connection = self.connection(broker).await?;
+        let mut request = match numbers.end - numbers.start {
+            1 => self.events.binary(numbers.start)?,
+            _ => self.events.batch(numbers),
+        };
+        self.address(&mut request, broker);
+        let verdict = read_answer(connection.send_request(request).await?).await?;
+        broker.idle.lock().push(connection);
         verdict
     }
 
-    fn request(&self, number: u64) -> Result<Request<Full<Bytes>>> {
-        let mut request = Request::new(Full::new(self.data.clone()));
+    fn address(&self, request: &mut Request<Full<Bytes>>, broker: &Broker) {
         *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.path.clone();
-        let headers = request.headers_mut();
-        headers.clone_from(&self.headers);
-        headers.insert(ID, self.run.ids.of(number).try_into()?);
-        headers.insert(TYPE, event_type(self.run.plan.routing.type_of(number)).try_into()?);
-        Ok(request)
+        *request.uri_mut() = broker.path.clone();
+        request.headers_mut().insert(HOST, broker.host.clone());
+        if let Some(authorization) = &self.authorization {
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        }
     }
 
-    async fn connection(&self) -> Result<Connection> {
-        let take_idle = || self.idle.lock().pop();
+    async fn connection(&self, broker: &Broker) -> Result<Connection> {
+        let take_idle = || broker.idle.lock().pop();
         while let Some(mut connection) = take_idle() {
             if connection.ready().await.is_ok() {
                 return Ok(connection);
             }
         }
-        let stream = self.connector.clone().oneshot(self.url.clone()).await;
+        let stream = self.connector.clone().oneshot(broker.url.clone()).await;
         let stream = stream
             .map_err(anyhow::Error::from_boxed)
-            .with_context(|| format!("cannot connect to {}", self.url))?;
+            .with_context(|| format!("cannot connect to {}", broker.url))?;
         let (connection, driver) = http1::handshake(stream).await?;
         tokio::spawn(driver);
         Ok(connection)
@@ -107,7 +110,7 @@ impl Sender {
 }
 
 /// The outer error is a broken connection, and the inner one the Broker's refusal.
-pub(crate) async fn read_answer(response: Response<Incoming>) -> Result<Result<()>> {
+async fn read_answer(response: Response<Incoming>) -> Result<Result<()>> {
     let status = response.status();
     let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
     let body = body.map_err(|error| anyhow!("reading the answer: {error}"))?.to_bytes();

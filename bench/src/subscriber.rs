@@ -1,31 +1,90 @@
 //! The HTTP server behind each of a run's subscribers.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::net::TcpListener;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
+use http::{HeaderName, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::events::{BATCH_TYPE, ID};
+use crate::latency::Ages;
+
+/// Connections not yet accepted. Thousands may arrive at once with the first events.
+const MAX_PENDING_CONNECTIONS: i32 = 4096;
+/// More of a JSON body is not kept, so it fails to parse.
+const MAX_JSON_BYTES: usize = 128 << 20;
+const TIMING: HeaderName = HeaderName::from_static("switchyard-timing");
 
 /// A request that has been read to its end.
 pub(crate) struct Delivery {
     head: Parts,
-    pub(crate) data_bytes: usize,
+    body_bytes: usize,
+    /// The body, unless it is the data of an event in binary mode.
+    json: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct JsonEvent<'a> {
+    #[serde(borrow)]
+    id: Cow<'a, str>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    #[serde(borrow)]
+    data_base64: Option<&'a RawValue>,
 }
 
 impl Delivery {
-    pub(crate) fn id(&self) -> Option<&str> {
-        self.head.headers.get("ce-id")?.to_str().ok()
+    /// Visits the id and the size of the data of each event, in any content mode.
+    pub(crate) fn events(&self, mut visit: impl FnMut(&str, usize)) -> serde_json::Result<()> {
+        if let Some(id) = self.header(ID) {
+            visit(id, self.body_bytes);
+            return Ok(());
+        }
+        let events: Vec<JsonEvent> = match self.header(CONTENT_TYPE).unwrap_or_default() {
+            it if it.starts_with(BATCH_TYPE) => serde_json::from_slice(&self.json)?,
+            it if it.starts_with("application/cloudevents+json") => {
+                vec![serde_json::from_slice(&self.json)?]
+            }
+            _ => Vec::new(),
+        };
+        events.iter().for_each(|event| visit(&event.id, event.data_bytes()));
+        Ok(())
+    }
+
+    pub(crate) fn ages(&self) -> Option<Ages> {
+        Ages::from_header(self.header(TIMING)?, UNIX_EPOCH.elapsed().ok()?)
     }
 
     pub(crate) fn path(&self) -> &str {
         self.head.uri.path()
+    }
+
+    fn header(&self, name: HeaderName) -> Option<&str> {
+        self.head.headers.get(name)?.to_str().ok()
+    }
+}
+
+impl JsonEvent<'_> {
+    /// A run's data needs no escapes.
+    fn data_bytes(&self) -> usize {
+        match (self.data, self.data_base64) {
+            (Some(text), _) => text.get().trim_matches('"').len(),
+            (None, Some(base64)) => base64.get().trim_matches(['"', '=']).len() * 3 / 4,
+            (None, None) => 0,
+        }
     }
 }
 
@@ -34,6 +93,10 @@ pub(crate) async fn serve<A: Future<Output = StatusCode> + Send + 'static>(
     listener: TcpListener,
     answer: impl Fn(Delivery) -> A + Clone + Send + 'static,
 ) -> Result<Infallible> {
+    // Each request in progress holds a descriptor. If they still run out, `accept` says so.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    socket2::SockRef::from(&listener).listen(MAX_PENDING_CONNECTIONS)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     loop {
@@ -55,11 +118,38 @@ async fn receive<A: Future<Output = StatusCode>>(
     answer: impl FnOnce(Delivery) -> A,
 ) -> hyper::Result<Response<Empty<Bytes>>> {
     let (head, mut body) = request.into_parts();
-    let mut data_bytes = 0;
+    let is_binary = head.headers.contains_key(ID);
+    let (mut body_bytes, mut json) = (0, Vec::new());
     while let Some(frame) = body.frame().await {
-        data_bytes += frame?.data_ref().map_or(0, Bytes::len);
+        let Ok(data) = frame?.into_data() else { continue };
+        body_bytes += data.len();
+        if !is_binary && body_bytes <= MAX_JSON_BYTES {
+            json.extend_from_slice(&data);
+        }
     }
     let mut response = Response::new(Empty::new());
-    *response.status_mut() = answer(Delivery { head, data_bytes }).await;
+    *response.status_mut() = answer(Delivery { head, body_bytes, json }).await;
     Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn events(content_type: &str, json: &str) -> serde_json::Result<Vec<(String, usize)>> {
+        let request = Request::post("/").header(CONTENT_TYPE, content_type).body(()).unwrap();
+        let delivery = Delivery { head: request.into_parts().0, body_bytes: 0, json: json.into() };
+        let mut events = Vec::new();
+        delivery.events(|id, bytes| events.push((id.to_owned(), bytes))).map(|()| events)
+    }
+
+    #[test]
+    fn data_has_the_same_size_as_text_and_as_base64() {
+        let batch = r#"[{"id":"a","data":"xxxx"},{"id":"b","data_base64":"eHh4eA=="},{"id":"c"}]"#;
+        let expected = [("a".into(), 4), ("b".into(), 4), ("c".into(), 0)];
+        assert_eq!(events(BATCH_TYPE, batch).unwrap(), expected);
+        let structured = events("application/cloudevents+json", r#"{"id":"a","data":"xxxx"}"#);
+        assert_eq!(structured.unwrap(), expected[..1]);
+        assert!(events(BATCH_TYPE, "[{").is_err());
+    }
 }

@@ -5,16 +5,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use hdrhistogram::Histogram;
-
+use crate::latency::{Ages, Latencies};
 use crate::plan::Routing;
 use crate::report::Counts;
 
 /// Distinct error texts that are kept; the rest are counted together.
 const MAX_ERROR_KINDS: usize = 10;
-const SIGNIFICANT_DIGITS: u8 = 3;
 
 pub(crate) struct Tracker {
     routing: Routing,
@@ -27,8 +25,7 @@ pub(crate) struct Tracker {
     counts: Counts,
     pub(crate) completed: u64,
     pub(crate) errors: BTreeMap<String, u64>,
-    pub(crate) accept_micros: Histogram<u64>,
-    pub(crate) delivery_micros: Histogram<u64>,
+    pub(crate) latencies: Latencies,
 }
 
 struct Open {
@@ -38,16 +35,15 @@ struct Open {
     reached: Vec<u64>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Answer {
     Awaited,
-    Accepted,
+    Accepted(Instant),
     Refused,
 }
 
 impl Tracker {
     pub(crate) fn new(routing: Routing, measured: Range<Instant>) -> Self {
-        let histogram = || Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision");
         Self {
             routing,
             measured,
@@ -57,26 +53,32 @@ impl Tracker {
             counts: Counts::default(),
             completed: 0,
             errors: BTreeMap::new(),
-            accept_micros: histogram(),
-            delivery_micros: histogram(),
+            latencies: Latencies::default(),
         }
     }
 
-    /// Numbers the next event.
-    pub(crate) fn begin(&mut self, due: Instant) -> u64 {
-        let number = self.counts.sent;
-        self.counts.sent += 1;
-        self.open.insert(number, Open { due, answer: Answer::Awaited, reached: Vec::new() });
-        number
+    /// Numbers the events of the next request.
+    pub(crate) fn begin(&mut self, due: Instant, now: Instant) -> Range<u64> {
+        let numbers = self.counts.sent..self.counts.sent + self.routing.batch;
+        self.counts.sent = numbers.end;
+        let open = |number| (number, Open { due, answer: Answer::Awaited, reached: Vec::new() });
+        self.open.extend(numbers.clone().map(open));
+        if self.measured.contains(&due) {
+            self.latencies.send.record(now - due);
+        }
+        numbers
     }
 
     /// Returns whether this finished the event: a delivery can overtake the Broker's answer.
     pub(crate) fn accepted(&mut self, number: u64, now: Instant) -> bool {
         let Some(event) = self.open.get_mut(&number) else { return false };
-        event.answer = Answer::Accepted;
+        event.answer = Answer::Accepted(now);
         self.counts.accepted += 1;
         if self.measured.contains(&event.due) {
-            record(&mut self.accept_micros, now - event.due);
+            self.latencies.accept.record(now - event.due);
+        }
+        if self.routing.fan_out == 0 {
+            self.latencies.recent.record(now - event.due);
         }
         self.finish_if_complete(number)
     }
@@ -90,7 +92,13 @@ impl Tracker {
     }
 
     /// Returns whether this finished the event.
-    pub(crate) fn delivered(&mut self, number: u64, path: &str, now: Instant) -> bool {
+    pub(crate) fn delivered(
+        &mut self,
+        number: u64,
+        path: &str,
+        ages: Option<Ages>,
+        now: Instant,
+    ) -> bool {
         if number >= self.counts.sent || !self.routing.allows(number, path) {
             self.error("an event reached a Trigger that it was not meant for".into(), 1);
             return false;
@@ -106,15 +114,19 @@ impl Tracker {
         };
         event.reached.push(path);
         self.counts.delivered += 1;
+        self.latencies.recent.record(now - event.due);
         if self.measured.contains(&event.due) {
-            record(&mut self.delivery_micros, now - event.due);
+            // A delivery that overtakes the answer counts as no time after it.
+            let answered = if let Answer::Accepted(at) = event.answer { at } else { now };
+            self.latencies.delivered(now - event.due, now - answered, ages);
         }
         self.finish_if_complete(number)
     }
 
     fn finish_if_complete(&mut self, number: u64) -> bool {
         let complete = self.open.get(&number).is_some_and(|event| {
-            event.answer == Answer::Accepted && event.reached.len() as u64 == self.routing.fan_out
+            matches!(event.answer, Answer::Accepted(_))
+                && event.reached.len() as u64 == self.routing.fan_out
         });
         if complete {
             self.open.remove(&number);
@@ -149,7 +161,7 @@ impl Tracker {
         for (_, event) in self.open.drain() {
             match event.answer {
                 Answer::Awaited => unanswered += 1,
-                Answer::Accepted => {
+                Answer::Accepted(_) => {
                     self.counts.lost += self.routing.fan_out - event.reached.len() as u64
                 }
                 Answer::Refused => {}
@@ -161,48 +173,49 @@ impl Tracker {
     }
 }
 
-fn record(histogram: &mut Histogram<u64>, latency: Duration) {
-    let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
-    // Only `record` grows the histogram.
-    if histogram.record(micros).is_err() {
-        histogram.saturating_record(micros);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
+    use std::time::Duration;
 
     use super::*;
 
-    const SECOND: Duration = Duration::from_secs(1);
+    const MILLI: Duration = Duration::from_millis(1);
 
     #[test]
-    fn latency_counts_from_when_an_event_was_due_and_skips_the_warm_up() {
+    fn latency_counts_from_when_an_event_was_due_and_skips_warm_up_and_wind_down() {
         let start = Instant::now();
-        let routing = Routing { types: 1, fan_out: 1, check_paths: false };
-        let mut tracker = Tracker::new(routing, start + SECOND..start + SECOND * 2);
-        for due in [start, start + SECOND] {
-            let number = tracker.begin(due);
-            assert!(!tracker.accepted(number, start + SECOND * 3));
-            assert!(tracker.delivered(number, "/", start + SECOND * 5));
+        let mut tracker = Tracker::new(Routing::default(), start + MILLI..start + MILLI * 2);
+        for due in [start, start + MILLI, start + MILLI * 2] {
+            let number = tracker.begin(due, start + MILLI * 2).start;
+            assert!(!tracker.accepted(number, start + MILLI * 5 / 2));
+            assert!(tracker.delivered(number, "/", None, start + MILLI * 3));
         }
-        for (histogram, micros) in
-            [(&tracker.accept_micros, 2_000_000), (&tracker.delivery_micros, 4_000_000)]
-        {
-            assert_eq!(histogram.len(), 1);
-            assert!(histogram.equivalent(histogram.max(), micros));
+        let Latencies { send, accept, delivery, answered, read, .. } = &tracker.latencies;
+        for (samples, millis) in [(send, 1.0), (accept, 1.5), (delivery, 2.0), (answered, 0.5)] {
+            let latency = samples.summary().unwrap();
+            assert_eq!((latency.min, latency.max), (millis, millis));
         }
+        assert!(read.summary().is_none());
+    }
+
+    #[test]
+    fn with_no_trigger_an_event_is_finished_once_accepted() {
+        let now = Instant::now();
+        let routing = Routing { fan_out: 0, batch: 3, ..Routing::default() };
+        let mut tracker = Tracker::new(routing, now..now);
+        assert!(tracker.begin(now, now).all(|number| tracker.accepted(number, now)));
+        assert_eq!(tracker.close(), Counts { sent: 3, accepted: 3, ..Counts::default() });
     }
 
     #[test]
     fn a_delivery_to_the_wrong_trigger_is_an_error_and_not_a_delivery() {
         let now = Instant::now();
         let mut tracker =
-            Tracker::new(Routing { types: 2, fan_out: 1, check_paths: true }, now..now);
-        let number = tracker.begin(now);
+            Tracker::new(Routing { types: 2, check_paths: true, ..Routing::default() }, now..now);
+        let number = tracker.begin(now, now).start;
         tracker.accepted(number, now);
-        tracker.delivered(number, "/1/0", now);
+        tracker.delivered(number, "/1/0", None, now);
         let counts = tracker.close();
         assert_eq!((counts.delivered, counts.lost, counts.errors), (0, 1, 1));
     }
@@ -213,10 +226,10 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (now, fan_out) = (Instant::now(), random.u64(1..4));
-            let mut tracker =
-                Tracker::new(Routing { types: 1, fan_out, check_paths: false }, now..now);
+            let mut tracker = Tracker::new(Routing { fan_out, ..Routing::default() }, now..now);
             // A step is a delivery to one Trigger, or the Broker's answer.
-            let mut steps: Vec<_> = (0..EVENTS).map(|_| (tracker.begin(now), None)).collect();
+            let mut steps: Vec<_> =
+                (0..EVENTS).map(|_| (tracker.begin(now, now).start, None)).collect();
             steps.extend(
                 (0..random.usize(..200))
                     .map(|_| (random.u64(..EVENTS), Some(random.u64(..fan_out)))),
@@ -226,7 +239,7 @@ mod tests {
             let (mut accepted, mut seen, mut duplicates) = (Vec::new(), HashSet::new(), 0);
             for (number, copy) in steps {
                 if let Some(copy) = copy {
-                    tracker.delivered(number, &format!("/{copy}"), now);
+                    tracker.delivered(number, &format!("/{copy}"), None, now);
                     duplicates += u64::from(!seen.insert((number, copy)));
                 } else if random.u8(..5) == 0 {
                     tracker.refused(number, "refused".into());

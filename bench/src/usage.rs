@@ -1,14 +1,65 @@
 //! CPU time and memory of process trees, from Linux's /proc.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 
-#[derive(Default)]
+pub(crate) const MEBIBYTE: f64 = (1 << 20) as f64;
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub cores: f64,
+    pub cpu_micros_per_event: Option<f64>,
+    pub cpu_micros_per_delivery: Option<f64>,
+    /// The sum of each process's peak since it started.
+    pub peak_resident_bytes: u64,
+    /// At the end of the measured part.
+    pub resident_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Sample {
     pub(crate) cpu_seconds: f64,
     pub(crate) peak_resident_bytes: u64,
+    pub(crate) resident_bytes: u64,
+}
+
+impl Usage {
+    pub(crate) fn between(
+        from: Sample,
+        to: Sample,
+        seconds: f64,
+        events: u64,
+        fan_out: u64,
+    ) -> Self {
+        let cpu_seconds = (to.cpu_seconds - from.cpu_seconds).max(0.0);
+        let micros_per = |count: u64| (count > 0).then(|| cpu_seconds * 1e6 / count as f64);
+        Self {
+            cores: if seconds > 0.0 { cpu_seconds / seconds } else { 0.0 },
+            cpu_micros_per_event: micros_per(events),
+            cpu_micros_per_delivery: micros_per(events * fan_out),
+            peak_resident_bytes: to.peak_resident_bytes,
+            resident_bytes: to.resident_bytes,
+        }
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "CPU         {:.2} cores", self.cores)?;
+        if let Some(micros) = self.cpu_micros_per_event {
+            write!(out, ", {micros:.1} µs per event")?;
+        }
+        if let Some(micros) = self.cpu_micros_per_delivery {
+            write!(out, ", {micros:.1} µs per delivery")?;
+        }
+        let [end, peak] =
+            [self.resident_bytes, self.peak_resident_bytes].map(|bytes| bytes as f64 / MEBIBYTE);
+        write!(out, "\nMemory      {end:.1} MiB at the end, {peak:.1} MiB at its peak")
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -20,29 +71,41 @@ struct Process {
 
 /// Adds up the given processes and their descendants, each once.
 pub(crate) fn sample(pids: &[u32]) -> Result<Sample> {
+    family(pids).map(|family| sample_known(&family))
+}
+
+/// Reads all of /proc, which takes milliseconds.
+pub(crate) fn family(pids: &[u32]) -> Result<BTreeSet<u32>> {
     if pids.is_empty() {
-        return Ok(Sample::default());
+        return Ok(BTreeSet::new());
     }
     let processes = all_processes()?;
     for pid in pids {
         ensure!(processes.contains_key(pid), "there is no process {pid} to measure");
     }
-    let family = with_descendants(pids, &processes);
-    let ticks: u64 = family.iter().map(|pid| processes[pid].ticks).sum();
-    Ok(Sample {
-        cpu_seconds: ticks as f64 / rustix::param::clock_ticks_per_second() as f64,
-        peak_resident_bytes: family.into_iter().filter_map(peak_resident_bytes).sum(),
-    })
+    Ok(with_descendants(pids, &processes))
+}
+
+pub(crate) fn sample_known(family: &BTreeSet<u32>) -> Sample {
+    let mut sum = Sample::default();
+    for &pid in family {
+        let ticks = process(pid).map_or(0, |process| process.ticks);
+        sum.cpu_seconds += ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        sum.peak_resident_bytes += bytes_of(&status, "VmHWM:").unwrap_or(0);
+        sum.resident_bytes += bytes_of(&status, "VmRSS:").unwrap_or(0);
+    }
+    sum
 }
 
 fn all_processes() -> Result<HashMap<u32, Process>> {
     let entries = fs::read_dir("/proc").context("measuring a process needs Linux's /proc")?;
-    let process = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        Some((pid, parse_stat(&String::from_utf8_lossy(&stat))?))
-    };
-    Ok(entries.flatten().filter_map(process).collect())
+    let pids = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(pids.filter_map(|pid| Some((pid, process(pid)?))).collect())
+}
+
+fn process(pid: u32) -> Option<Process> {
+    parse_stat(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
 }
 
 fn parse_stat(stat: &str) -> Option<Process> {
@@ -64,9 +127,8 @@ fn with_descendants(roots: &[u32], processes: &HashMap<u32, Process>) -> BTreeSe
     family
 }
 
-fn peak_resident_bytes(pid: u32) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+fn bytes_of(status: &str, field: &str) -> Option<u64> {
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
 
@@ -79,6 +141,16 @@ mod tests {
         let stat = "42 (a) b (c) S 7 42 42 0 -1 4194304 90 0 0 0 1000 200 30 4 20 0 1 0";
         assert_eq!(parse_stat(stat), Some(Process { parent: 7, ticks: 1234 }));
         assert_eq!(parse_stat("42 (a) S 7"), None);
+    }
+
+    #[test]
+    fn cpu_is_divided_among_events_and_among_their_deliveries() {
+        let [from, to] = [1.0, 3.0].map(|cpu_seconds| Sample { cpu_seconds, ..Sample::default() });
+        let usage = Usage::between(from, to, 4.0, 1_000, 100);
+        assert_eq!(usage.cores, 0.5);
+        assert_eq!(usage.cpu_micros_per_event, Some(2_000.0));
+        assert_eq!(usage.cpu_micros_per_delivery, Some(20.0));
+        assert_eq!(Usage::between(from, to, 4.0, 1_000, 0).cpu_micros_per_delivery, None);
     }
 
     #[test]

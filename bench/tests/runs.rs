@@ -10,7 +10,9 @@ use http_body_util::Full;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
-use switchyard_bench::{Backlog, Broken, Load, Neighbours, Plan, Report, Routing};
+use switchyard_bench::{
+    Backlog, Broken, Load, Neighbours, Plan, Report, Routing, StoredSource, find_rate, floor, plot,
+};
 
 /// For an event's number: the paths to deliver it to, and the answer to its sender.
 type Behaviour = fn(u64) -> (&'static [&'static str], StatusCode);
@@ -20,12 +22,17 @@ fn plan() -> Plan {
     Plan {
         authorities: None,
         load: Load::ConstantRate { per_second: 100 },
-        routing: Routing { types: 1, fan_out: 1, check_paths: false },
+        routing: Routing::default(),
         data_bytes: 100,
         warm_up: Duration::from_millis(95),
         duration: Duration::from_millis(300),
         drain: Duration::from_secs(60),
         pids: Vec::new(),
+        wind_down: Duration::ZERO,
+        authorization: None,
+        subscriber_delay: Duration::ZERO,
+        hopeless_p99: None,
+        on_progress: |_| {},
     }
 }
 
@@ -47,7 +54,9 @@ async fn run_against(plan: Plan, behaviour: Behaviour) -> Report {
         }
         (status, "the relay's reason")
     };
-    switchyard_bench::run(plan, serve(Router::new().fallback(relay)), subscriber).await.unwrap()
+    switchyard_bench::run(plan, vec![serve(Router::new().fallback(relay))], subscriber)
+        .await
+        .unwrap()
 }
 
 fn serve(router: Router) -> Uri {
@@ -71,6 +80,93 @@ async fn a_constant_rate_sends_its_whole_schedule_and_tells_copies_from_duplicat
     assert_eq!((counts.sent, counts.accepted, counts.delivered), (40, 40, 80));
     assert_eq!((counts.duplicates, counts.lost, counts.errors), (1, 0, 0));
     assert!(report.accept_millis.is_some() && report.delivery_millis.is_some());
+    assert_eq!((report.stored_source, report.read_millis), (Some(StoredSource::Answer), None));
+}
+
+#[tokio::test]
+async fn requests_go_to_each_broker_in_turn_with_their_token_and_keys() {
+    let (note, mut notes) = tokio::sync::mpsc::unbounded_channel();
+    let accept = move |url: Uri, headers: HeaderMap| async move {
+        let [token, key] = ["authorization", "ce-partitionkey"].map(|it| headers[it].to_str());
+        note.send(format!("{url} {} {}", token.unwrap(), key.unwrap())).unwrap();
+    };
+    let url = serve(Router::new().fallback(accept));
+    let plan = Plan {
+        routing: Routing { brokers: 2, keys: 2, fan_out: 0, ..Routing::default() },
+        authorization: Some("Bearer t".parse().unwrap()),
+        ..plan()
+    };
+    let urls = ["a", "b"].map(|path| format!("{url}{path}").parse().unwrap());
+    let report = switchyard_bench::run(plan, urls.into(), listen().0).await.unwrap();
+    assert_eq!((report.counts.accepted, report.counts.lost), (40, 0));
+    let mut seen = Vec::new();
+    notes.recv_many(&mut seen, 100).await;
+    seen.sort();
+    seen.dedup();
+    let expected =
+        ["/a Bearer t key-0", "/a Bearer t key-1", "/b Bearer t key-0", "/b Bearer t key-1"];
+    assert_eq!(seen, expected);
+}
+
+/// Each trial sends one event, and `judge` then rewrites its report for the rate that was asked.
+async fn search(judge: fn(u64, &mut Report)) -> Report {
+    let run = async |asked: Plan| {
+        let Load::ConstantRate { per_second } = asked.load else { unreachable!() };
+        let one = Plan { warm_up: Duration::ZERO, duration: Duration::from_millis(1), ..plan() };
+        let report = run_against(one, |_| (&["/"], StatusCode::ACCEPTED)).await;
+        let mut report = Report { load: asked.to_string(), void: None, ..report };
+        judge(per_second, &mut report);
+        Ok(report)
+    };
+    find_rate(&plan(), 4, Duration::from_secs(3600), run, |_| {}).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_search_reports_its_best_run_unless_any_lost_an_event() {
+    let found = search(|rate, report| match rate {
+        ..=6 => {}
+        7 => report.delivery_millis.as_mut().unwrap().p99 = f64::MAX,
+        _ => report.void = Some("refused".into()),
+    })
+    .await;
+    assert_eq!((found.load.as_str(), found.void), ("6 events/s, 100 B", None));
+    let trials = found.search.unwrap().trials;
+    assert_eq!(Vec::from_iter(trials.iter().map(|trial| trial.rate)), [4, 8, 6, 7]);
+
+    let lossy = search(|rate, report| {
+        if rate > 4 {
+            (report.counts.lost, report.void) = (1, Some("lost".into()));
+        }
+    })
+    .await;
+    assert_eq!(lossy.void.unwrap(), "at 8 events/s: lost");
+    assert_eq!(lossy.search.unwrap().sustained_rate, None);
+}
+
+/// Thirty events.
+fn floor_plan() -> Plan {
+    Plan { duration: Duration::from_millis(295), warm_up: Duration::ZERO, ..plan() }
+}
+
+#[tokio::test]
+async fn the_fsync_floor_times_writes_and_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = floor::fsync(floor_plan(), folder.path()).await.unwrap();
+    assert_eq!(report.counts.delivered, report.counts.sent);
+    assert!(report.counts.sent > 0);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    let error = floor::fsync(plan(), &folder.path().join("absent")).await.unwrap_err();
+    assert!(error.to_string().contains("cannot make a file in"), "{error}");
+}
+
+#[tokio::test]
+async fn the_kafka_floor_consumes_all_that_it_produces() {
+    let bootstrap = std::env::var("KAFKA_BOOTSTRAP").expect("scripts/test sets KAFKA_BOOTSTRAP");
+    let topic = floor::Topic::create(&bootstrap, &[], 2).await.unwrap();
+    let report = topic.measure(floor_plan()).await;
+    topic.delete().await.unwrap();
+    let counts = report.unwrap().counts;
+    assert_eq!((counts.sent, counts.accepted, counts.delivered, counts.errors), (30, 30, 30, 0));
 }
 
 #[tokio::test]
@@ -81,7 +177,7 @@ async fn a_refusal_voids_the_run_even_in_the_warm_up() {
     })
     .await;
     assert_eq!((report.counts.accepted, report.counts.errors), (39, 1));
-    assert!(report.failure().unwrap().contains("503 Service Unavailable: the relay's reason"));
+    assert!(report.void.unwrap().contains("503 Service Unavailable: the relay's reason"));
 }
 
 #[tokio::test]
@@ -94,16 +190,19 @@ async fn a_closed_loop_stops_at_its_window_when_nothing_is_delivered() {
     };
     let report = run_against(plan, |_| (&[], StatusCode::ACCEPTED)).await;
     assert_eq!((report.counts.sent, report.counts.lost), (4, 4));
-    assert_eq!(report.failure().unwrap(), "4 deliveries lost, 0 errors");
+    assert_eq!(report.void.unwrap(), "4 deliveries lost, 0 errors");
 }
 
 #[tokio::test]
 async fn a_broker_that_never_answers_does_not_hang_the_run() {
     let (_silent, url) = listen();
     let plan = Plan { drain: Duration::from_millis(100), ..plan() };
-    let report = switchyard_bench::run(plan, url.parse().unwrap(), listen().0).await.unwrap();
+    let report = switchyard_bench::run(plan, vec![url.parse().unwrap()], listen().0).await.unwrap();
     assert_eq!(report.counts.accepted, 0);
-    assert!(report.failure().is_some());
+    assert!(report.void.is_some());
+    for svg in [plot::percentiles(&report), plot::series(&report)] {
+        assert!(svg.unwrap().contains("VOID: 100 events/s"));
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -123,7 +222,7 @@ async fn an_impossible_plan_is_refused_with_the_cause() {
         (plan(), "not an http or https URL"),
     ];
     for (plan, cause) in cases {
-        let error = switchyard_bench::run(plan, Uri::from_static("/path"), listen().0).await;
+        let error = switchyard_bench::run(plan, vec![Uri::from_static("/path")], listen().0).await;
         let error = error.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
@@ -159,12 +258,12 @@ async fn a_backlog_counts_what_is_missing_cut_short_or_repeated() {
         batch.into_iter().for_each(|event| store.send(event).unwrap());
     };
     let url = serve(Router::new().fallback(accept));
-    let backlog = Backlog::new(100 << 10);
+    let backlog = Backlog::new(Plan { data_bytes: 50 << 10, ..plan() });
     tokio::spawn(backlog.clone().serve(subscriber));
-    backlog.fill_to(&url, None, 3).await.unwrap();
-    backlog.fill_to(&url, None, 7).await.unwrap();
-    assert!(backlog.fill_to(&url, None, 7).await.is_err());
-    assert_eq!(backlog.drain(Duration::ZERO).await.lost, 7);
+    backlog.fill_to(&url, 3).await.unwrap();
+    backlog.fill_to(&url, 7).await.unwrap();
+    assert!(backlog.fill_to(&url, 7).await.is_err());
+    assert_eq!(backlog.drain(Duration::ZERO).await.unwrap().lost, 7);
 
     let mut events = Vec::new();
     assert_eq!(stored.recv_many(&mut events, 100).await, 7);
@@ -176,6 +275,6 @@ async fn a_backlog_counts_what_is_missing_cut_short_or_repeated() {
         let request = Request::post(&subscriber_url).header("ce-id", field("id"));
         client.request(request.body(field("data").into()).unwrap()).await.unwrap();
     }
-    let drained = backlog.drain(Duration::ZERO).await;
+    let drained = backlog.drain(Duration::ZERO).await.unwrap();
     assert_eq!((drained.accepted, drained.lost, drained.duplicates), (7, 2, 1));
 }

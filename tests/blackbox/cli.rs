@@ -122,12 +122,39 @@ async fn demo_shows_its_tour_outside_the_checkout(site: &Installation) -> Result
 
 async fn bench_accounts_for_every_event(site: &Installation) -> Result<()> {
     let node = site.start(&[]).await?;
-    let words = "bench --triggers 3 --connections 2 --window 8 --duration 4s --warm-up 0s -o json";
-    let report: Value = serde_json::from_str(&client(site, &node, words).await?.expect_success()?)?;
+    let bench = async |flags: &str| {
+        let output = client(site, &node, &format!("bench -o json {flags}")).await?;
+        anyhow::Ok(serde_json::from_str::<Value>(&output.expect_success()?)?)
+    };
+    let steady = async |flags: &str| bench(&format!("--warm-up 0 --duration 4s {flags}")).await;
+    let (pid, files) = (std::process::id(), "--json r.json --plot p.svg --plot-series s.svg");
+    let plain = format!("--triggers 3 --connections 2 --window 8 --pid {pid} {files}");
+    let (report, batched, ingress, backlog) = tokio::try_join!(
+        steady(&plain),
+        steady("--brokers 2 --fan-out 2 --batch 4 --keys 9 --ordered --no-timing --rate 80"),
+        steady("--ingress-only --rate 20"),
+        bench("--backlog 300 --batch 50 --subscriber-delay 1ms --no-pause"),
+    )?;
+
     ensure!(report["accepted"].as_u64() > Some(0), "{report}");
     ensure_eq!(report["delivered"], report["accepted"]);
     ensure_eq!(report["lost"], 0);
     ensure!(report["readySeconds"].as_f64() > Some(0.0), "{report}");
-    ensure!(report["deliveryMillis"]["p99"].as_f64() > Some(0.0), "{report}");
+    for latency in ["deliveryMillis", "storedMillis", "readMillis"] {
+        ensure!(report[latency]["p99.5"].as_f64() > Some(0.0), "{latency} in {report}");
+    }
+    ensure!(report["readMillis"]["max"].as_f64() <= report["storedMillis"]["max"].as_f64());
+    ensure_eq!(report["storedSource"], "header");
+    ensure!(report["series"][3]["residentBytes"].as_u64() > Some(0), "{report}");
+    let file = |name| std::fs::read_to_string(site.folder().join(name));
+    ensure_eq!(serde_json::from_str::<Value>(&file("r.json")?)?, report);
+    expect_parts(&file("p.svg")?, &["<svg", "read to delivered", "p99.9"])?;
+    expect_parts(&file("s.svg")?, &["<svg", "resident MiB"])?;
+
+    ensure_eq!(batched["delivered"].as_u64(), batched["accepted"].as_u64().map(|it| it * 2));
+    ensure_eq!(batched["storedSource"], "answer");
+    ensure_eq!(batched["readMillis"], Value::Null);
+    ensure_eq!([&ingress["accepted"], &ingress["delivered"]], [90, 0]);
+    ensure_eq!([&backlog["accepted"], &backlog["lost"]], [300, 0]);
     Ok(())
 }

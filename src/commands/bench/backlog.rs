@@ -12,24 +12,29 @@ use crate::client::output::remark;
 
 pub(super) async fn run(
     args: &Args,
-    plan: &Plan,
+    plan: Plan,
     url: &Uri,
     listener: TcpListener,
 ) -> anyhow::Result<()> {
-    let backlog = Backlog::new(plan.data_bytes);
+    let patience = plan.drain;
+    let backlog = Backlog::new(plan);
     let steps = async {
         for &total in &args.backlog {
-            backlog.fill_to(url, plan.authorities.as_deref(), total).await?;
-            remark(format!("{total} events are waiting; press Enter to go on"));
-            next_line().await;
+            backlog.fill_to(url, total).await?;
+            if args.no_pause {
+                args.output.note(format!("{total} events are waiting"));
+            } else {
+                remark(format!("{total} events are waiting; press Enter to go on"));
+                next_line().await;
+            }
         }
-        anyhow::Ok(backlog.drain(plan.drain).await)
+        backlog.drain(patience).await
     };
     let drained = tokio::select! {
         drained = steps => drained?,
         Err(error) = backlog.clone().serve(listener) => return Err(error),
     };
-    args.client.output.print(&serde_json::to_value(&drained)?, |_| drained.to_string())?;
+    args.output.publish(args.client.output, &drained)?;
     ensure!(drained.lost == 0, "the run is void: {} deliveries lost", drained.lost);
     Ok(())
 }

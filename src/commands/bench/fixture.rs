@@ -1,4 +1,4 @@
-//! The Broker and Triggers that a run makes for itself.
+//! The Brokers and Triggers that a run makes for itself.
 
 use std::future::ready;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::Args;
 use crate::client::output::{list, text};
 use crate::client::{CONCURRENT_REQUESTS, Client, ClientArgs, ClientError};
 
@@ -27,7 +28,7 @@ pub(super) struct Fixture {
     triggers: String,
     name: String,
     /// What may exist on the server, whether or not its answer came.
-    has_broker: bool,
+    broker_count: u64,
     trigger_count: usize,
 }
 
@@ -39,61 +40,61 @@ impl Fixture {
             brokers: collection("brokers"),
             triggers: collection("triggers"),
             name: format!("bench-{:08x}", Uuid::new_v4().as_fields().0),
-            has_broker: false,
+            broker_count: 0,
             trigger_count: 0,
         }
     }
 
-    /// Gives the time at which the first Trigger was applied.
-    ///
-    /// When interrupted it finishes the requests under way, so that `delete` misses nothing.
-    pub(super) async fn create(
+    pub(super) async fn create_brokers(
         &mut self,
-        specs: impl Iterator<Item = Value>,
+        count: u64,
+        interrupted: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let Self { client, brokers, name, broker_count, .. } = self;
+        let broker = |index| {
+            let metadata = json!({"name": broker_name(name, index)});
+            json!({"apiVersion": API_VERSION, "kind": "Broker", "metadata": metadata})
+        };
+        // If the first is refused there is nothing to delete, and deleting would be refused too.
+        let first = write(client, Method::POST, brokers, Some(&broker(0))).await;
+        *broker_count = u64::from(matches!(first, Ok(()) | Err(ClientError::Failed { .. })));
+        first.context("cannot create the Broker")?;
+        let others = (1..count).map(broker).inspect(|_| *broker_count += 1);
+        create(client, brokers, others, interrupted).await.context("cannot create a Broker")
+    }
+
+    /// Gives every Broker the Triggers of `each`. Returns the time at which the first was applied.
+    pub(super) async fn create_triggers<I: Iterator<Item = Value>>(
+        &mut self,
+        each: impl Fn() -> I,
         interrupted: &CancellationToken,
     ) -> anyhow::Result<Instant> {
-        let Self { client, brokers, triggers, name, has_broker, trigger_count } = self;
-        let broker =
-            json!({"apiVersion": API_VERSION, "kind": "Broker", "metadata": {"name": name}});
-        let created = write(client, Method::POST, brokers, Some(&broker)).await;
-        *has_broker = matches!(created, Ok(()) | Err(ClientError::Failed { .. }));
-        created.context("cannot create the Broker")?;
-
-        let (client, triggers, failed) = (&*client, &*triggers, &interrupted.child_token());
-        let objects = specs.take_while(|_| !failed.is_cancelled()).map(|mut spec| {
+        let Self { client, triggers, name, broker_count, trigger_count, .. } = self;
+        let all = (0..*broker_count).flat_map(|broker| each().map(move |it| (broker, it)));
+        let objects = all.map(|(broker, mut trigger)| {
             *trigger_count += 1;
-            spec["broker"] = name.as_str().into();
-            json!({
-                "apiVersion": API_VERSION,
-                "kind": "Trigger",
-                "metadata": {"name": format!("{name}-{trigger_count}")},
-                "spec": spec,
-            })
+            trigger["apiVersion"] = API_VERSION.into();
+            trigger["kind"] = "Trigger".into();
+            trigger["metadata"]["name"] = format!("{name}-{trigger_count}").into();
+            trigger["spec"]["broker"] = broker_name(name, broker).into();
+            trigger
         });
-        let post = |trigger| async move {
-            write(client, Method::POST, triggers, Some(&trigger))
-                .await
-                .inspect_err(|_| failed.cancel())
-        };
         let first_applied = Instant::now();
-        let results = stream::iter(objects).map(post).buffer_unordered(CONCURRENT_REQUESTS);
-        results
-            .fold(Ok(()), |all, one| ready(all.and(one)))
-            .await
-            .context("cannot create a Trigger")?;
-        ensure!(!interrupted.is_cancelled(), "interrupted");
+        create(client, triggers, objects, interrupted).await.context("cannot create a Trigger")?;
         Ok(first_applied)
     }
 
-    /// Waits until everything is Ready, and gives the Broker's URL and `CACerts`.
-    pub(super) async fn ready(&self) -> anyhow::Result<(Uri, Option<String>)> {
-        let broker = self.await_ready(self.broker_path()).await?;
+    /// Waits until everything is Ready, and gives the Brokers' URLs and `CACerts`.
+    pub(super) async fn ready(&self) -> anyhow::Result<(Vec<Uri>, Option<String>)> {
+        let brokers = stream::iter(self.broker_paths()).map(|path| self.await_ready(path));
+        let brokers: Vec<_> = brokers.buffered(CONCURRENT_REQUESTS).try_collect().await?;
         let wait = |path| async move { self.await_ready(path).await.map(drop) };
         let triggers = stream::iter(self.trigger_paths()).map(Ok);
         triggers.try_for_each_concurrent(CONCURRENT_REQUESTS, wait).await?;
-        let url = text(&broker, "/status/address/url").parse();
-        let ca_certs = broker["status"]["address"]["CACerts"].as_str().map(Into::into);
-        Ok((url.context("the Broker has no usable address")?, ca_certs))
+        let urls = brokers.iter().map(|broker| text(broker, "/status/address/url").parse());
+        let urls = urls.collect::<Result<_, _>>().context("a Broker has no usable address")?;
+        let ca_certs = brokers.iter().find_map(|it| it["status"]["address"]["CACerts"].as_str());
+        Ok((urls, ca_certs.map(Into::into)))
     }
 
     pub(super) async fn delete(&self) -> anyhow::Result<()> {
@@ -102,13 +103,15 @@ impl Fixture {
         let all = async {
             let triggers = stream::iter(self.trigger_paths()).map(Ok);
             triggers.try_for_each_concurrent(CONCURRENT_REQUESTS, delete).await?;
-            if self.has_broker { delete(self.broker_path()).await } else { Ok(()) }
+            let brokers = stream::iter(self.broker_paths()).map(Ok);
+            brokers.try_for_each_concurrent(CONCURRENT_REQUESTS, delete).await
         };
-        all.await.with_context(|| format!("the Broker {} and its Triggers may remain", self.name))
+        all.await.with_context(|| format!("Brokers and Triggers named {}* may remain", self.name))
     }
 
-    fn broker_path(&self) -> String {
-        format!("{}/{}", self.brokers, self.name)
+    fn broker_paths(&self) -> impl Iterator<Item = String> {
+        let path = |index| format!("{}/{}", self.brokers, broker_name(&self.name, index));
+        (0..self.broker_count).map(path)
     }
 
     fn trigger_paths(&self) -> impl Iterator<Item = String> {
@@ -134,16 +137,32 @@ impl Fixture {
     }
 }
 
-/// Each Trigger's `spec`, less its Broker.
-pub(super) fn trigger_specs(
+fn broker_name(run: &str, index: u64) -> String {
+    if index == 0 { run.to_owned() } else { format!("{run}-{index}") }
+}
+
+/// The Triggers of one Broker, less their kind, their names and the Broker's.
+pub(super) fn triggers(
+    args: &Args,
     routing: Routing,
     subscriber: &str,
     neighbours: Option<&Neighbours>,
 ) -> impl Iterator<Item = Value> {
+    let options = [
+        ("timing", "true".into(), !args.no_timing && args.backlog.is_empty()),
+        ("order", "key".into(), args.ordered),
+        ("batch-size", routing.batch.to_string(), routing.batch > 1),
+    ];
+    let annotations: Value = (options.into_iter().filter(|(.., is_set)| *is_set))
+        .map(|(name, value, _)| (format!("switchyard.dev/{name}"), value))
+        .collect();
     let measured = routing.triggers().map(move |(event_type, path)| {
         json!({
-            "filter": {"attributes": {"type": event_type}},
-            "subscriber": {"uri": format!("{subscriber}{path}")},
+            "metadata": {"annotations": annotations},
+            "spec": {
+                "filter": {"attributes": {"type": event_type}},
+                "subscriber": {"uri": format!("{subscriber}{path}")},
+            },
         })
     });
     let broken = neighbours.into_iter().flat_map(Neighbours::triggers).map(|(uri, timeout)| {
@@ -151,9 +170,29 @@ pub(super) fn trigger_specs(
         if let Some(timeout) = timeout {
             spec["delivery"] = json!({"timeout": timeout});
         }
-        spec
+        json!({"spec": spec})
     });
     measured.chain(broken)
+}
+
+/// When interrupted it finishes the requests under way, so that `delete` misses nothing.
+async fn create(
+    client: &Client,
+    collection: &str,
+    objects: impl Iterator<Item = Value>,
+    interrupted: &CancellationToken,
+) -> anyhow::Result<()> {
+    let failed = &interrupted.child_token();
+    let post = |object| async move {
+        write(client, Method::POST, collection, Some(&object))
+            .await
+            .inspect_err(|_| failed.cancel())
+    };
+    let objects = stream::iter(objects.take_while(|_| !failed.is_cancelled()));
+    let results = objects.map(post).buffer_unordered(CONCURRENT_REQUESTS);
+    results.fold(Ok(()), |all, one| ready(all.and(one))).await?;
+    ensure!(!interrupted.is_cancelled(), "interrupted");
+    Ok(())
 }
 
 /// Creates or deletes an object, waiting out a server that has no leader yet.

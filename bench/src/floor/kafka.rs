@@ -1,0 +1,191 @@
+//! A bare produce and consume, on a topic of its own.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+
+use super::{blocking, rate_of};
+use crate::pace::on_schedule;
+use crate::plan::Plan;
+use crate::report::Report;
+use crate::run::Run;
+
+/// For making and deleting the topic, and for its first records.
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+/// Asks for the cluster's own default.
+const DEFAULT_REPLICATION: TopicReplication = TopicReplication::Fixed(-1);
+
+const PRODUCER: &[(&str, &str)] = &[
+    ("acks", "all"),
+    ("enable.idempotence", "true"),
+    ("linger.ms", "0"),
+    ("socket.nagle.disable", "true"),
+];
+const CONSUMER: &[(&str, &str)] = &[
+    ("fetch.min.bytes", "1"),
+    ("fetch.wait.max.ms", "100"),
+    ("fetch.queue.backoff.ms", "1"),
+    ("fetch.error.backoff.ms", "100"),
+    ("socket.nagle.disable", "true"),
+    // librdkafka wants a name even where no group is joined.
+    ("group.id", "switchyard-bench"),
+    ("enable.auto.commit", "false"),
+];
+
+pub struct Topic {
+    name: String,
+    partitions: i32,
+    /// They override our settings.
+    options: Vec<(String, String)>,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+/// Hears Kafka's answers, once the run has started.
+struct Answers(Arc<OnceLock<Arc<Run>>>);
+
+impl Topic {
+    /// `options` are librdkafka's.
+    pub async fn create(
+        bootstrap: &str,
+        options: &[(String, String)],
+        partitions: i32,
+    ) -> Result<Self> {
+        let options = [&[("bootstrap.servers".into(), bootstrap.into())], options].concat();
+        let admin: AdminClient<_> = config(&[], &options).create().map_err(without_value)?;
+        let name = format!("switchyard-bench-{:016x}", fastrand::u64(..));
+        let topic = NewTopic::new(&name, partitions, DEFAULT_REPLICATION);
+        only(admin.create_topics([&topic], &patiently()).await)
+            .with_context(|| format!("cannot create a topic on {bootstrap}"))?;
+        Ok(Self { name, partitions, options, admin })
+    }
+
+    pub async fn delete(self) -> Result<()> {
+        only(self.admin.delete_topics(&[&self.name], &patiently()).await)
+            .with_context(|| format!("the topic {} may remain", self.name))
+    }
+
+    pub async fn measure(&self, plan: Plan) -> Result<Report> {
+        let (rate, started) = (rate_of(&plan)?, Arc::new(OnceLock::new()));
+        let producer: ThreadedProducer<_> = config(PRODUCER, &self.options)
+            .create_with_context(Answers(started.clone()))
+            .map_err(without_value)?;
+        let consumer = self.connect(&producer).await?;
+
+        let run = started.get_or_init(|| Run::start(plan));
+        // Our own handle keeps the producer alive until its last answers have come.
+        let (writer, reader, handle) = (run.clone(), run.clone(), producer.clone());
+        let topic = self.name.clone();
+        let producing = blocking(move |is_wanted| {
+            produce(&writer, &handle, &topic, rate, is_wanted);
+            Ok(())
+        });
+        let consuming = blocking(move |is_wanted| consume(&reader, &consumer, is_wanted));
+        let report = tokio::select! {
+            report = run.conduct(producing) => report?,
+            Err(error) = consuming => return Err(error),
+        };
+        let load = format!("Kafka produce and consume, {}", report.load);
+        Ok(Report { load: format!("{load}, partitions {}", self.partitions), ..report })
+    }
+
+    /// Sends a record through each partition, so that the run finds every connection open.
+    async fn connect(&self, producer: &ThreadedProducer<Answers>) -> Result<BaseConsumer> {
+        let consumer: BaseConsumer =
+            config(CONSUMER, &self.options).create().map_err(without_value)?;
+        let mut assignment = TopicPartitionList::new();
+        for partition in 0..self.partitions {
+            assignment.add_partition_offset(&self.name, partition, Offset::Beginning)?;
+            let record = BaseRecord::<(), (), _>::with_opaque_to(&self.name, usize::MAX);
+            producer.send(record.partition(partition)).map_err(|(error, _)| error)?;
+        }
+        consumer.assign(&assignment)?;
+        let (mut awaited, deadline) = (self.partitions, Instant::now() + PATIENCE);
+        blocking(move |is_wanted| {
+            while awaited > 0 && is_wanted() {
+                ensure!(Instant::now() < deadline, "the new topic gave nothing back in time");
+                // Errors are usual until every broker knows the topic.
+                awaited -= i32::from(matches!(consumer.poll(POLL_TIMEOUT), Some(Ok(_))));
+            }
+            Ok(consumer)
+        })
+        .await
+    }
+}
+
+fn produce(
+    run: &Run,
+    producer: &ThreadedProducer<Answers>,
+    topic: &str,
+    rate: f64,
+    is_wanted: &dyn Fn() -> bool,
+) {
+    let data = vec![b'x'; run.plan.data_bytes];
+    for due in on_schedule(rate, run.sending.clone()).take_while(|_| is_wanted()) {
+        let numbers = run.begin(due);
+        let number = Header { key: "number", value: Some(&numbers.start.to_be_bytes()[..]) };
+        let record = BaseRecord::<(), _, _>::with_opaque_to(topic, numbers.start as usize);
+        let record = record.payload(&data).headers(OwnedHeaders::new().insert(number));
+        if let Err((error, _)) = producer.send(record) {
+            run.answered(numbers, Err(error.into()));
+        }
+    }
+}
+
+fn consume(run: &Run, consumer: &BaseConsumer, is_wanted: &dyn Fn() -> bool) -> Result<()> {
+    while is_wanted() {
+        let Some(record) = consumer.poll(POLL_TIMEOUT) else { continue };
+        let (record, now) = (record.context("cannot consume")?, Instant::now());
+        let number = record.headers().and_then(|it| it.try_get(0)?.value?.try_into().ok());
+        if let Some(number) = number.map(u64::from_be_bytes) {
+            run.tracker.lock().delivered(number, "/0/0", None, now);
+        }
+    }
+    Ok(())
+}
+
+impl ClientContext for Answers {}
+
+impl ProducerContext for Answers {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        if let Some(run) = self.0.get().filter(|_| number != usize::MAX) {
+            let answer = result.as_ref().map(drop).map_err(|(error, _)| error.clone().into());
+            run.answered(number as u64..number as u64 + 1, answer);
+        }
+    }
+}
+
+fn config(settings: &[(&str, &str)], options: &[(String, String)]) -> ClientConfig {
+    let settings = settings.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+    settings.chain(options.iter().cloned()).collect()
+}
+
+fn patiently() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}
+
+fn only(results: KafkaResult<Vec<TopicResult>>) -> Result<()> {
+    match results?.pop() {
+        Some(Ok(_)) => Ok(()),
+        Some(Err((_, code))) => Err(code.into()),
+        None => bail!("Kafka's answer names no topic"),
+    }
+}
+
+/// An option's value may be a password.
+fn without_value(error: KafkaError) -> anyhow::Error {
+    match error {
+        KafkaError::ClientConfig(_, cause, key, _) => anyhow!("the Kafka option {key}: {cause}"),
+        other => other.into(),
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads a run's counters each second, and at both ends of its measured part.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
+
+use crate::run::Run;
+use crate::usage::{self, MEBIBYTE, Sample, Usage};
+
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Second {
+    /// The first of a phase is 1. The last may be cut short.
+    pub second: u32,
+    pub events_per_second: f64,
+    pub p99_millis: Option<f64>,
+    pub resident_bytes: Option<u64>,
+    pub cores: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    WarmUp,
+    Measuring,
+    Draining,
+}
+
+pub struct Progress {
+    pub phase: Phase,
+    pub last: Second,
+    /// Events that await an answer or a delivery.
+    pub outstanding: u64,
+    pub errors: u64,
+}
+
+/// What the measured part of a run came to.
+pub(crate) struct Watched {
+    pub(crate) seconds: f64,
+    pub(crate) events: u64,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) series: Vec<Second>,
+}
+
+/// The counters at one moment.
+#[derive(Clone, Copy)]
+struct Reading {
+    time: Instant,
+    completed: u64,
+    usage: Sample,
+}
+
+struct Watch<'a> {
+    run: &'a Run,
+    /// Looking for new children each second would take CPU from what is measured.
+    family: BTreeSet<u32>,
+    last: Reading,
+}
+
+/// Returns once the measured part is over and the run has `finished`.
+pub(crate) async fn follow(run: &Run, finished: &CancellationToken) -> Result<Watched> {
+    let pids = run.plan.pids.clone();
+    let family = spawn_blocking(move || usage::family(&pids)).await??;
+    let mut watch = Watch { run, family, last: read_afresh(run).await? };
+    watch.phase(Phase::WarmUp, Some(run.measured.start), &run.halted).await?;
+    let from = read_afresh(run).await?;
+    let series = watch.phase(Phase::Measuring, Some(run.measured.end), &run.halted).await?;
+    let mut to = read_afresh(run).await?;
+    watch.phase(Phase::Draining, None, finished).await?;
+
+    let last_peak = read_afresh(run).await?.usage.peak_resident_bytes;
+    to.usage.peak_resident_bytes = to.usage.peak_resident_bytes.max(last_peak);
+    let (seconds, events, usage) = between(run, from, to);
+    Ok(Watched { seconds, events, usage, series })
+}
+
+impl Watch<'_> {
+    async fn phase(
+        &mut self,
+        phase: Phase,
+        end: Option<Instant>,
+        stop: &CancellationToken,
+    ) -> Result<Vec<Second>> {
+        let mut series = Vec::new();
+        let mut due = match phase {
+            Phase::WarmUp => self.run.sending.start,
+            Phase::Measuring => self.run.measured.start,
+            Phase::Draining => Instant::now(),
+        };
+        while end != Some(due) {
+            due = end.map_or(due + SECOND, |end| end.min(due + SECOND));
+            if stop.run_until_cancelled(sleep_until(due.into())).await.is_none() {
+                break;
+            }
+            series.push(self.tick(phase, series.len() as u32 + 1).await?);
+        }
+        Ok(series)
+    }
+
+    async fn tick(&mut self, phase: Phase, second: u32) -> Result<Second> {
+        let (run, family) = (self.run, self.family.clone());
+        let now = read(run, spawn_blocking(move || usage::sample_known(&family)).await?);
+        let (seconds, events, usage) = between(run, std::mem::replace(&mut self.last, now), now);
+        let mut tracker = run.tracker.lock();
+        let last = Second {
+            second,
+            events_per_second: per_second(events, seconds),
+            p99_millis: tracker.latencies.recent.take_p99_millis(),
+            resident_bytes: usage.as_ref().map(|usage| usage.resident_bytes),
+            cores: usage.map(|usage| usage.cores),
+        };
+        if let Some(limit) = run.plan.hopeless_p99.filter(|_| phase == Phase::Measuring)
+            && last.p99_millis > Some(limit.as_secs_f64() * 1e3)
+        {
+            tracker.error(format!("events fell more than {limit:?} behind"), 1);
+            run.halted.cancel();
+        }
+        let (outstanding, errors) = (tracker.outstanding(), tracker.error_count());
+        drop(tracker);
+        (run.plan.on_progress)(&Progress { phase, last, outstanding, errors });
+        Ok(last)
+    }
+}
+
+async fn read_afresh(run: &Run) -> Result<Reading> {
+    let pids = run.plan.pids.clone();
+    Ok(read(run, spawn_blocking(move || usage::sample(&pids)).await??))
+}
+
+fn read(run: &Run, usage: Sample) -> Reading {
+    Reading { time: Instant::now(), completed: run.tracker.lock().completed, usage }
+}
+
+/// The seconds that passed, the events finished in them, and what they cost.
+fn between(run: &Run, from: Reading, to: Reading) -> (f64, u64, Option<Usage>) {
+    let (seconds, events) = ((to.time - from.time).as_secs_f64(), to.completed - from.completed);
+    let usage = Usage::between(from.usage, to.usage, seconds, events, run.plan.routing.fan_out);
+    (seconds, events, (!run.plan.pids.is_empty()).then_some(usage))
+}
+
+pub(crate) fn per_second(count: u64, seconds: f64) -> f64 {
+    if seconds > 0.0 { count as f64 / seconds } else { 0.0 }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Second { second, events_per_second, p99_millis, resident_bytes, .. } = self.last;
+        let phase = match self.phase {
+            Phase::WarmUp => "warm-up",
+            Phase::Measuring => "measuring",
+            Phase::Draining => "draining",
+        };
+        write!(out, "{phase:<9} {second:>4} s {events_per_second:>7.0} events/s")?;
+        if let Some(p99) = p99_millis {
+            write!(out, ", p99 {p99:.2} ms")?;
+        }
+        write!(out, ", {} under way", self.outstanding)?;
+        if let Some(bytes) = resident_bytes {
+            write!(out, ", {:.0} MiB", bytes as f64 / MEBIBYTE)?;
+        }
+        if self.errors > 0 { write!(out, ", {} errors", self.errors) } else { Ok(()) }
+    }
+}
