@@ -56,7 +56,7 @@ pub fn percentiles(report: &Report) -> Result<String> {
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
         let mut legend = chart.configure_series_labels();
-        Ok(legend.position(SeriesLabelPosition::UpperLeft).label_font(text(13)).draw()?)
+        Ok(legend.position(SeriesLabelPosition::LowerRight).label_font(text(13)).draw()?)
     })
 }
 
