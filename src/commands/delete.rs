@@ -22,7 +22,7 @@ pub(crate) struct Args {
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Delete what a manifest, a folder of them, or `-` (standard input) holds. Repeatable.
-    #[arg(short, long, env = "SWITCHYARD_FILENAME", value_name = "FILE|DIR", num_args = 1..)]
+    #[arg(short, long, env = "SWITCHYARD_DELETE_FILENAME", value_name = "FILE|DIR", num_args = 1..)]
     filename: Vec<PathBuf>,
     /// Succeed even if an object does not exist.
     #[arg(long, env = "SWITCHYARD_IGNORE_NOT_FOUND")]
