@@ -4,6 +4,7 @@
 
 binary=${SWITCHYARD_BIN:+$(realpath "$SWITCHYARD_BIN")}
 data_dir=${DATA_DIR:+$(realpath "$DATA_DIR")}
+out=${OUT:+$(realpath -m "$OUT")}
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
 # shellcheck source=scripts/lib/tools.sh
 source scripts/lib/tools.sh
@@ -119,7 +120,9 @@ start_switchyard() {
     rm -rf "$work/data"
     case $1 in
     embedded) serve_arguments=(--data-dir "$work/data") ;;
-    kafka) serve_arguments=(--kafka "$KAFKA_BOOTSTRAP" --installation "measure-$((++installations))") ;;
+    kafka)
+        serve_arguments=(--kafka "$KAFKA_BOOTSTRAP" --installation "measure-$BASHPID-$((++installations))")
+        ;;
     esac
     [[ -z ${PARTITIONS:-} ]] || serve_arguments+=(--partitions "$PARTITIONS")
     launch_switchyard 127.0.0.1:0
@@ -131,11 +134,15 @@ restart_switchyard() {
     launch_switchyard "${admin#http://}"
 }
 
-launch_switchyard() {
+# start_server COMMAND...
+start_server() {
     : >"$work/server.out"
-    "$binary" serve --ingress-addr 127.0.0.1:0 --admin-addr "$1" "${serve_arguments[@]}" \
-        >"$work/server.out" 2>"$work/server.log" &
+    "$@" >"$work/server.out" 2>"$work/server.log" &
     server_pid=$!
+}
+
+launch_switchyard() {
+    start_server "$binary" serve --ingress-addr 127.0.0.1:0 --admin-addr "$1" "${serve_arguments[@]}"
     await_server grep -q '^admin listening on ' "$work/server.out"
     admin=$(sed -n 's/^admin listening on //p' "$work/server.out")
 }
@@ -146,19 +153,32 @@ run_bench() {
         fail "the run on $1 is void"
 }
 
+# keep FILES...: copies them to the folder OUT, if there is one.
+keep() {
+    [[ -n $out && $# -gt 0 ]] || return 0
+    mkdir -p "$out"
+    cp "$@" "$out"
+}
+
 # server_status FIELD: a number from /proc/PID/status.
 server_status() { awk -v field="$1:" '$1 == field { print $2 }' "/proc/$server_pid/status"; }
 
 # server_mebibytes VmRSS|VmHWM: resident memory now, or at its peak.
 server_mebibytes() { calculate "$(server_status "$1") / 1024"; }
 
+# cpu_ticks PID. The name in the second field is the program's, which may hold spaces.
+cpu_ticks() { sed 's/.*) //' "/proc/$1/stat" | awk '{ print $12 + $13 }'; }
+
 calculate() { awk "BEGIN { print ($1) }"; }
 
-# median NAME COLUMN: of $work/NAME.tsv.
-median() {
-    cut -f "$2" "$work/$1.tsv" | sort -g |
-        awk '{ value[NR] = $1 } END { print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2 }'
+# The median of the lines of the input, or nothing if there are none.
+middle() {
+    sort -g | awk '{ value[NR] = $1 }
+        END { if (NR) print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2 }'
 }
+
+# median NAME COLUMN: of $work/NAME.tsv.
+median() { cut -f "$2" "$work/$1.tsv" | middle; }
 
 # ratio NAME BASE COLUMN
 ratio() { printf '%.2f' "$(calculate "$(median "$1" "$3") / $(median "$2" "$3")")"; }
