@@ -3,7 +3,7 @@
 
 warm_up=${WARM_UP:-3}
 duration=${DURATION:-10}
-peer_warm_up=${PEER_WARM_UP:-40}
+peer_warm_up=${PEER_WARM_UP:-60}
 peer_duration=${PEER_DURATION:-10}
 peer_start_seconds=300
 
@@ -46,11 +46,9 @@ bench() {
 run_peer() {
     local run=$1 port=$2 count=${1//[^0-9]/} round flags=("${@:3}")
     local subscriber=127.0.0.1:$((port + 1)) lead=$peer_warm_up last=${rounds:?}
-    if ((count > 1)); then
-        last=${long_rounds:?}
-        # With a consumer for each Trigger, the usual window would take minutes to drain.
-        flags+=(--window 512)
-    fi
+    ((count == 1)) || last=${long_rounds:?}
+    # With a consumer for each of so many Triggers, the usual window would take minutes to drain.
+    ((count <= 100)) || flags+=(--window 512)
     start_server "${peer:?}" "$KAFKA_BOOTSTRAP" "$port" "$subscriber" "$count"
     await "$peer_start_seconds" "the peer did not start" grep -q '^ingress listening on ' "$work/server.out"
     flags+=(--url "$(sed -n 's/^ingress listening on //p' "$work/server.out")" --listen "$subscriber")
