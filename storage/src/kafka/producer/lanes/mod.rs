@@ -11,8 +11,9 @@ use crate::kafka::config::BATCH_BYTES;
 
 /// With this many records unanswered, a partition can start no request.
 const MAX_UNANSWERED: usize = 5;
-/// After a round of this many, records with no key wait for its answer and so share a request.
-const BUSY_ROUND: usize = 8;
+/// With this many bytes of a topic unanswered, about ten small events, records with no key wait
+/// for the answer to the last round, and so share a request.
+const BUSY_BYTES: usize = 4096;
 /// They wait no longer than this for a slow partition.
 const PATIENCE: Duration = Duration::from_millis(10);
 
@@ -24,6 +25,7 @@ pub(super) struct Lanes<T> {
     max_bytes: usize,
     /// How long a round takes records: librdkafka's linger, less a margin.
     round_time: Duration,
+    unanswered_bytes: usize,
     keyless: VecDeque<(usize, T)>,
     keyless_bytes: usize,
     /// The partition that last took records with no key.
@@ -54,6 +56,7 @@ impl<T> Lanes<T> {
             partitions: 0,
             max_bytes: 0,
             round_time,
+            unanswered_bytes: 0,
             keyless: VecDeque::new(),
             keyless_bytes: 0,
             turn: 0,
@@ -85,6 +88,7 @@ impl<T> Lanes<T> {
 
     pub(super) fn answered(&mut self, partition: u32, size: usize) {
         let lane = &mut self.lanes[partition as usize];
+        self.unanswered_bytes -= size;
         lane.unanswered -= 1;
         lane.unanswered_bytes -= size;
         if lane.unanswered == 0 {
@@ -149,8 +153,9 @@ impl<T> Lanes<T> {
             return Some(self.turn);
         }
         let last = &self.lanes[self.turn];
-        let is_busy = last.unanswered >= BUSY_ROUND && now < last.round_began + PATIENCE;
-        if is_busy && self.keyless_bytes < BATCH_BYTES {
+        let is_answer_near = last.unanswered > 0 && now < last.round_began + PATIENCE;
+        if is_answer_near && self.unanswered_bytes >= BUSY_BYTES && self.keyless_bytes < BATCH_BYTES
+        {
             return None;
         }
         let mut turns = (1..=self.partitions).map(|step| (self.turn + step) % self.partitions);
@@ -181,6 +186,7 @@ impl<T> Lanes<T> {
             (lane.round_began, lane.round_bytes) = (now, 0);
         }
         lane.round_bytes += size;
+        self.unanswered_bytes += size;
         lane.unanswered += 1;
         lane.unanswered_bytes += size;
     }
