@@ -77,8 +77,10 @@ impl Diagnostics {
 
 impl ClientContext for Diagnostics {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // CONFWARN only says that an option is meant for another kind of client.
-        if level as i32 <= RDKafkaLogLevel::Warning as i32 && facility != "CONFWARN" {
+        // These only say that an option is meant for another kind of client, and that news of a
+        // deleted partition went unread.
+        let is_harmless = matches!(facility, "CONFWARN" | "PARTDEL");
+        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !is_harmless {
             warn(message);
         } else {
             tracing::debug!(facility, "Kafka: {message}");
