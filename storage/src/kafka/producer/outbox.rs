@@ -67,7 +67,7 @@ impl Outbox {
         self.lanes.lock().reshape(partitions, max_bytes);
     }
 
-    /// Those of one key keep their order. Once queued, they are sent even if this is cancelled.
+    /// Each partition's keep their order. Once queued, they are sent even if this is cancelled.
     pub(in crate::kafka) async fn send(
         self: &Arc<Self>,
         producer: &Producer,
@@ -116,9 +116,15 @@ impl Outbox {
         records: Vec<Encoded>,
     ) -> Vec<oneshot::Receiver<Delivery>> {
         let (mut lanes, mut queues) = (self.lanes.lock(), Vec::with_capacity(1));
+        // Two queues that feed one partition would lose the order between them.
+        let has_keys = records.iter().any(|record| record.key.is_some());
+        let has_keyless = records.iter().any(|record| record.key.is_none());
+        let is_pinned = has_keyless && (has_keys || lanes.partitions() == 1);
+        let pinned = is_pinned.then(|| lanes.next_in_turn());
         let queue = |record: Encoded| {
             let (reply, receipt) = oneshot::channel();
-            let partition = record.key.as_ref().map(|key| partition_of(key, lanes.partitions()));
+            let by_key = record.key.as_ref().map(|key| partition_of(key, lanes.partitions()));
+            let partition = by_key.or(pinned);
             lanes.push(partition, record.size, Queued { record, append: append.clone(), reply });
             if queues.last() != Some(&partition) {
                 queues.push(partition);

@@ -11,10 +11,10 @@ use crate::kafka::config::BATCH_BYTES;
 
 /// With this many records unanswered, a partition can start no request.
 const MAX_UNANSWERED: usize = 5;
-/// With this many bytes of a topic unanswered, about ten small events, records with no key wait
-/// for the answer to the last round, and so share a request.
+/// With this many bytes of a topic unanswered, about ten small events, records wait for the answer
+/// to the round before, and so share a request.
 const BUSY_BYTES: usize = 4096;
-/// They wait no longer than this for a slow partition.
+/// Records with no key wait no longer than this for a slow partition.
 const PATIENCE: Duration = Duration::from_millis(10);
 
 pub(super) struct Lanes<T> {
@@ -33,7 +33,7 @@ pub(super) struct Lanes<T> {
 }
 
 struct Lane<T> {
-    /// Records with a key, and their sizes.
+    /// Records that must go to this partition, and their sizes.
     waiting: VecDeque<(usize, T)>,
     unanswered: usize,
     unanswered_bytes: usize,
@@ -74,6 +74,12 @@ impl<T> Lanes<T> {
 
     pub(super) fn partitions(&self) -> u32 {
         self.partitions as u32
+    }
+
+    /// Where records with no key go if they must keep their place among records with one.
+    pub(super) fn next_in_turn(&mut self) -> u32 {
+        self.turn = (self.turn + 1) % self.partitions;
+        self.turn as u32
     }
 
     pub(super) fn push(&mut self, partition: Option<u32>, size: usize, record: T) {
@@ -176,7 +182,11 @@ impl<T> Lanes<T> {
         let fits = self.max_bytes >= 2 * BATCH_BYTES
             || lane.unanswered == 0
             || lane.unanswered_bytes + size <= self.max_bytes;
-        fits && (lane.unanswered < MAX_UNANSWERED || self.joins_round(partition, size, now))
+        let is_worth_waiting = lane.unanswered > 0
+            && self.unanswered_bytes >= BUSY_BYTES
+            && size < BATCH_BYTES / MAX_UNANSWERED;
+        let may_begin = lane.unanswered < MAX_UNANSWERED && !is_worth_waiting;
+        fits && (may_begin || self.joins_round(partition, size, now))
     }
 
     fn count(&mut self, partition: usize, size: usize, now: Instant) {

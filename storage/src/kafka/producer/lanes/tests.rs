@@ -34,6 +34,7 @@ fn a_partition_with_five_unanswered_starts_no_round_and_holds_up_no_other() {
     let later = start + 2 * ROUND;
     assert_eq!(send(&mut lanes, Some(0), 20..22, later), []);
     assert_eq!(send(&mut lanes, Some(1), 30..31, later), [(1, 30)]);
+    assert_eq!(send(&mut lanes, Some(1), 31..32, later + ROUND), [], "the topic is busy");
     (0..20).for_each(|_| lanes.answered(0, SIZE));
     assert_eq!(send(&mut lanes, Some(0), 22..23, later), [(0, 20), (0, 21), (0, 22)]);
 }
@@ -46,6 +47,7 @@ fn records_with_no_key_share_rounds_and_pass_a_slow_partition() {
     assert_eq!(first, Vec::from_iter((0..100).map(|record| (slow, record))));
     assert_eq!(send(&mut lanes, None, 100..101, start + ROUND), []);
     assert_eq!(send(&mut lanes, None, 0..0, start + PATIENCE), [(1 - slow, 100)]);
+    lanes.answered(1 - slow, SIZE);
     assert_eq!(send(&mut lanes, None, 101..102, start + 2 * PATIENCE), [(1 - slow, 101)]);
 }
 
