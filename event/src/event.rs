@@ -5,6 +5,9 @@ use bytes::Bytes;
 /// A kind byte, the name's length (one byte) and the value's (four, little-endian).
 pub(crate) const FIELD_PREFIX: usize = 6;
 
+/// Enough for what the broker adds, or for the fields of a small event.
+const ROOM_TO_EDIT: usize = 160;
+
 /// What a named value that travels with an event is for. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -101,7 +104,7 @@ impl Event {
     }
 
     fn keeping(&self, keep: impl Fn(&RawField<'_>) -> bool) -> EventBuilder {
-        let mut fields = Vec::with_capacity(self.fields.len() + 128);
+        let mut fields = Vec::with_capacity(self.fields.len() + ROOM_TO_EDIT);
         let (mut kept_from, mut start) = (0, 0);
         for field in self.raw_fields() {
             let end = start + FIELD_PREFIX + field.name.len() + field.value.len();

@@ -8,8 +8,8 @@ use http::header::{CONNECTION, EXPECT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Body;
-use switchyard_event::http::{BUDGET_HEADER, decode, mode};
-use switchyard_routing::Refusal;
+use switchyard_event::http::{BUDGET_HEADER, Mode, decode, mode};
+use switchyard_routing::{HEAVY_BYTES, Refusal, step_aside_if};
 use switchyard_storage::StorageError;
 use switchyard_telemetry::trace;
 use tokio::time::timeout;
@@ -129,7 +129,9 @@ impl Handler {
         body: Bytes,
     ) -> Result<(), Rejection> {
         let paid = body.len();
-        let mut events = decode(&head.headers, body, self.ingress.header_encoding)?;
+        let is_heavy = paid > HEAVY_BYTES && mode(&head.headers) != Mode::Binary;
+        let mut events =
+            step_aside_if(is_heavy, || decode(&head.headers, body, self.ingress.header_encoding))?;
         let _share = self.budget.cover(&events, paid, recipient.namespace())?;
         if let Some(sender) = sender {
             sender.vouch_for(&self.ingress, recipient, &mut events).await?;

@@ -3,6 +3,7 @@
 //! Nearly every event arrives so, and a general server would spend more on it than storing it takes.
 //! At the first request of any other kind the connection passes to hyper for good, with the bytes
 //! read so far. So whatever is unusual or malformed is judged there, and nothing is refused here.
+//! A request that has come whole is seen through, even if its sender leaves.
 
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
@@ -15,7 +16,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri}
 use http_body_util::{BodyExt, Full};
 use httparse::Status;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::answer::Answer;
@@ -33,6 +34,8 @@ pub(crate) struct Handover {
     pub(crate) unread: Bytes,
     /// By when the head of its next request is due.
     pub(crate) deadline: Instant,
+    /// It has carried HTTP/1.1, so it cannot turn to HTTP/2.
+    pub(crate) is_used: bool,
 }
 
 enum Parsed {
@@ -50,29 +53,36 @@ pub(crate) async fn serve<F: Future<Output = Answer>>(
 ) -> std::io::Result<Option<Handover>> {
     let mut stopping = pin!(shutdown.cancelled());
     let mut idle = pin!(sleep(HEAD_TIMEOUT));
-    let mut unread = BytesMut::new();
+    let (mut unread, mut is_used) = (BytesMut::new(), false);
     loop {
         if unread.is_empty() {
             unread.reserve(READ_BYTES);
             tokio::select! {
                 biased;
-                read = stream.read_buf(&mut unread) => if read? == 0 { return Ok(None) },
-                () = &mut stopping => return Ok(None),
-                () = &mut idle => return Ok(None),
+                read = stream.read_buf(&mut unread) => if read? == 0 { break },
+                () = &mut stopping => break,
+                () = &mut idle => break,
             }
         }
         let Some(request) = read_request(stream, &mut unread).await? else {
-            return Ok(Some(Handover { unread: unread.freeze(), deadline: idle.deadline() }));
+            return Ok(Some(Handover {
+                unread: unread.freeze(),
+                deadline: idle.deadline(),
+                is_used,
+            }));
         };
         let answer = handle(request).await;
         let is_last = shutdown.is_cancelled() || answer.headers().contains_key(CONNECTION);
         stream.write_all(&encode(answer, is_last).await).await?;
         stream.flush().await?;
         if is_last {
-            return stream.shutdown().await.map(|()| None);
+            break;
         }
+        is_used = true;
         idle.as_mut().reset(Instant::now() + HEAD_TIMEOUT);
     }
+    // TLS takes its leave, unless the peer has stopped reading.
+    timeout(PROMPTLY, stream.shutdown()).await.unwrap_or(Ok(())).map(|()| None)
 }
 
 /// `None`, with all its bytes left in `unread`, if the request is not plain.
@@ -92,7 +102,7 @@ async fn read_request(
             Parsed::Other => break,
         }
         let deadline = *deadline.get_or_insert_with(|| Instant::now() + PROMPTLY);
-        match tokio::time::timeout_at(deadline, stream.read_buf(unread)).await {
+        match timeout_at(deadline, stream.read_buf(unread)).await {
             Ok(Ok(0)) | Err(_) => break,
             Ok(read) => read?,
         };

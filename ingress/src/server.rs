@@ -87,7 +87,7 @@ async fn serve_connection(
     };
     let lacks_tls = tls.refuses(&stream);
     let mut stream = Metered { unread: Bytes::new(), stream, seat: seat.clone() };
-    let mut deadline = Instant::now() + HEAD_TIMEOUT;
+    let (mut deadline, mut is_http1) = (Instant::now() + HEAD_TIMEOUT, false);
     if !lacks_tls {
         let (seat, handler) = (&seat, &handler);
         let handle = |request| async move {
@@ -95,17 +95,21 @@ async fn serve_connection(
             handler.handle(request).await
         };
         match plain::serve(&mut stream, &shutdown, handle).await {
-            Ok(Some(handover)) => (stream.unread, deadline) = (handover.unread, handover.deadline),
+            Ok(Some(it)) => {
+                (stream.unread, deadline, is_http1) = (it.unread, it.deadline, it.is_used)
+            }
             Ok(None) => return,
             Err(error) => return tracing::debug!(%error, "an ingress connection failed"),
         }
     }
-    Box::pin(serve_any_request(stream, deadline, lacks_tls, handler, shutdown)).await;
+    let protocols = if is_http1 { protocols().http1_only() } else { protocols() };
+    Box::pin(serve_any_request(stream, protocols, deadline, lacks_tls, handler, shutdown)).await;
 }
 
 /// The first request must have begun by `deadline`.
 async fn serve_any_request(
     stream: Metered<impl AsyncRead + AsyncWrite + Send + Unpin + 'static>,
+    protocols: Builder<TokioExecutor>,
     deadline: Instant,
     lacks_tls: bool,
     handler: Arc<Handler>,
@@ -124,7 +128,6 @@ async fn serve_any_request(
             Ok::<_, Infallible>(answer)
         }
     });
-    let protocols = protocols();
     let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), service));
     let mut serving = pin!(async {
         tokio::select! {

@@ -4,6 +4,7 @@
 mod admission;
 mod attribution;
 mod follower;
+mod heavy;
 mod intake;
 mod moves;
 mod named;
@@ -22,6 +23,7 @@ pub mod traces;
 
 pub use admission::{Admission, AdmissionRule};
 pub use follower::Routes;
+pub use heavy::{HEAVY_BYTES, step_aside_if};
 pub use intake::{
     ADDRESSEE_NOTE, HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit,
     record_limit,

@@ -88,7 +88,7 @@ pub(crate) struct Flags {
     pub(crate) connections: ConnectionFlags,
     #[command(flatten)]
     pub(crate) quotas: super::quotas::QuotaFlags,
-    /// Threads that carry events [default: one per core]
+    /// Threads that carry events [default: one fewer than the cores, and at least one]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024), env = "SWITCHYARD_THREADS")]
     pub(crate) threads: Option<u16>,
     /// What this process does

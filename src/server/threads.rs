@@ -14,8 +14,11 @@ pub(super) struct EventThreads {
 impl EventThreads {
     pub(super) fn start(count: Option<u16>) -> io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        // Syncs, Kafka's clients and the control plane need a core too, and a thread that has to
+        // share one mostly passes work back and forth.
+        let usual = (cores - 1).max(1);
         let runtime = Builder::new_multi_thread()
-            .worker_threads(count.map_or(cores, usize::from))
+            .worker_threads(count.map_or(usual, usize::from))
             .thread_name("events")
             .enable_all()
             .build()?;

@@ -25,7 +25,7 @@ use switchyard_event::http::{
     encode_structured,
 };
 use switchyard_resources::Sender;
-use switchyard_routing::{BrokerRoute, Delivery, TriggerRoute};
+use switchyard_routing::{BrokerRoute, Delivery, HEAVY_BYTES, TriggerRoute, step_aside_if};
 use switchyard_telemetry::{Throttle, trace};
 use tokio::time::{Instant, timeout_at};
 
@@ -208,6 +208,9 @@ impl Courier {
             body
         };
         let flight = self.timings.begin(&self.broker, &self.route);
+        let is_heavy = attempt.bytes() > HEAVY_BYTES
+            && (delivery.structured || delivery.batching.is_some() || self.signer.is_some());
+        let encode = |headers: &mut HeaderLines| step_aside_if(is_heavy, || encode(headers));
         let answer = timeout_at(deadline, target.post(encode)).await;
         let status = answer.as_ref().ok().and_then(|it| it.as_ref().ok()).map(Response::status);
         sending.end(status);
@@ -278,7 +281,7 @@ impl Courier {
         let single =
             if to_subscriber && delivery.batching.is_some() { None } else { events.next() };
         let body = match single {
-            None => encode_batch(&events.map(Cow::into_owned).collect::<Vec<_>>(), headers),
+            None => encode_batch(&events.collect::<Vec<_>>(), headers),
             Some(event) if delivery.structured => encode_structured(&event, headers),
             Some(event) => encode_binary(&event, self.services.header_encoding, headers),
         };

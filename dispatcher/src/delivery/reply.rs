@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderValue, Response, StatusCode};
 use switchyard_event::http::decode;
-use switchyard_routing::Refusal;
+use switchyard_routing::{HEAVY_BYTES, Refusal, step_aside_if};
 use tokio::time::{Instant, timeout_at};
 
 use super::chain::Chain;
@@ -55,8 +55,10 @@ impl Courier {
             Some(coding) => {
                 Err(format!("it has Content-Encoding {coding:?}; send it uncompressed"))
             }
-            None => decode(&head.headers, body, self.services.header_encoding)
-                .map_err(|invalid| invalid.to_string()),
+            None => step_aside_if(body.len() > HEAVY_BYTES, || {
+                decode(&head.headers, body, self.services.header_encoding)
+            })
+            .map_err(|invalid| invalid.to_string()),
         };
         let replies = match decoded {
             Ok(replies) => replies,

@@ -42,6 +42,12 @@ pub(crate) struct Attempt {
     pub(crate) number: u32,
 }
 
+impl Attempt {
+    pub(crate) fn bytes(&self) -> usize {
+        self.parcels.iter().map(|parcel| parcel.candidate.event.size()).sum()
+    }
+}
+
 /// What the engine needs back with an attempt's outcome.
 #[derive(Clone, Debug)]
 pub(crate) struct Ticket {

@@ -39,8 +39,15 @@ impl ReadTurns {
 }
 
 impl Engine {
-    /// Takes the batch that was read from [`Engine::head`].
-    pub(crate) fn on_head(&mut self, partition: u32, batch: Batch) -> Matches {
+    /// Takes the batch that was read from [`Engine::head`], asking after each record whether it
+    /// `must_pause`. The records that it has not come to stay in `batch`, to be given again.
+    pub(crate) fn on_head(
+        &mut self,
+        partition: u32,
+        batch: &mut Batch,
+        must_pause: &mut dyn FnMut() -> bool,
+    ) -> Matches {
+        let mut records = std::mem::take(&mut batch.records).into_iter();
         let mut matches = Matches::default();
         let Some(owned) = self.partitions.get_mut(&partition) else { return matches };
         let head = owned.head;
@@ -50,9 +57,9 @@ impl Engine {
             self.report_gap_at_head(partition, head, batch.start);
         }
         let mut found = Found::default();
-        for record in batch.records.iter().filter(|record| record.offset >= head) {
+        for record in records.by_ref().filter(|record| record.offset >= head) {
             let Prepared { subject, parcel } = match &record.event {
-                Ok(event) => Prepared::new(record, event, partition, &self.tenant),
+                Ok(event) => Prepared::new(&record, event, partition, &self.tenant),
                 Err(cause) => {
                     let (offset, cause) = (record.offset, cause.clone());
                     self.actions.push(Action::Discarded { partition, offset, cause });
@@ -75,6 +82,14 @@ impl Engine {
             for (slot, error) in found.errors.drain(..) {
                 self.filter_errors.entry(slot).or_insert((0, error)).0 += 1;
             }
+            if must_pause() {
+                break;
+            }
+        }
+        batch.records.extend(records);
+        if let Some(next) = batch.records.first() {
+            batch.start = next.offset;
+            self.partitions.entry(partition).and_modify(|owned| owned.head = next.offset);
         }
         matches
     }

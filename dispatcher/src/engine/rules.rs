@@ -41,6 +41,11 @@ impl Update {
         }
         update
     }
+
+    /// Whether applying it takes milliseconds.
+    pub(crate) fn is_large(&self) -> bool {
+        self.changed.len() + self.deleted.len() > 500
+    }
 }
 
 /// What an update means for the attempts in flight.

@@ -21,7 +21,7 @@ use crate::delivery::Courier;
 use crate::engine::{Attempt, Outcome, Ticket};
 
 /// Encoding or signing more than this would hold up the Broker's other Triggers, so it gets a task.
-const HEAVY_BYTES: usize = 32 * 1024;
+const OWN_TASK_BYTES: usize = 32 * 1024;
 /// Answers are taken after this many requests, so that a burst reuses a few warm connections.
 const BEGUN_AT_ONCE: usize = 32;
 
@@ -32,6 +32,8 @@ pub(super) struct Attempts {
     /// Places in `running`, of those that can go on and of those that have yet to begin.
     due: VecDeque<usize>,
     fresh: VecDeque<usize>,
+    /// Then they go first, or answers that never stop coming would keep them waiting.
+    are_fresh_passed_over: bool,
     ended: VecDeque<(Ticket, Outcome)>,
 }
 
@@ -73,10 +75,10 @@ impl Wake for Bell {
 
 impl Attempts {
     pub(super) fn start(&mut self, courier: Arc<Courier>, ticket: Ticket, attempt: Attempt) {
-        let bytes: usize = attempt.parcels.iter().map(|it| it.candidate.event.size()).sum();
+        let bytes = attempt.bytes();
         let mut attempt: BoxFuture<'static, _> =
             Box::pin(async move { courier.attempt(attempt).await });
-        if bytes > HEAVY_BYTES {
+        if bytes > OWN_TASK_BYTES {
             let task = AbortOnDropHandle::new(tokio::spawn(attempt));
             attempt = Box::pin(async { task.await.unwrap_or(Outcome::Postponed) });
         }
@@ -117,13 +119,20 @@ impl Attempts {
             woken.worker = Some(cx.waker().clone());
         }
         drop(woken);
+        let were_passed_over = self.are_fresh_passed_over;
+        if were_passed_over {
+            self.begin_some();
+        }
         // Past the task's budget no socket would answer, and each turn would be for nothing.
         while has_budget_remaining()
             && let Some(place) = self.due.pop_front()
         {
             self.give_turn(place);
         }
-        self.begin_some();
+        self.are_fresh_passed_over = !were_passed_over && !has_budget_remaining();
+        if !were_passed_over {
+            self.begin_some();
+        }
         if !self.ended.is_empty() {
             return Poll::Ready(());
         }

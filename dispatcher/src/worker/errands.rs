@@ -10,6 +10,7 @@ use switchyard_routing::{Revision, Triggers};
 use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, Offset, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::checkpoint::Checkpoint;
@@ -18,8 +19,6 @@ use crate::engine::Update;
 use crate::supervisor::Services;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How long new events wait for their Broker's changed filters to be compiled.
-const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const CATCH_UP_READ_BYTES: usize = 256 * 1024;
 /// In entries. Encoding more would hold up deliveries noticeably.
 const LARGE_CHECKPOINT: usize = 10_000;
@@ -115,8 +114,9 @@ pub(super) async fn hold(
     head: Head,
     mut known: watch::Receiver<Revision>,
     wanted: Revision,
+    until: Instant,
 ) -> News {
-    let _ = tokio::time::timeout(LONGEST_HOLD, known.wait_for(|&known| known >= wanted)).await;
+    let _ = timeout_at(until, known.wait_for(|&known| known >= wanted)).await;
     News::HeadAfterTable(head)
 }
 

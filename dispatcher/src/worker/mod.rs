@@ -1,6 +1,7 @@
 //! The task that runs one Broker's engine: it brings the news and carries out the actions.
 
 mod attempts;
+mod effort;
 mod errands;
 mod leases;
 mod tenure;
@@ -13,13 +14,15 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use switchyard_filter::Slot;
-use switchyard_routing::{BrokerRoute, Revision, Triggers};
+use switchyard_routing::{BrokerRoute, Revision, Triggers, step_aside_if};
 use switchyard_storage::Grant;
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::attempts::Attempts;
+use self::effort::Effort;
 use self::errands::{Claim, Head, News};
 use self::leases::Leases;
 use self::tenure::Tenure;
@@ -33,6 +36,8 @@ use crate::supervisor::Services;
 const CHECKPOINT_INTERVAL: Millis = 500;
 /// How long a request may go on at a destination that its Trigger no longer has.
 const OLD_ADDRESS_GRACE: Duration = Duration::from_secs(3);
+/// How long new events wait for their Broker's changed filters to be compiled.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// Dropping it stops the worker at once, as when its Broker is deleted.
 pub(crate) struct WorkerHandle {
@@ -68,6 +73,7 @@ struct Worker {
     services: Arc<Services>,
     log: Arc<str>,
     engine: Engine,
+    effort: Effort,
     tenures: BTreeMap<u32, Tenure>,
     serial: u64,
     errands: FuturesUnordered<BoxFuture<'static, News>>,
@@ -80,6 +86,8 @@ struct Worker {
     triggers: Triggers,
     /// The latest revision whose Triggers the engine is known to have.
     revision: watch::Sender<Revision>,
+    /// Set once new events have begun to wait for a later one.
+    hold_ends: Option<Instant>,
     table_is_stale: bool,
     /// Claims that need a table read after they were made.
     claims: Vec<Claim>,
@@ -97,6 +105,7 @@ impl Worker {
             backlogs: Backlogs::new(services.routes.clone(), broker.uid.clone()),
             engine: Engine::new(broker, &services.budget),
             services,
+            effort: Effort::default(),
             tenures: BTreeMap::new(),
             serial: 0,
             errands: FuturesUnordered::new(),
@@ -105,6 +114,7 @@ impl Worker {
             couriers: HashMap::new(),
             triggers: Triggers::default(),
             revision: watch::Sender::default(),
+            hold_ends: None,
             table_is_stale: false,
             claims: Vec::new(),
             compiling: None,
@@ -189,7 +199,9 @@ impl Worker {
             News::HeadAfterTable(head) => self.on_head(head),
             News::Read { tenure, batch } => {
                 if self.tenure(tenure).is_some() {
-                    self.engine.on_read(tenure.partition, batch, now);
+                    let records = batch.as_ref().map_or(0, |batch| batch.records.len());
+                    self.effort
+                        .at_once(records, || self.engine.on_read(tenure.partition, batch, now));
                 }
             }
             News::Saved { tenure, result } => self.on_saved(tenure, result),
@@ -209,7 +221,9 @@ impl Worker {
             return self.on_head(head);
         }
         self.table_is_stale = true;
-        self.errands.push(errands::hold(head, self.revision.subscribe(), table.revision).boxed());
+        let until = *self.hold_ends.get_or_insert_with(|| Instant::now() + LONGEST_HOLD);
+        let holding = errands::hold(head, self.revision.subscribe(), table.revision, until);
+        self.errands.push(holding.boxed());
     }
 
     fn compile_if_stale(&mut self) {
@@ -223,8 +237,11 @@ impl Worker {
         let Some(broker) = broker.cloned() else { return };
         let (known, triggers) = (self.triggers.clone(), table.triggers_of(&broker.uid));
         let current = triggers.clone();
-        let compiling = self.services.compiler.clone().acquire_owned().then(async move |_turn| {
-            let compile = move || Update::between(&known, &current, broker, table.revision);
+        let compiling = self.services.compiler.clone().acquire_owned().then(async move |turn| {
+            let compile = move || {
+                let _turn = turn;
+                Update::between(&known, &current, broker, table.revision)
+            };
             News::Compiled { update: errands::aside(compile).await, triggers }
         });
         self.errands.push(compiling.boxed());
@@ -234,10 +251,12 @@ impl Worker {
     fn on_compiled(&mut self, update: Update, triggers: Triggers) {
         let claims = self.compiling.take().unwrap_or_default();
         self.triggers = triggers;
+        self.hold_ends = None;
         self.revision.send_replace(update.revision);
         let heads: Vec<_> = self.tenures.keys().map(|&p| self.engine.head(p)).collect();
         let now = self.services.clock.now();
-        let Aftermath { deleted, moved } = self.engine.update(update, now);
+        let Aftermath { deleted, moved } =
+            step_aside_if(update.is_large(), || self.engine.update(update, now));
         if !moved.is_empty() {
             let news = News::Overstayed { slots: moved, before: now };
             self.errands.push(tokio::time::sleep(OLD_ADDRESS_GRACE).map(|()| news).boxed());

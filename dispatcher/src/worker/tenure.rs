@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use switchyard_storage::{Checkpoints, Grant, HeadReader, StorageError};
+use tokio::task::yield_now;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Worker;
@@ -68,9 +69,15 @@ impl Worker {
             tenure.interrupt = CancellationToken::new();
         }
         let interrupt = tenure.interrupt.clone();
-        if let Some(batch) = batch {
-            let started = Instant::now();
-            self.engine.on_head(id.partition, batch).report(self.engine.broker(), started);
+        if let Some(mut batch) = batch {
+            let (started, engine) = (Instant::now(), &mut self.engine);
+            let matches =
+                self.effort.in_slice(|pause| engine.on_head(id.partition, &mut batch, pause));
+            matches.report(self.engine.broker(), started);
+            if !batch.records.is_empty() {
+                let rest = News::Head(Head { tenure: id, reader, batch: Some(batch) });
+                return self.errands.push(yield_now().map(|()| rest).boxed());
+            }
         }
         if let Some(head) = self.engine.head(id.partition) {
             let reading = errands::read_head(id, self.log.clone(), reader, head, interrupt);

@@ -2,8 +2,11 @@
 //!
 //! Nothing here fails. A field that HTTP cannot carry is left out, and the decoders admit none.
 
+use std::borrow::Borrow;
+
 use bytes::Bytes;
 
+use super::headers::is_header_value;
 use super::{ATTRIBUTE_PREFIX, Earlier, HeaderEncoding, Headers, Mode};
 use crate::attributes::DATA_CONTENT_TYPE;
 use crate::{Event, FieldKind, json};
@@ -19,21 +22,21 @@ pub fn encode_binary(event: &Event, encoding: HeaderEncoding, headers: &mut impl
     if content_type.is_some_and(|content_type| Mode::of(content_type) != Mode::Binary) {
         return encode_structured(event, headers);
     }
-    let mut has_wire_forms = false;
+    let has_wire_forms =
+        encoding == HeaderEncoding::Lenient && event.fields(FieldKind::WireForm).next().is_some();
     for (kind, name, value) in event.all_fields() {
         match kind {
             FieldKind::Attribute if name == DATA_CONTENT_TYPE => headers.set(CONTENT_TYPE, value),
             FieldKind::Attribute => {
                 let escaped = encoding.escape(value);
-                set_attribute(headers, name, escaped.as_ref().map_or(value, String::as_bytes));
+                let as_it_came = has_wire_forms.then(|| wire_form(event, name, value)).flatten();
+                let header = as_it_came.or(escaped.as_ref().map(String::as_bytes)).unwrap_or(value);
+                // An event has each attribute once.
+                headers.put([ATTRIBUTE_PREFIX, name], header, Earlier::Kept);
             }
             FieldKind::Header => pass_on(headers, name, value),
-            FieldKind::WireForm => has_wire_forms = true,
-            FieldKind::Note => {}
+            FieldKind::WireForm | FieldKind::Note => {}
         }
-    }
-    if has_wire_forms && encoding == HeaderEncoding::Lenient {
-        restore_wire_forms(event, headers);
     }
     event.data().cloned().unwrap_or_default()
 }
@@ -47,30 +50,24 @@ pub fn encode_structured(event: &Event, headers: &mut impl Headers) -> Bytes {
 }
 
 /// Passes on only the headers that all the events have in common.
-pub fn encode_batch(events: &[Event], headers: &mut impl Headers) -> Bytes {
+pub fn encode_batch(events: &[impl Borrow<Event>], headers: &mut impl Headers) -> Bytes {
     headers.set(CONTENT_TYPE, b"application/cloudevents-batch+json");
     if let Some((first, others)) = events.split_first() {
-        for field @ (name, value) in first.fields(FieldKind::Header) {
-            if others.iter().all(|other| other.fields(FieldKind::Header).any(|own| own == field)) {
+        for field @ (name, value) in first.borrow().fields(FieldKind::Header) {
+            let has = |other: &Event| other.fields(FieldKind::Header).any(|own| own == field);
+            if others.iter().map(Borrow::borrow).all(has) {
                 pass_on(headers, name, value);
             }
         }
     }
-    json::encode_batch(events).into()
+    json::encode_batch(events.iter().map(Borrow::borrow)).into()
 }
 
-fn restore_wire_forms(event: &Event, headers: &mut impl Headers) {
-    for (name, header) in event.fields(FieldKind::WireForm) {
-        // The attribute may have been replaced or removed since.
-        let value = HeaderEncoding::Lenient.decode(name, header);
-        if value.is_ok_and(|value| event.attribute(name) == Some(&value)) {
-            set_attribute(headers, name, header);
-        }
-    }
-}
-
-fn set_attribute(headers: &mut impl Headers, name: &str, value: &[u8]) {
-    headers.put([ATTRIBUTE_PREFIX, name], value, Earlier::Replaced);
+/// The header that an attribute came as, unless the attribute has been replaced since.
+fn wire_form<'a>(event: &'a Event, name: &str, value: &[u8]) -> Option<&'a [u8]> {
+    let header = event.field(FieldKind::WireForm, name)?;
+    let meant = HeaderEncoding::Lenient.decode(name, header).ok()?;
+    (meant.as_bytes() == value && is_header_value(header)).then_some(header)
 }
 
 fn pass_on(headers: &mut impl Headers, name: &str, value: &[u8]) {

@@ -87,13 +87,12 @@ impl Headers for HeaderLines {
     #[inline(always)]
     fn put(&mut self, name: [&str; 2], value: &[u8], earlier: Earlier) {
         let name @ [prefix, rest] = name.map(str::as_bytes);
-        // A fold, where `all` would stop early, lets the compiler check many bytes at a time.
-        let fits = |fits, &byte: &u8| fits & ((byte >= b' ') & (byte != 0x7f) | (byte == b'\t'));
-        let Some(&last) = rest.last() else { return };
-        if !value.iter().fold(true, fits) || !prefix.iter().chain(rest).all(is_in_name) {
+        let (Some(&first), Some(&last)) = (rest.first(), rest.last()) else { return };
+        if !is_header_value(value) || !prefix.iter().chain(rest).all(is_in_name) {
             return;
         }
-        let bit = 1 << ((prefix.len() + rest.len() + 9 * usize::from(last)) % 64);
+        let bit =
+            1 << ((prefix.len() + rest.len() + usize::from(first) + 9 * usize::from(last)) % 64);
         if earlier == Earlier::Replaced && self.sketch & bit != 0 {
             self.remove(name);
         }
@@ -104,6 +103,14 @@ impl Headers for HeaderLines {
         self.bytes.extend_from_slice(value);
         self.bytes.extend_from_slice(b"\r\n");
     }
+}
+
+#[inline]
+pub(super) fn is_header_value(value: &[u8]) -> bool {
+    // A fold, where `all` would stop early, lets the compiler check many bytes at a time.
+    value
+        .iter()
+        .fold(true, |fits, &byte| fits & ((byte >= b' ') & (byte != 0x7f) | (byte == b'\t')))
 }
 
 fn is_in_name(byte: &u8) -> bool {

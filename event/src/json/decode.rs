@@ -94,7 +94,13 @@ fn attribute_value<'a>(name: &str, raw: &'a str) -> Result<Cow<'a, str>, Invalid
     Err(InvalidEvent::attribute(name, format_args!("must be {expected}, not {}", quoted(raw))))
 }
 
+/// `raw` is valid JSON, so a string without escapes is its own text.
 fn string(raw: &str) -> Option<Cow<'_, str>> {
+    if let Some(text) = raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
+        && !text.contains('\\')
+    {
+        return Some(Cow::Borrowed(text));
+    }
     serde_json::from_str(raw).ok().map(|Text(text)| text)
 }
 

@@ -17,8 +17,8 @@ pub fn encode(event: &Event) -> Vec<u8> {
     out
 }
 
-pub(crate) fn encode_batch(events: &[Event]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(events.iter().map(estimated_size).sum());
+pub(crate) fn encode_batch<'a>(events: impl Iterator<Item = &'a Event> + Clone) -> Vec<u8> {
+    let mut out = Vec::with_capacity(events.clone().map(estimated_size).sum());
     out.push(b'[');
     for event in events {
         separate(&mut out);
@@ -89,5 +89,11 @@ fn separate(out: &mut Vec<u8>) {
 }
 
 fn write_string(out: &mut Vec<u8>, text: &str) {
+    let is_plain = |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\');
+    if text.bytes().fold(true, is_plain) {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        return out.push(b'"');
+    }
     serde_json::to_writer(out, text).expect("writing a string to memory cannot fail");
 }

@@ -168,5 +168,5 @@ fn a_batch_passes_on_the_headers_its_events_share() {
     let body = encode_batch(&[event("a"), event("b")], &mut out);
     assert_eq!(out, headers(&[BATCH, ("baggage", "b")]));
     assert_eq!(decode(&out, body, Lenient).unwrap()[1].attribute("id"), Some("b"));
-    assert_eq!(encode_batch(&[], &mut out), "[]");
+    assert_eq!(encode_batch(&[] as &[Event], &mut out), "[]");
 }

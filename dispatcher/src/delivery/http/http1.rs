@@ -6,13 +6,14 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes, BytesMut};
 use http::Response;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop::unconstrained;
 
 use super::framing::{Framing, HeadReader};
 use super::{Broken, NoAnswer};
@@ -22,6 +23,9 @@ const READ_BYTES: usize = 8 * 1024;
 const IDLE_BUFFER: usize = 1024;
 /// A body up to this size is copied behind its head, since one plain write costs less.
 const JOINED_BODY: usize = 2048;
+/// What a chunked body may spend on framing. Chunks of one byte need five.
+const FREE_FRAMING: usize = 16 * 1024;
+const FRAMING_PER_BYTE: usize = 8;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -81,8 +85,14 @@ impl Http1 {
 
     /// Reads on until the body ends or `read` is longer than `limit`.
     pub(super) async fn read(&mut self, read: &mut BytesMut, limit: usize) -> Result<(), NoAnswer> {
+        let mut framing = 0;
         loop {
+            let before = self.received.len() + read.len();
             self.body.take(&mut self.received, read)?;
+            framing += before - (self.received.len() + read.len());
+            if framing > FREE_FRAMING + FRAMING_PER_BYTE * read.len() {
+                return Err(NoAnswer("the response's chunk extensions are too large".into()));
+            }
             if self.body.is_whole() || read.len() > limit {
                 return Ok(());
             }
@@ -106,7 +116,9 @@ impl Http1 {
 
     /// Notices, without a system call if nothing has arrived, that the peer has closed.
     pub(super) fn is_usable(&mut self) -> bool {
-        self.poll_receive(&mut Context::from_waker(Waker::noop())).is_pending()
+        // With its task's budget spent, any socket would seem quiet.
+        let looking = pin!(unconstrained(poll_fn(|cx| self.poll_receive(cx))));
+        looking.poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     /// Sends what it can meanwhile. False at the end of the stream.

@@ -128,7 +128,12 @@ impl Host {
     fn read_head(&mut self, partition: u32, world: &mut World) {
         let head = self.engine.head(partition).expect("the partition is owned");
         if head < world.model.log[partition as usize].end && !world.storage_fails() {
-            self.engine.on_head(partition, world.read(partition, head));
+            // What is left at a pause is read again, from where the head has stopped.
+            let (mut batch, mut matched) = (world.read(partition, head), head);
+            self.engine.on_head(partition, &mut batch, &mut || {
+                matched += 1;
+                matched % 7 == 0
+            });
             self.note_progress();
         }
     }

@@ -105,7 +105,7 @@ impl Rig {
     /// Runs until nothing is left but attempts and waits.
     pub(super) fn run(&mut self) {
         while let Some(head) = self.engine.head(0).filter(|&head| head < self.end()) {
-            self.engine.on_head(0, self.read(head));
+            self.engine.on_head(0, &mut self.read(head), &mut || false);
         }
         loop {
             let mut actions = Vec::new();

@@ -95,6 +95,7 @@ async fn framing_that_never_ends_or_contradicts_itself_is_refused() {
         ("HTTP/1.1 100 Continue\r\n\r\n".repeat(6000), "head is too large"),
         (format!("{chunked}1;{}", "x".repeat(5000)), "too large"),
         (format!("{chunked}0\r\n{}", "a: b\r\n".repeat(1000)), "too large"),
+        (format!("{chunked}{}", format!("1;{}\r\na\r\n", "x".repeat(999)).repeat(20)), "too large"),
         (format!("{chunked}1\r\nab\r\n"), "does not have the size"),
         (format!("{chunked}{}\r\n", "f".repeat(17)), "invalid chunk size"),
         ("HTTP/1.1 200 OK\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\n".into(), "one number"),
