@@ -19,8 +19,8 @@ pub(crate) struct Args {
     #[arg(long, env = "SWITCHYARD_URL")]
     pub(super) url: Vec<Uri>,
     /// A bearer token to send with the events. --token is for --server only.
-    #[arg(long, env = "SWITCHYARD_SENDER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
-    sender_token: Option<String>,
+    #[arg(long, env = "SWITCHYARD_BROKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    broker_token: Option<String>,
     /// Where the subscriber listens [default: a free port on loopback].
     #[arg(long, env = "SWITCHYARD_LISTEN", value_name = "ADDR")]
     pub(super) listen: Option<SocketAddr>,
@@ -140,7 +140,7 @@ impl Args {
             drain: self.drain,
             pids: self.pid.clone(),
             authorities: self.client.connection.authorities()?,
-            authorization: self.sender_token.as_deref().map(bearer).transpose()?,
+            authorization: self.broker_token.as_deref().map(bearer).transpose()?,
             subscriber_delay: self.subscriber_delay,
             hopeless_p99: None,
             on_progress: self.output.on_progress(),
@@ -160,7 +160,7 @@ impl Args {
 
 fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
     let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-        .context("--sender-token holds characters that a header cannot")?;
+        .context("--broker-token holds characters that a header cannot")?;
     header.set_sensitive(true);
     Ok(header)
 }

@@ -12,7 +12,7 @@ use crate::server::flags::key_value;
 
 #[derive(clap::Args)]
 #[group(id = "floor", conflicts_with_all = [
-    "url", "listen", "subscriber_url", "sender_token", "connections", "find_rate", "triggers",
+    "url", "listen", "subscriber_url", "broker_token", "connections", "find_rate", "triggers",
     "fan_out", "brokers", "keys", "batch", "subscriber_delay", "ingress_only", "backlog",
     "neighbours",
 ])]
