@@ -115,7 +115,7 @@ await() {
 # await_server COMMAND...
 await_server() { await "$start_seconds" "the server did not start" "$@"; }
 
-# start_switchyard embedded|kafka: serves an empty installation, and sets $admin to its URL.
+# start_switchyard embedded|kafka [FLAG...]: serves an empty installation, and sets $admin to its URL.
 start_switchyard() {
     rm -rf "$work/data"
     case $1 in
@@ -124,6 +124,7 @@ start_switchyard() {
         serve_arguments=(--kafka "$KAFKA_BOOTSTRAP" --installation "measure-$BASHPID-$((++installations))")
         ;;
     esac
+    serve_arguments+=("${@:2}")
     [[ -z ${PARTITIONS:-} ]] || serve_arguments+=(--partitions "$PARTITIONS")
     launch_switchyard 127.0.0.1:0
 }

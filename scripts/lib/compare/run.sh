@@ -62,7 +62,7 @@ run_peer() {
 
 # execute RUN ROUND
 execute() {
-    local load=${1%.*} subject=${1#*.} port flags timed
+    local load=${1%.*} subject=${1#*.} port flags timed roles=()
     port=$(random_port)
     read -ra flags < <(flags_of "$load")
     timed=("${flags[@]}")
@@ -80,7 +80,8 @@ execute() {
     embedded | kafka)
         # The headers that time a delivery are work that a Broker does not otherwise do.
         [[ $load == latency ]] || timed+=(--no-timing)
-        start_switchyard "$subject"
+        [[ $load != *-ingress ]] || roles=(--roles 'ingress,controller')
+        start_switchyard "$subject" "${roles[@]}"
         bench "$1.$2" "${timed[@]}" --server "${admin:?}"
         ;;
     peer) run_peer "$1" "$port" "${flags[@]}" ;;
