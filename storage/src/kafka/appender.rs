@@ -1,5 +1,6 @@
 //! Appending events within each topic's limits.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::cluster::Cluster;
 use super::config::DELIVERY_TIMEOUT;
@@ -18,6 +19,10 @@ use crate::{NewRecord, Result, StorageError};
 
 /// How long what we know of a topic in use goes unchecked.
 const TARGET_LIFETIME: Duration = Duration::from_secs(10);
+/// Keys are not placed by a partition count older than this, unless Kafka gives no newer one.
+const KEYED_LIFETIME: Duration = Duration::from_secs(60);
+/// How long they wait for it.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// A record is refused only on knowledge this fresh, in case the limit has been raised.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -35,6 +40,8 @@ struct Target {
     outbox: Arc<Outbox>,
     learnt: Instant,
     refreshing: AtomicBool,
+    /// The one attempt to replace this for which records with a key wait.
+    renewal: OnceCell<()>,
 }
 
 impl Appender {
@@ -48,7 +55,10 @@ impl Appender {
         records: &[NewRecord],
     ) -> Result<Vec<u32>> {
         let deadline = Instant::now() + DELIVERY_TIMEOUT;
-        let target = self.target(topic, deadline).await?;
+        let mut target = self.target(topic, deadline).await?;
+        if records.iter().any(|it| it.key.is_some()) && target.learnt.elapsed() > KEYED_LIFETIME {
+            target = Box::pin(self.renew(topic, &target, deadline)).await?;
+        }
         let mut deliveries = self.send(topic, &target, records.iter(), deadline).await;
         if is_outdated(&target, &deliveries) && Instant::now() < deadline {
             self.targets.remove_if(topic, |_, cell| holds(cell, &target));
@@ -78,6 +88,18 @@ impl Appender {
         self.outboxes.remove(topic);
     }
 
+    /// What is known of the topic after an attempt to learn it afresh.
+    async fn renew(
+        self: &Arc<Self>,
+        topic: &str,
+        old: &Target,
+        deadline: Instant,
+    ) -> Result<Arc<Target>> {
+        let attempt = || async { _ = timeout(RENEWAL_TIMEOUT, self.refresh(topic)).await };
+        old.renewal.get_or_init(attempt).await;
+        self.target(topic, deadline).await
+    }
+
     /// Sends what Kafka turned down, by what is now known of the topic.
     async fn send_again(
         self: &Arc<Self>,
@@ -90,12 +112,11 @@ impl Appender {
         let Ok(mut deliveries) = first else {
             return self.send(topic, &target, records.iter(), deadline).await;
         };
-        let failed: Vec<&NewRecord> = (records.iter().zip(&deliveries))
-            .filter_map(|(record, delivery)| delivery.is_err().then_some(record))
-            .collect();
-        let second = self.send(topic, &target, failed.into_iter(), deadline).await?;
-        for (delivery, outcome) in deliveries.iter_mut().filter(|d| d.is_err()).zip(second) {
-            *delivery = outcome;
+        let places = to_repeat(records.iter().map(|record| record.key.as_deref()), &deliveries);
+        let repeated: Vec<&NewRecord> = places.iter().map(|&place| &records[place]).collect();
+        let second = self.send(topic, &target, repeated.into_iter(), deadline).await?;
+        for (place, outcome) in places.into_iter().zip(second) {
+            deliveries[place] = outcome;
         }
         Ok(deliveries)
     }
@@ -148,8 +169,24 @@ impl Appender {
         let outbox = self.outboxes.entry(topic.into()).or_insert_with(new_outbox).clone();
         outbox.reshape(partitions, max_bytes);
         let (learnt, refreshing) = (Instant::now(), AtomicBool::new(false));
-        Ok(Arc::new(Target { max_bytes, outbox, learnt, refreshing }))
+        Ok(Arc::new(Target { max_bytes, outbox, learnt, refreshing, renewal: OnceCell::new() }))
     }
+}
+
+/// The places of the records that failed and of the later ones of their keys, so that each key
+/// ends in order.
+fn to_repeat<'a>(
+    keys: impl Iterator<Item = Option<&'a [u8]>>,
+    deliveries: &[Delivery],
+) -> Vec<usize> {
+    let (mut failed_keys, mut places) = (HashSet::new(), Vec::new());
+    for (place, (key, delivery)) in keys.zip(deliveries).enumerate() {
+        if delivery.is_err() || key.is_some_and(|key| failed_keys.contains(key)) {
+            failed_keys.extend(key);
+            places.push(place);
+        }
+    }
+    places
 }
 
 fn encode_within<'a>(
@@ -189,4 +226,18 @@ fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
 
 fn holds(cell: &OnceCell<Result<Arc<Target>>>, target: &Arc<Target>) -> bool {
     matches!(cell.get(), Some(Ok(current)) if Arc::ptr_eq(current, target))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_record_is_repeated_with_the_later_ones_of_its_key() {
+        let keys = [Some("a"), Some("a"), None, Some("b"), Some("a"), None];
+        let (stored, failed) = (Ok((0, 0)), Err(Code::BrokerDestroy));
+        let deliveries = [stored, failed, failed, stored, stored, stored];
+        let keys = keys.into_iter().map(|key| key.map(str::as_bytes));
+        assert_eq!(to_repeat(keys, &deliveries), [1, 2, 4]);
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::thread::park_timeout;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -40,6 +40,8 @@ pub(super) struct Producer {
     room: Arc<Semaphore>,
     /// How long a partition's next request takes records.
     round_time: Duration,
+    /// Records that wait keep their outbox alive, so a forgotten topic's are reached too.
+    outboxes: Mutex<Vec<Weak<Outbox>>>,
 }
 
 /// A record for one of our own topics.
@@ -75,7 +77,7 @@ impl Producer {
         blocking(move || {
             let client = RwLock::new(Some(new_client(&config)?));
             let room = Arc::new(Semaphore::new(PRODUCER_QUEUE_BYTES));
-            let producer = Arc::new(Self { client, room, round_time });
+            let producer = Arc::new(Self { client, room, round_time, outboxes: Mutex::default() });
             let weak = Arc::downgrade(&producer);
             threads.spawn("kafka-producer", move || serve_reports(&weak, &config))?;
             Ok(producer)
@@ -123,7 +125,7 @@ impl Producer {
         let written = async {
             let mut receipts = Vec::with_capacity(records.len());
             for (key, value) in records {
-                let outgoing = Outgoing { partition: Some(0), key, value, ..Outgoing::default() };
+                let outgoing = Outgoing { partition: Some(0), key, value };
                 receipts.push(self.enqueue(topic, outgoing, deadline).await?);
             }
             let mut last = 0;
@@ -162,31 +164,47 @@ impl Producer {
     /// Refuses new records and waits for the outcome of those queued.
     pub(super) async fn close(&self) {
         let deadline = Instant::now() + DELIVERY_TIMEOUT;
-        let _ = timeout_at(deadline, self.room.acquire_many(PRODUCER_QUEUE_BYTES as u32)).await;
+        let all = timeout_at(deadline, self.room.acquire_many(PRODUCER_QUEUE_BYTES as u32)).await;
         self.room.close();
+        drop(all);
         let Some(client) = self.client.write().take() else { return };
+        self.tend_outboxes();
         let left = deadline.saturating_duration_since(Instant::now());
-        let _ = detached(move || Ok(client.flush(left))).await;
+        let flush = move || {
+            let _ = client.flush(left);
+            client.context().settle(None);
+            Ok(())
+        };
+        let _ = detached(flush).await;
     }
 
-    /// An append that is larger than all the room has it to itself.
-    async fn room(
-        &self,
-        topic: &str,
-        bytes: usize,
-        deadline: Instant,
-    ) -> Result<OwnedSemaphorePermit> {
-        let bytes = bytes.min(PRODUCER_QUEUE_BYTES) as u32;
-        if let Ok(room) = self.room.clone().try_acquire_many_owned(bytes) {
-            return Ok(room);
-        }
-        let room = Box::pin(timeout_at(deadline, self.room.clone().acquire_many_owned(bytes)));
-        room.await.map_err(|_| timed_out("writing to", topic))?.map_err(|_| closed())
+    /// Looks after the records of appends that were cancelled, which no caller does.
+    fn tend_outboxes(&self) {
+        let mut busy = Vec::new();
+        self.outboxes.lock().retain(|outbox| {
+            let Some(outbox) = outbox.upgrade() else { return false };
+            busy.extend((!outbox.is_idle()).then_some(outbox));
+            true
+        });
+        busy.iter().for_each(|outbox| outbox.tend(self));
     }
 
     fn client(&self) -> Result<Arc<Client>> {
         self.client.read().clone().ok_or_else(closed)
     }
+}
+
+async fn reserve(
+    room: &Arc<Semaphore>,
+    bytes: usize,
+    topic: &str,
+    deadline: Instant,
+) -> Result<OwnedSemaphorePermit> {
+    if let Ok(permit) = room.clone().try_acquire_many_owned(bytes as u32) {
+        return Ok(permit);
+    }
+    let permit = Box::pin(timeout_at(deadline, room.clone().acquire_many_owned(bytes as u32)));
+    permit.await.map_err(|_| timed_out("writing to", topic))?.map_err(|_| closed())
 }
 
 fn new_client(config: &ClientSettings) -> Result<Arc<Client>> {
@@ -218,6 +236,7 @@ fn serve_reports(producer: &Weak<Producer>, config: &ClientSettings) {
 /// Returns the fatal error, or `None` once the producer is closed.
 fn serve_until_fatal(producer: &Weak<Producer>, client: &Client) -> Option<String> {
     let Some(doorbell) = Doorbell::new(&***client) else { return Some("it has no queue".into()) };
+    let mut tended = Instant::now();
     while producer.upgrade().is_some_and(|producer| producer.client.read().is_some()) {
         match doorbell.waiting_events() {
             0 => park_timeout(POLL_PERIOD),
@@ -226,6 +245,10 @@ fn serve_until_fatal(producer: &Weak<Producer>, client: &Client) -> Option<Strin
         client.context().settle(Some(client));
         if let Some((_, reason)) = client.client().fatal_error() {
             return Some(reason);
+        }
+        if tended.elapsed() >= POLL_PERIOD {
+            producer.upgrade()?.tend_outboxes();
+            tended = Instant::now();
         }
     }
     None

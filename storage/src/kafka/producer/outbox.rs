@@ -1,6 +1,6 @@
 //! The events of one topic, from their append to Kafka's answer.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,22 +9,26 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::BaseRecord;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::lanes::{Lanes, Offer};
 use super::reports::{Answer, Waiter};
-use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_passing};
+use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_passing, reserve};
 use crate::Result;
 use crate::embedded::partitioner::partition_of;
 use crate::kafka::cluster::RETRY_PAUSE;
+use crate::kafka::config::PRODUCER_QUEUE_BYTES;
 
 /// An append that is kept waiting looks after the queues itself, at doubling intervals up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// One topic's part of the producer's room, so that a dead partition stalls no other topic.
+const SHARE_BYTES: usize = PRODUCER_QUEUE_BYTES / 4;
 
 pub(in crate::kafka) struct Outbox {
     topic: String,
     lanes: Mutex<Lanes<Queued>>,
+    share: Arc<Semaphore>,
 }
 
 /// An event in Kafka's terms.
@@ -41,7 +45,9 @@ pub(super) struct Append {
     pub(super) outbox: Arc<Outbox>,
     pub(super) runtime: Handle,
     deadline: Instant,
-    _room: OwnedSemaphorePermit,
+    /// Once a record has failed, those that still wait fail too, so that none overtakes it.
+    failure: OnceLock<Code>,
+    _room: [OwnedSemaphorePermit; 2],
 }
 
 /// An event that librdkafka holds.
@@ -59,7 +65,13 @@ struct Queued {
 
 impl Outbox {
     pub(in crate::kafka) fn new(producer: &Producer, topic: &str) -> Arc<Self> {
-        Arc::new(Self { topic: topic.into(), lanes: Mutex::new(Lanes::new(producer.round_time)) })
+        let outbox = Arc::new(Self {
+            topic: topic.into(),
+            lanes: Mutex::new(Lanes::new(producer.round_time)),
+            share: Arc::new(Semaphore::new(SHARE_BYTES)),
+        });
+        producer.outboxes.lock().push(Arc::downgrade(&outbox));
+        outbox
     }
 
     /// Must come before the first record.
@@ -74,9 +86,14 @@ impl Outbox {
         records: Vec<Encoded>,
         deadline: Instant,
     ) -> Result<Vec<Delivery>> {
-        let bytes = records.iter().map(|record| record.size).sum();
-        let _room = producer.room(&self.topic, bytes, deadline).await?;
-        let append = Append { outbox: self.clone(), runtime: Handle::current(), deadline, _room };
+        let bytes: usize = records.iter().map(|record| record.size).sum();
+        // An append that is larger than the share, or than all the room, has it to itself.
+        let _room = [
+            reserve(&self.share, bytes.min(SHARE_BYTES), &self.topic, deadline).await?,
+            reserve(&producer.room, bytes.min(PRODUCER_QUEUE_BYTES), &self.topic, deadline).await?,
+        ];
+        let (runtime, failure) = (Handle::current(), OnceLock::new());
+        let append = Append { outbox: self.clone(), runtime, deadline, failure, _room };
         let mut receipts = self.queue(&*producer.client()?, &Arc::new(append), records);
 
         let mut deliveries = Vec::with_capacity(receipts.len());
@@ -100,13 +117,20 @@ impl Outbox {
     /// Counts answers from one partition, and sends what waited for them.
     pub(super) fn answered(&self, client: Option<&Client>, answers: &[Answer]) {
         let mut lanes = self.lanes.lock();
-        for Answer { sent, .. } in answers {
+        for Answer { sent, delivery, .. } in answers {
             lanes.answered(sent.partition, sent.size);
+            if let Err(code) = delivery {
+                let _ = sent.append.failure.set(*code);
+            }
         }
         if let (Some(client), Some(answer)) = (client, answers.first()) {
             self.release(client, &mut lanes, Some(answer.sent.partition));
             self.release(client, &mut lanes, None);
         }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.share.available_permits() == SHARE_BYTES
     }
 
     fn queue(
@@ -138,7 +162,7 @@ impl Outbox {
 
     /// Does what no answer will prompt: fails the overdue, and gets past a full or dead client
     /// or a silent partition.
-    fn tend(&self, producer: &Producer) {
+    pub(super) fn tend(&self, producer: &Producer) {
         let (client, now) = (producer.client(), Instant::now());
         let mut lanes = self.lanes.lock();
         let (overdue, queues) = lanes.expire(|it| client.is_err() || now >= it.append.deadline);
@@ -162,8 +186,9 @@ impl Outbox {
         Queued { record, append, reply }: Queued,
         now: std::time::Instant,
     ) -> Offer<Queued> {
-        if now >= append.deadline.into_std() {
-            let _ = reply.send(Err(Code::MessageTimedOut));
+        let overdue = (now >= append.deadline.into_std()).then_some(Code::MessageTimedOut);
+        if let Some(code) = overdue.or(append.failure.get().copied()) {
+            let _ = reply.send(Err(code));
             return Offer::Failed;
         }
         let Encoded { key, value, headers, size } = record;
@@ -180,13 +205,15 @@ impl Outbox {
             return Offer::Taken;
         };
         let Waiter { reply, sent } = *returned.delivery_opaque;
-        if let (true, Some(Sent { append, .. }), Some(headers)) =
-            (is_passing(&error), sent, returned.headers)
-        {
-            let record = Encoded { key, value, headers, size };
-            return Offer::Later(Queued { record, append, reply });
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+        if let Some(Sent { append, .. }) = sent {
+            if let (true, Some(headers)) = (is_passing(&error), returned.headers) {
+                let record = Encoded { key, value, headers, size };
+                return Offer::Later(Queued { record, append, reply });
+            }
+            let _ = append.failure.set(code);
         }
-        let _ = reply.send(Err(error.rdkafka_error_code().unwrap_or(Code::Fail)));
+        let _ = reply.send(Err(code));
         Offer::Failed
     }
 }

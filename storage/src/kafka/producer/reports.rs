@@ -23,7 +23,7 @@ pub(super) struct Waiter {
 pub(super) struct Answer {
     pub(super) sent: Sent,
     reply: oneshot::Sender<Delivery>,
-    delivery: Delivery,
+    pub(super) delivery: Delivery,
 }
 
 #[derive(Default)]

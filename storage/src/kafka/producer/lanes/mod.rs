@@ -14,7 +14,7 @@ const MAX_UNANSWERED: usize = 5;
 /// With this many bytes of a topic unanswered, about ten small events, records wait for the answer
 /// to the round before, and so share a request.
 const BUSY_BYTES: usize = 4096;
-/// Records with no key wait no longer than this for a slow partition.
+/// Records with no key pass a slow partition at the first release this long after their last round.
 const PATIENCE: Duration = Duration::from_millis(10);
 
 pub(super) struct Lanes<T> {
@@ -30,6 +30,8 @@ pub(super) struct Lanes<T> {
     keyless_bytes: usize,
     /// The partition that last took records with no key.
     turn: usize,
+    /// When that round began. The lane's own time is renewed by records with a key.
+    turn_began: Instant,
 }
 
 struct Lane<T> {
@@ -60,6 +62,7 @@ impl<T> Lanes<T> {
             keyless: VecDeque::new(),
             keyless_bytes: 0,
             turn: 0,
+            turn_began: Instant::now(),
         }
     }
 
@@ -125,6 +128,7 @@ impl<T> Lanes<T> {
             }
             if queue.is_none() {
                 (self.turn, self.keyless_bytes) = (partition, self.keyless_bytes - size);
+                self.turn_began = self.lanes[partition].round_began;
             }
         }
         self.queue(queue).shrink_to(256);
@@ -159,7 +163,7 @@ impl<T> Lanes<T> {
             return Some(self.turn);
         }
         let last = &self.lanes[self.turn];
-        let is_answer_near = last.unanswered > 0 && now < last.round_began + PATIENCE;
+        let is_answer_near = last.unanswered > 0 && now < self.turn_began + PATIENCE;
         if is_answer_near && self.unanswered_bytes >= BUSY_BYTES && self.keyless_bytes < BATCH_BYTES
         {
             return None;

@@ -52,6 +52,16 @@ fn records_with_no_key_share_rounds_and_pass_a_slow_partition() {
 }
 
 #[test]
+fn a_hot_key_does_not_starve_records_with_no_key() {
+    let (mut lanes, start) = (lanes(2, usize::MAX), Instant::now());
+    let hot = send(&mut lanes, None, 0..1, start)[0].0;
+    lanes.answered(hot, SIZE);
+    assert_eq!(send(&mut lanes, Some(hot), 1..21, start + PATIENCE - 2 * ROUND).len(), 20);
+    assert_eq!(send(&mut lanes, None, 21..22, start + PATIENCE - ROUND), []);
+    assert_eq!(send(&mut lanes, None, 0..0, start + PATIENCE), [(1 - hot, 21)]);
+}
+
+#[test]
 fn a_full_round_of_records_with_no_key_does_not_wait() {
     let (mut lanes, full) = (lanes(3, usize::MAX), BATCH_BYTES / SIZE);
     let taken = send(&mut lanes, None, 0..2 * full + 1, Instant::now());
