@@ -28,24 +28,27 @@ figure() { values "$1" "$2" | middle; }
 quotient() { [[ -z $1 || -z $2 ]] || calculate "$2 > 0 ? $1 / $2 : \"\""; }
 sum() { [[ -z $1 || -z $2 ]] || calculate "$1 + $2"; }
 
-# verdict NUMBER 'at most'|'at least' BOUND
+# verdict NUMBER 'at most'|'at least' BOUND RUN...: there is none if one of the runs had a void round.
 verdict() {
-    local comparison='<='
+    local comparison='<=' run
+    for run in "${@:4}"; do
+        if grep -qsF "| $run |" "$work/void"; then echo '**void**' && return; fi
+    done
     [[ $2 == 'at most' ]] || comparison='>='
     if [[ -n $1 ]]; then calculate "$1 $comparison $3 ? \"yes\" : \"**no**\""; else echo -; fi
 }
 
-# against LABEL BACK_END UNIT OURS BASE_NAME BASE 'at most'|'at least' BOUND
+# against LABEL BACK_END UNIT OURS BASE_NAME BASE 'at most'|'at least' BOUND RUN...
 against() {
     local times
     times=$(quotient "$4" "$6")
     row "$1" "${titles[$2]}" "$(show "$4" "$3")" "$5, $(show "$6" "$3")" "$(show "$times")" "$7 $8" \
-        "$(verdict "$times" "$7" "$8")"
+        "$(verdict "$times" "${@:7}")"
 }
 
-# within LABEL BACK_END UNIT OURS BOUND
+# within LABEL BACK_END UNIT OURS BOUND RUN
 within() {
-    row "$1" "${titles[$2]}" "$(show "$4" "$3")" '' '' "at most $5 $3" "$(verdict "$4" 'at most' "$5")"
+    row "$1" "${titles[$2]}" "$(show "$4" "$3")" '' '' "at most $5 $3" "$(verdict "$4" 'at most' "$5" "$6")"
 }
 
 # print_target ROW BACK_END
@@ -54,44 +57,47 @@ print_target() {
     case $1.$2 in
     cost.*)
         against 'One Trigger, CPU per event' "$2" µs "$(figure "triggers-1.$2" "$cpu")" \
-            nginx "$(figure triggers-1.nginx "$cpu")" 'at most' "$([[ $2 == kafka ]] && echo 2 || echo 1.5)"
+            nginx "$(figure triggers-1.nginx "$cpu")" 'at most' "$([[ $2 == kafka ]] && echo 2 || echo 1.5)" \
+            "triggers-1.$2" triggers-1.nginx
         ;;
     peer.kafka)
         against 'One Trigger, CPU per event' "$2" µs "$(figure triggers-1.kafka "$cpu")" \
-            'the peer' "$(figure triggers-1.peer "$cpu")" 'at most' 0.2
+            'the peer' "$(figure triggers-1.peer "$cpu")" 'at most' 0.2 triggers-1.{kafka,peer}
         ;;
     fan-out.*)
         against 'Fan-out of 100, CPU per delivery' "$2" µs \
             "$(figure "fan-out.$2" .usage.cpuMicrosPerDelivery)" \
-            nginx "$(figure triggers-1.nginx "$cpu")" 'at most' 0.8
+            nginx "$(figure triggers-1.nginx "$cpu")" 'at most' 0.8 "fan-out.$2" triggers-1.nginx
         ;;
     large.embedded)
         label='2,000 events/s of 20 KB'
         against "$label, CPU per event" "$2" µs "$(figure large.embedded "$cpu")" \
-            nginx "$(figure large.nginx "$cpu")" 'at most' 3
-        within "$label, peak memory" "$2" MiB "$(figure large.embedded "$memory")" 100
+            nginx "$(figure large.nginx "$cpu")" 'at most' 3 large.{embedded,nginx}
+        within "$label, peak memory" "$2" MiB "$(figure large.embedded "$memory")" 100 large.embedded
         ;;
     large.kafka)
         label='2,000 events/s of 20 KB, ingress alone'
-        within "$label, CPU" "$2" cores "$(figure large-ingress.kafka .usage.cores)" 0.25
-        within "$label, peak memory" "$2" MiB "$(figure large-ingress.kafka "$memory")" 50
+        within "$label, CPU" "$2" cores "$(figure large-ingress.kafka .usage.cores)" 0.25 large-ingress.kafka
+        within "$label, peak memory" "$2" MiB "$(figure large-ingress.kafka "$memory")" 50 large-ingress.kafka
         ;;
     latency.embedded)
         against '3,000 events/s, p99' "$2" ms "$(figure latency.embedded "$p99")" 'nginx and one fsync' \
-            "$(sum "$(figure latency.nginx "$p99")" "$(figure latency.fsync "$p99")")" 'at most' 3
+            "$(sum "$(figure latency.nginx "$p99")" "$(figure latency.fsync "$p99")")" 'at most' 3 \
+            latency.{embedded,nginx,fsync}
         ;;
     latency.kafka)
         against '3,000 events/s, p99' "$2" ms "$(figure latency.kafka "$p99")" \
-            'bare produce and consume' "$(figure latency.bare-kafka "$p99")" 'at most' 2
+            'bare produce and consume' "$(figure latency.bare-kafka "$p99")" 'at most' 2 \
+            latency.{kafka,bare-kafka}
         ;;
     batches.*)
         against 'Batches of 100 in and out' "$2" events/s "$(figure "batches.$2" "$rate")" \
-            unbatched "$(figure "triggers-1.$2" "$rate")" 'at least' 10
+            unbatched "$(figure "triggers-1.$2" "$rate")" 'at least' 10 {batches,triggers-1}."$2"
         ;;
     backlog.*)
         against "Draining a backlog of $(show "${most_events:?}")" "$2" events/s \
             "$(figure "backlog-$most_events.$2" "$rate")" \
-            live "$(figure "triggers-1.$2" "$rate")" 'at least' 1
+            live "$(figure "triggers-1.$2" "$rate")" 'at least' 1 "backlog-$most_events.$2" "triggers-1.$2"
         ;;
     esac
 }
@@ -131,13 +137,13 @@ print_triggers() {
     done
 }
 
-# growth BACK_END LOAD TENTH ALL LABEL PATH UNIT
+# growth BACK_END LOAD TENTH ALL LABEL PATH UNIT [BOUND]
 growth() {
-    local small large times
+    local small large times bound=${8:-10}
     small=$(figure "$2-$3.$1" "$6") large=$(figure "$2-$4.$1" "$6")
     times=$(quotient "$large" "$small")
     row "${2^}, $3 to $4" "${titles[$1]}" "$5" "$(show "$small" "$7")" "$(show "$large" "$7")" \
-        "$(show "$times")" "$(verdict "$times" 'at most' 10)"
+        "$(show "$times")" "at most $bound" "$(verdict "$times" 'at most' "$bound" "$2-$3.$1" "$2-$4.$1")"
 }
 
 # print_growth BACK_END LOAD TENTH ALL
@@ -147,7 +153,8 @@ print_growth() {
     size) growth "$@" 'CPU per event' "$cpu" µs ;;
     *)
         growth "$@" 'Time until Ready' .readySeconds s
-        growth "$@" 'CPU per event' "$cpu" µs
+        # The work per event is the same, however many there are.
+        growth "$@" 'CPU per event' "$cpu" µs 1.5
         ;;
     esac
     growth "$@" 'Peak memory' "$memory" MiB
@@ -155,7 +162,7 @@ print_growth() {
 
 print_scaling() {
     local target brokers
-    table 'Ten times the work' Work 'Back end' Figure Before After Ratio 'At most 10'
+    table 'Ten times the work' Work 'Back end' Figure Before After Ratio Target Met
     for target in "${targets[@]:?}"; do
         brokers=$(most_brokers "$target")
         print_growth "$target" triggers $((${most_triggers:?} / 10)) "$most_triggers"
