@@ -83,9 +83,9 @@ impl Topic {
         let run = started.get_or_init(|| Run::start(plan));
         // Our own handle keeps the producer alive until its last answers have come.
         let (writer, reader, handle) = (run.clone(), run.clone(), producer.clone());
-        let topic = self.name.clone();
+        let (topic, partitions) = (self.name.clone(), self.partitions);
         let producing = blocking(move |is_wanted| {
-            produce(&writer, &handle, &topic, rate, is_wanted);
+            produce(&writer, &handle, &topic, partitions, rate, is_wanted);
             Ok(())
         });
         let consuming = blocking(move |is_wanted| consume(&reader, &consumer, is_wanted));
@@ -125,6 +125,7 @@ fn produce(
     run: &Run,
     producer: &ThreadedProducer<Answers>,
     topic: &str,
+    partitions: i32,
     rate: f64,
     is_wanted: &dyn Fn() -> bool,
 ) {
@@ -134,7 +135,9 @@ fn produce(
         let number = Header { key: "number", value: Some(&numbers.start.to_be_bytes()[..]) };
         let record = BaseRecord::<(), _, _>::with_opaque_to(topic, numbers.start as usize);
         let record = record.payload(&data).headers(OwnedHeaders::new().insert(number));
-        if let Err((error, _)) = producer.send(record) {
+        // Left to itself, librdkafka sticks to one partition, and stalls at five unanswered.
+        let partition = (numbers.start % partitions as u64) as i32;
+        if let Err((error, _)) = producer.send(record.partition(partition)) {
             run.answered(numbers, Err(error.into()));
         }
     }
