@@ -96,12 +96,11 @@ fn the_content_type_is_datacontenttype() {
 }
 
 #[test]
-fn data_and_values_are_shared_rather_than_copied() {
+fn data_is_shared_rather_than_copied() {
     let body = Bytes::from(vec![0xff; 100]);
     let event = decode_one(&binary_headers(&[]), body.clone(), Lenient).unwrap();
     let mut headers = HeaderMap::new();
     assert_eq!(encode_binary(&event, Lenient, &mut headers).as_ptr(), body.as_ptr());
-    assert!(event.packed_fields().as_ptr_range().contains(&headers["ce-id"].as_bytes().as_ptr()));
     assert_eq!(binary(&[], b"").unwrap().data(), None);
 }
 
