@@ -8,9 +8,14 @@ use futures_util::future::{join_all, select_all};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use switchyard_storage::kafka::KafkaStorage;
-use switchyard_storage::{Grant, Storage, StorageError};
+use switchyard_storage::{Grant, NewRecord, Storage, StorageError};
 
 use super::fixture::*;
+
+/// These keys choose partitions 0 and 1 of two.
+fn one_for_each_of_two(id: &str) -> Vec<NewRecord> {
+    ["a", "d"].map(|key| NewRecord { key: Some(key.into()), ..record(id, 1) }).into()
+}
 
 async fn first_revoked(held: &mut Vec<Grant>) -> Grant {
     let revocations = held.iter().map(|grant| Box::pin(grant.revoked.cancelled()));
@@ -31,7 +36,7 @@ async fn a_partition_moves_only_when_released_and_the_rest_keep_flowing() {
 
         let mut second = member(&b, &[(&log, 2)]).await;
         let draining = first_revoked(&mut held).await;
-        a.append(&log, vec![record("x", 1), record("x", 1)]).await.unwrap();
+        a.append(&log, one_for_each_of_two("x")).await.unwrap();
         assert_eq!(ids(&soon(held[0].head.read_from(0)).await.unwrap().records), ["x"]);
         draining.checkpoints.save("drained".into()).await.unwrap();
         assert!(second.next_grant().now_or_never().is_none());
@@ -75,7 +80,7 @@ async fn logs_come_grow_and_go_without_disturbing_other_grants() {
             member.follow(logs(&[(&steady, 1), (&log, 2)]));
             let mut added = soon(member.next_grant()).await;
             assert_eq!((&added.log, added.partition), (&log, 1));
-            control.append(&log, vec![record("new", 1), record("new", 1)]).await.unwrap();
+            control.append(&log, one_for_each_of_two("new")).await.unwrap();
             assert_eq!(ids(&soon(added.head.read_from(0)).await.unwrap().records), ["new"]);
 
             control.delete_log(&log).await.unwrap();
