@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod explanation;
 mod moment;
+mod open_files;
 mod server;
 
 use std::process::ExitCode;

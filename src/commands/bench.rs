@@ -28,6 +28,7 @@ async fn choose_and_run(args: &Args) -> anyhow::Result<()> {
     let plan = args.plan()?;
     plan.check()?;
     args.output.check()?;
+    crate::open_files::make_room();
     if args.floor.is_chosen() {
         return floor::run(args, plan).await;
     }

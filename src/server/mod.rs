@@ -20,7 +20,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use switchyard_auth::identity::Authenticator;
 use switchyard_control::KubernetesConfig;
 use switchyard_control::{Control, ControlConfig};
@@ -78,7 +77,7 @@ struct Part {
 
 impl Server {
     pub(crate) async fn start(flags: Flags) -> Result<Self> {
-        raise_open_file_limit();
+        crate::open_files::make_room();
         switchyard_telemetry::trace::start_from_env();
         let metrics = metrics::Metrics::configure(&flags.metrics)?;
         let tls = Tls::load(&flags)?;
@@ -342,12 +341,4 @@ fn control_config(
             .then_some(flags.default_authorization_mode),
         kubernetes,
     })
-}
-
-/// The usual soft limit of 1,024 is too low for a broker's connections.
-fn raise_open_file_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
-    }
 }
