@@ -23,7 +23,9 @@ pub(super) const BATCH_BYTES: usize = 128 * 1024;
 /// Bytes of records that may wait in the producer, unless two of the largest need more.
 pub(super) const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
 /// How long a partition's request waits for more records.
-const LINGER: Duration = Duration::from_micros(500);
+const LINGER: Duration = Duration::from_millis(2);
+/// Rounds take records for at least this long, whatever the linger.
+const SHORTEST_ROUND: Duration = Duration::from_micros(500);
 /// librdkafka takes no larger `message.max.bytes`.
 const CLIENT_MAX_BYTES: usize = 1_000_000_000;
 /// Leaves room in a topic's name for the suffixes.
@@ -148,11 +150,11 @@ impl KafkaConfig {
         self.options.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
-    /// The linger that the options ask for, if that is longer than ours.
+    /// The linger in force, or the shortest round if that is longer.
     pub(super) fn least_linger(&self) -> Duration {
         let millis = self.option("linger.ms").and_then(|text| text.parse::<f64>().ok());
         let asked = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok());
-        asked.unwrap_or_default().max(LINGER)
+        asked.unwrap_or(LINGER).max(SHORTEST_ROUND)
     }
 
     /// The most that the producer sends as one record, whatever the topic would take.
