@@ -4,6 +4,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use http::StatusCode;
+use parking_lot::Mutex;
 use switchyard_routing::{BrokerRoute, TriggerRoute};
 use switchyard_telemetry::{
     Gauge, GaugeFamily, Histogram, HistogramFamily, OTHER, REQUEST_BUCKETS, gauge, histogram,
@@ -53,6 +54,7 @@ static DISPATCH: LazyLock<HistogramFamily> = LazyLock::new(|| {
 /// The labels that give way when there are too many series, in order.
 const DISPATCH_FOLDS: &[usize] = &[3, 2];
 const LATENCY_FOLDS: &[usize] = &[2];
+const MAX_REMEMBERED_TYPE: usize = 128;
 
 /// One Trigger's series, each found at its first use.
 #[derive(Default)]
@@ -60,6 +62,8 @@ pub(crate) struct Timings {
     in_flight: OnceLock<Vec<Gauge>>,
     latency: OnceLock<Histogram>,
     destination: OnceLock<String>,
+    /// The series of the last type and status, which the next request is likely to have too.
+    dispatch: Mutex<Option<(String, Option<StatusCode>, Histogram)>>,
 }
 
 /// A request that counts as in flight until this is dropped, however it ends.
@@ -83,12 +87,18 @@ impl Flight<'_> {
         let mut types = attempt.parcels.iter().map(|it| it.candidate.event.attribute("type"));
         let first = types.next().flatten();
         let kind = first.filter(|_| types.all(|other| other == first)).unwrap_or(OTHER);
-        let status = status.as_ref().map_or("", |status| match status.canonical_reason() {
+        let mut last = timings.dispatch.lock();
+        if let Some((_, _, series)) = last.as_ref().filter(|it| it.0 == kind && it.1 == status) {
+            return series.observe(started.elapsed());
+        }
+        let code = status.as_ref().map_or("", |status| match status.canonical_reason() {
             Some(_) => status.as_str(),
             None => OTHER,
         });
-        let labels = [&*broker.namespace, &broker.name, destination, kind, status, "send"];
-        DISPATCH.within_limits(labels, DISPATCH_FOLDS).observe(started.elapsed());
+        let labels = [&*broker.namespace, &broker.name, destination, kind, code, "send"];
+        let series = DISPATCH.within_limits(labels, DISPATCH_FOLDS);
+        series.observe(started.elapsed());
+        *last = (kind.len() <= MAX_REMEMBERED_TYPE).then(|| (kind.to_owned(), status, series));
     }
 }
 

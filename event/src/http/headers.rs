@@ -88,11 +88,13 @@ impl Headers for HeaderLines {
     fn put(&mut self, name: [&str; 2], value: &[u8], earlier: Earlier) {
         let name @ [prefix, rest] = name.map(str::as_bytes);
         let (Some(&first), Some(&last)) = (rest.first(), rest.last()) else { return };
-        if !is_header_value(value) || !prefix.iter().chain(rest).all(is_in_name) {
+        if !(is_header_value(value) && prefix.iter().all(is_in_name) && rest.iter().all(is_in_name))
+        {
             return;
         }
-        let bit =
-            1 << ((prefix.len() + rest.len() + usize::from(first) + 9 * usize::from(last)) % 64);
+        // Attributes have the upper half to themselves, as they are many and never replaced.
+        let half = if prefix.is_empty() { 0 } else { 32 };
+        let bit = 1 << (half + (rest.len() + usize::from(first) + 9 * usize::from(last)) % 32);
         if earlier == Earlier::Replaced && self.sketch & bit != 0 {
             self.remove(name);
         }
