@@ -106,3 +106,13 @@ measure() {
     # What this run left unwritten would slow the next one's fsync.
     sync -f "$work"
 }
+
+# Kafka's JVM is slow at first, and would take the cores from the runs of the first round.
+warm_kafka() {
+    say "warming Kafka up"
+    start_switchyard kafka
+    "${binary:?}" bench --quiet --server "${admin:?}" --connections 128 --duration 20 >/dev/null ||
+        say "warning: the run that warms Kafka up was void"
+    stop_server
+    empty_kafka
+}
