@@ -11,11 +11,12 @@ use crate::kafka::config::BATCH_BYTES;
 
 /// With this many records unanswered, a partition can start no request.
 const MAX_UNANSWERED: usize = 5;
-/// With this many bytes of a topic unanswered, about ten small events, records wait for the answer
-/// to the round before, and so share a request.
+/// With this many bytes of a topic unanswered, about ten small events, records with a key wait for
+/// the answer to the round before, and so share a request. Those with none always do.
 const BUSY_BYTES: usize = 4096;
 /// Records with no key pass a slow partition at the first release this long after their last round.
-const PATIENCE: Duration = Duration::from_millis(10);
+/// Any sooner, and a cluster that is slow from too many requests would be sent more of them.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 pub(super) struct Lanes<T> {
     /// It never shrinks, since answers may be due from partitions that are gone.
@@ -164,8 +165,7 @@ impl<T> Lanes<T> {
         }
         let last = &self.lanes[self.turn];
         let is_answer_near = last.unanswered > 0 && now < self.turn_began + PATIENCE;
-        if is_answer_near && self.unanswered_bytes >= BUSY_BYTES && self.keyless_bytes < BATCH_BYTES
-        {
+        if is_answer_near && self.keyless_bytes < BATCH_BYTES {
             return None;
         }
         let mut turns = (1..=self.partitions).map(|step| (self.turn + step) % self.partitions);

@@ -77,3 +77,14 @@ fn the_bytes_unanswered_stay_under_a_low_limit_and_the_overdue_leave() {
     lanes.release(Some(0), || now, |_, record, _| Offer::Later(record));
     assert_eq!(send(&mut lanes, Some(0), 0..0, now), [(0, 3)]);
 }
+
+#[test]
+fn a_trickle_with_no_key_keeps_one_request_unanswered() {
+    let (mut lanes, start) = (lanes(10, usize::MAX), Instant::now());
+    let first = send(&mut lanes, None, 0..1, start)[0].0;
+    assert_eq!(send(&mut lanes, None, 1..2, start + 2 * ROUND), []);
+    assert_eq!(send(&mut lanes, None, 2..3, start + 30 * ROUND), []);
+    lanes.answered(first, SIZE);
+    let next = (first + 1) % 10;
+    assert_eq!(send(&mut lanes, None, 0..0, start + 31 * ROUND), [(next, 1), (next, 2)]);
+}
