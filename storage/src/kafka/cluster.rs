@@ -196,7 +196,8 @@ impl Cluster {
             if Instant::now() >= deadline {
                 return Err(StorageError::Unavailable(error.to_string()));
             }
-            // A leader that is still starting also calls its partition unknown.
+            // A leader that is still starting also calls its partition unknown. This brings the
+            // client's idea of the leaders up to date too.
             self.describe(topic).await?;
             sleep(RETRY_PAUSE).await;
         }
@@ -249,9 +250,5 @@ fn list_offsets(
         };
         elements.iter().map(|element| element.error().map(|()| offset(element.offset()))).collect()
     };
-    ask().map_err(|error| {
-        // The client's idea of the topic may be out of date.
-        let _ = query.fetch_metadata(Some(topic), Duration::from_secs(1));
-        failure("listing offsets of", topic, &error)
-    })
+    ask().map_err(|error| failure("listing offsets of", topic, &error))
 }

@@ -9,13 +9,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset as Position, TopicPartitionList};
 
 use super::config::{KafkaConfig, Role};
 use super::diagnostics::{Diagnosed, Diagnostics, bad_client, warn};
-use super::ffi::{Authenticated, start_commit};
+use super::ffi::{Authenticated, describe_topic, start_commit};
 use crate::{Offset, Result};
 
 const POLLS_PER_TURN: usize = 16;
@@ -67,9 +67,18 @@ impl Member {
 
     /// Asks how many partitions the topic has, or every topic. `None` if Kafka does not answer.
     pub(super) fn count_partitions(&self, topic: Option<&str>) -> Option<Vec<(String, usize)>> {
-        let metadata = self.0.fetch_metadata(topic, METADATA_TIMEOUT).ok()?;
-        let topics = metadata.topics().iter();
-        Some(topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+        let Some(topic) = topic else {
+            let metadata = self.0.fetch_metadata(None, METADATA_TIMEOUT).ok()?;
+            let topics = metadata.topics().iter();
+            return Some(topics.map(|it| (it.name().to_owned(), it.partitions().len())).collect());
+        };
+        // `fetch_metadata` would make the client keep the topic for good. Once that is deleted,
+        // it would queue an error each second for every partition committed, where nobody reads.
+        match describe_topic(self.0.client(), topic, METADATA_TIMEOUT) {
+            Ok(found) => Some(vec![(topic.to_owned(), found.partitions as usize)]),
+            Err(Code::OperationTimedOut | Code::BrokerTransportFailure) => None,
+            Err(_) => Some(Vec::new()),
+        }
     }
 
     pub(super) fn finish_revocation(&self) {

@@ -22,7 +22,8 @@ pub(in crate::kafka) struct Description {
     pub replicas: usize,
 }
 
-/// Blocks until the cluster answers. It never creates the topic.
+/// Blocks until the cluster answers. It never creates the topic, and leaves nothing in the client
+/// but an entry of its metadata cache.
 pub(in crate::kafka) fn describe_topic<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
