@@ -9,6 +9,7 @@ pub mod kafka;
 pub mod ledger;
 mod log;
 mod ownership;
+mod partitioner;
 mod placement;
 
 pub use error::{Result, StorageError};

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::disk::Disk;
 use super::frame::{self, HEADER_BYTES, Salt};
 use super::partition::{Partition, Receipt};
-use super::partitioner::partition_of;
 use super::pool::within_deadline;
 use super::settings::Settings;
+use crate::partitioner::partition_of;
 use crate::{NewRecord, Offset, Result, StorageError};
 
 /// Records without a key stay on a busy partition for this long, so that they share its syncs.

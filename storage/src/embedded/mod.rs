@@ -13,7 +13,6 @@ mod journal;
 mod log;
 mod membership;
 mod partition;
-pub(crate) mod partitioner;
 mod pool;
 mod recovery;
 mod segment;

@@ -16,9 +16,9 @@ use super::lanes::{Lanes, Offer};
 use super::reports::{Answer, Waiter};
 use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_passing, reserve};
 use crate::Result;
-use crate::embedded::partitioner::partition_of;
 use crate::kafka::cluster::RETRY_PAUSE;
 use crate::kafka::config::PRODUCER_QUEUE_BYTES;
+use crate::partitioner::partition_of;
 
 /// An append that is kept waiting looks after the queues itself, at doubling intervals up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
