@@ -23,6 +23,8 @@ const TARGET_LIFETIME: Duration = Duration::from_secs(10);
 const KEYED_LIFETIME: Duration = Duration::from_secs(60);
 /// How long they wait for it.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A topic not written for this long may be forgotten. Only the leader hears of a deletion.
+const IDLE_LIFETIME: Duration = Duration::from_secs(600);
 /// A record is refused only on knowledge this fresh, in case the limit has been raised.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -86,6 +88,13 @@ impl Appender {
     pub(super) fn forget(&self, topic: &str) {
         self.targets.remove(topic);
         self.outboxes.remove(topic);
+    }
+
+    fn forget_idle_topics(&self) {
+        let is_idle = |target: &Target| target.learnt.elapsed() > IDLE_LIFETIME;
+        self.targets.retain(|_, cell| !matches!(cell.get(), Some(Ok(target)) if is_idle(target)));
+        // Targets and waiting records hold their outbox.
+        self.outboxes.retain(|_, outbox| Arc::strong_count(outbox) > 1);
     }
 
     /// What is known of the topic after an attempt to learn it afresh.
@@ -165,6 +174,9 @@ impl Appender {
         )?;
         let limit = settings.effective.get("max.message.bytes").and_then(|text| text.parse().ok());
         let max_bytes = limit.unwrap_or(usize::MAX).min(self.cluster.config.record_ceiling());
+        if !self.outboxes.contains_key(topic) {
+            self.forget_idle_topics();
+        }
         let new_outbox = || Outbox::new(&self.producer, topic);
         let outbox = self.outboxes.entry(topic.into()).or_insert_with(new_outbox).clone();
         outbox.reshape(partitions, max_bytes);

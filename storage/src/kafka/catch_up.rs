@@ -19,6 +19,10 @@ use crate::{Batch, Offset, Result};
 const POOL_SIZE: usize = 4;
 /// A consumer fetches ahead for the next read in sequence, and stops if none comes in this time.
 const READ_AHEAD_TIME: Duration = Duration::from_millis(500);
+/// A consumer is closed when it has been idle this long, or has met this many topics, since it
+/// would go on asking after those that are deleted.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_KNOWN_TOPICS: usize = 1024;
 /// How long one try holds a consumer, so that a partition with no leader cannot hog the pool.
 const TRY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a read that has records waits for more.
@@ -134,20 +138,25 @@ impl CatchUp {
 
     fn give_back(&self, reader: Reader) {
         let mut idle = self.idle.lock();
-        if !self.turns.is_closed() && idle.len() < POOL_SIZE {
+        let is_worn = reader.fetcher.known_topics() >= MAX_KNOWN_TOPICS;
+        if !self.turns.is_closed() && idle.len() < POOL_SIZE && !is_worn {
             idle.push(reader);
         }
     }
 
-    /// Stops read-ahead that nobody came for, and passes on the consumers' logs.
+    /// Stops read-ahead that nobody came for, closes idle consumers, and passes on the others' logs.
     fn rest(&self) {
-        for reader in self.idle.lock().iter_mut() {
+        let mut idle = self.idle.lock();
+        let unused = Vec::from_iter(idle.extract_if(.., |it| it.used.elapsed() >= IDLE_TIMEOUT));
+        for reader in idle.iter_mut() {
             if reader.used.elapsed() >= READ_AHEAD_TIME {
                 reader.stop();
-                reader.fetcher.close_unused_topics();
             }
             reader.fetcher.serve_events();
         }
+        // Closing takes a while, so the pool is let go first.
+        drop(idle);
+        drop(unused);
     }
 }
 

@@ -22,6 +22,9 @@ pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
 pub(super) const BATCH_BYTES: usize = 128 * 1024;
 /// Bytes of records that may wait in the producer, unless two of the largest need more.
 pub(super) const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
+/// librdkafka never forgets a topic, and asks after a deleted one every second. So a client is
+/// replaced when this many of its topics are out of use.
+pub(super) const MAX_ABANDONED_TOPICS: usize = 64;
 /// How long a partition's request waits for more records.
 const LINGER: Duration = Duration::from_millis(2);
 /// Rounds take records for at least this long, whatever the linger.

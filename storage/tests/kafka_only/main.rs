@@ -3,5 +3,6 @@
 mod connections;
 mod fixture;
 mod groups;
+mod renewal;
 mod sources;
 mod topics;

@@ -10,7 +10,6 @@ use tokio::time::Instant;
 use super::format::{CLAIM_VALUE, Epoch, Key, Piece, Place};
 use super::index::{Entry, Index};
 use super::{CheckpointTopic, Position};
-use crate::kafka::producer::Outgoing;
 use crate::{Checkpoints, Offset, Result, StorageError};
 
 pub(super) struct Writer {
@@ -52,8 +51,7 @@ impl Writer {
     async fn discard(&self, places: Vec<Place>) {
         for place in places {
             let key = self.key(Some(place));
-            let tombstone =
-                Outgoing { partition: Some(0), key: Some(key.as_bytes()), ..Outgoing::default() };
+            let tombstone = (Some(key.as_bytes()), None);
             let _ = self.topic.producer.enqueue(&self.topic.topic, tombstone, Instant::now()).await;
         }
     }

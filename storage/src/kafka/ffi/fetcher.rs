@@ -22,6 +22,7 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Its calls may block. Fields drop in order, so the client outlives its handles.
 pub(in crate::kafka) struct Fetcher {
+    /// All that it has ever fetched, since the client keeps them anyway.
     topics: HashMap<String, OpenTopic>,
     queue: Owned<sys::rd_kafka_queue_t>,
     waker: Waker,
@@ -101,9 +102,15 @@ impl Fetcher {
         }
     }
 
-    /// Lets go of topics with no partition started, so that deleted ones are not asked after.
-    pub(in crate::kafka) fn close_unused_topics(&mut self) {
-        self.topics.retain(|_, open| !open.started.is_empty());
+    pub(in crate::kafka) fn known_topics(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// Goes on as `fresh`, with the wakers given out so far, and returns the former client.
+    pub(in crate::kafka) fn replace(&mut self, mut fresh: Self) -> Self {
+        std::mem::swap(&mut *self.waker.0.lock(), &mut *fresh.waker.0.lock());
+        std::mem::swap(&mut self.waker, &mut fresh.waker);
+        std::mem::replace(self, fresh)
     }
 
     pub(in crate::kafka) fn poll(&self, timeout: Duration) -> Option<Fetched<'_>> {

@@ -2,15 +2,18 @@
 
 mod lanes;
 mod outbox;
+mod replacement;
 mod reports;
 
-use std::sync::{Arc, Weak};
-use std::thread::park_timeout;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::{Thread, park_timeout};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -34,7 +37,7 @@ const LINGER_MARGIN: Duration = Duration::from_micros(50);
 type Client = DropAside<Authenticated<BaseProducer<Reports>>>;
 
 pub(super) struct Producer {
-    /// Replaced after a fatal error, and gone once closed.
+    /// Replaced now and then, and gone once closed.
     client: RwLock<Option<Arc<Client>>>,
     /// The bytes of events that may await an answer.
     room: Arc<Semaphore>,
@@ -42,15 +45,11 @@ pub(super) struct Producer {
     round_time: Duration,
     /// Records that wait keep their outbox alive, so a forgotten topic's are reached too.
     outboxes: Mutex<Vec<Weak<Outbox>>>,
-}
-
-/// A record for one of our own topics.
-#[derive(Default)]
-pub(super) struct Outgoing<'a> {
-    /// `None` lets the key choose.
-    pub(super) partition: Option<u32>,
-    pub(super) key: Option<&'a [u8]>,
-    pub(super) value: Option<&'a [u8]>,
+    /// Outboxes that have ended since the client was made.
+    abandoned: AtomicUsize,
+    settings: ClientSettings,
+    /// The thread that serves the client.
+    reporter: OnceLock<Thread>,
 }
 
 type KeyValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
@@ -72,32 +71,41 @@ impl Receipt {
 
 impl Producer {
     pub(super) async fn start(cluster: &Cluster) -> Result<Arc<Self>> {
-        let (config, threads) = (cluster.config.client(Role::Producer), cluster.threads.clone());
+        let (settings, threads) = (cluster.config.client(Role::Producer), cluster.threads.clone());
+        let runtime = Handle::current();
         let round_time = cluster.config.least_linger().saturating_sub(LINGER_MARGIN);
         blocking(move || {
-            let client = RwLock::new(Some(new_client(&config)?));
-            let room = Arc::new(Semaphore::new(PRODUCER_QUEUE_BYTES));
-            let producer = Arc::new(Self { client, room, round_time, outboxes: Mutex::default() });
+            let producer = Arc::new(Self {
+                client: RwLock::new(Some(new_client(&settings)?)),
+                room: Arc::new(Semaphore::new(PRODUCER_QUEUE_BYTES)),
+                round_time,
+                outboxes: Mutex::default(),
+                abandoned: AtomicUsize::new(0),
+                settings,
+                reporter: OnceLock::new(),
+            });
             let weak = Arc::downgrade(&producer);
-            threads.spawn("kafka-producer", move || serve_reports(&weak, &config))?;
+            let reporter =
+                threads.spawn("kafka-producer", move || serve_reports(&weak, &runtime))?;
+            producer.reporter.get_or_init(|| reporter);
             Ok(producer)
         })
         .await
     }
 
-    /// Queues a record behind those queued before, waiting for room until `deadline`.
+    /// Queues a record for one of our own topics, waiting for room until `deadline`.
     pub(super) async fn enqueue(
         &self,
         topic: &str,
-        outgoing: Outgoing<'_>,
+        (key, value): KeyValue<'_>,
         deadline: Instant,
     ) -> Result<Receipt> {
         let (reply, receipt) = oneshot::channel();
         let mut record = BaseRecord {
             topic,
-            partition: outgoing.partition.map(u32::cast_signed),
-            payload: outgoing.value,
-            key: outgoing.key,
+            partition: Some(0),
+            payload: value,
+            key,
             timestamp: None,
             headers: None,
             delivery_opaque: Box::new(Waiter { reply, sent: None }),
@@ -124,9 +132,8 @@ impl Producer {
         let deadline = Instant::now() + DELIVERY_TIMEOUT;
         let written = async {
             let mut receipts = Vec::with_capacity(records.len());
-            for (key, value) in records {
-                let outgoing = Outgoing { partition: Some(0), key, value };
-                receipts.push(self.enqueue(topic, outgoing, deadline).await?);
+            for record in records {
+                receipts.push(self.enqueue(topic, record, deadline).await?);
             }
             let mut last = 0;
             for receipt in receipts {
@@ -182,7 +189,10 @@ impl Producer {
     fn tend_outboxes(&self) {
         let mut busy = Vec::new();
         self.outboxes.lock().retain(|outbox| {
-            let Some(outbox) = outbox.upgrade() else { return false };
+            let Some(outbox) = outbox.upgrade() else {
+                self.abandoned.fetch_add(1, Relaxed);
+                return false;
+            };
             busy.extend((!outbox.is_idle()).then_some(outbox));
             true
         });
@@ -217,27 +227,22 @@ fn is_passing(error: &KafkaError) -> bool {
     matches!(error.rdkafka_error_code(), Some(Code::QueueFull | Code::Fatal))
 }
 
-fn serve_reports(producer: &Weak<Producer>, config: &ClientSettings) {
+fn serve_reports(producer: &Weak<Producer>, runtime: &Handle) {
     while let Some(client) = producer.upgrade().and_then(|producer| producer.client().ok()) {
-        // An idempotent producer that loses track of its sequence numbers never recovers.
-        let Some(reason) = serve_until_fatal(producer, &client) else { return };
-        warn(format_args!("replacing the producer: {reason}"));
-        match (new_client(config), producer.upgrade()) {
-            (Ok(fresh), Some(producer)) => {
-                if let Some(current) = &mut *producer.client.write() {
-                    *current = fresh;
-                }
-            }
-            _ => std::thread::sleep(POLL_PERIOD),
+        if let (Some(reason), Some(producer)) =
+            (serve(producer, &client, runtime), producer.upgrade())
+        {
+            warn(format_args!("replacing the producer: {reason}"));
+            producer.replace_broken_client();
         }
     }
 }
 
-/// Returns the fatal error, or `None` once the producer is closed.
-fn serve_until_fatal(producer: &Weak<Producer>, client: &Client) -> Option<String> {
-    let Some(doorbell) = Doorbell::new(&***client) else { return Some("it has no queue".into()) };
+/// Returns the client's fatal error, or `None` once it is closed or replaced.
+fn serve(producer: &Weak<Producer>, client: &Arc<Client>, runtime: &Handle) -> Option<String> {
+    let Some(doorbell) = Doorbell::new(&****client) else { return Some("it has no queue".into()) };
     let mut tended = Instant::now();
-    while producer.upgrade().is_some_and(|producer| producer.client.read().is_some()) {
+    while producer.upgrade()?.client.read().as_ref().is_some_and(|it| Arc::ptr_eq(it, client)) {
         match doorbell.waiting_events() {
             0 => park_timeout(POLL_PERIOD),
             events => (0..events).for_each(|_| client.poll(Duration::ZERO)),
@@ -247,7 +252,9 @@ fn serve_until_fatal(producer: &Weak<Producer>, client: &Client) -> Option<Strin
             return Some(reason);
         }
         if tended.elapsed() >= POLL_PERIOD {
-            producer.upgrade()?.tend_outboxes();
+            let producer = producer.upgrade()?;
+            producer.tend_outboxes();
+            producer.shed_abandoned_topics(runtime);
             tended = Instant::now();
         }
     }

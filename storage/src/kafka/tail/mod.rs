@@ -61,10 +61,11 @@ impl<T: Send + 'static> Tails<T> {
     pub(super) async fn start(cluster: &Arc<Cluster>, decode: Decode<T>) -> Result<Arc<Self>> {
         let cluster = cluster.clone();
         blocking(move || {
-            let fetcher = Fetcher::new(&cluster.config.client(Role::Tail)).map_err(bad_client)?;
+            let settings = cluster.config.client(Role::Tail);
+            let fetcher = Fetcher::new(&settings).map_err(bad_client)?;
             let (changed, changes) = mpsc::channel();
             let (waker, buffered) = (fetcher.waker(), Arc::<AtomicUsize>::default());
-            let pump = Pump::new(fetcher, decode, buffered.clone());
+            let pump = Pump::new(fetcher, settings, decode, buffered.clone());
             let closing = cluster.threads.closing.clone();
             cluster.threads.spawn("kafka-tail", move || pump.run(&changes, &closing))?;
             Ok(Arc::new(Self { cluster, changed, waker, buffered, opened: AtomicU64::new(0) }))

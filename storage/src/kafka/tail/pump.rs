@@ -10,7 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::buffer::Flow;
 use super::{Decode, Slot};
+use crate::kafka::config::MAX_ABANDONED_TOPICS;
 use crate::kafka::ffi::{Content, Fetcher};
+use crate::kafka::settings::ClientSettings;
+use crate::kafka::threads::DropAside;
 
 /// Bytes in all buffers together. Above it, the fullest one that is not being read is emptied.
 const TOTAL_BYTES: usize = 24 * 1024 * 1024;
@@ -22,6 +25,7 @@ const HURRIED_TICK: Duration = Duration::from_millis(50);
 
 pub(super) struct Pump<T> {
     fetcher: Fetcher,
+    settings: ClientSettings,
     decode: Decode<T>,
     buffered: Arc<AtomicUsize>,
     slots: HashMap<String, HashMap<u32, Arc<Slot<T>>>>,
@@ -30,8 +34,13 @@ pub(super) struct Pump<T> {
 }
 
 impl<T> Pump<T> {
-    pub(super) fn new(fetcher: Fetcher, decode: Decode<T>, buffered: Arc<AtomicUsize>) -> Self {
-        Self { fetcher, decode, buffered, slots: HashMap::new(), leaderless: Vec::new() }
+    pub(super) fn new(
+        fetcher: Fetcher,
+        settings: ClientSettings,
+        decode: Decode<T>,
+        buffered: Arc<AtomicUsize>,
+    ) -> Self {
+        Self { fetcher, settings, decode, buffered, slots: HashMap::new(), leaderless: Vec::new() }
     }
 
     pub(super) fn run(mut self, changes: &Receiver<Arc<Slot<T>>>, closing: &CancellationToken) {
@@ -52,6 +61,7 @@ impl<T> Pump<T> {
             self.keep_to_budget();
             if last_tick.elapsed() >= tick {
                 self.fetcher.serve_events();
+                self.shed_abandoned_topics();
                 self.find_leaders();
                 last_tick = Instant::now();
             }
@@ -135,7 +145,25 @@ impl<T> Pump<T> {
         slots.remove(&partition);
         if slots.is_empty() {
             self.slots.remove(topic);
-            self.fetcher.close_unused_topics();
+        }
+    }
+
+    /// Goes on with a new client, each partition from where its buffer ends.
+    fn shed_abandoned_topics(&mut self) {
+        if self.fetcher.known_topics() < self.slots.len() + MAX_ABANDONED_TOPICS {
+            return;
+        }
+        let Ok(fresh) = Fetcher::new(&self.settings) else { return };
+        drop(DropAside::new(self.fetcher.replace(fresh)));
+        tracing::debug!("replaced a Kafka consumer, to be rid of topics that are out of use");
+        self.leaderless.clear();
+        for slot in Vec::from_iter(self.slots.values().flat_map(HashMap::values).cloned()) {
+            let buffer = slot.buffer.lock();
+            let (flow, next) = (buffer.flow, buffer.next);
+            drop(buffer);
+            if flow == Flow::Running {
+                self.start(&slot, next);
+            }
         }
     }
 

@@ -1,0 +1,76 @@
+//! Going on with a new client.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rdkafka::producer::Producer as _;
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+use super::{Client, POLL_PERIOD, Producer, new_client};
+use crate::kafka::config::{MAX_ABANDONED_TOPICS, PRODUCER_QUEUE_BYTES, REQUEST_TIMEOUT};
+use crate::kafka::diagnostics::failure;
+use crate::kafka::threads::detached;
+
+/// How long appends may be held back, for the answers to those before them.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// After a replacement that failed, so many more abandoned topics bring the next try.
+const TOPICS_BETWEEN_TRIES: usize = 8;
+
+impl Producer {
+    /// An idempotent producer that loses track of its sequence numbers never recovers. Blocks.
+    pub(super) fn replace_broken_client(&self) {
+        let Ok(fresh) = new_client(&self.settings) else { return std::thread::sleep(POLL_PERIOD) };
+        if let Some(current) = &mut *self.client.write() {
+            *current = fresh;
+        }
+    }
+
+    pub(super) fn shed_abandoned_topics(self: Arc<Self>, runtime: &Handle) {
+        if self.abandoned.load(Relaxed) < MAX_ABANDONED_TOPICS {
+            return;
+        }
+        self.abandoned.store(MAX_ABANDONED_TOPICS - TOPICS_BETWEEN_TRIES, Relaxed);
+        runtime.spawn(async move {
+            if self.replace_working_client().await.is_some() {
+                self.abandoned.store(0, Relaxed);
+                tracing::debug!(
+                    "replaced a Kafka producer, to be rid of topics that are out of use"
+                );
+            }
+        });
+    }
+
+    /// Only at a moment when the old one holds no record, so that none is overtaken.
+    async fn replace_working_client(&self) -> Option<()> {
+        let settings = self.settings.clone();
+        let connect = move || {
+            let client = new_client(&settings)?;
+            // It starts out connected, and knowing every leader.
+            let listed = client.client().fetch_metadata(None, REQUEST_TIMEOUT);
+            listed.map(|_| client).map_err(|error| failure("listing", "*", &error))
+        };
+        let fresh = detached(connect).await.ok()?;
+        let swap = async {
+            let _all = self.room.acquire_many(PRODUCER_QUEUE_BYTES as u32).await.ok()?;
+            while !self.swap_if_idle(&fresh) {
+                sleep(Duration::from_millis(1)).await;
+            }
+            self.reporter.get().map(|reporter| reporter.unpark())
+        };
+        timeout(LONGEST_PAUSE, swap).await.ok()?
+    }
+
+    fn swap_if_idle(&self, fresh: &Arc<Client>) -> bool {
+        // Only the reporter may hold it besides: anyone else might be about to send.
+        let is_idle =
+            |it: &&mut Arc<Client>| Arc::strong_count(it) <= 2 && it.in_flight_count() == 0;
+        self.client
+            .write()
+            .as_mut()
+            .filter(is_idle)
+            .map(|current| *current = fresh.clone())
+            .is_some()
+    }
+}
