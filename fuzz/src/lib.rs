@@ -7,7 +7,7 @@ mod resources;
 pub type Target = fn(&[u8]);
 
 /// Each starts from the inputs in `seeds/NAME`, where those that found a fault are kept too.
-pub const TARGETS: [(&str, Target); 9] = [
+pub const TARGETS: [(&str, Target); 11] = [
     ("cel", filters::cel),
     ("cesql", filters::cesql),
     ("checkpoint", checkpoint),
@@ -16,6 +16,8 @@ pub const TARGETS: [(&str, Target); 9] = [
     ("kafka", events::kafka),
     ("manifest", resources::manifest),
     ("pattern", filters::pattern),
+    ("request", switchyard_ingress::fuzz_request),
+    ("response", switchyard_dispatcher::fuzz::response),
     ("segment", switchyard_storage::fuzz::segment),
 ];
 

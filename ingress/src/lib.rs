@@ -22,6 +22,7 @@ use switchyard_event::http::HeaderEncoding;
 use switchyard_routing::{Intake, Routes, Sinks};
 
 pub use connections::ConnectionLimits;
+pub use plain::fuzz::request as fuzz_request;
 pub use server::serve;
 
 /// What the ingress needs of the rest of the process.

@@ -31,6 +31,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::chain::{Chain, with_hop_count};
 pub(crate) use self::http::Clients;
+pub use self::http::fuzz::response as fuzz_response;
 use self::http::{Body, NoAnswer, Target};
 use self::response::{error_extensions, is_retryable, retry_after};
 use self::traced::Sending;
@@ -208,8 +209,9 @@ impl Courier {
             body
         };
         let flight = self.timings.begin(&self.broker, &self.route);
-        let is_heavy = attempt.bytes() > HEAVY_BYTES
-            && (delivery.structured || delivery.batching.is_some() || self.signer.is_some());
+        let is_heavy =
+            (delivery.structured || delivery.batching.is_some() || self.signer.is_some())
+                && attempt.bytes() > HEAVY_BYTES;
         let encode = |headers: &mut HeaderLines| step_aside_if(is_heavy, || encode(headers));
         let answer = timeout_at(deadline, target.post(encode)).await;
         let status = answer.as_ref().ok().and_then(|it| it.as_ref().ok()).map(Response::status);

@@ -4,6 +4,7 @@ mod body;
 mod connect;
 mod dns;
 mod framing;
+pub(super) mod fuzz;
 mod http1;
 mod http2;
 mod idle;

@@ -5,6 +5,8 @@
 //! read so far. So whatever is unusual or malformed is judged there, and nothing is refused here.
 //! A request that has come whole is seen through, even if its sender leaves.
 
+pub(crate) mod fuzz;
+
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
 use std::pin::pin;
