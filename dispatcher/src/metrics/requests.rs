@@ -82,8 +82,6 @@ impl Flight<'_> {
         if attempt.leg != Leg::Subscriber || !is_real(broker) {
             return;
         }
-        let destination = || format!("trigger:{}.{}", route.name, route.namespace);
-        let destination = timings.destination.get_or_init(destination);
         let mut types = attempt.parcels.iter().map(|it| it.candidate.event.attribute("type"));
         let first = types.next().flatten();
         let kind = first.filter(|_| types.all(|other| other == first)).unwrap_or(OTHER);
@@ -91,6 +89,8 @@ impl Flight<'_> {
         if let Some((_, _, series)) = last.as_ref().filter(|it| it.0 == kind && it.1 == status) {
             return series.observe(started.elapsed());
         }
+        let destination = || format!("trigger:{}.{}", route.name, route.namespace);
+        let destination = timings.destination.get_or_init(destination);
         let code = status.as_ref().map_or("", |status| match status.canonical_reason() {
             Some(_) => status.as_str(),
             None => OTHER,
