@@ -1,14 +1,14 @@
 //! Appending events within each topic's limits.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use dashmap::DashMap;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::cluster::Cluster;
 use super::config::DELIVERY_TIMEOUT;
@@ -23,8 +23,9 @@ const TARGET_LIFETIME: Duration = Duration::from_secs(10);
 const KEYED_LIFETIME: Duration = Duration::from_secs(60);
 /// How long they wait for it.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
-/// A topic not written for this long may be forgotten. Only the leader hears of a deletion.
+/// A topic not written for this long is forgotten, since only the leader hears of a deletion.
 const IDLE_LIFETIME: Duration = Duration::from_secs(600);
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 /// A record is refused only on knowledge this fresh, in case the limit has been raised.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -48,7 +49,10 @@ struct Target {
 
 impl Appender {
     pub(super) fn new(cluster: Arc<Cluster>, producer: Arc<Producer>) -> Arc<Self> {
-        Arc::new(Self { cluster, producer, targets: DashMap::new(), outboxes: DashMap::new() })
+        let (targets, outboxes) = (DashMap::new(), DashMap::new());
+        let appender = Arc::new(Self { cluster, producer, targets, outboxes });
+        tokio::spawn(sweep(Arc::downgrade(&appender)));
+        appender
     }
 
     pub(super) async fn append(
@@ -91,8 +95,10 @@ impl Appender {
     }
 
     fn forget_idle_topics(&self) {
-        let is_idle = |target: &Target| target.learnt.elapsed() > IDLE_LIFETIME;
-        self.targets.retain(|_, cell| !matches!(cell.get(), Some(Ok(target)) if is_idle(target)));
+        self.targets.retain(|_, cell| match cell.get() {
+            Some(Ok(target)) => target.learnt.elapsed() < IDLE_LIFETIME,
+            _ => Arc::strong_count(cell) > 1,
+        });
         // Targets and waiting records hold their outbox.
         self.outboxes.retain(|_, outbox| Arc::strong_count(outbox) > 1);
     }
@@ -174,14 +180,19 @@ impl Appender {
         )?;
         let limit = settings.effective.get("max.message.bytes").and_then(|text| text.parse().ok());
         let max_bytes = limit.unwrap_or(usize::MAX).min(self.cluster.config.record_ceiling());
-        if !self.outboxes.contains_key(topic) {
-            self.forget_idle_topics();
-        }
         let new_outbox = || Outbox::new(&self.producer, topic);
         let outbox = self.outboxes.entry(topic.into()).or_insert_with(new_outbox).clone();
         outbox.reshape(partitions, max_bytes);
         let (learnt, refreshing) = (Instant::now(), AtomicBool::new(false));
         Ok(Arc::new(Target { max_bytes, outbox, learnt, refreshing, renewal: OnceCell::new() }))
+    }
+}
+
+async fn sweep(appender: Weak<Appender>) {
+    loop {
+        sleep(SWEEP_PERIOD).await;
+        let Some(appender) = appender.upgrade() else { return };
+        appender.forget_idle_topics();
     }
 }
 

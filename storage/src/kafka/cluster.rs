@@ -17,7 +17,7 @@ use super::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
 use super::diagnostics::{Diagnostics, bad_client, closed, failure, refusal, timed_out};
 use super::ffi::{self, Authenticated, Description};
 use super::group_client::GroupClient;
-use super::reach::{Patience, reach};
+use super::reach::{Patience, probe_topic, reach};
 use super::threads::{DropAside, Threads, detached};
 use crate::{Offset, Result, StorageError};
 
@@ -187,8 +187,13 @@ impl Cluster {
     ) -> Result<Vec<Option<Offset>>> {
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         loop {
-            let partitions = partitions.clone();
-            let ask = move |query: &_, topic: &str| list_offsets(query, topic, partitions, at);
+            let (partitions, probe) = (partitions.clone(), probe_topic(&self.config));
+            let ask = move |query: &BaseConsumer<_>, topic: &str| {
+                // The controller, which alone is asked to describe topics, may have changed.
+                let find_nodes =
+                    |_: &_| drop(query.fetch_metadata(Some(&probe), Duration::from_secs(1)));
+                list_offsets(query, topic, partitions, at).inspect_err(find_nodes)
+            };
             let error = match self.query(topic, ask).await {
                 Ok(offsets) => return Ok(offsets),
                 Err(error) => error,

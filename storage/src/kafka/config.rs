@@ -25,6 +25,8 @@ pub(super) const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
 /// librdkafka never forgets a topic, and asks after a deleted one every second. So a client is
 /// replaced when this many of its topics are out of use.
 pub(super) const MAX_ABANDONED_TOPICS: usize = 64;
+/// The least time between two tries at that. It is well above what one try can take.
+pub(super) const REPLACEMENT_PAUSE: Duration = Duration::from_secs(30);
 /// How long a partition's request waits for more records.
 const LINGER: Duration = Duration::from_millis(2);
 /// Rounds take records for at least this long, whatever the linger.

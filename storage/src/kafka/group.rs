@@ -67,18 +67,19 @@ impl Member {
 
     /// Asks how many partitions the topic has, or every topic. `None` if Kafka does not answer.
     pub(super) fn count_partitions(&self, topic: Option<&str>) -> Option<Vec<(String, usize)>> {
-        let Some(topic) = topic else {
-            let metadata = self.0.fetch_metadata(None, METADATA_TIMEOUT).ok()?;
-            let topics = metadata.topics().iter();
-            return Some(topics.map(|it| (it.name().to_owned(), it.partitions().len())).collect());
-        };
-        // `fetch_metadata` would make the client keep the topic for good. Once that is deleted,
-        // it would queue an error each second for every partition committed, where nobody reads.
-        match describe_topic(self.0.client(), topic, METADATA_TIMEOUT) {
-            Ok(found) => Some(vec![(topic.to_owned(), found.partitions as usize)]),
-            Err(Code::OperationTimedOut | Code::BrokerTransportFailure) => None,
-            Err(_) => Some(Vec::new()),
+        // `fetch_metadata` would make the client keep one topic for good. Once that is deleted, it
+        // would queue an error each second for every partition committed, where nobody reads.
+        if let Some(topic) = topic {
+            match describe_topic(self.0.client(), topic, METADATA_TIMEOUT) {
+                Ok(found) => return Some(vec![(topic.to_owned(), found.partitions as usize)]),
+                // That asks only the controller, which may be gone. Any node can name the next.
+                Err(Code::OperationTimedOut | Code::BrokerTransportFailure) => {}
+                Err(_) => return Some(Vec::new()),
+            }
         }
+        let metadata = self.0.fetch_metadata(None, METADATA_TIMEOUT).ok()?;
+        let topics = metadata.topics().iter();
+        Some(topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
     }
 
     pub(super) fn finish_revocation(&self) {

@@ -39,10 +39,14 @@ impl Patience {
     };
 }
 
+/// What to ask about when only the answer matters, not whether the topic exists.
+pub(super) fn probe_topic(config: &KafkaConfig) -> String {
+    config.own_name("checkpoints")
+}
+
 /// Blocks.
 pub(super) fn reach(clients: &Clients, config: &KafkaConfig, patience: Patience) -> Result<()> {
-    // Whether the topic exists does not matter, only that the cluster answers.
-    let topic = config.own_name("checkpoints");
+    let topic = probe_topic(config);
     let (start, mut wait, diagnostics) = (Instant::now(), FIRST_WAIT, clients.diagnostics());
     loop {
         let answer = clients.query.fetch_metadata(Some(&topic), wait);

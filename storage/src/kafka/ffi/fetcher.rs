@@ -13,6 +13,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::{Authenticated, Fetched, Owned};
 use crate::Offset;
+use crate::kafka::config::REQUEST_TIMEOUT;
 use crate::kafka::diagnostics::Diagnostics;
 use crate::kafka::settings::ClientSettings;
 
@@ -64,6 +65,12 @@ impl Fetcher {
         let queue = queue.ok_or_else(|| KafkaError::ClientCreation("no queue".into()))?;
         let waker = Waker(Arc::new(Mutex::new(Some(QueuePointer(queue.get())))));
         Ok(Self { topics: HashMap::new(), queue, waker, consumer })
+    }
+
+    /// One that the cluster has answered, and that knows every leader.
+    pub(in crate::kafka) fn connected(config: &ClientSettings) -> KafkaResult<Self> {
+        let fetcher = Self::new(config)?;
+        fetcher.consumer.fetch_metadata(None, REQUEST_TIMEOUT).map(|_| fetcher)
     }
 
     pub(in crate::kafka) fn waker(&self) -> Waker {

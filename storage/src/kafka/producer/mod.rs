@@ -233,7 +233,7 @@ fn serve_reports(producer: &Weak<Producer>, runtime: &Handle) {
             (serve(producer, &client, runtime), producer.upgrade())
         {
             warn(format_args!("replacing the producer: {reason}"));
-            producer.replace_broken_client();
+            producer.replace_broken_client(&client);
         }
     }
 }
@@ -241,7 +241,7 @@ fn serve_reports(producer: &Weak<Producer>, runtime: &Handle) {
 /// Returns the client's fatal error, or `None` once it is closed or replaced.
 fn serve(producer: &Weak<Producer>, client: &Arc<Client>, runtime: &Handle) -> Option<String> {
     let Some(doorbell) = Doorbell::new(&****client) else { return Some("it has no queue".into()) };
-    let mut tended = Instant::now();
+    let (mut tended, mut last_shedding) = (Instant::now(), None);
     while producer.upgrade()?.client.read().as_ref().is_some_and(|it| Arc::ptr_eq(it, client)) {
         match doorbell.waiting_events() {
             0 => park_timeout(POLL_PERIOD),
@@ -254,7 +254,7 @@ fn serve(producer: &Weak<Producer>, client: &Arc<Client>, runtime: &Handle) -> O
         if tended.elapsed() >= POLL_PERIOD {
             let producer = producer.upgrade()?;
             producer.tend_outboxes();
-            producer.shed_abandoned_topics(runtime);
+            producer.shed_abandoned_topics(runtime, &mut last_shedding);
             tended = Instant::now();
         }
     }

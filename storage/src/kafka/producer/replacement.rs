@@ -6,32 +6,37 @@ use std::time::Duration;
 
 use rdkafka::producer::Producer as _;
 use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Client, POLL_PERIOD, Producer, new_client};
-use crate::kafka::config::{MAX_ABANDONED_TOPICS, PRODUCER_QUEUE_BYTES, REQUEST_TIMEOUT};
+use crate::kafka::config::{
+    MAX_ABANDONED_TOPICS, PRODUCER_QUEUE_BYTES, REPLACEMENT_PAUSE, REQUEST_TIMEOUT,
+};
 use crate::kafka::diagnostics::failure;
 use crate::kafka::threads::detached;
 
 /// How long appends may be held back, for the answers to those before them.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// After a replacement that failed, so many more abandoned topics bring the next try.
-const TOPICS_BETWEEN_TRIES: usize = 8;
 
 impl Producer {
     /// An idempotent producer that loses track of its sequence numbers never recovers. Blocks.
-    pub(super) fn replace_broken_client(&self) {
+    pub(super) fn replace_broken_client(&self, broken: &Arc<Client>) {
         let Ok(fresh) = new_client(&self.settings) else { return std::thread::sleep(POLL_PERIOD) };
-        if let Some(current) = &mut *self.client.write() {
+        if let Some(current) = self.client.write().as_mut().filter(|it| Arc::ptr_eq(it, broken)) {
             *current = fresh;
         }
     }
 
-    pub(super) fn shed_abandoned_topics(self: Arc<Self>, runtime: &Handle) {
-        if self.abandoned.load(Relaxed) < MAX_ABANDONED_TOPICS {
+    pub(super) fn shed_abandoned_topics(
+        self: Arc<Self>,
+        runtime: &Handle,
+        last_try: &mut Option<Instant>,
+    ) {
+        let is_too_soon = last_try.is_some_and(|it| it.elapsed() < REPLACEMENT_PAUSE);
+        if is_too_soon || self.abandoned.load(Relaxed) < MAX_ABANDONED_TOPICS {
             return;
         }
-        self.abandoned.store(MAX_ABANDONED_TOPICS - TOPICS_BETWEEN_TRIES, Relaxed);
+        *last_try = Some(Instant::now());
         runtime.spawn(async move {
             if self.replace_working_client().await.is_some() {
                 self.abandoned.store(0, Relaxed);
@@ -47,7 +52,7 @@ impl Producer {
         let settings = self.settings.clone();
         let connect = move || {
             let client = new_client(&settings)?;
-            // It starts out connected, and knowing every leader.
+            // It has shown that it can connect, and knows every leader.
             let listed = client.client().fetch_metadata(None, REQUEST_TIMEOUT);
             listed.map(|_| client).map_err(|error| failure("listing", "*", &error))
         };

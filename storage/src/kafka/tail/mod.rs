@@ -2,6 +2,7 @@
 
 mod buffer;
 mod pump;
+mod successor;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::buffer::Flow;
+use super::successor::Successor;
 use super::{Decode, Slot};
 use crate::kafka::config::MAX_ABANDONED_TOPICS;
 use crate::kafka::ffi::{Content, Fetcher};
@@ -25,7 +26,7 @@ const HURRIED_TICK: Duration = Duration::from_millis(50);
 
 pub(super) struct Pump<T> {
     fetcher: Fetcher,
-    settings: ClientSettings,
+    successor: Successor,
     decode: Decode<T>,
     buffered: Arc<AtomicUsize>,
     slots: HashMap<String, HashMap<u32, Arc<Slot<T>>>>,
@@ -40,7 +41,8 @@ impl<T> Pump<T> {
         decode: Decode<T>,
         buffered: Arc<AtomicUsize>,
     ) -> Self {
-        Self { fetcher, settings, decode, buffered, slots: HashMap::new(), leaderless: Vec::new() }
+        let successor = Successor::new(settings);
+        Self { fetcher, successor, decode, buffered, slots: HashMap::new(), leaderless: Vec::new() }
     }
 
     pub(super) fn run(mut self, changes: &Receiver<Arc<Slot<T>>>, closing: &CancellationToken) {
@@ -153,7 +155,7 @@ impl<T> Pump<T> {
         if self.fetcher.known_topics() < self.slots.len() + MAX_ABANDONED_TOPICS {
             return;
         }
-        let Ok(fresh) = Fetcher::new(&self.settings) else { return };
+        let Some(fresh) = self.successor.take() else { return };
         drop(DropAside::new(self.fetcher.replace(fresh)));
         tracing::debug!("replaced a Kafka consumer, to be rid of topics that are out of use");
         self.leaderless.clear();
