@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 /// Groups start this far apart, and further for each append and KiB of the last, up to a cap.
-const SHORTEST: Duration = Duration::from_micros(400);
+const SHORTEST: Duration = Duration::from_micros(600);
 const LONGEST: Duration = Duration::from_millis(2);
 const PER_APPEND: Duration = Duration::from_micros(25);
 const PER_KIB: Duration = Duration::from_micros(25);
@@ -47,6 +47,6 @@ mod tests {
         let waits = (0..1000).filter(|_| !pace.after(1, 100).is_zero()).count();
         assert_eq!(waits, 3);
         let intervals = [2, 1, 1, 1, 500].map(|appends| pace.after(appends, 100).as_micros());
-        assert_eq!(intervals, [450, 425, 425, 0, 2000]);
+        assert_eq!(intervals, [650, 625, 625, 0, 2000]);
     }
 }
