@@ -3,6 +3,7 @@
 
 mod entry;
 mod forward;
+mod history;
 mod patch;
 mod state;
 mod term;
@@ -27,7 +28,7 @@ use self::entry::Leader;
 pub use self::forward::FORWARD_PATH;
 use self::forward::Forwarder;
 pub(crate) use self::forward::MAX_FORWARDED_BYTES;
-pub(crate) use self::state::Event;
+pub(crate) use self::history::Event;
 use self::state::State;
 pub(crate) use self::term::Candidate;
 use self::term::Term;

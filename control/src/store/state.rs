@@ -1,43 +1,25 @@
-//! One node's copy of the resources, with the recent changes that watches are served from.
+//! One node's copy of the resources, with their recent changes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use bytes::Bytes;
 use switchyard_storage::Result;
 use switchyard_storage::ledger::Commit;
 
 use super::entry::{Entry, LEADER, Leader, OBJECTS};
+use super::history::{Event, History};
 use crate::key::Key;
 
 /// A resource version is its commit's number times this, plus its place in the commit.
 pub(super) const VERSIONS_PER_COMMIT: u64 = 1000;
-const MAX_HISTORY_EVENTS: usize = 8192;
-const MAX_HISTORY_BYTES: usize = 8 << 20;
-
-/// One change to one object.
-#[derive(Clone, Debug)]
-pub(crate) struct Event {
-    pub(crate) version: u64,
-    pub(crate) key: Key,
-    pub(crate) before: Option<Entry>,
-    pub(crate) after: Option<Entry>,
-}
-
-impl Event {
-    fn size(&self) -> usize {
-        self.before.iter().chain(&self.after).map(|entry| entry.json().len()).sum()
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct State {
     pub(super) commit: u64,
     pub(super) leader: Option<Leader>,
     objects: BTreeMap<Key, Entry>,
-    history: VecDeque<Event>,
-    history_bytes: usize,
-    /// `history` has every change after this version.
-    history_start: u64,
+    history: History,
 }
 
 impl State {
@@ -72,8 +54,7 @@ impl State {
 
     /// The changes after `version`, or `None` if some are forgotten.
     pub(crate) fn events_after(&self, version: u64) -> Option<impl Iterator<Item = &Event>> {
-        let first = self.history.partition_point(|event| event.version <= version);
-        (version >= self.history_start).then(|| self.history.range(first..))
+        self.history.after(version)
     }
 
     /// Applies all of a commit or none of it. One that is already applied is ignored.
@@ -88,14 +69,15 @@ impl State {
         }
         self.commit = commit.number;
         if commit.reset {
-            *self = Self { commit: self.commit, history_start: self.version(), ..Self::default() };
+            let history = History::starting_at(self.version());
+            *self = Self { commit: self.commit, history, ..Self::default() };
         }
         for ((key, entry), version) in changes.into_iter().zip(self.commit * VERSIONS_PER_COMMIT..)
         {
             if let Some(key) = key.strip_prefix(OBJECTS) {
                 let event = self.put(Key::parse(key), entry, version);
                 if !commit.reset {
-                    self.remember(event);
+                    self.history.remember(event, Instant::now());
                 }
             } else if key == LEADER {
                 self.leader = entry.and_then(|entry| entry.parse());
@@ -121,16 +103,5 @@ impl State {
             None => self.objects.remove(&key),
         };
         Event { version, key, before, after }
-    }
-
-    fn remember(&mut self, event: Event) {
-        self.history_bytes += event.size();
-        self.history.push_back(event);
-        while (self.history.len() > MAX_HISTORY_EVENTS || self.history_bytes > MAX_HISTORY_BYTES)
-            && let Some(oldest) = self.history.pop_front()
-        {
-            self.history_bytes -= oldest.size();
-            self.history_start = oldest.version;
-        }
     }
 }
