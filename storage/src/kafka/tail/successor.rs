@@ -27,7 +27,7 @@ impl Successor {
             return result.try_recv().ok();
         }
         let (settings, (ready, result)) = (self.settings.clone(), channel());
-        let connect = move || drop(Fetcher::connected(&settings).map(|it| ready.send(it)));
+        let connect = move || drop(Fetcher::connected(&settings).map(|it| drop(ready.send(it))));
         // Without a thread this try fails, as it would without a connection.
         let _ = thread::Builder::new().name("kafka-call".into()).spawn(connect);
         self.attempt = Some((Instant::now(), result));
