@@ -20,8 +20,10 @@ use tokio_util::sync::CancellationToken;
 use super::activity::Activity;
 
 const MAX_CONNECTIONS: usize = 2048;
-/// For a request's head, between requests, and for reading on in an answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// For a request's head, between requests, and for reading on in an answer. Kubernetes clients
+/// reuse a connection for 90 s, and a request that crosses our close fails.
+const PATIENCE: Duration = Duration::from_secs(100);
+const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: u32 = 64 << 10;
 const HTTP2_MAX_STREAMS: u32 = 128;
 const HTTP2_WINDOW: u32 = 256 << 10;
@@ -120,7 +122,7 @@ fn protocols() -> Builder<TokioExecutor> {
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(PATIENCE)
+        .keep_alive_interval(HTTP2_PING_INTERVAL)
         .max_header_list_size(MAX_HEAD_BYTES)
         .max_concurrent_streams(HTTP2_MAX_STREAMS)
         .initial_connection_window_size(HTTP2_WINDOW);
