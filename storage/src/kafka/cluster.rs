@@ -31,6 +31,8 @@ pub(super) struct Cluster {
     pub(super) groups: Arc<GroupClient>,
     clients: Mutex<Option<Arc<DropAside<Clients>>>>,
     queries: Arc<Semaphore>,
+    /// Only our own topics, of which there are few.
+    expected: Mutex<BTreeMap<String, Instant>>,
 }
 
 pub(super) struct Clients {
@@ -68,6 +70,7 @@ impl Cluster {
                 threads: Threads::default(),
                 clients: Mutex::new(Some(Arc::new(DropAside::new(clients)))),
                 queries: Arc::new(Semaphore::new(MAX_QUERIES)),
+                expected: Mutex::default(),
             })
         })
         .await
@@ -116,11 +119,25 @@ impl Cluster {
     }
 
     pub(super) async fn describe(&self, topic: &str) -> Result<Description> {
-        self.query(topic, |query, topic| {
-            ffi::describe_topic(query.client(), topic, REQUEST_TIMEOUT)
-                .map_err(|code| refusal("describing", topic, code))
-        })
-        .await
+        loop {
+            let answer = self.query(topic, |query, topic| {
+                ffi::describe_topic(query.client(), topic, REQUEST_TIMEOUT)
+                    .map_err(|code| refusal("describing", topic, code))
+            });
+            match answer.await {
+                Err(StorageError::NoSuchLog(_)) if self.expects(topic) => sleep(RETRY_PAUSE).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    /// For a while, a node that does not know this topic is taken to lag behind the others.
+    pub(super) fn expect(&self, topic: &str) {
+        self.expected.lock().insert(topic.into(), Instant::now() + REQUEST_TIMEOUT);
+    }
+
+    fn expects(&self, topic: &str) -> bool {
+        self.expected.lock().get(topic).is_some_and(|&until| Instant::now() < until)
     }
 
     /// Empty if Kafka will not say, as when we may use the topic but not see its configuration.

@@ -55,6 +55,7 @@ pub(super) async fn ensure_own(
     };
     let created = create_if_missing(cluster, &spec).await?;
     let description = wait_for_leaders(cluster, topic, 1).await?;
+    cluster.expect(topic);
     cluster.bounds(topic, 0..1).await?;
     if created && description.replicas < 2 {
         tracing::info!(topic, "created a topic with one replica; it is lost with its Kafka node");
