@@ -13,9 +13,16 @@ pub enum ControlError {
     #[error("invalid manifests:\n{}", lines(.0))]
     Manifests(Vec<ManifestError>),
     #[error("cannot load the resources: {0}")]
-    Storage(#[from] StorageError),
+    Storage(StorageError),
     #[error("cannot use Kubernetes (set --kubeconfig or KUBECONFIG, or run in a pod): {0}")]
     Kubernetes(String),
+}
+
+/// Not as a source, which a report of the whole chain would repeat.
+impl From<StorageError> for ControlError {
+    fn from(error: StorageError) -> Self {
+        Self::Storage(error)
+    }
 }
 
 pub(crate) fn lines(errors: &[ManifestError]) -> String {
