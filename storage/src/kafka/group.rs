@@ -3,6 +3,7 @@
 //! librdkafka pauses every partition of a consumer while one of them is being revoked. So the
 //! member fetches nothing, and a drain can take its time while another consumer reads on.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ use crate::{Offset, Result};
 
 const POLLS_PER_TURN: usize = 16;
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
+/// With more new topics than this, one question about all topics is cheaper.
+const MAX_SINGLE_QUESTIONS: usize = 32;
 
 pub(super) type Partition = (String, u32);
 
@@ -65,21 +68,32 @@ impl Member {
         }
     }
 
-    /// Asks how many partitions the topic has, or every topic. `None` if Kafka does not answer.
-    pub(super) fn count_partitions(&self, topic: Option<&str>) -> Option<Vec<(String, usize)>> {
-        // `fetch_metadata` would make the client keep one topic for good. Once that is deleted, it
-        // would queue an error each second for every partition committed, where nobody reads.
-        if let Some(topic) = topic {
+    /// Asks how many partitions the topics have. The answer may lack some, and name others.
+    pub(super) fn count_partitions(&self, topics: &BTreeSet<String>) -> Vec<(String, usize)> {
+        if topics.len() > MAX_SINGLE_QUESTIONS {
+            return self.count_all_partitions();
+        }
+        let mut counts = Vec::new();
+        for topic in topics {
+            // `fetch_metadata` would make the client keep the topic for good. Once that is deleted,
+            // it would queue an error each second for each partition committed, where nobody reads.
             match describe_topic(self.0.client(), topic, METADATA_TIMEOUT) {
-                Ok(found) => return Some(vec![(topic.to_owned(), found.partitions as usize)]),
-                // That asks only the controller, which may be gone. Any node can name the next.
-                Err(Code::OperationTimedOut | Code::BrokerTransportFailure) => {}
-                Err(_) => return Some(Vec::new()),
+                Ok(found) => counts.push((topic.clone(), found.partitions as usize)),
+                // That asks only the controller, which may be gone. Any node can list them all.
+                Err(Code::OperationTimedOut | Code::BrokerTransportFailure) => {
+                    counts.extend(self.count_all_partitions());
+                    break;
+                }
+                Err(_) => {}
             }
         }
-        let metadata = self.0.fetch_metadata(None, METADATA_TIMEOUT).ok()?;
+        counts
+    }
+
+    fn count_all_partitions(&self) -> Vec<(String, usize)> {
+        let Ok(metadata) = self.0.fetch_metadata(None, METADATA_TIMEOUT) else { return Vec::new() };
         let topics = metadata.topics().iter();
-        Some(topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+        topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect()
     }
 
     pub(super) fn finish_revocation(&self) {

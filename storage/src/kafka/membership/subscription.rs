@@ -11,8 +11,6 @@ use crate::kafka::group::Member;
 const DEBOUNCE: Duration = Duration::from_millis(200);
 /// How soon to look again for partitions that Kafka did not show.
 const RECHECK: Duration = Duration::from_secs(1);
-/// With more new topics than this, one question about all topics is cheaper.
-const MAX_SINGLE_QUESTIONS: usize = 32;
 
 pub(super) struct Subscription {
     pub(super) logs: Logs,
@@ -88,13 +86,7 @@ impl Subscription {
 
     /// The member's cached metadata would hide new partitions for up to a minute.
     fn look_for_partitions(&mut self, member: &Member) {
-        let questions: Vec<Option<String>> = if self.unseen.len() > MAX_SINGLE_QUESTIONS {
-            vec![None]
-        } else {
-            self.unseen.iter().cloned().map(Some).collect()
-        };
-        let answers = questions.iter().map_while(|log| member.count_partitions(log.as_deref()));
-        for (log, count) in answers.flatten() {
+        for (log, count) in member.count_partitions(&self.unseen) {
             if self.logs.get(&log).is_some_and(|&wanted| count >= wanted as usize) {
                 self.unseen.remove(&log);
             }
