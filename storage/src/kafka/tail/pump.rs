@@ -152,6 +152,7 @@ impl<T> Pump<T> {
 
     /// Goes on with a new client, each partition from where its buffer ends.
     fn shed_abandoned_topics(&mut self) {
+        self.successor.expire();
         if self.fetcher.known_topics() < self.slots.len() + MAX_ABANDONED_TOPICS {
             return;
         }

@@ -5,13 +5,15 @@ use std::thread;
 use std::time::Instant;
 
 use crate::kafka::config::REPLACEMENT_PAUSE;
+use crate::kafka::diagnostics::warn;
 use crate::kafka::ffi::Fetcher;
 use crate::kafka::settings::ClientSettings;
+use crate::kafka::threads::DropAside;
 
 pub(super) struct Successor {
     settings: ClientSettings,
     /// When the latest try began, and where its result arrives.
-    attempt: Option<(Instant, Receiver<Fetcher>)>,
+    attempt: Option<(Instant, DropAside<Receiver<Fetcher>>)>,
 }
 
 impl Successor {
@@ -19,18 +21,24 @@ impl Successor {
         Self { settings, attempt: None }
     }
 
+    /// Ends a try that has had its time, and with it a consumer that was not needed after all.
+    pub(super) fn expire(&mut self) {
+        self.attempt.take_if(|(began, _)| began.elapsed() >= REPLACEMENT_PAUSE);
+    }
+
     /// One that has connected, if that has been asked for before. It never waits.
     pub(super) fn take(&mut self) -> Option<Fetcher> {
-        if let Some((began, result)) = &self.attempt
-            && began.elapsed() < REPLACEMENT_PAUSE
-        {
+        if let Some((_, result)) = &self.attempt {
             return result.try_recv().ok();
         }
         let (settings, (ready, result)) = (self.settings.clone(), channel());
-        let connect = move || drop(Fetcher::connected(&settings).map(|it| drop(ready.send(it))));
+        let connect = move || match Fetcher::connected(&settings) {
+            Ok(fetcher) => drop(ready.send(fetcher)),
+            Err(error) => warn(format_args!("a consumer is not replaced yet: {error}")),
+        };
         // Without a thread this try fails, as it would without a connection.
         let _ = thread::Builder::new().name("kafka-call".into()).spawn(connect);
-        self.attempt = Some((Instant::now(), result));
+        self.attempt = Some((Instant::now(), DropAside::new(result)));
         None
     }
 }
