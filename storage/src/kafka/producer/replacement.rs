@@ -12,8 +12,9 @@ use super::{Client, POLL_PERIOD, Producer, new_client};
 use crate::kafka::config::{
     MAX_ABANDONED_TOPICS, PRODUCER_QUEUE_BYTES, REPLACEMENT_PAUSE, REQUEST_TIMEOUT,
 };
-use crate::kafka::diagnostics::failure;
+use crate::kafka::diagnostics::{closed, failure, warn};
 use crate::kafka::threads::detached;
+use crate::{Result, StorageError};
 
 /// How long appends may be held back, for the answers to those before them.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -38,17 +39,16 @@ impl Producer {
         }
         *last_try = Some(Instant::now());
         runtime.spawn(async move {
-            if self.replace_working_client().await.is_some() {
-                self.abandoned.store(0, Relaxed);
-                tracing::debug!(
-                    "replaced a Kafka producer, to be rid of topics that are out of use"
-                );
+            if let Err(error) = self.replace_working_client().await {
+                return warn(format_args!("the producer is not replaced yet: {error}"));
             }
+            self.abandoned.store(0, Relaxed);
+            tracing::debug!("replaced a Kafka producer, to be rid of topics that are out of use");
         });
     }
 
     /// Only at a moment when the old one holds no record, so that none is overtaken.
-    async fn replace_working_client(&self) -> Option<()> {
+    async fn replace_working_client(&self) -> Result<()> {
         let settings = self.settings.clone();
         let connect = move || {
             let client = new_client(&settings)?;
@@ -56,15 +56,20 @@ impl Producer {
             let listed = client.client().fetch_metadata(None, REQUEST_TIMEOUT);
             listed.map(|_| client).map_err(|error| failure("listing", "*", &error))
         };
-        let fresh = detached(connect).await.ok()?;
+        let fresh = detached(connect).await?;
         let swap = async {
-            let _all = self.room.acquire_many(PRODUCER_QUEUE_BYTES as u32).await.ok()?;
+            let _all =
+                self.room.acquire_many(PRODUCER_QUEUE_BYTES as u32).await.map_err(|_| closed())?;
             while !self.swap_if_idle(&fresh) {
                 sleep(Duration::from_millis(1)).await;
             }
-            self.reporter.get().map(|reporter| reporter.unpark())
+            if let Some(reporter) = self.reporter.get() {
+                reporter.unpark();
+            }
+            Ok(())
         };
-        timeout(LONGEST_PAUSE, swap).await.ok()?
+        let busy = format!("records were still unanswered after {LONGEST_PAUSE:?}");
+        timeout(LONGEST_PAUSE, swap).await.map_err(|_| StorageError::Unavailable(busy))?
     }
 
     fn swap_if_idle(&self, fresh: &Arc<Client>) -> bool {
