@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::RoutingTable;
-use crate::revisions::{JOURNAL, decode_change};
+use crate::revisions::{JOURNAL, decode_changes};
 
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -137,8 +137,8 @@ impl Published {
     fn apply(&self, commit: &Commit) -> Result<()> {
         let mut table =
             if commit.reset { RoutingTable::default() } else { (**self.current.load()).clone() };
-        for (key, value) in &commit.changes {
-            table.apply(decode_change(key, value.as_ref())?);
+        for change in decode_changes(&commit.changes)? {
+            table.apply(change);
         }
         table.revision = commit.number;
         if !table.brokers().ptr_eq(self.current.load().brokers()) {

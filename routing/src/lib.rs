@@ -10,6 +10,7 @@ mod moves;
 mod named;
 mod observability;
 mod quota;
+mod readers;
 mod revisions;
 mod route;
 mod sink_route;
@@ -31,6 +32,7 @@ pub use intake::{
 pub use moves::{MOVES_JOURNAL, Move, MoveKind, MoveRequest};
 pub use observability::{Collector, Observability};
 pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas, Usage};
+pub use readers::Feature;
 pub use revisions::RevisionWriter;
 pub use route::{
     Batching, BrokerRoute, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule,

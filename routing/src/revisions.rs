@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use switchyard_storage::ledger::LedgerWriter;
-use switchyard_storage::{Result, Storage, StorageError};
+use switchyard_storage::{READER_VERSION, ReaderVersion, Result, Storage, StorageError};
 
 use crate::{Change, Revision, TriggerRoute};
 
@@ -20,6 +20,7 @@ const TRUST_KEY: &str = "trust/";
 const TOKENS_KEY: &str = "tokens/";
 const ISSUER_KEY: &str = "issuer/";
 const OBSERVABILITY_KEY: &str = "observability/";
+const MINIMUM_READER_KEY: &str = "minimum-reader-version/";
 
 /// The one writer of revisions. Taking over fences the writer before it.
 pub struct RevisionWriter {
@@ -61,10 +62,25 @@ fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {
         Change::SetObservability(it) => {
             (OBSERVABILITY_KEY.into(), it.as_ref().map(encode).transpose()?)
         }
+        Change::SetMinimumReader(version) => (MINIMUM_READER_KEY.into(), Some(encode(version)?)),
     })
 }
 
-pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> {
+/// Looks at the minimum reader version first, since it explains any other entry that is unknown.
+pub(crate) fn decode_changes(entries: &[(String, Option<Bytes>)]) -> Result<Vec<Change>> {
+    if let Some((key, Some(value))) = entries.iter().find(|(key, _)| key == MINIMUM_READER_KEY) {
+        let needed: ReaderVersion = decode(key, value)?;
+        if needed > READER_VERSION {
+            return Err(StorageError::Damaged(format!(
+                "the revisions need reader version {needed}, and this release has \
+                 {READER_VERSION}: upgrade this process"
+            )));
+        }
+    }
+    entries.iter().map(|(key, value)| decode_change(key, value.as_ref())).collect()
+}
+
+fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> {
     let (kind, uid) = key.split_at(key.find('/').map_or(0, |slash| slash + 1));
     match (kind, value) {
         (BROKER_KEY, Some(value)) => Ok(Change::PutBroker(Arc::new(decode(key, value)?))),
@@ -82,6 +98,7 @@ pub(crate) fn decode_change(key: &str, value: Option<&Bytes>) -> Result<Change> 
         (OBSERVABILITY_KEY, _) => {
             Ok(Change::SetObservability(value.map(|it| decode(key, it)).transpose()?))
         }
+        (MINIMUM_READER_KEY, Some(value)) => Ok(Change::SetMinimumReader(decode(key, value)?)),
         _ => Err(damaged(key, "it is of an unknown kind")),
     }
 }
@@ -141,10 +158,20 @@ mod tests {
             Change::SetIssuer(None),
             Change::SetObservability(Some(Arc::default())),
             Change::SetObservability(None),
+            Change::SetMinimumReader(2),
         ] {
             let (key, value) = encode_change(&change).unwrap();
             assert_eq!(decode_change(&key, value.as_ref()), Ok(change));
         }
+    }
+
+    #[test]
+    fn a_higher_minimum_reader_is_named_before_what_it_explains() {
+        let minimum = |version| encode_change(&Change::SetMinimumReader(version)).unwrap();
+        assert!(decode_changes(&[minimum(READER_VERSION)]).is_ok());
+        let entries = [("channel/c".to_owned(), None), minimum(READER_VERSION + 1)];
+        let error = decode_changes(&entries).unwrap_err().to_string();
+        assert!(error.contains(&format!("reader version {}", READER_VERSION + 1)), "{error}");
     }
 
     #[test]

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use switchyard_storage::{FIRST_READER_VERSION, ReaderVersion};
 
 use crate::named::Named;
 use crate::observability::Observability;
 use crate::sources::Sources;
 use crate::tokens::{Issuer, Tokens};
 use crate::topics::Topics;
-use crate::{BrokerRoute, Revision, SinkRoute, SourceRoute, TriggerRoute, Uid};
+use crate::{BrokerRoute, Feature, Revision, SinkRoute, SourceRoute, TriggerRoute, Uid};
 
 /// One entry of a revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub enum Change {
     DeleteTokens(Uid),
     SetIssuer(Option<Arc<Issuer>>),
     SetObservability(Option<Arc<Observability>>),
+    /// A process of a lower version stops here.
+    SetMinimumReader(ReaderVersion),
 }
 
 pub type Triggers = OrdMap<Uid, Arc<TriggerRoute>>;
@@ -49,6 +52,7 @@ pub struct RoutingTable {
     tokens: OrdMap<Uid, Arc<Tokens>>,
     issuer: Option<Arc<Issuer>>,
     observability: Option<Arc<Observability>>,
+    minimum_reader: Option<ReaderVersion>,
 }
 
 /// One Broker's Triggers, and what is known of them together.
@@ -65,6 +69,16 @@ fn is_brokers_fallback(trigger: &TriggerRoute) -> bool {
 }
 
 impl RoutingTable {
+    /// No process of a lower version follows this table.
+    pub fn minimum_reader(&self) -> ReaderVersion {
+        self.minimum_reader.unwrap_or(FIRST_READER_VERSION)
+    }
+
+    /// Whether every replica can read and obey `feature`.
+    pub fn allows(&self, feature: Feature) -> bool {
+        feature.is_allowed(self.minimum_reader())
+    }
+
     pub fn brokers(&self) -> &OrdMap<Uid, Arc<BrokerRoute>> {
         &self.brokers
     }
@@ -176,6 +190,7 @@ impl RoutingTable {
             Change::DeleteTokens(uid) => drop(self.tokens.remove(&uid)),
             Change::SetIssuer(issuer) => self.issuer = issuer,
             Change::SetObservability(settings) => self.observability = settings,
+            Change::SetMinimumReader(version) => self.minimum_reader = Some(version),
         }
     }
 

@@ -1,0 +1,26 @@
+//! Features that wait for every replica to be upgraded.
+//!
+//! The revisions hold a minimum reader version, and a process below it stops. The controller
+//! raises it once it knows of no such process, so a feature is safe to use from then on.
+
+use switchyard_storage::ReaderVersion;
+
+/// Something that an older process could not read, or would not obey.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Sealing,
+}
+
+impl Feature {
+    /// Each with the reader version that it needs, and its name for users.
+    const ALL: &[(Self, ReaderVersion, &str)] = &[(Self::Sealing, 2, "sealed credentials")];
+
+    pub(crate) fn is_allowed(self, minimum_reader: ReaderVersion) -> bool {
+        Self::ALL.iter().any(|&(feature, needs, _)| feature == self && needs <= minimum_reader)
+    }
+
+    /// The names of those that must wait.
+    pub fn held_back(minimum_reader: ReaderVersion) -> impl Iterator<Item = &'static str> {
+        Self::ALL.iter().filter(move |(_, needs, _)| *needs > minimum_reader).map(|row| row.2)
+    }
+}
