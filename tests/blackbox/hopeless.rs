@@ -1,0 +1,1 @@
+//! An event that can never succeed becomes a dead letter.

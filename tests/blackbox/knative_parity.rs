@@ -1,0 +1,1 @@
+//! What Knative accepts or delivers, we accept and deliver.

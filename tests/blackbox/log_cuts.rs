@@ -1,0 +1,1 @@
+//! Kafka loses the end of a log, or changes a topic under us.

@@ -1,0 +1,1 @@
+//! The installation's own topics and disk are not as it left them.

@@ -1,0 +1,1 @@
+//! A log is deleted only because someone meant it.

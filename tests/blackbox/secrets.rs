@@ -1,0 +1,1 @@
+//! Secrets appear only where their owner put them.
