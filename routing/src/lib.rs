@@ -35,7 +35,7 @@ pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas, Usage};
 pub use readers::Feature;
 pub use revisions::RevisionWriter;
 pub use route::{
-    Batching, BrokerRoute, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule,
+    Batching, BrokerRoute, Claim, Delivery, Endpoint, Missing, Order, RetryPolicy, Revision, Rule,
     RuleVersion, Source, TriggerRoute, Uid,
 };
 pub use sink_route::SinkRoute;

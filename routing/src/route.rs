@@ -12,11 +12,18 @@ use switchyard_storage::{LogSpec, Offset, Placement, topic_of};
 
 use crate::Admission;
 
-/// A resource's `metadata.uid`.
+/// A resource's `metadata.uid`, or that of the [`Missing`] one whose place it took.
 pub type Uid = Arc<str>;
 
 /// The number of a stored change to the routing table. Numbers rise, with gaps; 0 precedes all.
 pub type Revision = u64;
+
+/// An object is gone, and nobody is known to have meant it. Its route is kept for its return.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    /// When it counts as deleted, if ever.
+    pub until: Option<crate::Seconds>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BrokerRoute {
@@ -47,6 +54,9 @@ pub struct BrokerRoute {
     /// `None` while the controller runs with authentication off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admission: Option<Arc<Admission>>,
+    /// While set, its name leads nowhere and its Triggers hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing: Option<Missing>,
 }
 
 impl BrokerRoute {
@@ -73,6 +83,9 @@ pub struct TriggerRoute {
     /// later, the last of them matches nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deleted: bool,
+    /// While set, it has no delivery and soon matches nothing, but keeps its lanes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing: Option<Missing>,
     /// Replays and skips, oldest first: the last, and any that an owner may have yet to apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<crate::Move>,

@@ -157,11 +157,12 @@ impl RoutingTable {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::PutBroker(broker) => {
-                self.brokers_by_name.insert(&broker.namespace, &broker.name, &broker);
-                self.broker_topics.add(broker.topic());
-                if let Some(former) = self.brokers.insert(broker.uid.clone(), broker) {
-                    self.broker_topics.remove(former.topic());
+                self.remove_broker(&broker.uid);
+                if broker.missing.is_none() {
+                    self.brokers_by_name.insert(&broker.namespace, &broker.name, &broker);
                 }
+                self.broker_topics.add(broker.topic());
+                self.brokers.insert(broker.uid.clone(), broker);
             }
             Change::PutTrigger(trigger) => {
                 // It moves when its Broker is made anew.

@@ -169,6 +169,7 @@ impl LogPlan {
             dead_letters: self.dead_letters.clone(),
             quota: None,
             admission: None,
+            missing: None,
         }
     }
 }

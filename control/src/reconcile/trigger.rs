@@ -220,6 +220,7 @@ impl Reconciler {
             delivery,
             guest_quota: self.guest_quota(key, trigger),
             deleted: false,
+            missing: None,
             moves: moves.unwrap_or_default(),
         };
         if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {
