@@ -50,7 +50,7 @@ pub use kafka::{
 };
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
-pub use pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, Pacing, StartAt};
+pub use pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, PAUSED, Pacing, StartAt};
 pub use policy::{
     AppliedPolicy, EventPolicy, EventPolicySpec, EventPolicyStatus, MAX_POLICY_ENTRIES,
     MAX_SUBJECT_BYTES, POLICY_API_VERSION, PolicySender, PolicyTarget, audience_of,

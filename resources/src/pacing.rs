@@ -18,6 +18,7 @@ const MIN_BACKOFF_MAX: Duration = Duration::from_millis(1);
 const MIN_RATE: f64 = 0.001;
 const MAX_RATE: f64 = 1_000_000.0;
 
+pub const PAUSED: &str = "switchyard.dev/paused";
 pub(crate) const PARTITION_ORDER: &str = "kafka.eventing.knative.dev/delivery.order";
 pub(crate) const START: &str = "switchyard.dev/start";
 const KEY_ORDER: &str = "switchyard.dev/order";
@@ -66,7 +67,7 @@ impl Pacing {
         Self {
             order: order(annotations),
             start: annotations.read(START, start).unwrap_or_default(),
-            paused: annotations.read("switchyard.dev/paused", boolean).unwrap_or_default(),
+            paused: annotations.read(PAUSED, boolean).unwrap_or_default(),
             max_in_flight: annotations
                 .read("switchyard.dev/max-in-flight", |text| number(text, 1..=MAX_IN_FLIGHT)),
             interval: annotations.read("switchyard.dev/rate-limit", interval),

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use switchyard_resources::manifest::{Manifest, ManifestError};
-use switchyard_resources::{BROKER_CLASS, FieldError, admit};
+use switchyard_resources::{BROKER_CLASS, FieldError, PAUSED, admit};
 
 use crate::client::target::{Report, Target};
 use crate::client::{CONCURRENT_REQUESTS, Client, ClientArgs, ClientError, files};
@@ -133,8 +133,8 @@ async fn write_once(
     Ok(if same { "unchanged" } else { "configured" })
 }
 
-/// Keeps what controllers and webhooks added. Without its finalizer a Broker would leave its
-/// topics behind, and its class cannot change.
+/// Keeps what controllers and webhooks added, and an operator's pause. Without its finalizer a
+/// Broker would leave its topics behind, and its class cannot change.
 fn carry_over(stored: &Value, metadata: &mut Value) {
     metadata["resourceVersion"] = stored["resourceVersion"].clone();
     for field in ["finalizers", "ownerReferences"] {
@@ -142,7 +142,7 @@ fn carry_over(stored: &Value, metadata: &mut Value) {
             metadata[field] = stored[field].clone();
         }
     }
-    for name in [BROKER_CLASS, CREATOR] {
+    for name in [BROKER_CLASS, CREATOR, PAUSED] {
         if metadata["annotations"][name].is_null() && stored["annotations"][name].is_string() {
             metadata["annotations"][name] = stored["annotations"][name].clone();
         }

@@ -5,7 +5,7 @@ use anyhow::Context;
 use futures_util::{StreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
-use switchyard_resources::GROUP;
+use switchyard_resources::{GROUP, PAUSED};
 
 use super::moves::Triggers;
 use crate::client::kinds::Kind;
@@ -29,7 +29,7 @@ pub(crate) async fn run(args: Args, pause: bool) -> anyhow::Result<()> {
         None => vec![Target { kind: kind("Trigger"), namespace, name }],
     };
     let paused = pause.then_some("true");
-    let patch = json!({"metadata": {"annotations": {"switchyard.dev/paused": paused}}});
+    let patch = json!({"metadata": {"annotations": {PAUSED: paused}}});
     let change = async |target: Target| {
         let changed = client.request(Method::PATCH, &target.path(), Some(&patch)).await;
         changed.with_context(|| format!("cannot change {target}")).map(|_| target)

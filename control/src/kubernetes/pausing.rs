@@ -8,8 +8,8 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::{Value, json};
-use switchyard_resources::GROUP;
 use switchyard_resources::names::{check_label, check_path_segment};
+use switchyard_resources::{GROUP, PAUSED};
 
 use super::KubernetesAccess;
 use crate::error::ApiError;
@@ -34,7 +34,7 @@ async fn pause_or_resume(
     check_label(&namespace).and(check_path_segment(&name)).map_err(ApiError::bad_request)?;
     let (body, _in_memory) = read_body(&rights, request.into_body(), MAX_BODY_BYTES).await?;
     let asked = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-    let setting = |value| json!({"metadata": {"annotations": {"switchyard.dev/paused": value}}});
+    let setting = |value| json!({"metadata": {"annotations": {PAUSED: value}}});
     if asked != setting(Some("true")) && asked != setting(None) {
         let message = "this server only pauses and resumes Triggers; use --kubeconfig for the rest";
         return Err(ApiError::bad_request(message));
