@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -29,7 +30,12 @@ pub struct Cluster {
     nodes: Vec<KafkaNode>,
     classpath: String,
     folder: TempDir,
+    /// Whether a topic that asks for nothing gets a replica on every node.
+    replicates: bool,
 }
+
+/// How long a partition's newest segment was at some moment, on each node that has the partition.
+pub struct LogMark(Vec<(PathBuf, u64)>);
 
 /// Its index in the cluster is its Kafka node id.
 struct KafkaNode {
@@ -40,7 +46,17 @@ struct KafkaNode {
 
 impl Cluster {
     /// Starts `size` nodes, each both broker and controller, from `KAFKA_CLASSPATH`.
+    /// Topics get a replica on every node, and a write needs a majority of them.
     pub async fn start(size: usize) -> Result<Self> {
+        Self::start_nodes(size, true).await
+    }
+
+    /// The same with Kafka's own `default.replication.factor` and `min.insync.replicas`, both 1.
+    pub async fn start_with_default_settings(size: usize) -> Result<Self> {
+        Self::start_nodes(size, false).await
+    }
+
+    async fn start_nodes(size: usize, replicates: bool) -> Result<Self> {
         let classpath = std::env::var("KAFKA_CLASSPATH").context(
             "KAFKA_CLASSPATH is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
         )?;
@@ -51,7 +67,8 @@ impl Cluster {
             controller_port,
             process: None,
         });
-        let mut cluster = Self { nodes: nodes.collect(), classpath, folder: tempfile::tempdir()? };
+        let folder = tempfile::tempdir()?;
+        let mut cluster = Self { nodes: nodes.collect(), classpath, folder, replicates };
         let formatting: Result<Vec<_>> = (0..size).map(|node| cluster.format(node)).collect();
         for process in formatting? {
             process.finish().await?.expect_success()?;
@@ -80,6 +97,38 @@ impl Cluster {
         self.nodes[node].process.take().context("the Kafka node is down")?.finish().await.map(drop)
     }
 
+    /// Notes where a partition ends now, for [`Self::cut`]. Nothing may be writing to it.
+    pub fn mark(&self, topic: &str, partition: u32) -> Result<LogMark> {
+        let mut segments = Vec::new();
+        for node in 0..self.nodes.len() {
+            let folder = self.folder.path().join(format!("data-{node}/{topic}-{partition}"));
+            if !folder.exists() {
+                continue;
+            }
+            let files = std::fs::read_dir(&folder)?.map(|file| Ok(file?.path()));
+            let files = files.collect::<Result<Vec<_>>>()?.into_iter();
+            let newest = files.filter(|file| file.extension().is_some_and(|it| it == "log")).max();
+            let newest = newest.with_context(|| format!("no segment in {}", folder.display()))?;
+            let length = newest.metadata()?.len();
+            segments.push((newest, length));
+        }
+        ensure!(!segments.is_empty(), "no node has {topic} [{partition}]");
+        Ok(LogMark(segments))
+    }
+
+    /// Loses what was written after the marks, as a power cut does: kills every node, cuts the
+    /// segments, starts the nodes again and waits until they serve.
+    pub async fn cut(&mut self, marks: &[LogMark]) -> Result<()> {
+        for node in 0..self.nodes.len() {
+            self.stop(node, Signal::KILL).await?;
+        }
+        for (segment, length) in marks.iter().flat_map(|mark| &mark.0) {
+            std::fs::OpenOptions::new().write(true).open(segment)?.set_len(*length)?;
+        }
+        (0..self.nodes.len()).try_for_each(|node| self.launch(node))?;
+        self.wait_whole().await
+    }
+
     /// Waits until every node serves and every replica is in sync.
     pub async fn wait_whole(&mut self) -> Result<()> {
         for process in self.nodes.iter_mut().filter_map(|node| node.process.as_mut()) {
@@ -89,7 +138,9 @@ impl Cluster {
             let metadata = self.metadata().await?;
             ensure!(metadata.brokers().len() == self.nodes.len(), "a node is missing");
             for topic in metadata.topics() {
-                let whole = topic.partitions().iter().all(|p| p.isr().len() == self.nodes.len());
+                let mut partitions = topic.partitions().iter();
+                let whole =
+                    partitions.all(|p| p.leader() >= 0 && p.isr().len() == p.replicas().len());
                 ensure!(whole, "{} is behind", topic.name());
             }
             Ok(())
@@ -160,7 +211,7 @@ impl Cluster {
         let voters: Vec<_> =
             voters.map(|(id, node)| format!("{id}@127.0.0.1:{}", node.controller_port)).collect();
         let (voters, size) = (voters.join(","), self.nodes.len());
-        let majority = size / 2 + 1;
+        let (replicas, in_sync) = if self.replicates { (size, size / 2 + 1) } else { (1, 1) };
         format!(
             "process.roles=broker,controller
             node.id={node}
@@ -170,8 +221,8 @@ impl Cluster {
             controller.quorum.voters={voters}
             log.dirs=data-{node}
             auto.create.topics.enable=false
-            default.replication.factor={size}
-            min.insync.replicas={majority}
+            default.replication.factor={replicas}
+            min.insync.replicas={in_sync}
             offsets.topic.replication.factor={size}
             offsets.topic.num.partitions=2
             group.initial.rebalance.delay.ms=0

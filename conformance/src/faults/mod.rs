@@ -12,7 +12,7 @@ mod run;
 mod sink;
 mod tally;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, LogMark};
 pub use embedded::{embedded, embedded_without_syncs};
 pub use outage::kafka_outage;
 pub use replicas::{Layout, kafka};
