@@ -124,7 +124,10 @@ impl Rollback<'_> {
         let table = routes.current();
         let mut served = Vec::new();
         for broker in brokers {
-            match table.brokers().get(text(broker, "/metadata/uid")) {
+            // By name, since the route of a restored object keeps the UID that it first had.
+            match table
+                .broker_named(text(broker, "/metadata/namespace"), text(broker, "/metadata/name"))
+            {
                 Some(route) => served.push(route),
                 None => remark(format_args!(
                     "Broker {}/{} was never taken over, and is left as it is",
@@ -175,16 +178,16 @@ impl Rollback<'_> {
         positions: &Positions,
         handover: &mut Handover,
     ) -> Result<bool> {
-        let TriggerRoute { namespace, name, uid, .. } = route;
+        let TriggerRoute { namespace, name, .. } = route;
         let path = format!("/apis/{API_VERSION}/namespaces/{namespace}/triggers/{name}");
         let found = self.client.find(&path).await?;
-        let Some(trigger) = found.filter(|it| text(it, "/metadata/uid") == &**uid) else {
+        let Some(trigger) = found else {
             return Ok(false);
         };
         let pinned = trigger["status"]["annotations"][PINNED_GROUP].as_str();
         let pinned = pinned.filter(|group| !group.is_empty());
         let unsettled = positions.unsettled(route);
-        handover.group = pinned.unwrap_or(uid).to_owned();
+        handover.group = pinned.unwrap_or(text(&trigger, "/metadata/uid")).to_owned();
         handover.offsets = unsettled.iter().map(|range| range.start).collect();
         handover.lag = unsettled.iter().map(|range| range.end - range.start).sum();
         if self.args.dry_run {

@@ -29,6 +29,9 @@ pub(crate) struct KubernetesFlags {
     /// How long a controller that has gone silent keeps the Lease
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = clap::value_parser!(u16).range(1..=3600), env = "SWITCHYARD_LEASE_DURATION")]
     lease_duration: u16,
+    /// Take over the storage of the cluster whose kube-system had this UID, after a restore
+    #[arg(long, value_name = "UID", env = "SWITCHYARD_REBIND_FROM")]
+    rebind_from: Option<String>,
 }
 
 impl KubernetesFlags {
@@ -46,6 +49,7 @@ pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
     let own = &flags.kubernetes;
     if !own.kubernetes {
         ensure!(own.leave_kinds.is_empty(), "--leave-kinds needs --kubernetes");
+        ensure!(own.rebind_from.is_none(), "--rebind-from needs --kubernetes");
         return Ok(None);
     }
     ensure!(
@@ -66,6 +70,7 @@ pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
         default_class: own.default_broker_class.clone(),
         left_kinds: own.leave_kinds.clone(),
         lease_duration: Duration::from_secs(own.lease_duration.into()),
+        rebind_from: own.rebind_from.clone(),
     }))
 }
 

@@ -272,7 +272,11 @@ async fn write(store: &Store, write: Write) -> Answer {
 
 async fn empty_namespace(store: &Store, namespace: &str) -> Result<(), ApiError> {
     let inside = |key: &&Key| key.namespace() == namespace;
-    let keys: Vec<_> = store.read().list("").map(|(key, _)| key).filter(inside).cloned().collect();
+    let keys: Vec<_> = {
+        let state = store.read();
+        let all = state.list("").map(|(key, _)| key).chain(state.pruned_keys());
+        all.filter(inside).cloned().collect()
+    };
     let delete = |key| async move {
         match store.write(Write::new(key, Verb::Delete, Value::Null)).await {
             Err(error) if error.code != 404 => Err(error),

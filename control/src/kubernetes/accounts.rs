@@ -57,7 +57,7 @@ impl Accounts {
             let (account, params) = (account_of(applicant), PostParams::default());
             return call(api.create(&params, &account)).await.map(drop).map_err(failed);
         };
-        if present.owner_references().iter().any(|owner| *owner.uid == *applicant.uid) {
+        if present.owner_references().iter().any(|owner| *owner.uid == *applicant.owner) {
             return Ok(());
         }
         let kind = applicant.sender.kind();
@@ -130,7 +130,7 @@ fn account_of(applicant: &Applicant) -> ServiceAccount {
         api_version: api_version.into(),
         kind: applicant.sender.kind().into(),
         name: applicant.key.name().into(),
-        uid: applicant.uid.to_string(),
+        uid: applicant.owner.to_string(),
         controller: Some(true),
         block_owner_deletion: None,
     };

@@ -7,6 +7,7 @@ use switchyard_routing::Uid;
 
 use super::KubernetesConfig;
 use super::kinds::{Kind, Ownership};
+use super::namesakes::Vacancies;
 use super::object::{Live, Object, serialized, value_of};
 use super::references::References;
 use super::unlisted::Unlisted;
@@ -48,6 +49,7 @@ pub(super) struct Cache {
     /// The objects that have a claim, and whether their logs have been removed.
     pub(super) claims: HashMap<Uid, bool>,
     pub(super) unlisted: Unlisted,
+    pub(super) vacancies: Vacancies,
     classes: Vec<String>,
     left_kinds: Vec<String>,
     /// Whether EventPolicies are in force. If not, their statuses are left to whoever enforces them.
@@ -66,6 +68,7 @@ impl Cache {
             references,
             claims,
             unlisted,
+            vacancies: Vacancies::default(),
             classes,
             left_kinds,
             enforces_policies: false,
@@ -78,6 +81,18 @@ impl Cache {
     pub(super) fn json(&self, key: &Key) -> Option<Bytes> {
         let entry = self.entries.get(key).filter(|entry| !entry.object.deleting)?;
         Some(entry.object.with_status(&entry.status()))
+    }
+
+    /// Whether the object with this `id` has not been deleted, as far as this leader knows.
+    pub(super) fn may_return(&self, key: &Key, id: &Uid) -> bool {
+        let object = self.entries.get(key).map(|entry| &entry.object);
+        self.vacancies.has(key, id) || object.is_some_and(|it| it.id == *id && !it.deleting)
+    }
+
+    /// Whether it has a claim, whoever serves it now.
+    pub(super) fn holds_storage(&self, object: &Object) -> bool {
+        let known = self.entries.get(&object.key).map(|entry| &entry.object);
+        self.claims.contains_key(known.map_or(&object.uid, |it| &it.id))
     }
 
     pub(super) fn serves_class(&self, class: &str) -> bool {
@@ -152,22 +167,54 @@ impl Cache {
         let listed: HashSet<_> = objects.iter().map(|object| &object.key).collect();
         let known = self.entries.keys().filter(|key| key.is(kind.group(), kind.plural));
         let gone: Vec<_> = known.filter(|key| !listed.contains(key)).cloned().collect();
-        let mut affected: Vec<_> = gone.iter().flat_map(|key| self.remove(key)).collect();
+        let mut affected: Vec<_> = gone.iter().flat_map(|key| self.remove(key, false)).collect();
         affected.extend(objects.into_iter().flat_map(|object| self.put(object)));
         affected.extend(self.unlisted.listed(kind));
         affected
     }
 
-    pub(super) fn remove(&mut self, key: &Key) -> Vec<Key> {
+    /// An object whose deletion was not seen, now or before, is missing.
+    pub(super) fn remove(&mut self, key: &Key, is_deletion: bool) -> Vec<Key> {
         if let Some(entry) = self.entries.remove(key) {
             self.unlink(&entry.object);
+            if !is_deletion && !entry.object.deleting {
+                self.vacancies.add(&entry.object);
+            }
         }
         self.refresh(key, true)
     }
 
-    fn put(&mut self, object: Object) -> Vec<Key> {
+    /// Settles which UID the reconcilers know an object by. `previous` was at its name until now.
+    fn identify(&mut self, object: &mut Object, previous: Option<&Object>) {
+        let earlier = previous.filter(|it| it.uid == object.uid);
+        if let Some(previous) = previous.filter(|it| !it.deleting)
+            && (earlier.is_none() || object.goes_with_crd)
+        {
+            self.vacancies.add(previous);
+        }
+        if let Some(earlier) = earlier {
+            object.go_by(earlier.id.clone());
+        }
+        if object.goes_with_crd
+            || earlier.is_some_and(|it| it.deleting)
+            || self.vacancies.remove(&object.key, &object.id)
+        {
+            return;
+        }
+        let is_foreign = object.kind.ownership == Ownership::Class && self.is_ignored(object);
+        if !is_foreign
+            && let Some(id) = self.vacancies.fill(object)
+            // With a claim of its own, it came after a deletion that an earlier leader saw.
+            && !self.claims.contains_key(&object.id)
+        {
+            object.go_by(id);
+        }
+    }
+
+    fn put(&mut self, mut object: Object) -> Vec<Key> {
         let key = object.key.clone();
         let previous = self.entries.remove(&key);
+        self.identify(&mut object, previous.as_ref().map(|it| &it.object));
         previous.iter().for_each(|previous| self.unlink(&previous.object));
         if let Some(broker) = &object.broker {
             self.triggers.entry(broker.clone()).or_default().insert(key.clone());

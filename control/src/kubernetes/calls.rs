@@ -15,6 +15,7 @@ use crate::backoff::Backoff;
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// A watch that lasts this long shows that earlier failures are over.
 const HEALTHY_WATCH: Duration = Duration::from_secs(30);
+const MAX_BATCH: usize = 64;
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 pub(super) const JSON_PATCH: &str = "application/json-patch+json";
 
@@ -99,20 +100,43 @@ pub(super) async fn follow<T>(
     convert: impl Fn(Parts) -> T,
     mut take: impl FnMut(Seen<T>),
 ) -> Failure {
-    let mut events = watcher::watcher(api, config).boxed();
-    let mut listed = Vec::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(raw)) => listed.push(convert(raw.parts)),
-            Ok(Event::InitDone) => take(Seen::All(std::mem::take(&mut listed))),
-            Ok(Event::Apply(raw)) => take(Seen::Changed(convert(raw.parts))),
-            Ok(Event::Delete(raw)) => take(Seen::Deleted(convert(raw.parts))),
-            Err(error) => return error.into(),
+    let take_each = |news: Vec<_>| {
+        news.into_iter().for_each(&mut take);
+        std::future::ready(())
+    };
+    follow_in_batches(api, config, convert, take_each).await
+}
+
+/// As [`follow`], with all that has arrived at once.
+pub(super) async fn follow_in_batches<T, F: Future<Output = ()>>(
+    api: Api<Raw>,
+    config: watcher::Config,
+    convert: impl Fn(Parts) -> T,
+    mut take: impl FnMut(Vec<Seen<T>>) -> F,
+) -> Failure {
+    let mut batches = watcher::watcher(api, config).boxed().ready_chunks(MAX_BATCH);
+    let (mut listed, mut failure) = (Vec::new(), None);
+    while failure.is_none()
+        && let Some(events) = batches.next().await
+    {
+        let mut news = Vec::new();
+        for event in events {
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(raw)) => listed.push(convert(raw.parts)),
+                Ok(Event::InitDone) => news.push(Seen::All(std::mem::take(&mut listed))),
+                Ok(Event::Apply(raw)) => news.push(Seen::Changed(convert(raw.parts))),
+                Ok(Event::Delete(raw)) => news.push(Seen::Deleted(convert(raw.parts))),
+                Err(error) => {
+                    failure = Some(error.into());
+                    break;
+                }
+            }
+            tokio::task::consume_budget().await;
         }
-        tokio::task::consume_budget().await;
+        take(news).await;
     }
-    Failure { code: None, message: "the watch ended".into() }
+    failure.unwrap_or_else(|| Failure { code: None, message: "the watch ended".into() })
 }
 
 /// Spaces out the tries of something that should go on for ever.

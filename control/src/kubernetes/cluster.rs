@@ -7,7 +7,7 @@ use bytes::Bytes;
 use kube::Client;
 use parking_lot::Mutex;
 use switchyard_resources::Reference;
-use switchyard_routing::Uid;
+use switchyard_routing::{Missing, Uid};
 use switchyard_storage::Result;
 use tokio_util::sync::CancellationToken;
 
@@ -65,7 +65,7 @@ impl Cluster {
 
     pub(super) fn set_live(&self, key: &Key, uid: &str, live: Option<Live>) {
         let mut cache = self.cache.lock();
-        let entry = cache.entries.get_mut(key).filter(|entry| &*entry.object.uid == uid);
+        let entry = cache.entries.get_mut(key).filter(|entry| &*entry.object.id == uid);
         if let Some(entry) = entry.filter(|entry| entry.live != live) {
             entry.live = live;
             entry.reported = Some(entry.status());
@@ -136,6 +136,18 @@ impl Resources for Cluster {
         (cache.standing(key), cache.json(key))
     }
 
+    fn missing(&self, key: &Key, uid: &Uid) -> Option<Missing> {
+        self.cache.lock().may_return(key, uid).then(Missing::default)
+    }
+
+    fn give_up(&self, key: &Key, uid: &Uid) -> bool {
+        self.cache.lock().vacancies.remove(key, uid)
+    }
+
+    fn own_uid(&self, key: &Key) -> Option<Uid> {
+        Some(self.cache.lock().entries.get(key)?.object.uid.clone())
+    }
+
     fn is_foreign(&self, key: &Key) -> bool {
         let cache = self.cache.lock();
         cache.entries.get(key).is_none_or(|entry| cache.owner(&entry.object) == Owner::Other)
@@ -168,7 +180,7 @@ impl Resources for Cluster {
         for StatusUpdate { key, uid, status } in updates {
             let status = serialized(&status);
             let mut cache = self.cache.lock();
-            let ours = |it: &Object| it.uid == uid && cache.owner(it) != Owner::Other;
+            let ours = |it: &Object| it.id == uid && cache.owner(it) != Owner::Other;
             if cache.entries.get(&key).is_some_and(|entry| ours(&entry.object))
                 && let Some(entry) = cache.entries.get_mut(&key)
             {

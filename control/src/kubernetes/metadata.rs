@@ -30,9 +30,10 @@ pub(super) fn patch_for(cache: &Cache, object: &Object, finalizer: &str) -> Opti
 fn finalizers(cache: &Cache, object: &Object, own: &str) -> Vec<String> {
     let mut finalizers = object.finalizers.clone();
     let inherited = |name: &String| object.kind.inherited_finalizers.contains(&name.as_str());
-    let swept = cache.claims.get(&object.uid).copied();
+    let swept = cache.claims.get(&object.id).copied();
     let has_own = finalizers.iter().any(|name| name == own);
-    let awaits_sweep = swept == Some(false) && (object.has_logs || has_own);
+    let is_kept = cache.vacancies.has(&object.key, &object.id);
+    let awaits_sweep = swept == Some(false) && !is_kept && (object.has_logs || has_own);
     match cache.owner(object) {
         // Its class was ours once. Without a claim, the finalizer is a namesake installation's.
         Owner::Other if swept.is_some() => finalizers.retain(|name| name != own),

@@ -11,11 +11,13 @@ mod edge;
 mod kinds;
 mod lease;
 mod metadata;
+mod namesakes;
 mod object;
 mod observability;
 pub(crate) mod pausing;
 mod raw;
 mod references;
+mod removal;
 mod schedule;
 mod term;
 mod trust;
@@ -43,6 +45,8 @@ pub struct KubernetesConfig {
     pub left_kinds: Vec<String>,
     /// In whole seconds.
     pub lease_duration: Duration,
+    /// The cluster whose storage this one may take over, by the UID of its `kube-system`.
+    pub rebind_from: Option<String>,
 }
 
 /// Where the API server is, and who this process is to it.

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use switchyard_resources::{
-    BROKER_CLASS, BROKER_LABEL, DELIVERING, FieldError, Reference, admit, names,
+    BROKER_CLASS, BROKER_LABEL, DELIVERING, FieldError, KafkaSource, ObjectMeta, Reference, admit,
+    names,
 };
 use switchyard_routing::Uid;
 
@@ -18,8 +19,12 @@ pub(super) struct Object {
     pub(super) kind: &'static Kind,
     pub(super) key: Key,
     pub(super) uid: Uid,
+    /// What its routes and claim are keyed by: `uid`, unless it took the place of a missing object.
+    pub(super) id: Uid,
     pub(super) version: u64,
     pub(super) deleting: bool,
+    /// It is being deleted only because its CRD is.
+    pub(super) goes_with_crd: bool,
     pub(super) finalizers: Vec<String>,
     pub(super) has_logs: bool,
     pub(super) class: Option<String>,
@@ -30,6 +35,8 @@ pub(super) struct Object {
     pub(super) references: Vec<Reference>,
     /// Its JSON with no status and no version. With faults, it has no spec but a policy's `to`.
     pub(super) body: Bytes,
+    /// `body` with `id` as its UID, where the two differ.
+    body_by_id: Option<Bytes>,
     /// The status as the API server has it.
     pub(super) status: Bytes,
 }
@@ -72,7 +79,10 @@ impl Object {
             kind,
             key,
             uid: metadata.uid.as_str().into(),
+            id: metadata.uid.as_str().into(),
             version,
+            goes_with_crd: false,
+            body_by_id: None,
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers,
             has_logs: (kind.has_logs)(&body),
@@ -86,11 +96,31 @@ impl Object {
         }
     }
 
+    /// Has the reconcilers see `id` as its UID, and so in all that they name after the UID.
+    pub(super) fn go_by(&mut self, id: Uid) {
+        if id == self.id {
+            return;
+        }
+        let mut body = value_of(&self.body);
+        body["metadata"]["uid"] = json!(id);
+        let group = body.pointer_mut("/spec/consumerGroup");
+        if let Some(group) = group.filter(|it| **it == default_group(&self.uid)) {
+            *group = default_group(&id).into();
+        }
+        (self.id, self.body_by_id) = (id, Some(serialized(&body)));
+    }
+
     /// The JSON that the reconcilers read.
     pub(super) fn with_status(&self, status: &[u8]) -> Bytes {
-        let open = &self.body[..self.body.len() - 1];
+        let body = self.body_by_id.as_ref().unwrap_or(&self.body);
+        let open = &body[..body.len() - 1];
         [open, b",\"status\":", status, b"}"].concat().into()
     }
+}
+
+fn default_group(uid: &str) -> String {
+    let metadata = ObjectMeta { uid: uid.into(), ..ObjectMeta::default() };
+    KafkaSource { metadata, ..KafkaSource::default() }.group()
 }
 
 fn broker_in(trigger: &Key, spec: Option<&RawValue>) -> Key {

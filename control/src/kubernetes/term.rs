@@ -17,11 +17,12 @@ use super::claims::Claims;
 use super::cluster::Cluster;
 use super::kinds::RECONCILED;
 use super::lease::Election;
+use super::namesakes::Vacancies;
+use super::removal::CRDS;
 use super::watches::LOAD_LIMIT;
 use crate::live::Observer;
 use crate::{ControlConfig, binding, reconcile};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The label that tells our own CRDs from Knative's.
 const OWN_CRD: (&str, &str) = ("app.kubernetes.io/name", "switchyard");
 /// Its UID is the nearest thing that a cluster has to an identity.
@@ -69,13 +70,15 @@ impl Candidate {
         let mut cache = Cache::new(&self.kubernetes, self.default_class().await);
         cache.enforces_policies = self.config.authorization.is_some();
         let identity = identity(&self.client).await?;
-        binding::bind(&*self.storage, &identity, !self.routes.current().brokers().is_empty())
-            .await?;
+        let rebind_from = self.kubernetes.rebind_from.as_deref();
+        binding::bind(&*self.storage, &self.routes.current(), &identity, rebind_from).await?;
         let claims = Claims::take_over(&*self.storage).await?;
+        self.routes.catch_up().await?;
+        cache.vacancies = Vacancies::of(&self.routes.current(), &claims.inherited);
         let cluster = Cluster::new(self.client.clone(), self.config.clone(), cache, claims, term);
         cluster.spawn(cluster.clone().watch_trust_bundles());
         cluster.watch_telemetry_configs();
-        // The reconcilers remove whatever the cache lacks, so they wait until it is complete.
+        // The reconcilers stop serving what the cache lacks, so they wait for all of it.
         for kind in &RECONCILED {
             let listed = CancellationToken::new();
             cluster.spawn(cluster.clone().watch_kind(kind, listed.clone()));

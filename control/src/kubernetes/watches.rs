@@ -11,7 +11,7 @@ use switchyard_telemetry::Throttle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{Failure, Retries, Seen, call, follow};
+use super::calls::{Failure, Retries, Seen, call, follow, follow_in_batches};
 use super::cluster::Cluster;
 use super::kinds::{Kind, api_resource};
 use super::object::{Object, serialized};
@@ -36,15 +36,8 @@ impl Cluster {
         loop {
             let api = Api::all_with(self.client.clone(), &kind.resource());
             let convert = |parts| Object::new(kind, parts);
-            let error = follow(api, watcher::Config::default(), convert, |seen| match seen {
-                Seen::All(objects) => {
-                    self.change(|cache| cache.replace_all(kind, objects));
-                    listed.cancel();
-                }
-                Seen::Changed(object) => self.take_in(object),
-                Seen::Deleted(object) => self.change(|cache| cache.remove(&object.key)),
-            })
-            .await;
+            let take = |news| self.take_news(kind, news, &listed);
+            let error = follow_in_batches(api, watcher::Config::default(), convert, take).await;
             let is_absent = error.code == Some(404);
             if kind.is_optional() && error.is_refusal() {
                 let why = match is_absent {
@@ -64,6 +57,25 @@ impl Cluster {
                 tracing::warn!(%error, "cannot watch {}.{}{hint}", kind.plural, kind.group());
             }
             retries.pause().await;
+        }
+    }
+
+    async fn take_news(
+        &self,
+        kind: &Kind,
+        mut news: Vec<Seen<Object>>,
+        listed: &CancellationToken,
+    ) {
+        self.explain_deletions(kind, &mut news).await;
+        for seen in news {
+            match seen {
+                Seen::All(objects) => {
+                    self.change(|cache| cache.replace_all(kind, objects));
+                    listed.cancel();
+                }
+                Seen::Changed(object) => self.take_in(object),
+                Seen::Deleted(it) => self.change(|cache| cache.remove(&it.key, !it.goes_with_crd)),
+            }
         }
     }
 

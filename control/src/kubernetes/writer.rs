@@ -157,9 +157,14 @@ impl Cluster {
     }
 
     /// An answer must not bring back an object whose deletion the watch has told of meanwhile.
+    /// Nor may it be the first to tell of one, since only the watch asks why.
     fn take_answer(&self, object: Object) {
         self.change(|cache| match cache.entries.get(&object.key) {
-            Some(known) if known.object.uid == object.uid => cache.update(object),
+            Some(Entry { object: known, .. })
+                if known.uid == object.uid && known.deleting == object.deleting =>
+            {
+                cache.update(object)
+            }
             _ => Vec::new(),
         });
     }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::inflow::Inflow;
 use super::lag::{Lags, STALL_AFTER};
 use super::probe::{Probe, Reports};
+use crate::reconcile::how_long;
 
 pub(super) struct Sample {
     pub(super) incarnation: String,
@@ -68,8 +69,13 @@ impl Sample {
     fn status_of(&self, trigger: &TriggerRoute) -> DeliveryStatus {
         let total = self.totals.get(&trigger.uid).cloned().unwrap_or_default();
         let (unmatched, stalled) = self.lags.unmatched(trigger);
-        let (state, message) =
-            self.stall(if stalled { unmatched } else { 0 }).unwrap_or_else(|| {
+        let missing = trigger.missing.map(|missing| {
+            let kept = how_long(missing);
+            (DeliveryState::Paused, format!("the Trigger is missing; its backlog is kept {kept}"))
+        });
+        let (state, message) = missing
+            .or_else(|| self.stall(if stalled { unmatched } else { 0 }))
+            .unwrap_or_else(|| {
                 let (state, message) = state_of(trigger, total.hindrance);
                 (state, message.to_owned())
             });
@@ -101,6 +107,9 @@ impl Survey {
 
     /// Why nothing moves in a Broker, if that is so.
     pub fn stall(&self, broker: &str) -> Option<String> {
+        if let Some(missing) = self.table.brokers().get(broker).and_then(|it| it.missing) {
+            return Some(format!("the Broker is missing; its log is kept {}", how_long(missing)));
+        }
         let sample = self.samples.get(broker)?;
         sample.stall(sample.lags.stuck()).map(|(_, message)| message)
     }

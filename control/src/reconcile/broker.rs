@@ -53,16 +53,17 @@ impl Reconciler {
         broker: Option<Broker>,
         dependencies: &mut Vec<Key>,
     ) {
-        let mut state = self.brokers.remove(key);
+        let mut state = self.take_broker(key);
         let uid = broker.as_ref().map(|broker| broker.metadata.uid.as_str());
-        if let Some(deleted) = state.take_if(|state| uid != Some(&state.uid)) {
-            self.retire(deleted);
+        if let Some(gone) = state.take_if(|state| uid != Some(&state.uid)) {
+            self.part_with_broker(key, gone);
             self.wake_rivals(key.namespace());
             self.queue.push_dependents_of(key);
         }
         let Some(broker) = broker else { return };
         let mut state =
             state.unwrap_or_else(|| BrokerState::new(broker.metadata.uid.as_str().into(), None));
+        self.welcome_broker(key, &mut state);
 
         let shown = &broker.status.policies;
         let applied = self.apply_policies(key, &broker.metadata, shown, dependencies);

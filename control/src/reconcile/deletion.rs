@@ -24,17 +24,18 @@ impl Reconciler {
         if !route.rules.iter().any(|version| may_claim(&version.rule)) {
             return self.stage(Change::DeleteTrigger(uid));
         }
-        let remains = TriggerRoute { delivery: None, deleted: true, ..(**route).clone() };
+        let remains =
+            TriggerRoute { delivery: None, deleted: true, missing: None, ..(**route).clone() };
         self.ask_for_end(&remains);
         self.stage(Change::PutTrigger(Arc::new(remains)));
     }
 
-    /// Asks for the offsets at which a deleted Trigger stops claiming, unless it has them.
+    /// Asks for the offsets at which a deleted or missing Trigger stops claiming, unless it has them.
     pub(super) fn ask_for_end(&mut self, route: &TriggerRoute) {
         let Some(broker) = self.table.brokers().get(&route.broker) else { return };
         let key = Key::broker(&broker.namespace, &broker.name);
         if let Some(broker) = self.brokers.get_mut(&key)
-            && route.rules.last().is_some_and(|last| !last.rule.matches_nothing)
+            && awaits_end(route)
         {
             broker.log.ending.push(route.uid.clone());
             self.to_visit.insert(key);
@@ -44,7 +45,9 @@ impl Reconciler {
     pub(super) fn end_claims(&mut self, broker: &Key, deleted: &[Uid], start: &Start) {
         let revision = self.revisions.next_revision();
         for uid in deleted {
-            let Some(route) = self.table.triggers().get(uid) else { continue };
+            let Some(route) = self.table.triggers().get(uid).filter(|it| awaits_end(it)) else {
+                continue;
+            };
             let mut route = TriggerRoute::clone(route);
             route.rules.push(RuleVersion { revision, from: start.ends.clone(), rule: nothing() });
             self.stage(Change::PutTrigger(Arc::new(route)));
@@ -53,4 +56,9 @@ impl Reconciler {
             self.visit_within(broker, FIRST_PRUNING);
         }
     }
+}
+
+fn awaits_end(route: &TriggerRoute) -> bool {
+    (route.deleted || route.missing.is_some())
+        && route.rules.last().is_some_and(|last| !last.rule.matches_nothing)
 }

@@ -6,6 +6,7 @@ use url::Url;
 use super::destination::{Lookup, core_reference};
 use super::status::{Problem, Verdict, condition};
 use crate::ControlConfig;
+use crate::key::Key;
 
 const HOST_NAME_READY: &str = "HostNameReady";
 
@@ -34,14 +35,16 @@ impl Lookup<'_> {
     }
 
     fn service_url(&mut self, broker: &Broker, name: &str) -> Verdict<String> {
-        let (namespace, uid) = (&broker.metadata.namespace, &broker.metadata.uid);
+        let namespace = &broker.metadata.namespace;
+        let uid = self.resources.own_uid(&Key::broker(namespace, &broker.metadata.name));
+        let uid = uid.as_deref().unwrap_or(&broker.metadata.uid);
         let awaited =
             || Problem::pending("WaitingForService", format!("Service {name} is not made yet"));
         let service = self
             .referred(&core_reference("Service", None, name), namespace)?
             .ok_or_else(awaited)?;
         let mut owners = service["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-        if !owners.any(|owner| owner["uid"] == **uid) {
+        if !owners.any(|owner| owner["uid"] == uid) {
             let message = format!("Service {name} exists and does not belong to this Broker");
             return Err(Problem::new("ServiceNameTaken", message));
         }

@@ -118,16 +118,18 @@ impl Reconciler {
             return Identity { created: Ok(()), auth: None };
         };
         let sender = if key.is_trigger() { Sender::Trigger } else { Sender::KafkaSource };
-        let uid = metadata.uid.as_str().into();
-        let applicant = Applicant { sender, key: key.clone(), uid, audiences };
+        let uid: Uid = metadata.uid.as_str().into();
+        let owner = self.resources.own_uid(key).unwrap_or_else(|| uid.clone());
+        let applicant = Applicant { sender, key: key.clone(), uid, owner, audiences };
         let auth = AuthStatus { service_account_name: Some(applicant.account()) };
         if applicant.audiences.is_empty() {
             self.drop_tokens(&applicant.uid);
         }
 
-        // A new leader does not ask about every account again.
+        // A new leader does not ask about every account again. A restored status proves nothing.
         let has_account = matches!(minter.authority, Authority::Own(_))
-            || (shown.1 == Some(&auth)
+            || (applicant.owner == applicant.uid
+                && shown.1 == Some(&auth)
                 && shown.0.get(IDENTITY_CREATED).is_some_and(|it| it.is_true()));
         let Identities { running, by_key, .. } = &mut self.identities;
         if by_key.get(key).is_some_and(|upkeep| upkeep.applicant != applicant) {

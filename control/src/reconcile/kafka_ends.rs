@@ -163,12 +163,15 @@ impl Reconciler {
         for (uid, (key, claim)) in inherited {
             let stored = self.read(&key).ok().flatten();
             let is_current = stored.is_some_and(|stored| text(&stored, "/metadata/uid") == &*uid);
+            let is_missing = self.resources.missing(&key, &uid).is_some();
+            let is_deleted = claim.as_ref().is_some_and(|claim| claim.deleted);
             let end = End::new(uid, claim);
             let is_foreign = matches!(self.resources.standing(&key).0, Standing::Foreign);
             if is_foreign {
                 self.unroute_end(&end.holdings.uid);
             }
-            if is_current || is_foreign {
+            if is_current || is_missing || (is_foreign && !is_deleted) {
+                self.queue.push(key.clone());
                 self.ends.by_key.insert(key, end);
             } else {
                 self.retire_end(end);
@@ -194,20 +197,29 @@ impl Reconciler {
         self.ends.outcome(key, probe, unpinned)
     }
 
-    /// Notes which object, if any, is at `key` now, and retires the one that was.
+    /// Notes which object, if any, is at `key` now, and retires one that was deleted.
     pub(super) fn track_end(&mut self, key: &Key, uid: Option<&str>) {
-        if self.ends.by_key.get(key).is_some_and(|end| uid != Some(&end.holdings.uid))
-            && let Some(end) = self.ends.by_key.remove(key)
-        {
-            self.retire_end(end);
-            self.wake_rivals(key.namespace());
+        if let Some(former) = self.ends.by_key.get(key).map(|end| end.holdings.clone()) {
+            let missing = uid.is_none().then(|| self.resources.missing(key, &former.uid));
+            if uid == Some(&former.uid) {
+                self.kept.inventory.restore(key, &former.uid);
+            } else if let Some(missing) = missing.flatten() {
+                self.leave_end(key);
+                if former.claim.lock().is_some() {
+                    self.kept.inventory.add(key, &former.uid, missing);
+                }
+            } else if let Some(end) = self.ends.by_key.remove(key) {
+                self.kept.inventory.remove(key, &former.uid);
+                self.retire_end(end);
+                self.wake_rivals(key.namespace());
+            }
         }
         if let Some(uid) = uid {
             self.ends.by_key.entry(key.clone()).or_insert_with(|| End::new(uid.into(), None));
         }
     }
 
-    /// Stops serving an end that is another controller's, and deletes nothing.
+    /// Stops serving an end that is missing or another controller's, and deletes nothing.
     pub(super) fn leave_end(&mut self, key: &Key) {
         let Some(end) = self.ends.by_key.get_mut(key) else { return };
         end.watch = None;

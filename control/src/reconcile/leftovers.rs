@@ -6,7 +6,7 @@ use switchyard_storage::{Grant, Result, StorageError};
 use tokio::time::{Instant, sleep};
 
 use super::probe::{Holdings, Prober, identity};
-use super::resources::MadeTopic;
+use super::resources::{Claim, MadeTopic};
 use crate::backoff::Backoff;
 
 /// The cluster may be gone for good, or the credentials revoked, and a finalizer is waiting.
@@ -19,6 +19,8 @@ impl Prober {
     pub(super) async fn sweep(&self, holdings: &Holdings, spare_topic: bool) -> Result<()> {
         let _turn = holdings.turn.lock().await;
         let Some(claim) = holdings.claim.lock().clone() else { return Ok(()) };
+        let claim = Claim { deleted: true, ..claim };
+        self.resources.set_claim(&holdings.uid, Some(&claim)).await?;
         if let Some(topic) = claim.topic.as_ref().filter(|_| !spare_topic) {
             self.doomed.lock().insert(topic.id.clone());
             if let Err(error) = self.delete_patiently(topic).await {

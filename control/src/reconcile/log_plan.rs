@@ -200,8 +200,10 @@ fn adopted_topic(broker: &Broker, lookup: &Lookup) -> Option<String> {
         Some(route) => route.adopted.then_some(route.topic())?,
         None => broker.status.annotations.get(PINNED_TOPIC)?,
     };
+    // A restored status may name the log of a namesake that was deleted.
     let own = log_name(&lookup.config.installation, "broker", &broker.metadata);
-    (!topic.is_empty() && topic != own).then(|| topic.to_owned())
+    let stem = |log: &'_ str| log.rsplit_once('.').map(|(stem, _uid)| stem.to_owned());
+    (!topic.is_empty() && stem(topic) != stem(&own)).then(|| topic.to_owned())
 }
 
 /// Whether a Broker in `owner` may name a ConfigMap in `namespace`.

@@ -20,7 +20,9 @@ const MAX_MINTINGS: usize = 8;
 pub(crate) struct Applicant {
     pub(crate) sender: Sender,
     pub(crate) key: Key,
-    pub(crate) uid: Uid,
+    pub(super) uid: Uid,
+    /// What its account's owner reference holds. After a restore that is not `uid`.
+    pub(crate) owner: Uid,
     pub(super) audiences: BTreeSet<String>,
 }
 
@@ -52,7 +54,7 @@ impl Minter {
             let ensured = accounts.ensure(applicant).await;
             ensured.map_err(|why| Problem::new("ServiceAccountUnavailable", why))?;
         }
-        let Applicant { sender, key, uid, audiences } = applicant;
+        let Applicant { sender, key, uid, audiences, .. } = applicant;
         let mut by_audience = BTreeMap::new();
         let unavailable = |why: String| Problem::new("TokenUnavailable", why);
         for audience in audiences {

@@ -14,6 +14,7 @@ mod destination;
 mod event_policy;
 mod host_name;
 mod identity;
+mod inventory;
 mod jobs;
 mod kafka_ends;
 mod kafka_rivals;
@@ -22,6 +23,7 @@ mod kafka_source;
 mod leftovers;
 mod log_plan;
 mod minter;
+mod missing;
 mod moves;
 mod observability;
 mod placement;
@@ -62,6 +64,7 @@ pub(crate) use self::destination::core_reference;
 use self::event_policy::PolicyView;
 pub(crate) use self::event_policy::may_send;
 use self::identity::Identities;
+pub(crate) use self::inventory::how_long;
 use self::jobs::{Done, Jobs};
 use self::kafka_ends::{Ends, brokers_topic_key};
 pub(crate) use self::log_plan::{KNATIVE_NAMESPACE, may_configure};
@@ -69,7 +72,9 @@ pub(crate) use self::minter::Applicant;
 pub(crate) use self::observability::{TELEMETRY_CONFIGS, TelemetryConfigs};
 use self::prerequisites::status_key;
 use self::queue::WorkQueue;
-pub(crate) use self::resources::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
+pub(crate) use self::resources::{
+    ChangeFeed, Claim, Found, Holder, Resources, Standing, StatusUpdate,
+};
 use self::retire::Retired;
 pub(crate) use self::selection::{rule_of, source_of};
 use self::start::{Start, Ticket};
@@ -81,6 +86,7 @@ use crate::key::{Key, prefix};
 
 /// How many objects are reconciled for one revision.
 const MAX_BATCH: usize = 256;
+pub(crate) const KEEP_MISSING: u64 = 7 * 24 * 3600;
 
 struct Reconciler {
     config: Arc<ControlConfig>,
@@ -99,6 +105,7 @@ struct Reconciler {
     /// Which Broker has each external topic.
     topic_holders: HashMap<String, Uid>,
     ends: Ends,
+    kept: missing::Kept,
     quota_accounts: quota_accounts::Accounts,
     policies: HashMap<Key, PolicyView>,
     identities: Identities,
@@ -109,7 +116,7 @@ struct Reconciler {
     urgent_visits: usize,
     /// When to visit a Broker's log, or to reconcile a Trigger.
     timers: BTreeSet<(Instant, Key)>,
-    /// The timers of Triggers whose start is yet to come.
+    /// The timers of Triggers whose start is yet to come, or that are missing.
     alarms: HashMap<Key, Instant>,
 
     // What the current batch has led to.
@@ -144,6 +151,7 @@ pub(crate) async fn run(
         triggers: HashMap::new(),
         starts: HashMap::new(),
         topic_holders: HashMap::new(),
+        kept: Default::default(),
         quota_accounts: Default::default(),
         policies: HashMap::new(),
         identities: Identities::default(),

@@ -213,7 +213,7 @@ impl Reconciler {
                 None => table.triggers().clone(),
             };
             let is_in = |it: &&Arc<TriggerRoute>| {
-                !it.deleted && (owner.is_broker() || it.namespace == name)
+                !it.deleted && it.missing.is_none() && (owner.is_broker() || it.namespace == name)
             };
             (routes.values().filter(is_in))
                 .map(|it| (Key::trigger(&it.namespace, &it.name), it.uid.clone(), amount(it)))
@@ -224,7 +224,8 @@ impl Reconciler {
             Counted::FilterCost => {
                 triggers(|it| it.rules.last().map_or(0, |last| cost_of(&last.rule)))
             }
-            Counted::Brokers => (table.brokers().values().filter(|it| it.namespace == name))
+            Counted::Brokers => (table.brokers().values())
+                .filter(|it| it.namespace == name && it.missing.is_none())
                 .map(|it| (Key::broker(name, &it.name), it.uid.clone(), 1))
                 .collect(),
             Counted::Sinks => (table.sinks().values().filter(|it| it.namespace == name))

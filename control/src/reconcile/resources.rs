@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use switchyard_resources::{FieldError, ObjectMeta, Reference};
-use switchyard_routing::Uid;
+use switchyard_routing::{Missing, Uid};
 use switchyard_storage::kafka::Access;
 use switchyard_storage::{Placement, Result};
 use tokio::sync::{Notify, watch};
@@ -33,6 +33,20 @@ pub(crate) trait Resources: Send + Sync + 'static {
     /// An object to reconcile, and what may be done with it. Changes to either are announced.
     fn standing(&self, key: &Key) -> (Standing, Option<Bytes>) {
         (Standing::Served { broker: None }, self.get(key))
+    }
+
+    /// Asked of an object that is not at `key`: `None` if it was deleted, and so can never return.
+    /// One that has returned a moment ago still counts as missing.
+    fn missing(&self, key: &Key, uid: &Uid) -> Option<Missing>;
+
+    /// Has an object count as deleted, if it is missing with no time limit. Returns whether it did.
+    fn give_up(&self, _key: &Key, _uid: &Uid) -> bool {
+        false
+    }
+
+    /// The UID by which others own the object at `key`, if [`Self::get`] shows a former one.
+    fn own_uid(&self, _key: &Key) -> Option<Uid> {
+        None
     }
 
     /// Whether the Broker or Trigger at `key` is, or may have been, another controller's.
@@ -121,6 +135,9 @@ pub(crate) struct Claim {
     /// The topic that a sink made. Unlike a log it is claimed afterwards, as it may be another's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) topic: Option<MadeTopic>,
+    /// A sink or source was deleted. Its lack of a route does not tell, as a Broker's does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) deleted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ pub(super) struct Retired {
 }
 
 impl Reconciler {
-    /// Takes on the routes and claims of earlier leaders, and retires those of deleted Brokers.
+    /// Takes on the routes and claims of earlier leaders, and parts with the Brokers that are gone.
     pub(super) fn inherit_brokers(&mut self) {
         let mut inherited = HashMap::new();
         for (uid, route) in self.table.brokers() {
@@ -41,7 +41,7 @@ impl Reconciler {
             if stored.is_some_and(|stored| text(&stored, "/metadata/uid") == &*broker.uid) {
                 self.brokers.insert(key, broker);
             } else {
-                self.retire(broker);
+                self.part_with_broker(&key, broker);
             }
         }
     }

@@ -15,7 +15,7 @@ use super::status::{Problem, Verdict};
 use super::takeover::FormerGroup;
 use crate::key::Key;
 
-/// A distant start is looked at this often, since the clock may be set meanwhile.
+/// A distant time is looked at this often, since the clock may be set meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, Eq)]
@@ -94,10 +94,15 @@ impl Reconciler {
         let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now())) else {
             return Ok(());
         };
-        let alarm = Instant::now() + left.min(LONGEST_SLEEP);
+        self.set_alarm(key, left);
+        Err(Problem::pending("WaitingForStart", format!("the Trigger starts at {time}")))
+    }
+
+    /// Has the Trigger reconciled again within `wait`.
+    pub(super) fn set_alarm(&mut self, key: &Key, wait: Duration) {
+        let alarm = Instant::now() + wait.min(LONGEST_SLEEP);
         self.alarms.insert(key.clone(), alarm);
         self.timers.insert((alarm, key.clone()));
-        Err(Problem::pending("WaitingForStart", format!("the Trigger starts at {time}")))
     }
 
     pub(super) fn cancel_alarm(&mut self, key: &Key) {

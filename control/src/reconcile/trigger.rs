@@ -51,7 +51,7 @@ impl Reconciler {
         let start = self.starts.remove(key);
         self.moves.editing.remove(key);
         self.cancel_alarm(key);
-        self.unroute_predecessor(key, trigger.as_ref());
+        self.track_trigger(key, trigger.as_ref());
         self.track_sender(key, trigger.as_ref().map(|it| it.metadata.uid.as_str()));
         let Some(trigger) = trigger else { return };
         let broker_key = Key::broker(trigger.broker().0, trigger.broker().1);
@@ -124,12 +124,15 @@ impl Reconciler {
         }
     }
 
-    /// Removes the route of a Trigger that is deleted, or replaced by a namesake.
-    fn unroute_predecessor(&mut self, key: &Key, trigger: Option<&Trigger>) {
-        let uid = trigger.map(|trigger| trigger.metadata.uid.as_str());
-        if self.triggers.get(key).is_some_and(|routed| uid != Some(routed))
-            && let Some(routed) = self.triggers.remove(key)
-        {
+    /// Sees to the route that was at `key`: its Trigger may be there, missing or deleted.
+    fn track_trigger(&mut self, key: &Key, trigger: Option<&Trigger>) {
+        let Some(routed) = self.triggers.get(key).cloned() else { return };
+        if trigger.is_some_and(|it| *it.metadata.uid == *routed) {
+            self.welcome_trigger(key, &routed);
+        } else if trigger.is_some() || !self.keep_trigger(key, &routed) {
+            self.triggers.remove(key);
+            self.resources.give_up(key, &routed);
+            self.kept.inventory.remove(key, &routed);
             self.unroute(routed);
         }
     }

@@ -13,6 +13,7 @@ const HEADER: usize = 2;
 
 pub(super) const OBJECTS: &str = "object/";
 pub(super) const CLAIMS: &str = "claim/";
+pub(super) const PRUNED: &str = "pruned/";
 pub(super) const LEADER: &str = "leader";
 
 /// The node that writes.

@@ -5,6 +5,7 @@ mod entry;
 mod forward;
 mod history;
 mod patch;
+mod pruned;
 mod state;
 mod term;
 mod write;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use bytes::Bytes;
-use switchyard_storage::Result;
 use switchyard_storage::ledger::Commit;
+use switchyard_storage::{Result, StorageError};
 
-use super::entry::{Entry, LEADER, Leader, OBJECTS};
+use super::entry::{Entry, LEADER, Leader, OBJECTS, PRUNED};
 use super::history::{Event, History};
+use super::pruned::Pruned;
 use crate::key::Key;
 
 /// A resource version is its commit's number times this, plus its place in the commit.
@@ -19,6 +20,7 @@ pub(crate) struct State {
     pub(super) commit: u64,
     pub(super) leader: Option<Leader>,
     objects: BTreeMap<Key, Entry>,
+    pub(super) pruned: BTreeMap<Key, Pruned>,
     history: History,
 }
 
@@ -38,6 +40,11 @@ impl State {
     ) -> impl Iterator<Item = (&'a Key, &'a Entry)> + 'a {
         let rest = self.objects.range(Key::parse(prefix)..);
         rest.take_while(move |(key, _)| key.as_str().starts_with(prefix))
+    }
+
+    /// The pruned objects that may still return.
+    pub(crate) fn pruned_keys(&self) -> impl Iterator<Item = &Key> {
+        self.pruned.keys()
     }
 
     /// One object of each resource that has any.
@@ -65,6 +72,12 @@ impl State {
         let mut changes = Vec::with_capacity(commit.changes.len());
         for (key, bytes) in commit.changes {
             let entry = bytes.map(|bytes| Entry::decode(&key, bytes)).transpose()?;
+            // Taken for absent, it would have its log deleted.
+            if key.starts_with(PRUNED)
+                && entry.as_ref().is_some_and(|it| it.parse::<Pruned>().is_none())
+            {
+                return Err(StorageError::Damaged(format!("resource entry {key} is malformed")));
+            }
             changes.push((key, entry));
         }
         self.commit = commit.number;
@@ -79,6 +92,11 @@ impl State {
                 if !commit.reset {
                     self.history.remember(event, Instant::now());
                 }
+            } else if let Some(key) = key.strip_prefix(PRUNED).map(Key::parse) {
+                match entry.and_then(|entry| entry.parse()) {
+                    Some(pruned) => self.pruned.insert(key, pruned),
+                    None => self.pruned.remove(&key),
+                };
             } else if key == LEADER {
                 self.leader = entry.and_then(|entry| entry.parse());
             }

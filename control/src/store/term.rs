@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde_json::json;
-use switchyard_routing::{Routes, Uid};
+use switchyard_routing::{Missing, Routes, Uid, unix_now};
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
@@ -21,13 +21,14 @@ use super::{JOURNAL, Store};
 use crate::ControlConfig;
 use crate::backoff::Backoff;
 use crate::binding::{STANDALONE, bind};
-use crate::key::Key;
+use crate::key::{Key, text};
 use crate::reconcile::{self, ChangeFeed, Claim, Resources, StatusUpdate};
 
 /// How long a new leader waits for its own copy of the resources to catch up.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(60);
 /// A term that lasts this long shows that earlier failures are over.
 const HEALTHY_TERM: Duration = Duration::from_secs(30);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The way to the writer while this node leads.
 #[derive(Clone)]
@@ -87,8 +88,7 @@ impl Candidate {
     }
 
     async fn lead(&self) -> Result<()> {
-        let has_brokers = !self.routes.current().brokers().is_empty();
-        bind(&*self.storage, STANDALONE, has_brokers).await?;
+        bind(&*self.storage, &self.routes.current(), STANDALONE, None).await?;
         let (term, mut writer) = self.take_over().await?;
         let claims = claims_in(&writer.ledger)?;
         self.store.term.send_replace(Some(term.clone()));
@@ -104,6 +104,19 @@ impl Candidate {
             result = writer.run() => result,
             result = reconcilers => result,
             () = self.displaced(&term) => Err(StorageError::Fenced),
+            () = self.expire_pruned(&term) => Ok(()),
+        }
+    }
+
+    async fn expire_pruned(&self, term: &Term) {
+        loop {
+            sleep(EXPIRY_INTERVAL).await;
+            let due: Vec<_> = {
+                let (state, now) = (self.store.read(), unix_now());
+                let due = state.pruned.iter().filter(|(_, pruned)| pruned.until <= now);
+                due.map(|(key, _)| Operation::Expire(key.clone())).collect()
+            };
+            join_all(due.into_iter().map(|expiry| term.submit(expiry))).await;
         }
     }
 
@@ -124,6 +137,7 @@ impl Candidate {
             requests,
             left_over: Default::default(),
             feed: term.feed.clone(),
+            keep_pruned: crate::reconcile::KEEP_MISSING,
         };
         let leader = Leader { url: self.config.advertise_url.clone(), term: term.id.clone() };
         writer.commit(vec![(LEADER.into(), Some(Entry::new(&leader, false).bytes()))]).await?;
@@ -179,6 +193,15 @@ impl Led {
 impl Resources for Led {
     fn get(&self, key: &Key) -> Option<Bytes> {
         self.store.get(key).map(|entry| entry.json())
+    }
+
+    fn missing(&self, key: &Key, uid: &Uid) -> Option<Missing> {
+        let state = self.store.read();
+        if let Some(object) = state.get(key) {
+            return (text(&object.value(), "/metadata/uid") == &**uid).then(Missing::default);
+        }
+        let pruned = state.pruned.get(key).filter(|pruned| pruned.uid == *uid)?;
+        Some(Missing { until: Some(pruned.until) })
     }
 
     fn keys(&self, prefix: &str) -> Vec<Key> {

@@ -2,10 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use switchyard_resources::{FieldError, admit, changes_behaviour, from_value, is_namespaced};
+use switchyard_resources::{
+    FieldError, PAUSED, admit, changes_behaviour, from_value, is_namespaced,
+};
 
 use super::entry::Entry;
 use super::patch::{merged, operated_on, strategically_merged};
+use super::pruned::{Pruned, pause_of};
 use crate::error::ApiError;
 use crate::filters::{check_policy_filters, checked_settings, checked_source_settings};
 use crate::key::{Key, text};
@@ -67,7 +70,8 @@ impl Write {
         let Some(stored) = stored else {
             return match verb {
                 Verb::Create | Verb::Apply => {
-                    seal(admitted(&key, body, None)?, version, verb == Verb::Apply)
+                    let newborn = newborn(&uuid::Uuid::new_v4().to_string());
+                    seal(admitted(&key, body, Past::New(&newborn))?, version, verb == Verb::Apply)
                 }
                 _ => Err(ApiError::not_found(&key)),
             };
@@ -80,20 +84,25 @@ impl Write {
             Verb::Create => return Err(ApiError::already_exists(&key)),
             Verb::Prune if !stored.is_from_manifest() => return Ok(Effect::Unchanged(stored)),
             Verb::Delete | Verb::Prune => return Ok(Effect::Deleted(stored)),
-            Verb::Apply => admitted(&key, keep_unsaid(body, &previous, false), Some(&previous))?,
+            Verb::Apply => {
+                let body = keep_pause(keep_unsaid(body, &previous, false), pause_of(&previous));
+                admitted(&key, body, Past::Stored(&previous))?
+            }
             Verb::Replace => {
                 let body = keep_unsaid(body, &previous, key.is("", "secrets"));
-                admitted(&key, body, Some(&previous))?
+                admitted(&key, body, Past::Stored(&previous))?
             }
-            Verb::Patch => admitted(&key, merged(previous.clone(), body), Some(&previous))?,
+            Verb::Patch => admitted(&key, merged(previous.clone(), body), Past::Stored(&previous))?,
             Verb::JsonPatch => {
                 let object = operated_on(previous.clone(), body)?;
                 check_preconditions(&key, &object, &previous)?;
-                admitted(&key, object, Some(&previous))?
+                admitted(&key, object, Past::Stored(&previous))?
             }
-            Verb::StrategicPatch => {
-                admitted(&key, strategically_merged(previous.clone(), body)?, Some(&previous))?
-            }
+            Verb::StrategicPatch => admitted(
+                &key,
+                strategically_merged(previous.clone(), body)?,
+                Past::Stored(&previous),
+            )?,
             Verb::ReplaceStatus => with_status_of(&key, body, &previous)?,
             Verb::PatchStatus => with_status_of(&key, merged(previous.clone(), body), &previous)?,
         };
@@ -102,6 +111,25 @@ impl Write {
             return Ok(Effect::Unchanged(stored));
         }
         seal(object, version, from_manifest)
+    }
+
+    /// As [`Self::plan`], where the object has been pruned. Making it again brings it back.
+    pub(super) fn plan_after(mut self, pruned: &Pruned, version: u64) -> Result<Effect, ApiError> {
+        self.check_depth()?;
+        if self.verb == Verb::Delete {
+            let remains = pruned.shown(&self.key);
+            check_preconditions(&self.key, &self.body, &remains)?;
+            return Ok(Effect::Deleted(Entry::new(&remains, false)));
+        }
+        if let Some(Value::Object(metadata)) = self.body.get_mut("metadata") {
+            place(metadata, &self.key);
+        }
+        if !matches!(self.verb, Verb::Create | Verb::Apply) || !pruned.suits(&self.body) {
+            return self.plan(None, version);
+        }
+        let body = keep_pause(self.body, pruned.paused.as_deref());
+        let object = admitted(&self.key, body, Past::New(&newborn(&pruned.uid)))?;
+        seal(object, version, self.verb == Verb::Apply)
     }
 }
 
@@ -144,6 +172,17 @@ fn keep_unsaid(mut body: Value, previous: &Value, secret: bool) -> Value {
     body
 }
 
+/// A pause is an operator's order, which a manifest ends only by speaking of it.
+fn keep_pause(mut body: Value, paused: Option<&str>) -> Value {
+    if let Some((paused, Value::Object(metadata))) = paused.zip(body.get_mut("metadata")) {
+        let annotations = metadata.entry("annotations").or_insert(Value::Null);
+        if (annotations.is_object() || annotations.is_null()) && annotations[PAUSED].is_null() {
+            annotations[PAUSED] = paused.into();
+        }
+    }
+    body
+}
+
 fn copy_field(to: &mut Map<String, Value>, from: &Value, field: &str) {
     match from.get(field).filter(|value| !value.is_null()) {
         Some(value) => to.insert(field.into(), value.clone()),
@@ -164,10 +203,19 @@ fn invalid(key: &Key, path: &str, message: &str) -> ApiError {
     ApiError::invalid(key, vec![FieldError::new(path, message)])
 }
 
+/// What a write is a change to.
+#[derive(Clone, Copy)]
+enum Past<'a> {
+    Stored(&'a Value),
+    /// Only the metadata that the server gives a new object.
+    New(&'a Value),
+}
+
 /// The object with its defaults and the fields that the server owns, if it is valid.
-fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Value, ApiError> {
+fn admitted(key: &Key, mut object: Value, past: Past) -> Result<Value, ApiError> {
     let reconciled = key.is_reconciled();
-    let newborn = newborn();
+    let (Past::Stored(previous) | Past::New(previous)) = past;
+    let stored = matches!(past, Past::Stored(_)).then_some(previous);
     let Some(fields) = object.as_object_mut() else {
         return Err(ApiError::bad_request("the body must be a JSON object"));
     };
@@ -177,9 +225,9 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
         place(metadata, key);
         // A source's default consumer group is made from it.
-        copy_field(metadata, &previous.unwrap_or(&newborn)["metadata"], "uid");
+        copy_field(metadata, &previous["metadata"], "uid");
     }
-    admit(&mut object, previous).map_err(|errors| ApiError::invalid(key, errors))?;
+    admit(&mut object, stored).map_err(|errors| ApiError::invalid(key, errors))?;
     check_place(key, &object)?;
     if key.is_trigger() {
         let checked = from_value(&object).and_then(|trigger| checked_settings(&trigger));
@@ -193,7 +241,6 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
         let checked = from_value(&object).and_then(|policy| check_policy_filters(&policy));
         checked.map_err(|errors| ApiError::invalid(key, errors))?;
     }
-    let previous = previous.unwrap_or(&newborn);
     let changed = !content(&object).eq(content(previous))
         || (reconciled && !settings(&object).eq(settings(previous)));
     let generation = previous["metadata"]["generation"].as_u64().unwrap_or(0) + u64::from(changed);
@@ -210,10 +257,9 @@ fn admitted(key: &Key, mut object: Value, previous: Option<&Value>) -> Result<Va
     Ok(object)
 }
 
-/// What a new object is a change to.
-fn newborn() -> Value {
+fn newborn(uid: &str) -> Value {
     let now = format!("{:.0}", jiff::Timestamp::now());
-    json!({"metadata": {"uid": uuid::Uuid::new_v4(), "creationTimestamp": now}})
+    json!({"metadata": {"uid": uid, "creationTimestamp": now}})
 }
 
 fn check_place(key: &Key, object: &Value) -> Result<(), ApiError> {

@@ -4,14 +4,16 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use switchyard_routing::{Seconds, unix_now};
 use switchyard_storage::ledger::{Commit, LedgerWriter};
 use switchyard_storage::{Result, StorageError};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Store;
-use super::entry::{Entry, OBJECTS};
+use super::entry::{Entry, OBJECTS, PRUNED};
+use super::pruned::Pruned;
 use super::state::VERSIONS_PER_COMMIT;
-use super::write::{Effect, Write};
+use super::write::{Effect, Verb, Write};
 use crate::blocking::off_thread;
 use crate::error::ApiError;
 use crate::key::Key;
@@ -21,7 +23,8 @@ use crate::reconcile::ChangeFeed;
 pub(super) const MAX_QUEUED_WRITES: usize = 512;
 const MAX_COMMIT_WRITES: usize = 256;
 const MAX_COMMIT_BYTES: usize = 4 << 20;
-const _: () = assert!((MAX_COMMIT_WRITES as u64) < VERSIONS_PER_COMMIT);
+// A write may change an object and what is remembered of it.
+const _: () = assert!((2 * MAX_COMMIT_WRITES as u64) < VERSIONS_PER_COMMIT);
 
 pub(super) enum Operation {
     /// From a user. The reconcilers are told.
@@ -30,6 +33,8 @@ pub(super) enum Operation {
     Report(Write),
     /// A ledger entry that is not an object.
     Set(String, Option<Entry>),
+    /// Forgets a pruned object if its time is up.
+    Expire(Key),
     /// Changes nothing, and proves that there is a leader.
     Ping,
 }
@@ -61,14 +66,17 @@ struct Group {
     bytes: usize,
     /// What the group has made of each object so far.
     objects: HashMap<Key, Option<Entry>>,
+    pruned: HashMap<Key, Option<Pruned>>,
+    /// When an object that it prunes is forgotten.
+    expiry: Seconds,
     announce: Vec<Key>,
     answers: Vec<(oneshot::Sender<Attempt>, std::result::Result<Bytes, ApiError>)>,
 }
 
 impl Group {
     /// Takes as many of the requests as fit in one commit.
-    fn of(requests: &mut VecDeque<Request>, store: &Store, commit: u64) -> Self {
-        let mut group = Self { commit, ..Self::default() };
+    fn of(requests: &mut VecDeque<Request>, store: &Store, commit: u64, expiry: Seconds) -> Self {
+        let mut group = Self { commit, expiry, ..Self::default() };
         while group.bytes < MAX_COMMIT_BYTES
             && let Some(request) = requests.pop_front()
         {
@@ -83,6 +91,13 @@ impl Group {
             Operation::Report(write) => self.plan(store, write, false),
             Operation::Set(key, entry) => {
                 self.changes.push((key, entry.map(|entry| entry.bytes())));
+                Ok(Bytes::new())
+            }
+            Operation::Expire(key) => {
+                if self.pruned(store, &key).is_some_and(|it| it.until <= unix_now()) {
+                    self.set_pruned(&key, None);
+                    self.announce.push(key);
+                }
                 Ok(Bytes::new())
             }
             Operation::Ping => Ok(Bytes::new()),
@@ -101,10 +116,19 @@ impl Group {
         let version = self.commit * VERSIONS_PER_COMMIT + self.changes.len() as u64;
         // Refusing one manifest of `-f` would hold up the rest, so that is left to the reconciler.
         let edited_broker = stored.clone().filter(|_| key.is_broker() && write.verb.is_edit());
-        let (json, after) = match write.plan(stored, version)? {
+        let (pruned, prunes) = (self.pruned(store, &key), write.verb == Verb::Prune);
+        let effect = match (stored, &pruned) {
+            (None, Some(pruned)) => write.plan_after(pruned, version),
+            (stored, _) => write.plan(stored, version),
+        };
+        let mut remains = None;
+        let (json, after) = match effect? {
             Effect::Unchanged(entry) => return Ok(entry.json()),
             Effect::Put(entry) => (entry.json(), Some(entry)),
-            Effect::Deleted(entry) => (entry.json(), None),
+            Effect::Deleted(entry) => {
+                remains = prunes.then(|| Pruned::of(&key, &entry.value(), self.expiry)).flatten();
+                (entry.json(), None)
+            }
         };
         if let Some((before, after)) = edited_broker.zip(after.as_ref()) {
             check_growth(store, &key, &before.value(), &after.value())?;
@@ -113,10 +137,23 @@ impl Group {
             self.bytes += json.len();
             self.changes
                 .push((format!("{OBJECTS}{}", key.as_str()), after.as_ref().map(Entry::bytes)));
+            if remains.is_some() || pruned.is_some() {
+                self.set_pruned(&key, remains);
+            }
             self.announce.extend(announce.then(|| key.clone()));
             self.objects.insert(key, after);
         }
         Ok(json)
+    }
+
+    fn pruned(&self, store: &Store, key: &Key) -> Option<Pruned> {
+        self.pruned.get(key).cloned().unwrap_or_else(|| store.read().pruned.get(key).cloned())
+    }
+
+    fn set_pruned(&mut self, key: &Key, pruned: Option<Pruned>) {
+        let entry = pruned.as_ref().map(|it| Entry::new(it, false).bytes());
+        self.changes.push((format!("{PRUNED}{}", key.as_str()), entry));
+        self.pruned.insert(key.clone(), pruned);
     }
 }
 
@@ -127,6 +164,7 @@ pub(super) struct Writer {
     /// Received, and left out of the last commit for lack of room.
     pub(super) left_over: VecDeque<Request>,
     pub(super) feed: Arc<ChangeFeed>,
+    pub(super) keep_pruned: Seconds,
 }
 
 impl Writer {
@@ -144,9 +182,11 @@ impl Writer {
                 requests.push_back(request);
             }
             let (store, commit) = (self.store.clone(), self.ledger.number() + 1);
+            let expiry = unix_now() + self.keep_pruned;
             let group;
             (group, self.left_over) =
-                off_thread(move || (Group::of(&mut requests, &store, commit), requests)).await;
+                off_thread(move || (Group::of(&mut requests, &store, commit, expiry), requests))
+                    .await;
             self.finish(group).await?;
         }
     }

@@ -82,14 +82,14 @@ pub(super) async fn run(
             |uid: &str| table.triggers().contains_key(uid) || table.brokers().contains_key(uid);
         written.retain(|uid, _| is_routed(uid));
         for (key, seen) in objects.iter() {
-            if seen.status.conditions.get(DELIVERING).is_some() && !is_routed(&seen.metadata.uid) {
-                cluster.set_live(key, &seen.metadata.uid, None);
+            if seen.status.conditions.get(DELIVERING).is_some() && !is_routed(&seen.id) {
+                cluster.set_live(key, &seen.id, None);
             }
         }
 
         let mut due = Vec::new();
         for now in observe(observer, &table, &mut last_broker).await {
-            let seen = objects.get(&now.key).filter(|seen| *seen.metadata.uid == *now.uid);
+            let seen = objects.get(&now.key).filter(|seen| seen.id == now.uid);
             let Some(stored) = seen.map(|seen| &seen.status) else { continue };
             let Some(difference) = now.difference(stored) else { continue };
             let pause = if difference == Difference::Figures { FIGURES_PAUSE } else { STATE_PAUSE };

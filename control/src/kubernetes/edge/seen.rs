@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::Deserialize;
 use switchyard_resources::{Conditions, DeliveryStatus, ObjectMeta};
+use switchyard_routing::Uid;
 
 use crate::key::Key;
 use crate::kubernetes::cache::Owner;
@@ -20,6 +21,9 @@ pub(super) struct Seen {
     #[serde(skip)]
     parts: [Bytes; 2],
     pub(super) metadata: ObjectMeta,
+    /// What its route is keyed by.
+    #[serde(skip)]
+    pub(super) id: Uid,
     /// As the API server has it.
     #[serde(skip)]
     pub(super) status: Status,
@@ -33,10 +37,10 @@ pub(super) struct Status {
 }
 
 impl Seen {
-    fn parse(parts: [Bytes; 2]) -> Option<Self> {
+    fn parse(id: Uid, parts: [Bytes; 2]) -> Option<Self> {
         let body = serde_json::from_slice(&parts[0]).ok()?;
         let status = serde_json::from_slice(&parts[1]).unwrap_or_default();
-        Some(Self { parts, status, ..body })
+        Some(Self { parts, id, status, ..body })
     }
 
     /// Goes by address: the cache replaces bytes that change, and these are kept alive.
@@ -47,17 +51,17 @@ impl Seen {
 
 pub(super) async fn scan(cluster: &Cluster, earlier: &Objects) -> Objects {
     let mut objects = Objects::new();
-    for (key, parts) in served(cluster) {
+    for (key, id, parts) in served(cluster) {
         let seen = earlier.get(&key).filter(|seen| seen.is_of(&parts)).cloned();
-        objects.extend(seen.or_else(|| Seen::parse(parts).map(Arc::new)).map(|it| (key, it)));
+        objects.extend(seen.or_else(|| Seen::parse(id, parts).map(Arc::new)).map(|it| (key, it)));
         tokio::task::consume_budget().await;
     }
     objects
 }
 
-fn served(cluster: &Cluster) -> Vec<(Key, [Bytes; 2])> {
+fn served(cluster: &Cluster) -> Vec<(Key, Uid, [Bytes; 2])> {
     let cache = cluster.cache.lock();
     let objects = cache.entries.values().map(|entry| &entry.object);
     let served = objects.filter(|object| !object.deleting && cache.owner(object) != Owner::Other);
-    served.map(|it| (it.key.clone(), [it.body.clone(), it.status.clone()])).collect()
+    served.map(|it| (it.key.clone(), it.id.clone(), [it.body.clone(), it.status.clone()])).collect()
 }

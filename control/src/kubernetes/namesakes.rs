@@ -1,0 +1,76 @@
+//! Which object takes up the routes and claims of one that is missing. A restore gives every
+//! object a new UID, so they are matched by name. Nothing about the match is stored: each leader
+//! makes it again, from the routes and claims that it finds.
+
+use std::collections::HashMap;
+
+use switchyard_routing::{RoutingTable, Uid};
+
+use super::object::Object;
+use crate::key::Key;
+use crate::reconcile::{Claim, Holder};
+
+/// What a missing object is known by.
+struct Former {
+    id: Uid,
+    /// A Trigger's. Its cursor means nothing in another Broker's log.
+    broker: Option<Key>,
+}
+
+/// The objects that have gone without a deletion that counts, and that no namesake has replaced.
+#[derive(Default)]
+pub(super) struct Vacancies(HashMap<Key, Former>);
+
+impl Vacancies {
+    /// Everything in storage is missing until it has been listed. A Broker's claim with no route
+    /// is left out: the Broker was deleted, or never took an event.
+    pub(super) fn of(table: &RoutingTable, claims: &[(Uid, Claim)]) -> Self {
+        let mut all = HashMap::new();
+        let mut add = |key, id: &Uid, broker| all.insert(key, Former { id: id.clone(), broker });
+        for (id, claim) in
+            claims.iter().filter(|(_, it)| it.holder != Holder::Broker && !it.deleted)
+        {
+            add(claim.key(), id, None);
+        }
+        for (id, sink) in table.sinks() {
+            add(Key::kafka_sink(&sink.namespace, &sink.name), id, None);
+        }
+        for (id, source) in table.kafka_sources() {
+            add(Key::kafka_source(&source.namespace, &source.name), id, None);
+        }
+        for (id, broker) in table.brokers() {
+            let key = Key::broker(&broker.namespace, &broker.name);
+            for trigger in table.triggers_of(id).values().filter(|it| !it.deleted) {
+                add(
+                    Key::trigger(&trigger.namespace, &trigger.name),
+                    &trigger.uid,
+                    Some(key.clone()),
+                );
+            }
+            add(key, id, None);
+        }
+        Self(all)
+    }
+
+    pub(super) fn has(&self, key: &Key, id: &Uid) -> bool {
+        self.0.get(key).is_some_and(|former| former.id == *id)
+    }
+
+    /// An object that took up nothing, such as a Broker of another class, displaces nothing.
+    pub(super) fn add(&mut self, object: &Object) {
+        if !object.key.is_event_policy() {
+            let former = Former { id: object.id.clone(), broker: object.broker.clone() };
+            self.0.entry(object.key.clone()).or_insert(former);
+        }
+    }
+
+    /// Returns whether it was there.
+    pub(super) fn remove(&mut self, key: &Key, id: &Uid) -> bool {
+        self.has(key, id) && self.0.remove(key).is_some()
+    }
+
+    /// Ends the vacancy at the object's name. Gives the former UID if the object can use it.
+    pub(super) fn fill(&mut self, object: &Object) -> Option<Uid> {
+        self.0.remove(&object.key).filter(|it| it.broker == object.broker).map(|it| it.id)
+    }
+}
