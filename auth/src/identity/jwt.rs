@@ -12,6 +12,8 @@ use super::{AuthError, Identity, invalid};
 const CLOCK_SKEW: f64 = 30.0;
 const MAX_SUBJECT_BYTES: usize = 512;
 const MAX_KEYS: usize = 64;
+/// Kubernetes keeps these names for itself.
+const SYSTEM_PREFIX: &str = "system:";
 
 /// Public-key algorithms only: with HMAC, a published key would be enough to sign.
 const RSA: &[Algorithm] = {
@@ -25,6 +27,8 @@ const OTHERS: &[Algorithm] = &[Algorithm::ES256, Algorithm::ES384, Algorithm::Ed
 pub(super) struct Naming {
     pub(super) prefix: String,
     pub(super) groups_claim: Option<String>,
+    /// Whether it may name service accounts, and Kubernetes' other users and groups.
+    pub(super) names_system: bool,
 }
 
 pub(super) struct Key {
@@ -124,8 +128,15 @@ impl<'a> Jwt<'a> {
         let subject = self.claims["sub"].as_str().filter(|subject| is_subject(subject));
         let subject = subject.ok_or_else(|| invalid("it has no usable sub claim"))?;
         let named = |name: &str| format!("{}{name}", naming.prefix);
+        let may_name = |name: &String| naming.names_system || !name.starts_with(SYSTEM_PREFIX);
+        let subject = Some(named(subject)).filter(may_name).ok_or_else(|| {
+            invalid(format!(
+                "only the cluster may name a subject that starts with `{SYSTEM_PREFIX}`; give \
+                 other issuers an --oidc-prefix"
+            ))
+        })?;
         let groups = naming.groups_claim.iter().flat_map(|claim| strings(&self.claims[claim]));
-        Ok((Identity { subject: named(subject), groups: groups.map(named).collect() }, time_left))
+        Ok((Identity { subject, groups: groups.map(named).filter(may_name).collect() }, time_left))
     }
 
     fn time_left(&self) -> Result<Duration, AuthError> {

@@ -26,7 +26,7 @@ use self::token_file::TokenFile;
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 
-static AS_GIVEN: Naming = Naming { prefix: String::new(), groups_claim: None };
+static AS_GIVEN: Naming = Naming { prefix: String::new(), groups_claim: None, names_system: true };
 
 /// Gives the installation's current key set, as JSON.
 pub type OwnKeys = Arc<dyn Fn() -> Vec<u8> + Send + Sync>;
@@ -86,7 +86,8 @@ impl Authenticator {
         let has_credentials = token_file.is_some() || !trust.issuers.is_empty();
         let cluster = trust.cluster.map(|fetch| Issuer::follow(None, AS_GIVEN.clone(), fetch));
         let mut issuers = Vec::from_iter(cluster);
-        let naming = Naming { prefix: trust.prefix, groups_claim: trust.groups_claim };
+        let naming =
+            Naming { prefix: trust.prefix, groups_claim: trust.groups_claim, names_system: false };
         for url in trust.issuers {
             let fetch = Discovery::new(url.clone(), trust.issuer_ca.as_deref())?.into_fetch();
             issuers.push(Issuer::follow(Some(url.into()), naming.clone(), fetch));

@@ -32,11 +32,15 @@ struct Provider {
 
 impl Provider {
     async fn start() -> (Arc<Self>, Authenticator) {
+        Self::with_prefix("corp:").await
+    }
+
+    async fn with_prefix(prefix: &str) -> (Arc<Self>, Authenticator) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let trust = Trust {
             issuers: vec![issuer_url(&url).unwrap()],
-            prefix: "corp:".into(),
+            prefix: prefix.into(),
             groups_claim: Some("groups".into()),
             ..Trust::default()
         };
@@ -163,4 +167,22 @@ async fn the_installations_own_token_is_no_outsiders() {
     let refusal = authenticator.authenticate_outsider(&provider.token(9), AUDIENCE).await;
     assert_eq!(refusal, Err(invalid("it was issued for a delivery")));
     authenticator.authenticate_outsider(&provider.token(1), AUDIENCE).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_outside_issuer_names_no_account_or_group_of_the_cluster() {
+    let account = "system:serviceaccount:shop:checkout";
+    let identify = async |prefix, subject| {
+        let (provider, authenticator) = Provider::with_prefix(prefix).await;
+        let mut claims = provider.claims();
+        (claims["sub"], claims["groups"]) = (json!(subject), json!(["system:masters", "ops"]));
+        let token = signed(&json!({ "alg": "EdDSA" }), &claims, 1);
+        authenticator.authenticate(&token, AUDIENCE).await
+    };
+    assert_eq!(identify("", "ann").await.unwrap().groups, ["ops"]);
+    assert_eq!(identify("far:", account).await.unwrap().subject, format!("far:{account}"));
+    for (prefix, subject) in [("", account), ("sys", &account[3..])] {
+        let refusal = identify(prefix, subject).await.unwrap_err().to_string();
+        assert!(refusal.contains("--oidc-prefix"), "{refusal}");
+    }
 }
