@@ -1,6 +1,8 @@
-//! The data folder: its lock and its format version.
+//! The data folder: its lock, its format version and who may read it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,13 +14,47 @@ const FORMAT_PREFIX: &str = "switchyard-embedded ";
 /// A process that was just killed may take a moment to let go of the lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const LOCK_POLL: Duration = Duration::from_millis(20);
+/// The folders that hold every event and credential.
+const STORES: [&str; 2] = ["logs", "journals"];
+const FILES: [&str; 2] = ["lock", "format"];
+/// The mode bits of the group and of others.
+const NOT_THE_OWNERS: u32 = 0o077;
 
 /// Creates the folder if needed and takes it for this process, until the file is dropped.
 pub(super) fn acquire(dir: &Path) -> Result<File> {
     files::create_dir(dir)?;
     let lock = lock(dir)?;
     check_format(&dir.join("format"))?;
+    keep_private(dir)?;
     Ok(lock)
+}
+
+/// The folder itself may be shared with other files, or be a volume that belongs to root. Then it
+/// stays as it is, and closing the stores is enough.
+fn keep_private(dir: &Path) -> Result<()> {
+    let is_ours = |name: &String| STORES.contains(&&**name) || FILES.contains(&&**name);
+    if files::list(dir)?.iter().all(is_ours) {
+        close_to_others(dir).at(dir)?;
+    }
+    for store in STORES.map(|name| dir.join(name)) {
+        files::create_dir(&store)?;
+        if !close_to_others(&store).at(&store)? {
+            tracing::warn!("{} belongs to another user, and is open to others", store.display());
+        }
+    }
+    Ok(())
+}
+
+/// Returns false if that is not for this user to do.
+fn close_to_others(dir: &Path) -> io::Result<bool> {
+    let mode = fs::metadata(dir)?.permissions().mode();
+    if mode & NOT_THE_OWNERS == 0 {
+        return Ok(true);
+    }
+    match fs::set_permissions(dir, Permissions::from_mode(mode & !NOT_THE_OWNERS)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(false),
+        changed => changed.map(|()| true),
+    }
 }
 
 fn lock(dir: &Path) -> Result<File> {
