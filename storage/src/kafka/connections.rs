@@ -80,6 +80,10 @@ impl Connections {
     /// The first caller for an access connects, and the others wait for the same attempt. A caller
     /// that gives up does not end it. The connection stays in the pool for as long as it is held.
     pub async fn get(&self, access: &Access) -> Result<Arc<Connection>> {
+        if access.credentials.is_revoked() {
+            let why = "the Secret that held the Kafka login is deleted, or no longer holds one";
+            return Err(StorageError::Unavailable(why.into()));
+        }
         let mut outcome = self.attempt(access)?;
         let outcome = outcome.wait_for(Option::is_some).await.map_err(|_| closed())?;
         outcome.as_ref().ok_or_else(closed)?.connection.clone()

@@ -53,6 +53,8 @@ pub struct Credentials {
     tls: Option<Arc<Tls>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sasl: Option<Arc<Sasl>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    revoked: bool,
 }
 
 /// All in PEM.
@@ -113,8 +115,17 @@ struct TokenEndpoint {
 }
 
 impl Credentials {
+    /// Stands for a login that its Secret no longer holds. Nothing connects with it.
+    pub fn revoked() -> Self {
+        Self { revoked: true, ..Self::default() }
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.revoked
+    }
+
     pub fn is_plain_text(&self) -> bool {
-        self.tls.is_none() && self.sasl.is_none()
+        self.tls.is_none() && self.sasl.is_none() && !self.revoked
     }
 
     fn protocol(&self) -> &'static str {

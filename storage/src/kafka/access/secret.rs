@@ -33,6 +33,7 @@ impl Credentials {
         };
         let needs_identity = protocol.as_deref() == Some("SSL");
         Ok(Self {
+            revoked: false,
             tls: tls.then(|| secret.tls(needs_identity)).transpose()?.map(Arc::new),
             sasl: sasl.then(|| secret.sasl()).transpose()?.map(Arc::new),
         })
