@@ -2,5 +2,6 @@
 
 pub mod address;
 pub mod identity;
+pub mod sealing;
 pub mod signature;
 pub mod tls;

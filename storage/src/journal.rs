@@ -26,6 +26,17 @@ pub trait Journal: Send + Sync + 'static {
 
     /// Lets go of entries before `offset`. Some may stay.
     async fn truncate(&self, offset: Offset) -> Result<()>;
+
+    /// Whether others may be able to read its entries, and there is no key to seal them with.
+    fn lacks_sealing_key(&self) -> bool {
+        false
+    }
+
+    /// Resolves once entries that were read from here should be written again and truncated,
+    /// because they are in clear or under a former key. Safe to cancel.
+    async fn needs_resealing(&self) {
+        std::future::pending().await
+    }
 }
 
 /// Being the leader. Dropping it resigns.

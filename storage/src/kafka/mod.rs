@@ -22,6 +22,7 @@ mod outlet;
 mod producer;
 mod reach;
 mod records;
+mod sealing;
 mod settings;
 mod sink_topics;
 mod source;
@@ -53,6 +54,7 @@ use journal::TopicJournal;
 use membership::{Group, GroupMembership};
 pub use outlet::{foreign_record, is_denial};
 use producer::Producer;
+pub use sealing::Sealing;
 pub use source::{PartitionClaim, RawBatch, SourceFetchers, SourceMember};
 
 /// How long a close waits to leave the groups. Without Kafka, the sessions expire instead.

@@ -1,6 +1,7 @@
 //! The stored form of the ledger's journal entries.
 
 use bytes::{Buf, BufMut, Bytes};
+use switchyard_auth::sealing::SEAL_BYTES;
 
 use super::Change;
 use crate::{MAX_JOURNAL_ENTRY, Offset, Result, StorageError};
@@ -8,6 +9,7 @@ use crate::{MAX_JOURNAL_ENTRY, Offset, Result, StorageError};
 const VERSION: u8 = 1;
 const CLAIM: u8 = 0;
 const PART_HEADER: usize = 34;
+const MAX_PART_BODY: usize = MAX_JOURNAL_ENTRY - PART_HEADER - SEAL_BYTES;
 /// The length that marks a removed key.
 const REMOVED: u32 = u32::MAX;
 /// The most that one commit, or the whole map, may hold.
@@ -102,7 +104,7 @@ pub(super) fn encode<'a>(
         body.put_slice(key.as_bytes());
         body.put_slice(value.map_or(&[], |value| value));
     }
-    let mut chunks: Vec<&[u8]> = body.chunks(MAX_JOURNAL_ENTRY - PART_HEADER).collect();
+    let mut chunks: Vec<&[u8]> = body.chunks(MAX_PART_BODY).collect();
     if chunks.is_empty() {
         chunks.push(&[]);
     }

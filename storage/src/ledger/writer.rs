@@ -82,6 +82,22 @@ impl LedgerWriter {
         Ok(self.number)
     }
 
+    /// Resolves when it is time to [`Self::reseal`].
+    pub fn needs_resealing(&self) -> impl Future<Output = ()> + use<> {
+        let journal = self.cursor.journal.clone();
+        async move { journal.needs_resealing().await }
+    }
+
+    /// Writes the map again, under the current sealing key, and removes all that came before.
+    pub async fn reseal(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.spent, true) {
+            return Err(StorageError::Fenced);
+        }
+        self.snapshot().await?;
+        self.spent = false;
+        Ok(())
+    }
+
     async fn snapshot(&mut self) -> Result<()> {
         let header = self.header(Kind::Snapshot, self.number);
         let parts =

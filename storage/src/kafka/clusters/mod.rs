@@ -15,7 +15,7 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::event_topics::EventTopics;
-use super::{Connections, Credentials, KafkaConfig, KafkaStorage, foreign_groups};
+use super::{Connections, Credentials, KafkaConfig, KafkaStorage, Sealing, foreign_groups};
 use crate::placement::Place;
 use crate::{
     Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Placement,
@@ -31,6 +31,7 @@ pub struct Clusters {
     home: Arc<Home>,
     away: Arc<Away>,
     placements: Placements,
+    sealing: Sealing,
     /// Where every log is taken to be, whatever `placements` says.
     pinned: Option<Place>,
 }
@@ -63,7 +64,12 @@ impl Clusters {
     pub async fn connect(config: KafkaConfig, connections: Connections) -> Result<Self> {
         let (home, placements) = (Home::connect(config).await?, Placements::default());
         let away = Away::new(connections, placements.clone());
-        Ok(Self { home, away, placements, pinned: None })
+        Ok(Self { home, away, placements, sealing: Sealing::default(), pinned: None })
+    }
+
+    /// This storage with keys for the journals that hold credentials.
+    pub fn with_sealing(self, sealing: Sealing) -> Self {
+        Self { sealing, ..self }
     }
 
     /// Moves to each new value as the home cluster's credentials, once Kafka accepts it.
@@ -145,7 +151,8 @@ impl Storage for Clusters {
     }
 
     async fn journal(&self, name: &str) -> Result<Arc<dyn Journal>> {
-        Ok(Arc::new(HomeJournal::open(self.home.clone(), name).await?))
+        let journal = HomeJournal::open(self.home.clone(), name).await?;
+        Ok(self.sealing.cover(Arc::new(journal), name))
     }
 
     async fn campaign(&self) -> Result<Leadership> {
