@@ -1,14 +1,12 @@
-//! The rules that attributes meet, whichever way they arrive.
+//! The rules that attributes meet, whichever way they arrive. They take what the Go or the Java
+//! SDK takes, which is much that the specification forbids.
 
 use std::borrow::Cow;
-
-use iri_string::spec::UriSpec;
-use iri_string::validate::{iri, iri_reference};
+use std::collections::HashMap;
 
 use crate::error::quoted;
-use crate::media_type::is_media_type;
-use crate::timestamp::is_rfc3339;
-use crate::{Event, EventBuilder, InvalidEvent};
+use crate::http::is_header_value;
+use crate::{Event, EventBuilder, FieldKind, InvalidEvent, timestamp, uri};
 
 pub(crate) const DATA_CONTENT_TYPE: &str = "datacontenttype";
 pub(crate) const DATA_CONTENT_ENCODING: &str = "datacontentencoding";
@@ -22,14 +20,6 @@ pub fn is_attribute_name(name: &str) -> bool {
     (1..=EventBuilder::MAX_NAME).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
         && name != "data"
-}
-
-/// Whether an event of version 1.0 could carry this attribute.
-pub fn check_attribute(name: &str, value: &str) -> Result<(), InvalidEvent> {
-    if !is_attribute_name(name) {
-        return Err(InvalidEvent::attribute(name, "has an illegal name"));
-    }
-    check_value(VERSION_1_0, name, value)
 }
 
 /// The name in lower case, if that is a legal one.
@@ -48,15 +38,28 @@ pub(crate) fn canonical_name(name: &str) -> Result<Cow<'_, str>, InvalidEvent> {
     Err(InvalidEvent::attribute(name, problem))
 }
 
-pub(crate) fn utf8_value<'a>(name: &str, value: &'a [u8]) -> Result<&'a str, InvalidEvent> {
-    str::from_utf8(value).map_err(|_| not_utf8(name))
+/// The bytes as UTF-8 or else as Latin-1, in which Python and JavaScript send headers.
+pub(crate) fn header_text(header: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(header) {
+        Ok(text) => Cow::Borrowed(text),
+        Err(_) => Cow::Owned(header.iter().copied().map(char::from).collect()),
+    }
+}
+
+/// Adds an attribute that no encoding applies to, and its bytes if they are not its UTF-8.
+pub(crate) fn push_raw(builder: &mut EventBuilder, name: &str, header: &[u8]) {
+    let text = header_text(header);
+    builder.attribute(name, &text);
+    if matches!(text, Cow::Owned(_)) {
+        builder.push(FieldKind::WireForm, name, header);
+    }
 }
 
 pub(crate) fn not_utf8(name: &str) -> InvalidEvent {
     InvalidEvent::attribute(name, "is not valid UTF-8")
 }
 
-pub(crate) fn repeated(name: &str) -> InvalidEvent {
+fn repeated(name: &str) -> InvalidEvent {
     InvalidEvent::attribute(name, "is given more than once")
 }
 
@@ -64,16 +67,38 @@ pub(crate) fn too_many(limit: usize) -> InvalidEvent {
     InvalidEvent::new(format!("the event has more than {limit} attributes"))
 }
 
-/// Tabs and line breaks are let through: senders put them in subjects, and encoders escape them.
+/// Tabs and line breaks do not count: senders put them in subjects.
 pub(crate) fn has_control_character(value: &str) -> bool {
     let is_printable_ascii =
         value.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
     !is_printable_ascii && value.chars().any(|c| c.is_control() && !matches!(c, '\t' | '\n' | '\r'))
 }
 
+/// The event, if it is valid once only the last of each repeated attribute is left.
+pub(crate) fn checked(event: Event, max_attributes: usize) -> Result<Event, InvalidEvent> {
+    if validate(&event, max_attributes).is_ok() {
+        return Ok(event);
+    }
+    let event = without_repeats(&event);
+    validate(&event, max_attributes).map(|()| event)
+}
+
+fn without_repeats(event: &Event) -> Event {
+    let fields = || event.all_fields().enumerate();
+    let last: HashMap<_, _> = fields().map(|(at, (kind, name, _))| ((kind, name), at)).collect();
+    let mut builder = EventBuilder::with_capacity(event.packed_fields().len());
+    for (at, (kind, name, value)) in fields() {
+        let may_be_list = kind == FieldKind::Header && name != "traceparent";
+        if may_be_list || last[&(kind, name)] == at {
+            builder.push(kind, name, value);
+        }
+    }
+    builder.data(event.data().cloned()).build()
+}
+
 /// Checks an event whose attribute names are already known to be legal.
 pub(crate) fn validate(event: &Event, max_attributes: usize) -> Result<(), InvalidEvent> {
-    let version = version_of(event)?;
+    check_version(event)?;
     let mut required = 0;
     let mut seen = 0;
     for (index, (name, value)) in event.attributes().enumerate() {
@@ -86,7 +111,7 @@ pub(crate) fn validate(event: &Event, max_attributes: usize) -> Result<(), Inval
         }
         seen |= bit;
         required += usize::from(REQUIRED.contains(&name));
-        check_value(version, name, value)?;
+        check_value(name, value)?;
     }
     if required < REQUIRED.len()
         && let Some(name) = REQUIRED.iter().find(|name| event.attribute(name).is_none())
@@ -101,9 +126,9 @@ fn name_bit(name: &str) -> u64 {
     1 << (name.bytes().fold(0, u8::wrapping_add) % 64)
 }
 
-fn version_of(event: &Event) -> Result<&str, InvalidEvent> {
+fn check_version(event: &Event) -> Result<(), InvalidEvent> {
     match event.attribute(SPEC_VERSION) {
-        Some(version @ (VERSION_1_0 | VERSION_0_3)) => Ok(version),
+        Some(VERSION_1_0 | VERSION_0_3) => Ok(()),
         Some(other) => Err(InvalidEvent::attribute(
             SPEC_VERSION,
             format_args!("must be 1.0 or 0.3, not {}", quoted(other)),
@@ -112,20 +137,22 @@ fn version_of(event: &Event) -> Result<&str, InvalidEvent> {
     }
 }
 
-fn check_value(version: &str, name: &str, value: &str) -> Result<(), InvalidEvent> {
-    let legacy = version == VERSION_0_3;
+fn check_value(name: &str, value: &str) -> Result<(), InvalidEvent> {
     let expected = match name {
-        "id" | "source" | "type" | "subject" if value.is_empty() => {
-            return Err(InvalidEvent::attribute(name, "must not be empty"));
-        }
-        "source" if iri_reference::<UriSpec>(value).is_err() => "a URI reference",
-        "time" if !is_rfc3339(value) => "an RFC 3339 timestamp such as 2030-01-31T08:00:00+01:00",
-        DATA_CONTENT_TYPE if !is_media_type(value) => "a media type",
-        "dataschema" if !legacy && iri::<UriSpec>(value).is_err() => "an absolute URI",
-        "schemaurl" if legacy && iri_reference::<UriSpec>(value).is_err() => "a URI reference",
-        DATA_CONTENT_ENCODING if legacy && !value.eq_ignore_ascii_case("base64") => "base64",
-        _ if has_control_character(value) => "free of control characters",
+        "id" | "source" | "type" if value.is_empty() => return Err(empty(name)),
+        "source" if !uri::is_readable(value) => "a URI reference",
+        "time" if !timestamp::is_readable(value) => timestamp::EXPECTED,
+        // It is sent as Content-Type, which has no escapes.
+        DATA_CONTENT_TYPE if !is_header_value(value.as_bytes()) => "a media type",
         _ => return Ok(()),
     };
-    Err(InvalidEvent::attribute(name, format_args!("must be {expected}, not {}", quoted(value))))
+    Err(unexpected(name, expected, value))
+}
+
+pub(crate) fn empty(name: &str) -> InvalidEvent {
+    InvalidEvent::attribute(name, "must not be empty")
+}
+
+pub(crate) fn unexpected(name: &str, expected: &str, value: &str) -> InvalidEvent {
+    InvalidEvent::attribute(name, format_args!("must be {expected}, not {}", quoted(value)))
 }

@@ -9,7 +9,7 @@ pub(crate) const FIELD_PREFIX: usize = 6;
 const ROOM_TO_EDIT: usize = 160;
 
 /// What a named value that travels with an event is for. The numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum FieldKind {
     /// A context attribute or extension as its canonical UTF-8 string. Filters see these.

@@ -7,8 +7,9 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use crate::attributes::{DATA_CONTENT_TYPE, canonical_name, utf8_value, validate};
+use crate::attributes::{DATA_CONTENT_TYPE, canonical_name, checked, push_raw};
 use crate::http::passed::is_passed;
+use crate::json::Extensions;
 use crate::limits::MAX_STORED_ATTRIBUTES;
 use crate::media_type::Mode;
 use crate::{Event, EventBuilder, FieldKind, InvalidEvent, json};
@@ -46,7 +47,8 @@ pub fn encode_headers(event: &Event, mut write: impl FnMut(&str, &[u8])) {
     }
 }
 
-/// Reads a record, copying what it keeps. A header with no value counts as absent.
+/// Reads a record, copying what it keeps. A header with no value counts as absent, and of
+/// repeated ones the last counts.
 pub fn decode<'a>(
     headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
     value: Option<&[u8]>,
@@ -64,7 +66,8 @@ pub fn decode<'a>(
         Mode::Structured => {
             json::check_format(content_type)?;
             let transport = builder.build().edit(|kind, _| kind != FieldKind::Attribute).build();
-            json::decode_with(&Bytes::copy_from_slice(value.unwrap_or_default()), &transport)
+            let value = Bytes::copy_from_slice(value.unwrap_or_default());
+            json::decode_with(&value, &transport, Extensions::AnyValue)
         }
         Mode::Batch => Err(InvalidEvent::new("a Kafka record cannot hold a batch")),
     }
@@ -92,7 +95,7 @@ impl<'a> Record<'a> {
             self.content_type = Some(value).filter(|value| !value.is_empty());
         } else if let Some(name) = key.strip_prefix(ATTRIBUTE_PREFIX) {
             if name == DATA_CONTENT_TYPE {
-                self.data_content_type = Some(value);
+                self.data_content_type = Some(value).filter(|value| !value.is_empty());
             } else if let Err(error) = push_attribute(builder, name, value) {
                 self.bad_attribute.get_or_insert(error);
             }
@@ -119,9 +122,7 @@ impl<'a> Record<'a> {
         if let Some(content_type) = self.content_type.or(self.data_content_type) {
             push_attribute(&mut builder, DATA_CONTENT_TYPE, content_type)?;
         }
-        let event = builder.data(value.map(Bytes::copy_from_slice)).build();
-        validate(&event, MAX_STORED_ATTRIBUTES)?;
-        Ok(event)
+        checked(builder.data(value.map(Bytes::copy_from_slice)).build(), MAX_STORED_ATTRIBUTES)
     }
 }
 
@@ -130,7 +131,7 @@ fn push_attribute(
     name: &str,
     value: &[u8],
 ) -> Result<(), InvalidEvent> {
-    builder.attribute(&canonical_name(name)?, utf8_value(name, value)?);
+    push_raw(builder, &canonical_name(name)?, value);
     Ok(())
 }
 

@@ -9,8 +9,11 @@ pub mod kafka;
 pub mod kafka_wrapping;
 pub mod limits;
 mod media_type;
+mod strict;
 mod timestamp;
+mod uri;
 
-pub use attributes::{check_attribute, is_attribute_name};
+pub use attributes::is_attribute_name;
 pub use error::InvalidEvent;
 pub use event::{Event, EventBuilder, FieldKind};
+pub use strict::{check_attribute, check_strictly};

@@ -13,6 +13,8 @@ pub enum Mode {
 
 impl Mode {
     pub(crate) fn of(content_type: &[u8]) -> Self {
+        // A receiver would trim it, and then take the data for the event.
+        let content_type = content_type.trim_ascii_start();
         if starts_with(content_type, BATCH) {
             Self::Batch
         } else if starts_with(content_type, STRUCTURED) {
@@ -43,6 +45,11 @@ pub(crate) fn is_media_type(text: &str) -> bool {
     essence(text).split_once('/').is_some_and(|(kind, subtype)| is_token(kind) && is_token(subtype))
         && text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t'))
         && text.trim_ascii_end().len() == text.len()
+}
+
+/// Whether two content types differ at most in case and parameters.
+pub(crate) fn is_same_type(one: &str, other: &str) -> bool {
+    essence(one).eq_ignore_ascii_case(essence(other))
 }
 
 fn has_syntax(media_type: &str, syntax: &str) -> bool {

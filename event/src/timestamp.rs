@@ -1,6 +1,44 @@
-//! RFC 3339's grammar. Date libraries accept more, such as a time without seconds.
+//! The forms of `time`: RFC 3339's, and the few more that Go's and Java's parsers read.
 
 use jiff::civil::Date;
+
+pub(crate) const EXPECTED: &str = "an RFC 3339 timestamp such as 2030-01-31T08:00:00+01:00";
+
+pub(crate) fn is_readable(text: &str) -> bool {
+    is_rfc3339(text) || as_rfc3339(text).is_some_and(|text| is_rfc3339(&text))
+}
+
+/// Undoes the liberties that the SDKs allow, so that the rest can be checked. The result need not
+/// be the same instant.
+fn as_rfc3339(text: &str) -> Option<String> {
+    let (date, rest) = text.split_once(['T', 't'])?;
+    let (clock, offset) = rest.split_at(rest.find(['Z', 'z', '+', '-'])?);
+    // Java signs a year that is negative or has over four digits. Leap years go by the last four.
+    let date = match date.strip_prefix(['+', '-']) {
+        Some(date) if date.len() <= 15 && date.bytes().all(|b| b.is_ascii_digit() || b == b'-') => {
+            date.get(date.len().checked_sub(10)?..)?
+        }
+        _ => date,
+    };
+    let clock = match (clock.find(':')?, clock.len()) {
+        // Go: an hour of one digit, and a decimal comma.
+        (1, _) => format!("0{clock}").replace(',', "."),
+        // Java: no seconds, or a point with no fraction.
+        (_, 5) => format!("{clock}:00"),
+        (_, 9) => clock.strip_suffix('.')?.into(),
+        _ => clock.replace(',', "."),
+    };
+    let is_offset = match *offset.as_bytes() {
+        [b'Z' | b'z'] => true,
+        [b'+' | b'-', h1, h2] => number([h1, h2])? <= 18,
+        [b'+' | b'-', h1, h2, b':', m1, m2] => number([h1, h2])? <= 24 && number([m1, m2])? <= 60,
+        [b'+' | b'-', h1, h2, b':', m1, m2, b':', s1, s2] => {
+            is_clock([h1, h2], [m1, m2]) && number([s1, s2])? < 60
+        }
+        _ => false,
+    };
+    is_offset.then(|| format!("{date}T{clock}Z"))
+}
 
 pub(crate) fn is_rfc3339(text: &str) -> bool {
     let Some((date, rest)) = text.as_bytes().split_first_chunk::<10>() else { return false };

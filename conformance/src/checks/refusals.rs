@@ -50,10 +50,9 @@ async fn an_invalid_binary_event_is_refused_by_attribute(cx: &Context) -> Result
     }
     for (name, value) in [
         ("id", ""),
-        ("subject", ""),
         ("specversion", "2.0"),
         ("time", "yesterday"),
-        ("dataschema", "relative/path"),
+        ("source", "100%"),
         ("datacontenttype", "text/plain"),
         ("bad_name", "x"),
     ] {
@@ -69,7 +68,7 @@ async fn an_invalid_structured_event_is_refused_by_attribute(cx: &Context) -> Re
         ("type", json!({ "type": null })),
         ("source", json!({ "source": "" })),
         ("time", json!({ "time": "2024-13-01T00:00:00Z" })),
-        ("datacontenttype", json!({ "datacontenttype": "no media type" })),
+        ("datacontenttype", json!({ "datacontenttype": "a/b\r\nc: d" })),
         ("ratio", json!({ "ratio": 1.5 })),
         ("huge", json!({ "huge": 1_u64 << 40 })),
         ("nested", json!({ "nested": { "a": 1 } })),

@@ -6,9 +6,12 @@ use http::header::CONTENT_TYPE;
 
 use super::passed::PassedHeaders;
 use super::{ATTRIBUTE_PREFIX, HeaderEncoding, Mode};
-use crate::attributes::{DATA_CONTENT_TYPE, canonical_name, utf8_value, validate};
+use crate::attributes::{DATA_CONTENT_TYPE, canonical_name, checked, header_text, push_raw};
+use crate::error::quoted;
 use crate::event::FIELD_PREFIX;
+use crate::json::Extensions;
 use crate::limits::{MAX_ATTRIBUTES, MAX_BATCH_HEADER_BYTES};
+use crate::media_type::is_same_type;
 use crate::{Event, EventBuilder, FieldKind, InvalidEvent, json};
 
 pub fn mode(headers: &HeaderMap) -> Mode {
@@ -26,16 +29,30 @@ pub fn decode(
     body: Bytes,
     encoding: HeaderEncoding,
 ) -> Result<Vec<Event>, InvalidEvent> {
+    decode_with(headers, body, encoding, Extensions::Typed)
+}
+
+/// As [`decode`], with a choice of what extensions may be in JSON.
+pub fn decode_with(
+    headers: &HeaderMap,
+    body: Bytes,
+    encoding: HeaderEncoding,
+    extensions: Extensions,
+) -> Result<Vec<Event>, InvalidEvent> {
     let content_type = content_type(headers);
     match Mode::of(content_type) {
         Mode::Binary => Ok(vec![decode_binary(headers, body, encoding)?]),
         Mode::Structured => {
             json::check_format(content_type)?;
-            Ok(vec![json::decode_with(&json::as_utf8(&body)?, &passed_fields(headers)?)?])
+            Ok(vec![json::decode_with(
+                &json::as_utf8(&body)?,
+                &passed_fields(headers)?,
+                extensions,
+            )?])
         }
         Mode::Batch => {
             json::check_format(content_type)?;
-            decode_batch(&json::as_utf8(&body)?, &passed_fields(headers)?)
+            decode_batch(&json::as_utf8(&body)?, &passed_fields(headers)?, extensions)
         }
     }
 }
@@ -55,16 +72,37 @@ fn decode_binary(
     for (header, value) in headers {
         let value = value.as_bytes();
         if let Some(name) = header.as_str().strip_prefix(ATTRIBUTE_PREFIX) {
-            push_attribute(&mut builder, name, value, encoding)?;
+            match name {
+                DATA_CONTENT_TYPE => push_stated_type(&mut builder, value, content_type(headers))?,
+                _ => push_attribute(&mut builder, name, value, encoding)?,
+            }
         } else if header != CONTENT_TYPE {
             passed.offer(&mut builder, header.as_str(), value)?;
         } else if !value.is_empty() {
-            builder.attribute(DATA_CONTENT_TYPE, utf8_value(DATA_CONTENT_TYPE, value)?);
+            push_raw(&mut builder, DATA_CONTENT_TYPE, value);
         }
     }
-    let event = builder.data((!body.is_empty()).then_some(body)).build();
-    validate(&event, MAX_ATTRIBUTES)?;
-    Ok(event)
+    checked(builder.data((!body.is_empty()).then_some(body)).build(), MAX_ATTRIBUTES)
+}
+
+/// `ce-datacontenttype` stands in for a Content-Type that is missing, and must not contradict one.
+fn push_stated_type(
+    builder: &mut EventBuilder,
+    stated: &[u8],
+    content_type: &[u8],
+) -> Result<(), InvalidEvent> {
+    let (text, content_type) = (header_text(stated), header_text(content_type));
+    if text.is_empty() || is_same_type(&text, &content_type) {
+        return Ok(());
+    }
+    if content_type.is_empty() {
+        push_raw(builder, DATA_CONTENT_TYPE, stated);
+        return Ok(());
+    }
+    let (text, content_type) = (quoted(&text), quoted(&content_type));
+    let problem =
+        format_args!("is {text} in ce-datacontenttype but {content_type} in Content-Type");
+    Err(InvalidEvent::attribute(DATA_CONTENT_TYPE, problem))
 }
 
 fn push_attribute(
@@ -73,10 +111,6 @@ fn push_attribute(
     header: &[u8],
     encoding: HeaderEncoding,
 ) -> Result<(), InvalidEvent> {
-    if name == DATA_CONTENT_TYPE {
-        let problem = "belongs in the Content-Type header, not in ce-datacontenttype";
-        return Err(InvalidEvent::attribute(name, problem));
-    }
     let name = canonical_name(name)?;
     let value = encoding.decode(&name, header)?;
     builder.attribute(&name, &value);
@@ -96,7 +130,11 @@ fn passed_fields(headers: &HeaderMap) -> Result<Event, InvalidEvent> {
     Ok(builder.build())
 }
 
-fn decode_batch(body: &Bytes, passed: &Event) -> Result<Vec<Event>, InvalidEvent> {
+fn decode_batch(
+    body: &Bytes,
+    passed: &Event,
+    extensions: Extensions,
+) -> Result<Vec<Event>, InvalidEvent> {
     let members = json::split_batch(body)?;
     if members.len() * passed.size() > MAX_BATCH_HEADER_BYTES {
         return Err(InvalidEvent::new(format!(
@@ -105,6 +143,8 @@ fn decode_batch(body: &Bytes, passed: &Event) -> Result<Vec<Event>, InvalidEvent
             members.len()
         )));
     }
-    let decode = |(index, member)| json::decode_with(member, passed).map_err(|e| e.at_index(index));
+    let decode = |(index, member)| {
+        json::decode_with(member, passed, extensions).map_err(|e| e.at_index(index))
+    };
     members.iter().enumerate().map(decode).collect()
 }

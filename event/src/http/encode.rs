@@ -2,13 +2,13 @@
 //!
 //! Nothing here fails. A field that HTTP cannot carry is left out, and the decoders admit none.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 
 use bytes::Bytes;
 
 use super::headers::is_header_value;
 use super::{ATTRIBUTE_PREFIX, Earlier, HeaderEncoding, Headers, Mode};
-use crate::attributes::DATA_CONTENT_TYPE;
+use crate::attributes::{DATA_CONTENT_TYPE, header_text};
 use crate::{Event, FieldKind, json};
 
 const CONTENT_TYPE: &str = "content-type";
@@ -25,12 +25,15 @@ pub fn encode_binary(event: &Event, encoding: HeaderEncoding, headers: &mut impl
     let has_wire_forms =
         encoding == HeaderEncoding::Lenient && event.fields(FieldKind::WireForm).next().is_some();
     for (kind, name, value) in event.all_fields() {
+        let as_it_came = || has_wire_forms.then(|| wire_form(event, name, value)).flatten();
         match kind {
-            FieldKind::Attribute if name == DATA_CONTENT_TYPE => headers.set(CONTENT_TYPE, value),
+            FieldKind::Attribute if name == DATA_CONTENT_TYPE => {
+                headers.set(CONTENT_TYPE, as_it_came().unwrap_or(value));
+            }
             FieldKind::Attribute => {
                 let escaped = encoding.escape(value);
-                let as_it_came = has_wire_forms.then(|| wire_form(event, name, value)).flatten();
-                let header = as_it_came.or(escaped.as_ref().map(String::as_bytes)).unwrap_or(value);
+                let header =
+                    as_it_came().or(escaped.as_ref().map(String::as_bytes)).unwrap_or(value);
                 // An event has each attribute once.
                 headers.put([ATTRIBUTE_PREFIX, name], header, Earlier::Kept);
             }
@@ -63,10 +66,24 @@ pub fn encode_batch(events: &[impl Borrow<Event>], headers: &mut impl Headers) -
     json::encode_batch(events.iter().map(Borrow::borrow)).into()
 }
 
+/// An attribute as a receiver that decodes nothing would see it, unless that is not UTF-8.
+pub fn header_of<'a>(event: &'a Event, name: &str) -> Option<Cow<'a, str>> {
+    let value = event.attribute(name)?;
+    match wire_form(event, name, value.as_bytes()) {
+        Some(header) => str::from_utf8(header).ok().map(Cow::Borrowed),
+        None => {
+            Some(HeaderEncoding::Lenient.escape(value.as_bytes()).map_or(value.into(), Cow::Owned))
+        }
+    }
+}
+
 /// The header that an attribute came as, unless the attribute has been replaced since.
 fn wire_form<'a>(event: &'a Event, name: &str, value: &[u8]) -> Option<&'a [u8]> {
     let header = event.field(FieldKind::WireForm, name)?;
-    let meant = HeaderEncoding::Lenient.decode(name, header).ok()?;
+    let meant = match name {
+        DATA_CONTENT_TYPE => header_text(header),
+        _ => HeaderEncoding::Lenient.decode(name, header).ok()?,
+    };
     (meant.as_bytes() == value && is_header_value(header)).then_some(header)
 }
 

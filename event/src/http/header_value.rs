@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 use crate::InvalidEvent;
-use crate::attributes::{has_control_character, not_utf8, utf8_value};
+use crate::attributes::{has_control_character, header_text, not_utf8};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
@@ -28,7 +28,11 @@ impl HeaderEncoding {
         name: &str,
         header: &'a [u8],
     ) -> Result<Cow<'a, str>, InvalidEvent> {
-        let received = utf8_value(name, header)?;
+        let received = match header_text(header) {
+            Cow::Borrowed(utf8) => utf8,
+            Cow::Owned(_) if self == Self::Strict => return Err(not_utf8(name)),
+            latin1 => return Ok(latin1),
+        };
         if !header.contains(&b'%') && !header.starts_with(b"\"") {
             return Ok(Cow::Borrowed(received));
         }

@@ -108,7 +108,7 @@ impl Headers for HeaderLines {
 }
 
 #[inline]
-pub(super) fn is_header_value(value: &[u8]) -> bool {
+pub(crate) fn is_header_value(value: &[u8]) -> bool {
     // A fold, where `all` would stop early, lets the compiler check many bytes at a time.
     value
         .iter()

@@ -6,9 +6,10 @@ mod header_value;
 mod headers;
 pub(crate) mod passed;
 
-pub use decode::{claims_event, decode, mode};
-pub use encode::{encode_batch, encode_binary, encode_structured};
+pub use decode::{claims_event, decode, decode_with, mode};
+pub use encode::{encode_batch, encode_binary, encode_structured, header_of};
 pub use header_value::HeaderEncoding;
+pub(crate) use headers::is_header_value;
 pub use headers::{Earlier, HeaderLines, Headers};
 pub use passed::{BUDGET_HEADER, BUDGET_NOTE};
 

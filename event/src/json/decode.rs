@@ -10,23 +10,36 @@ use bytes::Bytes;
 use super::envelope::{Text, split_event};
 use super::{DATA, DATA_BASE64, as_utf8, is_json_media_type};
 use crate::attributes::{
-    DATA_CONTENT_ENCODING, DATA_CONTENT_TYPE, SPEC_VERSION, VERSION_0_3, canonical_name, not_utf8,
-    validate,
+    DATA_CONTENT_ENCODING, DATA_CONTENT_TYPE, SPEC_VERSION, VERSION_0_3, canonical_name, checked,
+    not_utf8, unexpected,
 };
 use crate::error::quoted;
 use crate::limits::MAX_ATTRIBUTES;
 use crate::media_type::foreign_format;
-use crate::{Event, EventBuilder, InvalidEvent};
+use crate::{Event, EventBuilder, InvalidEvent, is_attribute_name};
 
 const NULL: &str = "null";
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true),
 );
+
+/// What the value of an extension may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extensions {
+    /// A string, a boolean or a 32-bit integer. `null` is absent.
+    Typed,
+    /// Any other value too, as its JSON text. `null` is absent.
+    AnyValue,
+    /// The same, and `null` is the text `null`, as Knative's Kafka broker has it.
+    AnyValueOrNull,
+}
 
 /// Reads one structured event. Its data shares `json` unless it was escaped or in base64.
 pub fn decode(json: Bytes) -> Result<Event, InvalidEvent> {
-    decode_with(&as_utf8(&json)?, &EventBuilder::default().build())
+    decode_with(&as_utf8(&json)?, &EventBuilder::default().build(), Extensions::Typed)
 }
 
 /// Refuses a structured content type that names a format other than JSON.
@@ -41,57 +54,81 @@ pub(crate) fn check_format(content_type: &[u8]) -> Result<(), InvalidEvent> {
 }
 
 /// Reads an event that also gets the fields of `transport`.
-pub(crate) fn decode_with(json: &Bytes, transport: &Event) -> Result<Event, InvalidEvent> {
+pub(crate) fn decode_with(
+    json: &Bytes,
+    transport: &Event,
+    extensions: Extensions,
+) -> Result<Event, InvalidEvent> {
     let mut builder = transport.edit(|_, _| true);
     let mut payload = Payload::default();
     for (name, raw) in split_event(json)? {
         match &*name {
-            DATA => set_once(&mut payload.data, DATA, raw)?,
-            _ if raw == NULL => {}
-            DATA_BASE64 => set_once(&mut payload.data_base64, DATA_BASE64, raw)?,
+            DATA => payload.data = Some(raw),
+            name if raw == NULL && !extensions.keeps_null(name) => {}
+            // Go writes a time that is not set so, and reads both as absent.
+            "time" | DATA_CONTENT_TYPE if raw == r#""""# => {}
+            DATA_BASE64 => payload.data_base64 = Some(raw),
             name => {
                 let name = canonical_name(name)?;
-                let value = attribute_value(&name, raw)?;
+                let value = attribute_value(&name, raw, extensions)?;
                 builder.attribute(&name, &value);
                 payload.observe(&name, value);
             }
         }
     }
+    payload.data.take_if(|raw| *raw == NULL && payload.data_base64.is_some());
     if payload.is_untyped_json() {
         builder.attribute(DATA_CONTENT_TYPE, "application/json");
     }
     // A bad attribute is reported first, since it may be why the data looks wrong.
     let data = payload.bytes(json);
     let event = builder.data(data.clone().unwrap_or_default()).build();
-    validate(&event, MAX_ATTRIBUTES)?;
+    let event = checked(event, MAX_ATTRIBUTES)?;
     data.map(|_| event)
 }
 
-fn set_once<'a>(slot: &mut Option<&'a str>, name: &str, raw: &'a str) -> Result<(), InvalidEvent> {
-    match slot.replace(raw) {
-        Some(_) => Err(InvalidEvent::new(format!("{name} is given more than once"))),
-        None => Ok(()),
+impl Extensions {
+    fn keeps_null(self, name: &str) -> bool {
+        self == Self::AnyValueOrNull
+            && is_attribute_name(name)
+            && !is_context_attribute(name)
+            && !matches!(name, "schemaurl" | DATA_CONTENT_ENCODING)
     }
 }
 
+fn is_context_attribute(name: &str) -> bool {
+    matches!(
+        name,
+        SPEC_VERSION
+            | DATA_CONTENT_TYPE
+            | "id"
+            | "source"
+            | "type"
+            | "subject"
+            | "time"
+            | "dataschema"
+    )
+}
+
 /// The attribute's canonical string.
-fn attribute_value<'a>(name: &str, raw: &'a str) -> Result<Cow<'a, str>, InvalidEvent> {
+fn attribute_value<'a>(
+    name: &str,
+    raw: &'a str,
+    extensions: Extensions,
+) -> Result<Cow<'a, str>, InvalidEvent> {
     if raw.starts_with('"') {
         return string(raw).ok_or_else(|| not_utf8(name));
     }
-    let expected = match (name, raw) {
-        (
-            SPEC_VERSION | DATA_CONTENT_TYPE | "id" | "source" | "type" | "subject" | "time"
-            | "dataschema",
-            _,
-        ) => "a string",
-        (_, "true" | "false") => return Ok(Cow::Borrowed(raw)),
-        _ => match raw.parse::<i32>() {
-            Ok(integer) => return Ok(Cow::Owned(integer.to_string())),
-            Err(_) => "a string, a boolean or a 32-bit integer",
-        },
-    };
-    Err(InvalidEvent::attribute(name, format_args!("must be {expected}, not {}", quoted(raw))))
+    if is_context_attribute(name) {
+        return Err(unexpected(name, "a string", raw));
+    }
+    match raw.parse::<i32>() {
+        Ok(integer) => Ok(Cow::Owned(integer.to_string())),
+        Err(_) if matches!(raw, "true" | "false") || extensions != Extensions::Typed => {
+            Ok(Cow::Borrowed(raw))
+        }
+        Err(_) => Err(unexpected(name, "a string, a boolean or a 32-bit integer", raw)),
+    }
 }
 
 /// `raw` is valid JSON, so a string without escapes is its own text.
@@ -111,14 +148,16 @@ struct Payload<'a> {
     data_base64: Option<&'a str>,
     content_type: Option<Cow<'a, str>>,
     is_version_0_3: bool,
-    has_content_encoding: bool,
+    has_base64_encoding: bool,
 }
 
 impl<'a> Payload<'a> {
     fn observe(&mut self, name: &str, value: Cow<'a, str>) {
         match name {
             SPEC_VERSION => self.is_version_0_3 = value == VERSION_0_3,
-            DATA_CONTENT_ENCODING => self.has_content_encoding = true,
+            DATA_CONTENT_ENCODING => {
+                self.has_base64_encoding = value.eq_ignore_ascii_case("base64")
+            }
             DATA_CONTENT_TYPE => self.content_type = Some(value),
             _ => {}
         }
@@ -126,7 +165,7 @@ impl<'a> Payload<'a> {
 
     /// Version 0.3 has no `data_base64`: an attribute marks `data` as encoded.
     fn data_is_base64(&self) -> bool {
-        self.is_version_0_3 && self.has_content_encoding
+        self.is_version_0_3 && self.has_base64_encoding
     }
 
     /// The format implies a type for such data, which other modes have to state.
@@ -157,8 +196,9 @@ impl<'a> Payload<'a> {
 fn from_base64(member: &str, raw: &str) -> Result<Bytes, InvalidEvent> {
     let text = string(raw)
         .ok_or_else(|| InvalidEvent::new(format!("{member} must be a base64 string")))?;
-    BASE64
-        .decode(&*text)
+    // MIME encoders break lines.
+    let unbroken = || text.split_ascii_whitespace().collect::<String>();
+    (BASE64.decode(&*text).or_else(|_| BASE64.decode(unbroken())))
         .map(Bytes::from)
         .map_err(|error| InvalidEvent::new(format!("{member} is not valid base64: {error}")))
 }

@@ -46,7 +46,8 @@ fn write_event(out: &mut Vec<u8>, event: &Event) {
 fn write_data(out: &mut Vec<u8>, event: &Event, data: &[u8]) {
     let legacy = event.attribute(SPEC_VERSION) == Some(VERSION_0_3);
     let content_type = event.attribute(DATA_CONTENT_TYPE).unwrap_or_default();
-    if legacy && event.attribute(DATA_CONTENT_ENCODING).is_some() {
+    let encoding = event.attribute(DATA_CONTENT_ENCODING);
+    if legacy && encoding.is_some_and(|it| it.eq_ignore_ascii_case("base64")) {
         write_member(out, DATA, &STANDARD.encode(data));
     } else if is_json_media_type(content_type) && serde_json::from_slice::<&RawValue>(data).is_ok()
     {
@@ -54,7 +55,7 @@ fn write_data(out: &mut Vec<u8>, event: &Event, data: &[u8]) {
         out.extend_from_slice(data);
     } else if let Some(text) = as_text(content_type, data) {
         write_member(out, DATA, text);
-    } else if legacy {
+    } else if legacy && encoding.is_none() {
         write_member(out, DATA_CONTENT_ENCODING, "base64");
         write_member(out, DATA, &STANDARD.encode(data));
     } else {

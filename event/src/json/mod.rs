@@ -5,7 +5,7 @@ mod encode;
 mod envelope;
 mod text;
 
-pub use decode::decode;
+pub use decode::{Extensions, decode};
 pub(crate) use decode::{check_format, decode_with};
 pub use encode::encode;
 pub(crate) use encode::encode_batch;

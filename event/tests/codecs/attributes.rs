@@ -2,7 +2,7 @@
 
 use switchyard_event::http::HeaderEncoding;
 use switchyard_event::limits::MAX_ATTRIBUTES;
-use switchyard_event::{is_attribute_name, json};
+use switchyard_event::{check_attribute, check_strictly, is_attribute_name, json};
 
 use crate::support::*;
 
@@ -36,7 +36,7 @@ fn required_attributes_are_present_and_not_empty() {
         assert_refused(structured(&format!("{name:?}:null")), &missing);
         check(name, &[], &[""]);
     }
-    check("subject", &["a"], &[""]);
+    check("subject", &["a", ""], &[]);
     check("extension", &[""], &[]);
 }
 
@@ -48,45 +48,79 @@ fn versions_1_0_and_0_3_are_kept() {
 #[test]
 fn uris_are_checked_and_never_normalised() {
     let good = ["a", "/a/../b#c", "urn:x:y", "HTTP://Host:80/%7e?q", "https://[::1]:443", "//h"];
-    check("source", &good, &["a b", "100%", "http://[::1", "://x", "a#b#c", "é"]);
-    check("dataschema", &["HTTP://Host/s.json#/a", "urn:s"], &["", "/relative", "http://a b"]);
+    check("source", &good, &["100%", "/a#100%", "http://[::1", "://x", "http://a b", "a b:c"]);
+    check("dataschema", &["HTTP://Host/s.json#/a", "urn:s"], &[]);
 }
 
 #[test]
-fn schemaurl_is_a_uri_only_in_version_0_3() {
-    assert!(structured(r#""schemaurl":"a b""#).is_ok());
-    assert!(structured(r#""specversion":"0.3","schemaurl":"/s""#).is_ok());
-    assert_refused(structured(r#""specversion":"0.3","schemaurl":"a b""#), "schemaurl");
+fn what_an_sdk_takes_is_kept_though_the_specification_forbids_it() {
+    let times = [
+        "2024-01-01T00:00Z",
+        "2024-01-01T00:00:00.Z",
+        "2024-01-01T00:00:00+02",
+        "2024-01-01T00:00:00+02:00:30",
+        "+12024-02-29T00:00:00Z",
+        "-0001-01-01T00:00:00Z",
+        "2024-01-01T1:00:00Z",
+        "2024-01-01T00:00:00,5Z",
+        "2024-01-01T00:00:00+24:60",
+    ];
+    for (name, values) in [
+        ("subject", &[""][..]),
+        ("source", &["a b", "a#b#c", "é", "urn:100%", "/a?100%", "///a b"]),
+        ("dataschema", &["", "#", "/a.json", "http://a b"]),
+        ("datacontenttype", &["json", "a/", "/b", "a/b/c", "a b/c", "a/b; c=é"]),
+        ("time", &times),
+    ] {
+        check(name, values, &[]);
+        for value in values {
+            assert_refused(check_attribute(name, value), name);
+            for event in in_both_modes(name, value).map(Result::unwrap) {
+                assert_eq!(through_kafka(&event).attribute(name), Some(*value));
+                assert_refused(check_strictly(&event), name);
+            }
+        }
+    }
 }
 
 #[test]
-fn time_is_rfc_3339_and_keeps_its_text() {
+fn strictly_schemaurl_is_a_uri_only_in_version_0_3() {
+    let strictly = |members| check_strictly(&structured(members).unwrap());
+    assert!(strictly(r#""schemaurl":"a b""#).is_ok());
+    assert!(strictly(r#""specversion":"0.3","schemaurl":"/s""#).is_ok());
+    assert_refused(strictly(r#""specversion":"0.3","schemaurl":"a b""#), "schemaurl");
+}
+
+#[test]
+fn time_is_one_that_an_sdk_reads_and_keeps_its_text() {
     let good = [
         "2024-02-29T03:04:05.1+02:00",
         "2016-12-31t23:59:60z",
         "0001-01-01T00:00:00.1234567890123-00:00",
     ];
     let bad = [
-        "",
         "2024-01-01",
         "2023-02-29T00:00:00Z",
         "2024-13-01T00:00:00Z",
         "2024-01-01T24:00:00Z",
         "2024-01-01T00:00:61Z",
-        "2024-01-01T00:00Z",
+        "2024-01-01T00Z",
+        "12024-01-01T00:00:00Z",
         "2024-01-01 00:00:00Z",
         "2024-01-01T00:00:00",
-        "2024-01-01T00:00:00.Z",
+        "2024-01-01T00:00:00+25:00",
         "2024-01-01T00:00:00+0200",
         "2024-01-01T00:00:00Z[UTC]",
     ];
     check("time", &good, &bad);
+    assert_refused(binary(&[("ce-time", "")], b""), "attribute \"time\"");
+    assert_eq!(structured(r#""time":"""#).unwrap().attribute("time"), None);
 }
 
 #[test]
-fn datacontenttype_is_a_media_type() {
+fn datacontenttype_fits_in_a_header() {
     let good = ["text/plain", "Application/Vnd.X+JSON ; charset=\"utf-8\""];
-    check("datacontenttype", &good, &["json", "a/", "/b", "a/b/c", "a b/c", "a/b; c=é"]);
+    check("datacontenttype", &good, &[]);
     assert_refused(structured(r#""datacontenttype":"a/b;\r\nx: y""#), "datacontenttype");
 }
 
@@ -106,17 +140,26 @@ fn names_are_letters_and_digits() {
 }
 
 #[test]
-fn an_attribute_is_given_once() {
-    assert_refused(binary(&[("ce-id", "1"), ("ce-id", "1")], b""), "\"id\" is given more");
-    assert_refused(binary(&[("content-type", "a/b"), ("content-type", "a/c")], b""), "given more");
-    assert_refused(structured(r#""ext":"1","other":"2","EXT":"3""#), "\"ext\" is given more");
+fn of_a_repeated_attribute_the_last_counts() {
+    for (event, name) in [
+        (binary(&[("ce-id", "€"), ("ce-id", "a/c")], b""), "id"),
+        (binary(&[("content-type", "a/b"), ("content-type", "a/c")], b""), "datacontenttype"),
+        (structured(r#""ext":"1","other":"2","EXT":"a/c""#), "ext"),
+    ] {
+        let event = event.unwrap();
+        assert_eq!(Vec::from_iter(event.attributes().filter(|it| it.0 == name)), [(name, "a/c")]);
+    }
     assert!(structured(r#""ab":"1","ba":"2""#).is_ok());
 }
 
 #[test]
-fn control_characters_are_refused_but_for_tabs_and_line_breaks() {
-    for escape in ["\\u0000", "\\u001b", "\\u007f", "\\u0085"] {
-        assert_refused(structured(&format!("\"subject\":\"a{escape}\"")), "control characters");
+fn control_characters_are_kept_and_never_sent_raw() {
+    for (escape, header) in
+        [("\\u0000", "a%00"), ("\\u001b", "a%1B"), ("\\u007f", "a%7F"), ("\\u0085", "a%C2%85")]
+    {
+        let event = through_kafka(&structured(&format!("\"subject\":\"a{escape}\"")).unwrap());
+        assert_eq!(sent(&event, HeaderEncoding::Lenient)["ce-subject"], header);
+        assert_refused(check_strictly(&event), "control characters");
     }
     assert_eq!(structured(r#""subject":"\t\r\n""#).unwrap().attribute("subject"), Some("\t\r\n"));
 }

@@ -67,16 +67,19 @@ fn strict_decoding_unquotes_and_then_percent_decodes_once() {
     }
     assert_eq!(strict("ce-source", "/a%2520b").unwrap().attribute("source"), Some("/a%20b"));
     assert_refused(strict("ce-subject", "%C0%A0"), "\"subject\" is not valid UTF-8");
-    assert_refused(strict("ce-subject", "%00"), "control characters");
+    assert_eq!(strict("ce-subject", "%00").unwrap().attribute("subject"), Some("\0"));
 }
 
 #[test]
-fn raw_bytes_that_are_not_utf_8_are_refused() {
+fn a_header_that_is_not_utf_8_is_latin_1_and_keeps_its_bytes() {
     let mut headers = binary_headers(&[]);
-    headers.insert("ce-subject", HeaderValue::from_bytes(b"caf\xe9").unwrap());
-    for encoding in [Lenient, Strict] {
-        assert_refused(decode_one(&headers, Bytes::new(), encoding), "\"subject\" is not valid");
-    }
+    headers.insert("ce-subject", HeaderValue::from_bytes(b"caf\xe9 %41").unwrap());
+    headers.insert("content-type", HeaderValue::from_bytes(b"a/b; c=\xe9").unwrap());
+    let event = through_kafka(&decode_one(&headers, Bytes::new(), Lenient).unwrap());
+    assert_eq!(event.attribute("subject"), Some("café %41"));
+    assert_eq!(event.attribute("datacontenttype"), Some("a/b; c=é"));
+    assert_eq!(sent(&event, Lenient), headers);
+    assert_refused(decode_one(&headers, Bytes::new(), Strict), "\"subject\" is not valid");
 }
 
 #[test]
@@ -92,7 +95,18 @@ fn the_content_type_is_datacontenttype() {
     let event = binary(&[("content-type", content_type)], b"x").unwrap();
     assert_eq!(sent(&event, Strict), binary_headers(&[("content-type", content_type)]));
     assert_eq!(sent(&binary(&[], b"x").unwrap(), Lenient), binary_headers(&[]));
-    assert_refused(binary(&[("ce-datacontenttype", "a/b")], b""), "ce-datacontenttype");
+}
+
+#[test]
+fn ce_datacontenttype_is_taken_unless_it_contradicts_the_content_type() {
+    let both = |content_type| {
+        binary(&[("ce-datacontenttype", "a/b"), ("content-type", content_type)], b"")
+    };
+    for (content_type, taken) in [("", "a/b"), ("a/b", "a/b"), ("A/B; c=d", "A/B; c=d")] {
+        let expected = binary_headers(&[("content-type", taken)]);
+        assert_eq!(sent(&both(content_type).unwrap(), Lenient), expected);
+    }
+    assert_refused(both("a/c"), "ce-datacontenttype");
 }
 
 #[test]
@@ -112,6 +126,9 @@ fn an_event_that_holds_an_event_is_not_taken_for_it() {
     let body = encode_binary(&outer, Lenient, &mut headers);
     assert_eq!(decode_one(&headers, body, Lenient).unwrap(), outer);
     assert_eq!(through_kafka(&outer), outer);
+
+    let padded = structured(&members.replace("\"application", "\" application")).unwrap();
+    assert_eq!(sent(&padded, Lenient)["content-type"], "application/cloudevents+json");
 }
 
 #[test]

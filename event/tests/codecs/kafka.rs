@@ -1,5 +1,6 @@
 //! The Kafka binding.
 
+use switchyard_event::http::HeaderEncoding::Lenient;
 use switchyard_event::limits::MAX_ATTRIBUTES;
 use switchyard_event::{FieldKind, kafka};
 
@@ -40,6 +41,23 @@ fn another_producers_binary_record_is_read() {
 }
 
 #[test]
+fn of_repeated_headers_the_last_counts() {
+    let first = [("ce_time", "junk"), ("content-type", "a/b"), ("traceparent", "1")];
+    let last = [("ce_time", "2030-01-31T08:00:00Z"), ("content-type", "a/c"), ("traceparent", "2")];
+    let twice = record(&[&REQUIRED[..], &first, &REQUIRED, &last].concat(), Some("x"));
+    assert_eq!(twice.unwrap(), record(&[&REQUIRED[..], &last].concat(), Some("x")).unwrap());
+}
+
+#[test]
+fn a_header_that_is_not_utf_8_is_latin_1() {
+    let required = REQUIRED.map(|(name, value)| (name, Some(value.as_bytes())));
+    let headers = required.into_iter().chain([("ce_subject", Some(&b"Zo\xeb"[..]))]);
+    let event = kafka::decode(headers, None).unwrap();
+    assert_eq!(event.attribute("subject"), Some("Zoë"));
+    assert_eq!(sent(&event, Lenient)["ce-subject"], &b"Zo\xeb"[..]);
+}
+
+#[test]
 fn no_data_and_empty_data_differ() {
     assert_eq!(data(&record(&REQUIRED, None).unwrap()), None);
     assert_eq!(data(&record(&REQUIRED, Some("")).unwrap()), Some(&b""[..]));
@@ -52,6 +70,8 @@ fn a_structured_record_takes_attributes_only_from_its_value() {
     let event = record(&headers, Some(&envelope("\"data\":1.10"))).unwrap();
     assert_eq!((event.attribute("id"), data(&event)), (Some("1"), Some(&b"1.10"[..])));
     assert_eq!(event.field(FieldKind::Header, "baggage"), Some(&b"b"[..]));
+    let nested = record(&[content_type], Some(&envelope(r#""a":[1],"b":null"#))).unwrap();
+    assert_eq!((nested.attribute("a"), nested.attribute("b")), (Some("[1]"), None));
     assert_refused(record(&[content_type], None), "JSON object");
 }
 
@@ -59,12 +79,11 @@ fn a_structured_record_takes_attributes_only_from_its_value() {
 fn records_that_are_not_events_say_why() {
     assert_refused(record(&[], Some("junk")), "\"specversion\" is missing");
     assert_refused(record(&[], None), "\"specversion\" is missing");
-    assert_refused(record(&[&REQUIRED[..], &[("ce_id", "2")]].concat(), None), "more than once");
+    assert_refused(record(&[&REQUIRED[..], &[("ce_id", "")]].concat(), None), "must not be empty");
     assert_refused(
         record(&[("content-type", "application/cloudevents-batch+json")], None),
         "batch",
     );
-    assert_refused(kafka::decode([("ce_id", Some(&[255][..]))].into_iter(), None), "UTF-8");
     assert_refused(record(&[("baggage", "b"); 1000], None), "more than 512 headers");
 }
 

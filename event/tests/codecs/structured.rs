@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use switchyard_event::http::HeaderEncoding::Lenient;
-use switchyard_event::http::{decode, encode_batch};
+use switchyard_event::http::{decode, decode_with, encode_batch};
+use switchyard_event::json::Extensions;
 use switchyard_event::limits::MAX_BATCH_EVENTS;
 use switchyard_event::{Event, FieldKind, InvalidEvent, json};
 
@@ -70,8 +71,10 @@ fn other_data_is_a_string() {
 
 #[test]
 fn there_is_one_payload() {
-    assert_refused(structured(r#""data":null,"data_base64":"""#), "exclude each other");
-    assert_refused(structured(r#""data":1,"data":2"#), "data is given more than once");
+    assert_refused(structured(r#""data":1,"data_base64":"""#), "exclude each other");
+    for members in [r#""data":1,"data":234"#, r#""data":null,"data_base64":"Mj\r\nM0""#] {
+        assert_eq!(data(&structured(members).unwrap()), Some(&b"234"[..]));
+    }
     assert_refused(structured(r#""data_base64":"*""#), "data_base64 is not valid base64");
     assert_refused(structured(r#""data_base64":1"#), "data_base64 must be a base64 string");
     assert_eq!(data(&structured(r#""data":1,"data_base64":null"#).unwrap()), Some(&b"1"[..]));
@@ -103,7 +106,9 @@ fn version_0_3_marks_base64_with_an_attribute() {
 
     let json = json_text(&binary(&[("ce-specversion", "0.3")], &[255]).unwrap());
     assert!(json.ends_with(r#""datacontentencoding":"base64","data":"/w=="}"#), "{json}");
-    assert_refused(structured(&members.replace("base64", "gzip")), "datacontentencoding");
+    let other = structured(&members.replace("base64", "gzip")).unwrap();
+    assert_eq!(data(&other), Some(&b"\"/w==\""[..]));
+    assert_eq!(json::decode(json::encode(&other).into()).unwrap(), other);
     assert_eq!(data(&structured(&members.replace("0.3", "1.0")).unwrap()), Some(&b"\"/w==\""[..]));
 }
 
@@ -123,6 +128,16 @@ fn extensions_become_canonical_strings() {
     }
     assert_refused(structured("\"id\":1"), "\"id\" must be a string");
     assert_refused(structured("\"specversion\":1.0"), "\"specversion\" must be a string");
+}
+
+#[test]
+fn knatives_kafka_broker_takes_any_extension_as_its_text() {
+    let members = r#""a":{"b": 1},"c":1.50,"d":null,"subject":null,"data_base64":null"#;
+    let headers = headers(&[("content-type", "application/cloudevents+json")]);
+    let events =
+        decode_with(&headers, envelope(members).into(), Lenient, Extensions::AnyValueOrNull);
+    let added = Vec::from_iter(events.as_ref().unwrap()[0].attributes().skip(4));
+    assert_eq!(added, [("a", r#"{"b": 1}"#), ("c", "1.50"), ("d", "null")]);
 }
 
 #[test]
