@@ -11,6 +11,12 @@ pub struct Admission {
     /// What a sender's token must be made out to.
     pub audience: String,
     pub rules: Vec<AdmissionRule>,
+    /// A policy covers it while authentication is off, so no sender can be checked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub closed: bool,
+    /// The default mode of Knative's `config-features`, if that has turned authentication on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub knative_mode: Option<String>,
 }
 
 /// An event is let in if one rule both names its sender and passes it.

@@ -51,9 +51,15 @@ pub struct BrokerRoute {
     /// Limits on the events that it takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota: Option<Arc<crate::Allowances>>,
-    /// `None` while the controller runs with authentication off.
+    /// `None` if anyone may send.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admission: Option<Arc<Admission>>,
+    /// Knative's `config-features` lets senders come only over TLS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tls_only: bool,
+    /// It is of Knative's class, and takes all that Knative's Kafka broker would.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_knative: bool,
     /// While set, its name leads nowhere and its Triggers hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Missing>,
@@ -122,6 +128,9 @@ pub struct Rule {
     /// For a deleted Trigger, and one whose selector has never found its object.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub matches_nothing: bool,
+    /// An event also matches if Knative's Kafka broker would let it pass.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_knative: bool,
 }
 
 /// The object that a selector names. An event is from it if its `sourceid` is `uid`. So is one

@@ -28,7 +28,10 @@ pub struct SinkRoute {
     /// Limits on the events that it takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota: Option<Arc<crate::Allowances>>,
-    /// `None` while the controller runs with authentication off.
+    /// `None` if anyone may send.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admission: Option<Arc<Admission>>,
+    /// Knative's `config-features` lets senders come only over TLS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tls_only: bool,
 }

@@ -82,7 +82,7 @@ impl Reconciler {
             // As after a change of leader. Refusing meanwhile would lose honest senders' events.
             Err(doubt) => (self.stored_rules(&object.uid), shown.to_vec(), warning(doubt)),
         };
-        let admission = Some(Arc::new(Admission { audience, rules }));
+        let admission = Some(Arc::new(Admission { audience, rules, ..Admission::default() }));
         Applied { admission, policies, condition: Some(condition) }
     }
 

@@ -106,6 +106,7 @@ impl Reconciler {
             owns_topic: self.ends.owns_topic(key),
             quota: self.allowances(key, &sink.metadata),
             admission: applied.admission.clone(),
+            tls_only: false,
         };
         if self.table.sinks().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.stage(Change::PutSink(Arc::new(route)));

@@ -169,6 +169,8 @@ impl LogPlan {
             dead_letters: self.dead_letters.clone(),
             quota: None,
             admission: None,
+            tls_only: false,
+            as_knative: false,
             missing: None,
         }
     }

@@ -37,7 +37,7 @@ pub(crate) fn rule_of(
             order: settings.route_order,
             fallback: settings.fallback,
         },
-        matches_nothing: false,
+        ..Rule::default()
     }
 }
 

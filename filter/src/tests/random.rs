@@ -99,6 +99,7 @@ impl Random {
             source: self.one_in(8).then(|| source(self)),
             claim: if always_claims || self.one_in(4) { claim(self) } else { Claim::default() },
             matches_nothing: self.one_in(30),
+            as_knative: false,
         }
     }
 
