@@ -23,6 +23,10 @@ impl Kafka {
         let bootstrap = std::env::var("KAFKA_BOOTSTRAP").context(
             "KAFKA_BOOTSTRAP is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
         )?;
+        Self::at(bootstrap)
+    }
+
+    pub fn at(bootstrap: String) -> Result<Self> {
         let admin = ClientConfig::new().set("bootstrap.servers", &bootstrap).create()?;
         Ok(Self { bootstrap, admin })
     }
@@ -31,6 +35,16 @@ impl Kafka {
     pub fn topics(&self) -> Result<BTreeMap<String, usize>> {
         let metadata = self.admin.inner().fetch_metadata(None, PATIENCE)?;
         Ok(metadata.topics().iter().map(|t| (t.name().to_owned(), t.partitions().len())).collect())
+    }
+
+    /// Every topic, with the fewest replicas that any of its partitions has.
+    pub fn replicas(&self) -> Result<BTreeMap<String, usize>> {
+        let metadata = self.admin.inner().fetch_metadata(None, PATIENCE)?;
+        let topics = metadata.topics().iter().map(|topic| {
+            let fewest = topic.partitions().iter().map(|it| it.replicas().len()).min();
+            (topic.name().to_owned(), fewest.unwrap_or(0))
+        });
+        Ok(topics.collect())
     }
 
     pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
