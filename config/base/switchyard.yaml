@@ -150,7 +150,11 @@ rules:
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [brokers.eventing.knative.dev, triggers.eventing.knative.dev]
+    resourceNames:
+      - brokers.eventing.knative.dev
+      - triggers.eventing.knative.dev
+      - kafkasinks.eventing.knative.dev
+      - kafkasources.sources.knative.dev
     verbs: [get]
 ---
 # Gathers the roles with which other projects let their destinations and sources be read.
