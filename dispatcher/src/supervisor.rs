@@ -7,7 +7,8 @@ use imbl::ordmap::DiffItem;
 use rustix::process::{Resource, getrlimit};
 use switchyard_auth::address::AddressPolicy;
 use switchyard_event::http::HeaderEncoding;
-use switchyard_routing::{Intake, Routes, RoutingTable, Sinks, Uid};
+use switchyard_intake::Intake;
+use switchyard_routing::{Routes, RoutingTable, Uid};
 use switchyard_storage::kafka::Connections;
 use switchyard_storage::{Grant, Membership, Storage};
 use tokio::sync::Semaphore;
@@ -24,7 +25,6 @@ pub struct Dispatcher {
     pub storage: Arc<dyn Storage>,
     pub routes: Routes,
     pub intake: Intake,
-    pub sinks: Sinks,
     pub connections: Connections,
     pub address_policy: Arc<AddressPolicy>,
     pub header_encoding: HeaderEncoding,
@@ -39,7 +39,6 @@ pub(crate) struct Services {
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) routes: Routes,
     pub(crate) intake: Intake,
-    pub(crate) sinks: Sinks,
     pub(crate) connections: Connections,
     pub(crate) header_encoding: HeaderEncoding,
     pub(crate) budget: Arc<Budget>,
@@ -54,7 +53,7 @@ pub(crate) struct Services {
 impl Dispatcher {
     /// Delivers until `shutdown`, then drains and saves every partition before it returns.
     pub async fn run(self, shutdown: CancellationToken) -> switchyard_storage::Result<()> {
-        let Self { storage, routes, intake, sinks, connections, .. } = self;
+        let Self { storage, routes, intake, connections, .. } = self;
         let Self { header_encoding, memory_budget, has_replicas, .. } = self;
         let mut membership = storage.join().await?;
         let mut tables = routes.subscribe();
@@ -66,7 +65,6 @@ impl Dispatcher {
             storage,
             routes,
             intake,
-            sinks,
             connections,
             header_encoding,
             budget: Budget::new(memory_budget, open_files / 2),

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 
 use http::header::HOST;
 use http::{HeaderMap, Uri};
-use switchyard_routing::{BrokerRoute, Payer, RoutingTable, SinkRoute};
+use switchyard_intake::Recipient;
+use switchyard_routing::RoutingTable;
 
 /// Ends the name of the Service that stands for one Broker.
 const SERVICE_SUFFIX: &str = "-kn-broker";
@@ -17,27 +17,6 @@ const SINKS: &str = "kafkasinks/";
 
 /// The longest namespace and name that Kubernetes allows, in bytes.
 const MAX_NAME: usize = 253;
-
-pub(crate) enum Recipient {
-    Broker(Arc<BrokerRoute>),
-    Sink(Arc<SinkRoute>),
-}
-
-impl Recipient {
-    pub(crate) fn namespace(&self) -> &str {
-        match self {
-            Self::Broker(broker) => &broker.namespace,
-            Self::Sink(sink) => &sink.namespace,
-        }
-    }
-
-    pub(crate) fn payer(&self) -> Payer<'_> {
-        match self {
-            Self::Broker(broker) => Payer::Broker(broker),
-            Self::Sink(sink) => Payer::Sink(sink),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct Address<'a> {
@@ -106,7 +85,7 @@ fn lower_case(label: &str) -> Cow<'_, str> {
 
 #[cfg(test)]
 mod tests {
-    use switchyard_routing::Change;
+    use switchyard_routing::{BrokerRoute, Change, SinkRoute};
 
     use super::*;
 

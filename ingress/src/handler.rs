@@ -9,14 +9,15 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Body;
 use switchyard_event::http::{BUDGET_HEADER, Mode, decode, mode};
-use switchyard_routing::{HEAVY_BYTES, Refusal, step_aside_if};
+use switchyard_intake::{Origin, Recipient, Refusal};
+use switchyard_routing::{HEAVY_BYTES, step_aside_if};
 use switchyard_storage::StorageError;
 use switchyard_telemetry::trace;
 use tokio::time::timeout;
 
 use crate::Ingress;
-use crate::address::{Address, Recipient};
-use crate::admission::Sender;
+use crate::address::Address;
+use crate::admission::identify;
 use crate::answer::{self, Answer};
 use crate::body::{Budget, discard};
 use crate::limits::{
@@ -59,20 +60,22 @@ impl Handler {
             Ok(recipient) => recipient,
             Err(why) => return self.leave_unread(&head, body, why.report(None)),
         };
-        let sender = match Sender::admit(&self.ingress, &recipient, &head.headers).await {
+        let sender = match identify(&self.ingress, &recipient, &head.headers).await {
             Ok(sender) => sender,
             Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
         let limit = self.body_limit(&head);
         if let Err(over) = self.ingress.intake.quotas().check(recipient.payer()) {
-            return self.leave_unread(&head, body, Rejection::from(over).report(Some(&recipient)));
+            let why = Rejection::Intake(over.into());
+            return self.leave_unread(&head, body, why.report(Some(&recipient)));
         }
         let reading = self.budget.read(&head.headers, &mut body, limit, recipient.namespace());
         let (bytes, _share) = match reading.await {
             Ok(read) => read,
             Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
-        match self.store(&head, &recipient, sender, bytes).await {
+        let subject = sender.as_ref().map(|identity| &*identity.subject);
+        match self.store(&head, &recipient, subject, bytes).await {
             Ok(()) => answer::empty(StatusCode::ACCEPTED),
             Err(why) => why.report(Some(&recipient)),
         }
@@ -125,38 +128,19 @@ impl Handler {
         &self,
         head: &Parts,
         recipient: &Recipient,
-        sender: Option<Sender>,
+        subject: Option<&str>,
         body: Bytes,
     ) -> Result<(), Rejection> {
         let paid = body.len();
         let is_heavy = paid > HEAVY_BYTES && mode(&head.headers) != Mode::Binary;
-        let mut events =
+        let events =
             step_aside_if(is_heavy, || decode(&head.headers, body, self.ingress.header_encoding))?;
         let _share = self.budget.cover(&events, paid, recipient.namespace())?;
-        if let Some(sender) = sender {
-            sender.vouch_for(&self.ingress, recipient, &mut events).await?;
-        }
-        let (quotas, payer) = (self.ingress.intake.quotas(), recipient.payer());
         // The header marks our own deliveries. Forging it gains no rate, as the debt is paid.
-        let charged = if events.len() > 1 && head.headers.contains_key(BUDGET_HEADER) {
-            quotas.admit_on_credit(payer, &events)?
-        } else {
-            quotas.admit(payer, &events)?
-        };
-        let refund = |_: &Refusal| quotas.refund(payer, charged);
-        let broker = match recipient {
-            Recipient::Broker(broker) => broker,
-            Recipient::Sink(sink) => {
-                let limit = self.ingress.intake.max_event_size();
-                let written = Box::pin(self.ingress.sinks.accept(&sink.uid, &events, limit)).await;
-                return match written.inspect_err(refund) {
-                    Err(Refusal::Storage(StorageError::Invalid(why))) => Err(Rejection::Unfit(why)),
-                    written => Ok(written?),
-                };
-            }
-        };
+        let is_our_delivery = events.len() > 1 && head.headers.contains_key(BUDGET_HEADER);
+        let origin = Origin::Request { subject, is_our_delivery };
         let storing = Storing::begin(events.len());
-        let stored = self.ingress.intake.accept(broker, events).await.inspect_err(refund);
+        let stored = self.ingress.intake.admit(recipient, origin, events).await;
         // A log that is gone usually means that its Broker has just been deleted.
         if let Err(Refusal::Storage(StorageError::NoSuchLog(_))) = stored
             && let Some(address) = Address::of(&head.uri, &head.headers)
@@ -164,7 +148,9 @@ impl Handler {
             self.find_in_latest(&address).await?;
         }
         stored?;
-        storing.accepted(broker);
+        if let Recipient::Broker(broker) = recipient {
+            storing.accepted(broker);
+        }
         Ok(())
     }
 

@@ -19,7 +19,8 @@ use std::sync::atomic::AtomicBool;
 use switchyard_auth::identity::Authenticator;
 use switchyard_auth::tls::Acceptor;
 use switchyard_event::http::HeaderEncoding;
-use switchyard_routing::{Intake, Routes, Sinks};
+use switchyard_intake::Intake;
+use switchyard_routing::Routes;
 
 pub use connections::ConnectionLimits;
 pub use plain::fuzz::request as fuzz_request;
@@ -29,7 +30,6 @@ pub use server::serve;
 pub struct Ingress {
     pub routes: Routes,
     pub intake: Intake,
-    pub sinks: Sinks,
     /// `None` with authentication off.
     pub authenticator: Option<Authenticator>,
     pub header_encoding: HeaderEncoding,

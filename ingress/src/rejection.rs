@@ -6,12 +6,10 @@ use http::header::{ACCEPT_ENCODING, ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 use switchyard_auth::identity::AuthError;
 use switchyard_event::InvalidEvent;
-use switchyard_filter::Forbidden;
-use switchyard_routing::Refusal;
+use switchyard_intake::{Recipient, Refusal};
 use switchyard_storage::StorageError;
 use switchyard_telemetry::{CounterFamily, Throttle, counter};
 
-use crate::address::Recipient;
 use crate::answer::{self, ALLOWED_METHODS, Answer};
 use crate::limits::{BODY_TIMEOUT, PACE_PERIOD};
 
@@ -45,14 +43,10 @@ pub(crate) enum Rejection {
     Method(String),
     #[error(transparent)]
     Unauthenticated(#[from] AuthError),
-    #[error(transparent)]
-    Forbidden(#[from] Forbidden),
     #[error("this ingress and the controller differ on --authentication-oidc: try again")]
     AuthenticationDiffers,
     #[error("invalid event: {0}")]
     Invalid(#[from] InvalidEvent),
-    #[error("Kafka rejects the event: {0}")]
-    Unfit(String),
     #[error("the request body is too large: the limit is {0} bytes")]
     BodyTooLarge(usize),
     #[error("the request body cannot be read: {0}")]
@@ -65,8 +59,6 @@ pub(crate) enum Rejection {
     Coding(String),
     #[error("too many request bodies are in progress: try again")]
     Busy,
-    #[error(transparent)]
-    Quota(#[from] switchyard_routing::OverQuota),
     #[error(transparent)]
     Intake(#[from] Refusal),
 }
@@ -94,11 +86,11 @@ impl Rejection {
             None => (&REFUSED, "", None, None),
         };
         refused.with_label_values(&[namespace, broker.or(sink).unwrap_or_default(), outcome]).inc();
-        if matches!(self, Self::Intake(Refusal::Storage(_))) && STORAGE_WARNINGS.allows() {
+        if outcome == "unavailable" && STORAGE_WARNINGS.allows() {
             tracing::warn!(namespace, broker, sink, error = %self, "refusing events");
         }
         let mut answer = answer::text(status, format!("{self}\n"));
-        if let Self::Quota(over) = self {
+        if let Self::Intake(Refusal::OverQuota(over)) = self {
             let seconds = over.wait.as_secs().saturating_add((over.wait.subsec_nanos() > 0).into());
             answer.headers_mut().insert(RETRY_AFTER, seconds.max(1).into());
         } else if status == StatusCode::SERVICE_UNAVAILABLE {
@@ -124,20 +116,24 @@ impl Rejection {
                 (StatusCode::SERVICE_UNAVAILABLE, "authentication_unavailable")
             }
             Self::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
-            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::Invalid(_) | Self::BodyBroken(_) | Self::Unfit(_) => {
-                (StatusCode::BAD_REQUEST, "invalid")
-            }
-            Self::Intake(Refusal::HopLimit) => (StatusCode::BAD_REQUEST, "hop_limit"),
-            Self::BodyTooLarge(_) | Self::Intake(Refusal::TooLarge(_)) => {
-                (StatusCode::PAYLOAD_TOO_LARGE, "too_large")
-            }
+            Self::Invalid(_) | Self::BodyBroken(_) => (StatusCode::BAD_REQUEST, "invalid"),
+            Self::BodyTooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::BodyTimeout | Self::BodyTooSlow(_) => (StatusCode::REQUEST_TIMEOUT, "timeout"),
             Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
-            Self::Quota(_) => (StatusCode::TOO_MANY_REQUESTS, "over_quota"),
             Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
-            Self::Intake(Refusal::Storage(_)) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Self::Intake(refusal) => (refusal.status(), outcome_of(refusal)),
         }
+    }
+}
+
+fn outcome_of(refusal: &Refusal) -> &'static str {
+    match (refusal, refusal.status()) {
+        (Refusal::HopLimit, _) => "hop_limit",
+        (_, StatusCode::BAD_REQUEST) => "invalid",
+        (_, StatusCode::FORBIDDEN) => "forbidden",
+        (_, StatusCode::PAYLOAD_TOO_LARGE) => "too_large",
+        (_, StatusCode::TOO_MANY_REQUESTS) => "over_quota",
+        _ => "unavailable",
     }
 }

@@ -10,9 +10,8 @@ use http::{Request, StatusCode};
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use switchyard_ingress::{Ingress, serve};
-use switchyard_routing::{
-    BrokerRoute, Change, Intake, RevisionWriter, Routes, Sinks, record_limit,
-};
+use switchyard_intake::Intake;
+use switchyard_routing::{BrokerRoute, Change, RevisionWriter, Routes, Sinks, record_limit};
 use switchyard_storage::embedded::EmbeddedStorage;
 use switchyard_storage::kafka::Connections;
 use switchyard_storage::{LogSpec, Storage};
@@ -42,8 +41,12 @@ impl Server {
             Arc::new(EmbeddedStorage::open(folder.path()).await.unwrap());
         let routes = Routes::follow(&*storage).await.unwrap();
         let ingress = Ingress {
-            intake: Intake::new(storage.clone(), routes.clone(), MAX_EVENT_SIZE),
-            sinks: Sinks::new(routes.clone(), Connections::new("test", MAX_EVENT_SIZE), "test"),
+            intake: Intake::new(
+                storage.clone(),
+                routes.clone(),
+                Sinks::new(routes.clone(), Connections::new("test", MAX_EVENT_SIZE), "test"),
+                MAX_EVENT_SIZE,
+            ),
             routes,
             authenticator: None,
             header_encoding: Default::default(),

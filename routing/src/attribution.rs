@@ -2,8 +2,7 @@
 
 use switchyard_event::Event;
 
-use crate::intake::SOURCE_ID;
-use crate::{RoutingTable, SOURCE_ID_NOTE};
+use crate::{RoutingTable, SOURCE_ID, SOURCE_ID_NOTE};
 
 impl RoutingTable {
     /// Replaces each event's own `sourceid`: with the UID of an object that sends as `subject`, if

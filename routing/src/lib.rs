@@ -1,11 +1,10 @@
 //! What the controller tells the data plane: numbered revisions, the table they build, and the
-//! way into a Broker that the table names.
+//! quotas and KafkaSinks that the table names.
 
 mod admission;
 mod attribution;
 mod follower;
 mod heavy;
-mod intake;
 mod moves;
 mod named;
 mod observability;
@@ -17,6 +16,7 @@ mod sink_route;
 mod sinks;
 mod source_route;
 mod sources;
+mod stamps;
 mod table;
 mod tokens;
 mod topics;
@@ -25,10 +25,6 @@ pub mod traces;
 pub use admission::{Admission, AdmissionRule};
 pub use follower::Routes;
 pub use heavy::{HEAVY_BYTES, step_aside_if};
-pub use intake::{
-    ADDRESSEE_NOTE, HOPS_LEFT, Intake, MAX_FIELD_BYTES, Refusal, SOURCE_ID_NOTE, dead_letter_limit,
-    record_limit,
-};
 pub use moves::{MOVES_JOURNAL, Move, MoveKind, MoveRequest};
 pub use observability::{Collector, Observability};
 pub use quota::{Allowance, Allowances, OverQuota, Payer, Quotas, Usage};
@@ -41,6 +37,10 @@ pub use route::{
 pub use sink_route::SinkRoute;
 pub use sinks::{Outbound, Sinks};
 pub use source_route::{KeyType, SourceRoute};
+pub use stamps::{
+    ADDRESSEE_NOTE, HOPS_LEFT, MAX_FIELD_BYTES, SOURCE_ID, SOURCE_ID_NOTE, dead_letter_limit,
+    record_limit,
+};
 pub use table::{Change, RoutingTable, Triggers};
 pub use tokens::{Issuer, PublicKey, Seconds, Token, Tokens, unix_now};
 pub use topics::is_topic_id;

@@ -45,10 +45,10 @@ pub fn name_broker(span: &mut Span, broker: &BrokerRoute) {
 }
 
 /// One span for each record on its way into a Broker's log.
-pub(crate) struct Appending(Vec<Span>);
+pub struct Appending(Vec<Span>);
 
 impl Appending {
-    pub(crate) fn start(broker: &BrokerRoute, records: &mut [NewRecord]) -> Self {
+    pub fn start(broker: &BrokerRoute, records: &mut [NewRecord]) -> Self {
         let name = format_args!("broker:{}.{}", broker.name, broker.namespace);
         let cause = trace::current();
         let spans = records.iter_mut().map(|NewRecord { event, .. }| {
@@ -66,7 +66,7 @@ impl Appending {
         Self(spans.collect())
     }
 
-    pub(crate) fn end(self, error: Option<&StorageError>) {
+    pub fn end(self, error: Option<&StorageError>) {
         let error = error.map(ToString::to_string);
         self.0.into_iter().for_each(|span| span.end(error.as_deref()));
     }

@@ -22,7 +22,8 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use switchyard_control::{ApiError, Observer};
 use switchyard_dispatcher::traffic::Traffic;
-use switchyard_routing::{Intake, Routes};
+use switchyard_intake::Intake;
+use switchyard_routing::Routes;
 use switchyard_storage::Storage;
 
 pub(crate) use self::flags::AdminFlags;

@@ -27,7 +27,8 @@ use switchyard_dispatcher::Dispatcher;
 use switchyard_dispatcher::traffic::Traffic;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_ingress::Ingress;
-use switchyard_routing::{Intake, Routes, Sinks};
+use switchyard_intake::{Intake, LARGEST_EVENT};
+use switchyard_routing::{Routes, Sinks, dead_letter_limit};
 use switchyard_storage::Storage;
 use switchyard_storage::embedded::EmbeddedStorage;
 use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig};
@@ -92,7 +93,8 @@ impl Server {
             Ports::bind(&flags, tls.admin.clone(), &authenticator, kubernetes.as_ref()).await?;
         let Ports { admin_addr, metrics_addr, .. } = ports;
 
-        let max_record_bytes = switchyard_routing::dead_letter_limit(flags.max_event_size);
+        // Not by --max-event-size: what was stored under a higher limit must still get out.
+        let max_record_bytes = dead_letter_limit(LARGEST_EVENT);
         let announced = ingress_addr.unwrap_or(flags.ingress_addr);
         let (ingress_url, secure) = tls.announce(&flags, announced)?;
         let ingress_urls = secure.ingress_url.iter().chain([&ingress_url]);
@@ -123,8 +125,9 @@ impl Server {
             admin: Part::default(),
             event_threads: EventThreads::start(flags.threads).context("cannot start threads")?,
         };
-        let intake =
-            Intake::new(server.storage.clone(), server.routes.clone(), flags.max_event_size);
+        let routes = server.routes.clone();
+        let sinks = Sinks::new(routes.clone(), server.connections.clone(), &flags.installation);
+        let intake = Intake::new(server.storage.clone(), routes, sinks, flags.max_event_size);
         let ingress = ingress.map(TcpListener::into_std).transpose()?;
         server.start_data_plane(&flags, intake.clone(), ingress)?;
         server.start_admin(ports, intake);
@@ -180,14 +183,12 @@ impl Server {
     ) -> Result<()> {
         let _on_event_threads = self.event_threads.handle.enter();
         let Part { tasks, stop } = &mut self.data_plane;
-        let sinks = Sinks::new(self.routes.clone(), self.connections.clone(), &flags.installation);
         let header_encoding = match flags.strict_header_encoding {
             true => HeaderEncoding::Strict,
             false => HeaderEncoding::Lenient,
         };
         if let Some(listener) = ingress {
             let (routes, ready) = (self.routes.clone(), self.ready.clone());
-            let (intake, sinks) = (intake.clone(), sinks.clone());
             let connections = flags.connections.limits();
             let authenticator =
                 flags.identity.authentication_oidc.then(|| self.authenticator.clone());
@@ -196,8 +197,7 @@ impl Server {
                 connections,
                 tls: self.tls.ingress.clone(),
                 routes,
-                intake,
-                sinks,
+                intake: intake.clone(),
                 header_encoding,
                 ready,
             };
@@ -213,7 +213,6 @@ impl Server {
                 storage: self.storage.clone(),
                 routes: self.routes.clone(),
                 intake,
-                sinks,
                 connections: self.connections.clone(),
                 address_policy: self.connections.address_policy(),
                 header_encoding,
@@ -294,7 +293,7 @@ async fn open_storage(flags: &Flags, connections: &Connections) -> Result<Arc<dy
         installation: flags.installation.clone(),
         options: flags.kafka_option.clone(),
         replication_factor: flags.replication_factor,
-        max_record_bytes: switchyard_routing::dead_letter_limit(flags.max_event_size),
+        max_record_bytes: dead_letter_limit(LARGEST_EVENT),
         address_policy: None,
     };
     let connected = Clusters::connect(config, connections.clone()).await;

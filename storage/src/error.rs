@@ -9,6 +9,9 @@ pub enum StorageError {
     Unavailable(String),
     #[error("the record is too large for the log: {0}")]
     TooLarge(String),
+    /// The log takes no such record, as a compacted topic takes none without a key.
+    #[error("Kafka rejects the event: {0}")]
+    Rejected(String),
     #[error("log {0} does not exist")]
     NoSuchLog(String),
     /// The request cannot succeed as it stands, such as fewer partitions than the log has.
@@ -20,4 +23,16 @@ pub enum StorageError {
     /// Stored bytes fail their checks or are of a newer format. Names the file and offset.
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+}
+
+impl StorageError {
+    /// The kind of failure alone, for those who may not learn the names of topics and clusters.
+    pub fn summary(&self) -> &'static str {
+        match self {
+            Self::TooLarge(_) => "the record is too large for the log",
+            Self::Rejected(_) => "Kafka rejects the event",
+            Self::Damaged(_) => "stored data is damaged",
+            _ => "storage is unavailable",
+        }
+    }
 }

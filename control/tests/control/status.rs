@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use http::StatusCode;
 use serde_json::{Value, json};
 use switchyard_dispatcher::Dispatcher;
-use switchyard_routing::{Intake, Sinks};
+use switchyard_intake::Intake;
+use switchyard_routing::Sinks;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,11 +41,16 @@ impl Subscriber {
 }
 
 fn dispatch(disk: &Disk, node: &Node) -> AbortOnDropHandle<switchyard_storage::Result<()>> {
+    let sinks = Sinks::new(node.routes.clone(), config().connections, &config().installation);
     let dispatcher = Dispatcher {
         storage: disk.storage.clone(),
         routes: node.routes.clone(),
-        intake: Intake::new(disk.storage.clone(), node.routes.clone(), config().max_event_size),
-        sinks: Sinks::new(node.routes.clone(), config().connections, &config().installation),
+        intake: Intake::new(
+            disk.storage.clone(),
+            node.routes.clone(),
+            sinks,
+            config().max_event_size,
+        ),
         connections: config().connections,
         address_policy: Default::default(),
         header_encoding: Default::default(),

@@ -7,11 +7,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::Serialize;
-use switchyard_filter::address_of;
-use switchyard_routing::{BrokerRoute, Intake, Routes, TriggerRoute, Uid};
-use switchyard_storage::{NewRecord, Offset, Result, Storage, StorageError};
+use switchyard_intake::{Intake, Origin, Recipient};
+use switchyard_routing::{BrokerRoute, Routes, TriggerRoute, Uid};
+use switchyard_storage::{Offset, Result, Storage, StorageError};
 use tokio::time::{Instant, sleep};
 
 use super::letter::Letter;
@@ -201,20 +202,28 @@ impl Operation {
 
     /// Returns the offsets of the letters that are now in the Broker's log.
     async fn copy(&self, broker: &Uid, letters: &[Letter]) -> Result<Vec<Offset>> {
-        let broker = &*self.broker(broker)?;
-        let addressees = self.addressees(&broker.uid, letters);
-        let copies = letters.iter().zip(addressees).filter_map(|(letter, addressee)| {
-            let addressee = addressee?;
-            Some((letter.offset, letter.addressed(broker, &address_of(&addressee)), addressee))
-        });
-        let copies: Vec<_> = copies.collect();
-        let records: Vec<_> = copies.iter().map(|(_, record, _)| record.clone()).collect();
-        let all_stored = records.is_empty() || self.append(broker, records).await?;
+        let mut by_trigger = HashMap::<Uid, (Arc<TriggerRoute>, Vec<&Letter>)>::new();
+        for (letter, trigger) in letters.iter().zip(self.addressees(broker, letters)) {
+            let Some(trigger) = trigger else { continue };
+            by_trigger.entry(trigger.uid.clone()).or_insert((trigger, Vec::new())).1.push(letter);
+        }
+        let broker = Recipient::Broker(self.broker(broker)?);
+        let copies = by_trigger.values().map(|(to, letters)| self.copy_to(&broker, to, letters));
+        Ok(try_join_all(copies).await?.concat())
+    }
+
+    /// Leaves out the letters that the log refuses for good, as its limits may have changed.
+    async fn copy_to(
+        &self,
+        broker: &Recipient,
+        trigger: &TriggerRoute,
+        letters: &[&Letter],
+    ) -> Result<Vec<Offset>> {
+        let all_stored = self.append(broker, trigger, letters).await?;
         let mut copied = Vec::new();
-        for (offset, record, addressee) in copies {
-            if all_stored || self.append(broker, vec![record.clone()]).await? {
-                self.intake.quotas().charge_replies(broker, &addressee, &[record.event]);
-                copied.push(offset);
+        for letter in letters {
+            if all_stored || self.append(broker, trigger, &[letter]).await? {
+                copied.push(letter.offset);
             }
         }
         Ok(copied)
@@ -225,11 +234,22 @@ impl Operation {
         broker.ok_or_else(|| StorageError::Invalid("the Broker is gone".into()))
     }
 
-    /// `false` if one is too large, as the log's limit may have been lowered since.
-    async fn append(&self, broker: &BrokerRoute, records: Vec<NewRecord>) -> Result<bool> {
-        match self.storage.append(&broker.log, records).await {
-            Err(StorageError::TooLarge(_)) => Ok(false),
-            stored => stored.map(|_| true),
+    /// `false` if one is refused for good.
+    async fn append(
+        &self,
+        broker: &Recipient,
+        trigger: &TriggerRoute,
+        letters: &[&Letter],
+    ) -> Result<bool> {
+        let events = letters.iter().map(|letter| letter.original()).collect();
+        match self.intake.admit(broker, Origin::Redrive { trigger }, events).await {
+            Ok(()) => Ok(true),
+            Err(refusal) if refusal.is_permanent() => Ok(false),
+            // A guest's owner reads the job's error too.
+            Err(refusal) if trigger.namespace != broker.namespace() => {
+                Err(StorageError::Invalid(refusal.summary()))
+            }
+            Err(refusal) => Err(StorageError::Invalid(refusal.to_string())),
         }
     }
 

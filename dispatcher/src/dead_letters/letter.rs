@@ -5,10 +5,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use switchyard_event::http::BUDGET_NOTE;
-use switchyard_event::{Event, FieldKind};
+use switchyard_event::{Event, EventBuilder, FieldKind};
 use switchyard_filter::{ADDRESSEE_NOTE, HOPS_NOTE};
-use switchyard_routing::{BrokerRoute, HOPS_LEFT, TriggerRoute};
-use switchyard_storage::{NewRecord, Offset, Record, Result, Storage, StorageError};
+use switchyard_intake::LARGEST_EVENT;
+use switchyard_routing::{MAX_FIELD_BYTES, TriggerRoute, dead_letter_limit};
+use switchyard_storage::{LogSpec, NewRecord, Offset, Record, Result, Storage, StorageError};
 
 use crate::failure::Failure;
 
@@ -27,8 +28,10 @@ const NOTES: [&str; 10] = [
     "answer",
 ];
 /// Ends the reason of a letter that lacks its event.
-pub(crate) const ONLY_POSITION_KEPT: &str =
-    "; too large to store, so only the record's position is kept";
+const ONLY_POSITION_KEPT: &str = "; too large to store, so only the record's position is kept";
+/// The attributes that such a letter keeps, and how much of each.
+const POSITION: [&str; 6] = ["specversion", "id", "source", "type", "kafkatopic", "sourceid"];
+const POSITION_VALUE_BYTES: usize = 1024;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,38 +61,72 @@ pub(super) struct Letter {
     pub(super) event: Event,
 }
 
+/// A letter that is yet to be stored.
+pub(crate) struct NewLetter(Event);
+
+impl NewLetter {
+    pub(crate) fn new(trigger: &TriggerRoute, event: &Event, failure: &Failure) -> Self {
+        let mut letter = event.edit(|kind, name| kind != FieldKind::Note || !NOTES.contains(&name));
+        letter
+            .note(VERSION_NOTE, FORMAT_VERSION)
+            .note("trigger", &trigger.name)
+            .note("trigger-namespace", &trigger.namespace)
+            .note("trigger-uid", &trigger.uid)
+            .note("reason", &failure.reason)
+            .note("attempts", &failure.attempts.to_string())
+            .note("destination", &failure.destination);
+        if let Some(status) = failure.status {
+            letter.note("status", &status.to_string());
+        }
+        if !failure.body.is_empty() {
+            letter.note("answer", &String::from_utf8_lossy(&failure.body));
+        }
+        Self(letter.build())
+    }
+
+    /// What is stored of a letter that no store can hold: where to find its record.
+    pub(crate) fn position_only(&self) -> Self {
+        let mut letter = EventBuilder::default();
+        for (name, value) in self.0.attributes().filter(|(name, _)| POSITION.contains(name)) {
+            letter.attribute(name, &value[..value.floor_char_boundary(POSITION_VALUE_BYTES)]);
+        }
+        for (name, value) in NOTES.into_iter().filter_map(|it| Some((it, self.0.note(it)?))) {
+            let ending = if name == "reason" { ONLY_POSITION_KEPT } else { "" };
+            letter.note(name, &format!("{value}{ending}"));
+        }
+        Self(letter.build())
+    }
+
+    fn record(&self) -> NewRecord {
+        let key = self.0.field(FieldKind::Note, "trigger").map(Bytes::copy_from_slice);
+        NewRecord { key, event: self.0.clone() }
+    }
+}
+
+/// Makes the store on first use, and widens it for a letter that does not fit: its event may have
+/// been accepted under a higher limit, or written by another client. `TooLarge` says that the
+/// store cannot be made wide enough.
 pub(crate) async fn store(
     storage: &dyn Storage,
-    broker: &BrokerRoute,
-    trigger: &TriggerRoute,
-    event: &Event,
-    failure: &Failure,
+    log: &LogSpec,
+    letters: &[NewLetter],
 ) -> Result<()> {
-    // A record that another Kafka client wrote can bring notes of these names.
-    let mut letter = event.edit(|kind, name| kind != FieldKind::Note || !NOTES.contains(&name));
-    letter
-        .note(VERSION_NOTE, FORMAT_VERSION)
-        .note("trigger", &trigger.name)
-        .note("trigger-namespace", &trigger.namespace)
-        .note("trigger-uid", &trigger.uid)
-        .note("reason", &failure.reason)
-        .note("attempts", &failure.attempts.to_string())
-        .note("destination", &failure.destination);
-    if let Some(status) = failure.status {
-        letter.note("status", &status.to_string());
+    let append = || storage.append(&log.name, letters.iter().map(NewLetter::record).collect());
+    let mut stored = append().await;
+    if let Err(StorageError::NoSuchLog(_)) = stored {
+        storage.ensure_log(log).await?;
+        stored = append().await;
     }
-    if !failure.body.is_empty() {
-        letter.note("answer", &String::from_utf8_lossy(&failure.body));
-    }
-    let record = NewRecord { key: Some(Bytes::from(trigger.name.clone())), event: letter.build() };
-    let log = &broker.dead_letters;
-    match storage.append(&log.name, vec![record.clone()]).await {
-        // Made on first use, and widened if the event size limit has been raised since.
-        Err(StorageError::NoSuchLog(_) | StorageError::TooLarge(_)) => {
-            storage.ensure_log(log).await?;
-            storage.append(&log.name, vec![record]).await.map(drop)
+    let Err(StorageError::TooLarge(why)) = stored else { return stored.map(drop) };
+    let largest = letters.iter().map(|letter| letter.0.size()).max().unwrap_or_default();
+    let needed = (largest + MAX_FIELD_BYTES).min(dead_letter_limit(LARGEST_EVENT));
+    let wider = LogSpec { max_record_bytes: needed.max(log.max_record_bytes), ..log.clone() };
+    match storage.ensure_log(&wider).await {
+        Err(StorageError::Invalid(refusal)) => {
+            Err(StorageError::TooLarge(format!("{why}; {refusal}")))
         }
-        stored => stored.map(drop),
+        Err(error) => Err(error),
+        Ok(_) => append().await.map(drop),
     }
 }
 
@@ -135,14 +172,6 @@ impl Letter {
         let is_spent =
             |name: &str| NOTES.contains(&name) || [HOPS_NOTE, BUDGET_NOTE].contains(&name);
         self.event.edit(|kind, name| kind != FieldKind::Note || !is_spent(name)).build()
-    }
-
-    /// A record for the Broker's log that only this Trigger gets.
-    pub(super) fn addressed(&self, broker: &BrokerRoute, address: &str) -> NewRecord {
-        let mut copy = self.original().edit(|_, _| true);
-        copy.attribute(HOPS_LEFT, &broker.max_hops.to_string()).note(ADDRESSEE_NOTE, address);
-        let key = self.event.field(FieldKind::Attribute, &broker.partition_by);
-        NewRecord { key: key.map(Bytes::copy_from_slice), event: copy.build() }
     }
 
     fn note(&self, name: &str) -> &str {

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 pub use self::job::{Estimate, Operation, Owner, job};
 pub use self::letter::DeadLetter;
-pub(crate) use self::letter::{ONLY_POSITION_KEPT, store};
+pub(crate) use self::letter::{NewLetter, store};
 pub use self::mark::{Job, JobState, Remedy};
 pub(crate) use self::queue::Queue;
 pub use self::selection::Selection;

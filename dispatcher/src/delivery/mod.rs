@@ -1,12 +1,13 @@
 //! Making one attempt: to a subscriber, a dead-letter sink or the dead-letter store.
 
-mod admission;
 mod chain;
 mod http;
+mod refusal;
 mod reply;
 mod response;
 mod signing;
 mod sink;
+mod store;
 mod timing;
 mod traced;
 mod turns;
@@ -19,7 +20,6 @@ use std::time::Duration;
 use ::http::{HeaderValue, Response, StatusCode};
 use bytes::{Bytes, BytesMut};
 use switchyard_auth::signature::Signer;
-use switchyard_event::Event;
 use switchyard_event::http::{
     BUDGET_HEADER, HeaderLines, Headers, claims_event, encode_batch, encode_binary,
     encode_structured,
@@ -33,10 +33,10 @@ use self::chain::{Chain, with_hop_count};
 pub(crate) use self::http::Clients;
 pub use self::http::fuzz::response as fuzz_response;
 use self::http::{Body, NoAnswer, Target};
+use self::refusal::unroutable;
 use self::response::{error_extensions, is_retryable, retry_after};
 use self::traced::Sending;
 pub(crate) use self::turns::Turns;
-use crate::dead_letters;
 use crate::engine::{Attempt, Leg, Outcome};
 use crate::failure::{Failure, MAX_ERROR_BODY};
 use crate::metrics::{Tallies, Tally, Timings};
@@ -60,7 +60,8 @@ pub(crate) struct Courier {
     signer: Option<Signer>,
     /// Who the policies of a Broker or a KafkaSink take it for.
     pub(crate) subject: String,
-    takes_replies: bool,
+    /// A source takes no replies.
+    is_source: bool,
     /// From then on its attempts wait while replies are over a quota. All versions share it.
     has_replied: Arc<AtomicBool>,
     tallies: Tallies,
@@ -85,7 +86,7 @@ impl Courier {
             dead_letter_sink: if is_guest { sink.map(Target::named_by_origin) } else { sink },
             signer: delivery.and_then(|delivery| Signer::new(&delivery.signing_keys)),
             subject: Sender::Trigger.subject(&route.namespace, &route.name),
-            takes_replies: true,
+            is_source: false,
             has_replied: Arc::default(),
             tallies: Tallies::default(),
             meter: Meter::default(),
@@ -102,12 +103,8 @@ impl Courier {
         Self { has_replied: former.has_replied.clone(), ..self }
     }
 
-    pub(crate) fn discarding_replies(self) -> Self {
-        Self { takes_replies: false, ..self }
-    }
-
-    pub(crate) fn sending_as(self, subject: String) -> Self {
-        Self { subject, ..self }
+    pub(crate) fn for_source(self, subject: String) -> Self {
+        Self { subject, is_source: true, ..self }
     }
 
     pub(crate) async fn attempt(&self, attempt: Attempt) -> Outcome {
@@ -163,17 +160,6 @@ impl Courier {
         self.tallies.add(tally, count, &self.broker, &self.route);
     }
 
-    async fn store_dead_letter(&self, event: &Event, failure: &Failure) -> Outcome {
-        if let Err(over) = self.services.intake.quotas().check_dead_letters(&self.broker) {
-            return Outcome::Unstored(format!("cannot store a dead letter: {over}"));
-        }
-        let storage = &*self.services.storage;
-        match dead_letters::store(storage, &self.broker, &self.route, event, failure).await {
-            Ok(()) => Outcome::Settled,
-            Err(error) => Outcome::Unstored(format!("cannot store a dead letter: {error}")),
-        }
-    }
-
     async fn post(&self, target: &Target, attempt: &Attempt) -> Outcome {
         let Some(delivery) = &self.route.delivery else { return Outcome::Postponed };
         if let Some(sink) = &target.sink {
@@ -191,7 +177,7 @@ impl Courier {
             || Chain::of(&attempt.parcels, attempt.sharers).bequeath(attempt.parcels.len());
         let budget = match target.own_broker.then(bequeath).transpose() {
             Ok(budget) => budget,
-            Err(reason) => return reply::unroutable(target, StatusCode::BAD_REQUEST, reason),
+            Err(reason) => return unroutable(target, StatusCode::BAD_REQUEST, reason),
         };
         let sending = Sending::to(target);
         let encode = |headers: &mut HeaderLines| {
@@ -250,7 +236,7 @@ impl Courier {
         response: Response<Body<'_>>,
         deadline: Instant,
     ) -> Outcome {
-        let may_be_reply = self.takes_replies
+        let may_be_reply = !self.is_source
             && attempt.leg == Leg::Subscriber
             && response.status() == StatusCode::OK;
         if may_be_reply && claims_event(response.headers()) {
@@ -287,7 +273,7 @@ impl Courier {
             Some(event) if delivery.structured => encode_structured(&event, headers),
             Some(event) => encode_binary(&event, self.services.header_encoding, headers),
         };
-        if to_subscriber && self.takes_replies {
+        if to_subscriber && !self.is_source {
             headers.set("prefer", b"reply");
         }
         if to_subscriber && delivery.timing {

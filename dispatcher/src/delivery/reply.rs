@@ -4,15 +4,15 @@ use bytes::BytesMut;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderValue, Response, StatusCode};
 use switchyard_event::http::decode;
-use switchyard_routing::{HEAVY_BYTES, Refusal, step_aside_if};
+use switchyard_intake::{Origin, Recipient};
+use switchyard_routing::{HEAVY_BYTES, step_aside_if};
 use tokio::time::{Instant, timeout_at};
 
 use super::chain::Chain;
 use super::http::{Body, NoAnswer, Target};
-use super::response::is_retryable;
+use super::refusal::unroutable;
 use super::{Courier, unanswered};
 use crate::engine::{Attempt, Outcome};
-use crate::failure::{Failure, MAX_ERROR_BODY};
 use crate::metrics::Tally;
 
 /// A longer reply waits for one of a few turns, so that replies cannot outgrow the budget.
@@ -84,31 +84,25 @@ impl Courier {
         };
         let original = &attempt.parcels[0].candidate.event;
         let count = replies.len() as u64;
-        let mut replies: Vec<_> =
+        let replies: Vec<_> =
             replies.into_iter().map(|it| chain.continue_with(&it, budget, original)).collect();
-        if let Err(why) = self.admit_replies(&mut replies).await {
-            return unroutable(target, StatusCode::FORBIDDEN, format!("reply refused: {why}"));
-        }
         if count > 0 {
             self.has_replied.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-        let charged = intake.quotas().charge_replies(&self.broker, &self.route, &replies);
-        let stored = intake.accept(&self.broker, replies).await;
-        if stored.is_err() {
-            intake.quotas().refund_replies(&self.broker, &self.route, charged);
-        }
-        let (status, refusal) = match stored {
-            Ok(()) => {
-                self.count(Tally::ReplyRouted, count);
-                return if count > 0 { Outcome::Replied } else { Outcome::Settled };
-            }
-            Err(Refusal::Storage(error)) => {
-                return Outcome::Unstored(format!("cannot store a reply: {error}"));
-            }
-            Err(refusal @ Refusal::TooLarge(_)) => (StatusCode::PAYLOAD_TOO_LARGE, refusal),
-            Err(refusal @ Refusal::HopLimit) => (StatusCode::BAD_REQUEST, refusal),
+        // The policies of this moment apply, whatever this version of the Trigger began with.
+        let table = self.services.routes.current();
+        let broker = table.brokers().get(&self.broker.uid).unwrap_or(&self.broker).clone();
+        drop(table);
+        let origin = Origin::Reply { subject: &self.subject, trigger: &self.route };
+        let Err(refusal) = intake.admit(&Recipient::Broker(broker), origin, replies).await else {
+            self.count(Tally::ReplyRouted, count);
+            return if count > 0 { Outcome::Replied } else { Outcome::Settled };
         };
-        unroutable(target, status, format!("reply refused: {refusal}"))
+        let cause = self.cause_of(&refusal, &self.broker.namespace);
+        match refusal.is_permanent() {
+            true => unroutable(target, refusal.status(), format!("reply refused: {cause}")),
+            false => Outcome::Unstored(format!("cannot store a reply: {cause}")),
+        }
     }
 }
 
@@ -116,21 +110,4 @@ impl Courier {
 fn is_compression(coding: &HeaderValue) -> bool {
     let harmless: [&[u8]; 4] = [b"", b"identity", b"utf-8", b"utf8"];
     !harmless.iter().any(|name| coding.as_bytes().eq_ignore_ascii_case(name))
-}
-
-/// Fails the delivery as if the subscriber had answered `status` and given the reason.
-pub(super) fn unroutable(target: &Target, status: StatusCode, mut reason: String) -> Outcome {
-    reason.truncate(reason.floor_char_boundary(MAX_ERROR_BODY));
-    let failure = Failure {
-        destination: target.name.clone(),
-        status: Some(status.as_u16()),
-        body: reason.clone().into_bytes(),
-        reason,
-        ..Failure::default()
-    };
-    Outcome::Failed {
-        failure: Box::new(failure),
-        retryable: is_retryable(status),
-        retry_after: None,
-    }
 }

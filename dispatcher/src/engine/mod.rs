@@ -3,7 +3,6 @@
 
 mod action;
 mod appetite;
-pub(crate) mod backoff;
 mod cursor;
 mod debt;
 mod failures;
@@ -16,6 +15,7 @@ mod ownership;
 mod page;
 mod reading;
 mod repliers;
+mod retry;
 mod rules;
 #[cfg(test)]
 mod simulation;
@@ -39,6 +39,7 @@ pub(crate) use self::limits::{Demand, Need, Share};
 pub(crate) use self::moves::Moves;
 use self::moves::{LaneId, partition_of};
 use self::ownership::Partition;
+pub(crate) use self::retry::Stage;
 pub(crate) use self::rules::{Aftermath, Update};
 use self::trigger::Trigger;
 pub(crate) use self::unread::Unread;

@@ -1,11 +1,10 @@
 //! A partition's way into one of our own Brokers: in batches, one at a time, with no request.
 
 use switchyard_event::Event;
-use switchyard_filter::Permit;
-use switchyard_routing::{BrokerRoute, Payer, Refusal, Uid};
-use switchyard_storage::{Offset, StorageError};
+use switchyard_intake::{Origin, Recipient, Refusal};
+use switchyard_routing::Uid;
+use switchyard_storage::Offset;
 use tokio::task::coop::consume_budget;
-use tokio::task::yield_now;
 use tokio_util::sync::CancellationToken;
 
 use super::feed::Feed;
@@ -80,7 +79,7 @@ impl Appender<'_> {
                 (Some(refusal), [(offset, event)]) => {
                     let outlet = &self.source.outlet;
                     let parcel = outlet.parcel(event, self.partition, *offset);
-                    let leg = outlet.reject(parcel, refusal, self.revoked).await;
+                    let leg = outlet.reject(parcel, &refusal, self.revoked).await;
                     self.source.counters.ended_on(leg.ok_or(Revoked)?).inc();
                 }
                 (Some(_), _) => {
@@ -92,53 +91,27 @@ impl Appender<'_> {
         Ok(())
     }
 
-    /// `None` while no policy names the source. Its records then wait in their topic, since the
-    /// policy may be a moment behind it.
-    fn permit(&self, broker: &BrokerRoute) -> Option<Permit> {
-        let Some(admission) = &broker.admission else { return Some(Permit::UNCONDITIONAL) };
-        let permit = Permit::of(admission, self.source.outlet.subject());
-        permit
-            .map_err(|why| self.source.warn("a KafkaSource may not write to its Broker", why))
-            .ok()
-    }
-
-    /// Tries until the Broker has the events or refuses them. An outage uses no attempts.
-    async fn append(&self, part: &[(Offset, Event)]) -> Result<Option<String>, Revoked> {
-        let services = &self.source.outlet.services;
+    /// Tries until the Broker has the events or refuses them for good. Waiting uses no attempts.
+    async fn append(&self, part: &[(Offset, Event)]) -> Result<Option<Refusal>, Revoked> {
+        let outlet = &self.source.outlet;
         loop {
-            let broker = services.routes.current().brokers().get(self.broker).cloned();
-            if let Some(broker) = broker
-                && let Some(permit) = self.permit(&broker)
-            {
-                let events = Vec::from_iter(part.iter().map(|(_, event)| event.clone()));
-                if let Err(forbidden) = permit.check(&events, yield_now).await {
-                    return Ok(Some(forbidden.to_string()));
-                }
-                let (quotas, payer) = (services.intake.quotas(), Payer::Broker(&broker));
-                let charged = match quotas.admit_on_credit(payer, &events) {
-                    Ok(charged) => charged,
-                    Err(over) => {
-                        let wait = over.wait.min(RETRY_PAUSE);
+            let broker = outlet.services.routes.current().brokers().get(self.broker).cloned();
+            let mut wait = RETRY_PAUSE;
+            if let Some(broker) = broker.map(Recipient::Broker) {
+                let events = part.iter().map(|(_, event)| event.clone()).collect();
+                let origin = Origin::Source { subject: outlet.subject() };
+                match outlet.services.intake.admit(&broker, origin, events).await {
+                    Err(Refusal::OverQuota(over)) => {
+                        wait = wait.min(over.wait);
                         self.source.warn("a KafkaSource is slowed down", over);
-                        if !pause(wait, self.revoked).await {
-                            return Err(Revoked);
-                        }
-                        continue;
                     }
-                };
-                let stored = services.intake.accept(&broker, events).await;
-                match stored.inspect_err(|_| quotas.refund(payer, charged)) {
-                    // Such as a record with no key for a compacted topic, which no retry mends.
-                    Err(refusal @ Refusal::Storage(StorageError::Invalid(_))) => {
-                        return Ok(Some(refusal.to_string()));
+                    Err(refusal) if !refusal.is_permanent() => {
+                        self.source.warn("a KafkaSource cannot write to its Broker", refusal);
                     }
-                    Err(Refusal::Storage(error)) => {
-                        self.source.warn("a KafkaSource cannot write to its Broker", error);
-                    }
-                    answer => return Ok(answer.err().map(|refusal| refusal.to_string())),
+                    answer => return Ok(answer.err()),
                 }
             }
-            if !pause(RETRY_PAUSE, self.revoked).await {
+            if !pause(wait, self.revoked).await {
                 return Err(Revoked);
             }
         }

@@ -1,30 +1,21 @@
 //! Takes one event through its retries, to the sink, the dead-letter sink or the store.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use switchyard_event::{Event, EventBuilder};
+use switchyard_event::Event;
 use switchyard_filter::{Candidate, HOPS_NOTE};
+use switchyard_intake::Refusal;
 use switchyard_resources::Sender;
-use switchyard_routing::{
-    BrokerRoute, Delivery, HOPS_LEFT, MAX_FIELD_BYTES, Refusal, SourceRoute, TriggerRoute,
-};
+use switchyard_routing::{BrokerRoute, Delivery, HOPS_LEFT, SourceRoute, TriggerRoute};
 use switchyard_storage::Offset;
 use tokio_util::sync::CancellationToken;
 
-use super::conversion::{SOURCE_ID, TOPIC};
-use super::{RETRY_PAUSE, pause};
+use super::pause;
 use crate::budget::{Parcel, Tenant};
-use crate::dead_letters::ONLY_POSITION_KEPT;
 use crate::delivery::Courier;
-use crate::engine::{Attempt, Leg, Outcome, backoff};
+use crate::engine::{Attempt, Leg, Outcome, Stage};
 use crate::failure::Failure;
 use crate::supervisor::Services;
-
-/// What is stored of an event that is too large for the store, and how much of each.
-const REFERENCE: [&str; 6] = ["specversion", "id", "source", "type", TOPIC, SOURCE_ID];
-const REFERENCE_VALUE_BYTES: usize = 1024;
 
 /// How often an event may go from a source straight to a KafkaSink.
 const MAX_HOPS: i64 = 255;
@@ -54,7 +45,7 @@ impl Outlet {
         let courier = Courier::new(services.clone(), store.into(), sender.into());
         let subject = Sender::KafkaSource.subject(&route.namespace, &route.name);
         Self {
-            courier: courier.sending_as(subject).discarding_replies(),
+            courier: courier.for_source(subject),
             tenant: services.budget.tenant(&route.namespace),
             delivery: route.delivery.clone().unwrap_or_default(),
             services,
@@ -67,18 +58,21 @@ impl Outlet {
 
     /// The event, charged to the memory budget.
     pub(super) fn parcel(&self, event: &Event, partition: u32, offset: Offset) -> Arc<Parcel> {
-        let counted = self.may_loop().then(|| one_hop_on(event));
+        let may_loop =
+            self.goes_to_kafka(Leg::Subscriber) || self.goes_to_kafka(Leg::DeadLetterSink);
+        let counted = may_loop.then(|| one_hop_on(event));
         let event = counted.as_ref().unwrap_or(event);
         let candidate = Arc::new(Candidate::new(event, partition, offset));
         Parcel::new(candidate, None, self.services.clock.now(), &self.tenant).hold()
     }
 
-    fn may_loop(&self) -> bool {
-        self.delivery.subscriber.sink.is_some() || self.dead_letters_go_to_kafka()
-    }
-
-    fn dead_letters_go_to_kafka(&self) -> bool {
-        self.delivery.dead_letter_sink.as_ref().is_some_and(|endpoint| endpoint.sink.is_some())
+    fn goes_to_kafka(&self, leg: Leg) -> bool {
+        let endpoint = match leg {
+            Leg::Subscriber => Some(&self.delivery.subscriber),
+            Leg::DeadLetterSink => self.delivery.dead_letter_sink.as_ref(),
+            Leg::DeadLetterStore => None,
+        };
+        endpoint.is_some_and(|endpoint| endpoint.sink.is_some())
     }
 
     /// Where the event ended, or `None` if its partition was revoked first.
@@ -87,81 +81,49 @@ impl Outlet {
         parcel: Arc<Parcel>,
         revoked: &CancellationToken,
     ) -> Option<Leg> {
-        if self.delivery.subscriber.sink.is_some() && is_out_of_hops(&parcel) {
-            return Box::pin(self.reject(parcel, Refusal::HopLimit.to_string(), revoked)).await;
-        }
-        match self.try_leg(Leg::Subscriber, &parcel, None, revoked).await? {
-            Ok(()) => Some(Leg::Subscriber),
-            Err(failure) => Box::pin(self.dead_letter(parcel, failure, revoked)).await,
-        }
+        self.deliver_from(Stage::FIRST, parcel, revoked).await
     }
 
-    /// The same for an event that can never go to the sink.
+    /// The same for an event that its Broker has refused for good.
     pub(super) async fn reject(
         &self,
         parcel: Arc<Parcel>,
-        reason: String,
+        refusal: &Refusal,
         revoked: &CancellationToken,
     ) -> Option<Leg> {
-        let destination = self.delivery.subscriber.url.clone();
-        let failure = Failure { destination, reason, attempts: 1, ..Failure::default() };
-        self.dead_letter(parcel, failure, revoked).await
+        let mut stage = Stage::FIRST;
+        stage.advance(&self.outcome_of(refusal), Some(&self.delivery));
+        self.deliver_from(stage, parcel, revoked).await
     }
 
-    async fn dead_letter(
+    async fn deliver_from(
         &self,
-        mut parcel: Arc<Parcel>,
-        mut failure: Failure,
+        mut stage: Stage,
+        parcel: Arc<Parcel>,
         revoked: &CancellationToken,
     ) -> Option<Leg> {
-        if self.dead_letters_go_to_kafka() && is_out_of_hops(&parcel) {
-            failure.reason += "; at the hop limit, so not written to the dead-letter sink";
-        } else if self.delivery.dead_letter_sink.is_some() {
-            match self.try_leg(Leg::DeadLetterSink, &parcel, Some(&failure), revoked).await? {
-                Ok(()) => return Some(Leg::DeadLetterSink),
-                Err(second) => {
-                    failure.reason += &format!("; then the dead-letter sink: {}", second.reason);
-                }
-            }
-        }
-        let Candidate { partition, offset, event } = &*parcel.candidate;
-        if event.data().map_or(0, Bytes::len) > self.services.intake.max_event_size()
-            || event.packed_fields().len() > MAX_FIELD_BYTES
-        {
-            failure.reason += ONLY_POSITION_KEPT;
-            parcel = self.parcel(&reference_to(event), *partition, *offset);
-        }
-        self.try_leg(Leg::DeadLetterStore, &parcel, Some(&failure), revoked).await?.ok()?;
-        Some(Leg::DeadLetterStore)
-    }
-
-    async fn try_leg(
-        &self,
-        leg: Leg,
-        parcel: &Arc<Parcel>,
-        cause: Option<&Failure>,
-        revoked: &CancellationToken,
-    ) -> Option<Result<(), Failure>> {
-        let (policy, cause) = (&self.delivery.retry, cause.cloned().map(Arc::new));
-        let mut attempts = 0u32;
         loop {
-            let (parcels, number) = (vec![parcel.clone()], attempts.saturating_add(1));
-            let attempt = Attempt { leg, parcels, failure: cause.clone(), sharers: 1, number };
-            let wait: Duration = match self.courier.attempt(attempt).await {
-                Outcome::Settled | Outcome::Replied => return Some(Ok(())),
-                Outcome::Unstored(_) | Outcome::Postponed => RETRY_PAUSE,
-                Outcome::Failed { failure, retryable, retry_after } => {
-                    attempts = attempts.saturating_add(1);
-                    if !retryable || attempts > policy.retries {
-                        return Some(Err(Failure { attempts, ..*failure }));
-                    }
-                    backoff::wait(policy, attempts, retry_after)
-                }
+            let (leg, number) = (stage.leg, stage.attempts.saturating_add(1));
+            let outcome = if self.goes_to_kafka(leg) && is_out_of_hops(&parcel) {
+                self.outcome_of(&Refusal::HopLimit)
+            } else {
+                let (parcels, failure) = (vec![parcel.clone()], stage.failure.clone());
+                self.courier.attempt(Attempt { leg, parcels, failure, sharers: 1, number }).await
             };
-            if !pause(wait, revoked).await {
+            if outcome.is_settled() {
+                return Some(leg);
+            }
+            let wait = stage.advance(&outcome, Some(&self.delivery));
+            if stage.leg == leg && !pause(wait, revoked).await {
                 return None;
             }
         }
+    }
+
+    fn outcome_of(&self, refusal: &Refusal) -> Outcome {
+        let destination = self.delivery.subscriber.url.clone();
+        let failure = Failure { destination, reason: refusal.to_string(), ..Failure::default() };
+        Outcome::Failed { failure: Box::new(failure), retryable: false, retry_after: None }
     }
 }
 
@@ -174,12 +136,4 @@ fn one_hop_on(event: &Event) -> Event {
 
 fn is_out_of_hops(parcel: &Parcel) -> bool {
     parcel.candidate.event.note(HOPS_NOTE) == Some("0")
-}
-
-fn reference_to(event: &Event) -> Event {
-    let mut reference = EventBuilder::default();
-    for (name, value) in event.attributes().filter(|(name, _)| REFERENCE.contains(name)) {
-        reference.attribute(name, &value[..value.floor_char_boundary(REFERENCE_VALUE_BYTES)]);
-    }
-    reference.build()
 }

@@ -1,4 +1,4 @@
-//! The one way into a KafkaSink's topics, for deliveries and for the ingress.
+//! Writing admitted events to a KafkaSink's topics.
 
 mod namesakes;
 mod prepared;
@@ -15,8 +15,7 @@ use switchyard_storage::{NewRecord, Result, StorageError};
 use switchyard_telemetry::trace;
 
 use self::prepared::{Fallback, Sink};
-use crate::intake::check_size;
-use crate::{HOPS_LEFT, Refusal, Routes, SinkRoute, Uid};
+use crate::{HOPS_LEFT, Routes, SinkRoute, Uid};
 
 const PARTITION_KEY: &str = "partitionkey";
 
@@ -48,24 +47,8 @@ impl Sinks {
         Self(Arc::new(Shared { routes, connections, installation, prepared: DashMap::new() }))
     }
 
-    /// Writes what a sender posted, held to the limits of a Broker's events.
-    pub async fn accept(
-        &self,
-        sink: &str,
-        events: &[Event],
-        max_event_size: usize,
-    ) -> std::result::Result<(), Refusal> {
-        events.iter().try_for_each(|event| check_size(event, max_event_size))?;
-        let outbound = |event| Outbound { event, keyed_by: None, hops_left: None };
-        let written = self.write(sink, &Vec::from_iter(events.iter().map(outbound))).await;
-        written.map_err(|error| match error {
-            StorageError::TooLarge(_) => Refusal::TooLarge(error.to_string()),
-            error => Refusal::Storage(error),
-        })
-    }
-
     /// Returns once Kafka has all the events, those of each topic in order. After an error it may
-    /// have some. `TooLarge` and `Invalid` are the events' fault; other errors are the sink's.
+    /// have some.
     pub async fn write(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
         match trace::current() {
             Some(parent) => Box::pin(self.write_traced(parent, sink, events)).await,
@@ -75,7 +58,7 @@ impl Sinks {
 
     async fn write_to_topics(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
         let sink = self.prepared(sink)?;
-        let connection = sink.connection(&self.0.connections).await.map_err(of_the_sink)?;
+        let connection = sink.connection(&self.0.connections).await?;
         let mut rest = Vec::new();
         let mut by_topic = BTreeMap::<String, Vec<usize>>::new();
         for (index, outbound) in events.iter().enumerate() {
@@ -214,13 +197,5 @@ fn fallback_for(error: StorageError) -> Result<Option<Fallback>> {
         StorageError::NoSuchLog(_) => Ok(Some(Fallback::UnknownTopic)),
         error if is_denial(&error) => Ok(Some(Fallback::Denied)),
         error => Err(error),
-    }
-}
-
-/// Keeps settings that no client can be made from, such as a bad key, from failing events for good.
-fn of_the_sink(error: StorageError) -> StorageError {
-    match error {
-        StorageError::Invalid(cause) => StorageError::Unavailable(cause),
-        error => error,
     }
 }

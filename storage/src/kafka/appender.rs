@@ -40,6 +40,7 @@ pub(super) struct Appender {
 /// What we know of a topic.
 struct Target {
     max_bytes: usize,
+    is_compacted: bool,
     outbox: Arc<Outbox>,
     learnt: Instant,
     refreshing: AtomicBool,
@@ -143,7 +144,7 @@ impl Appender {
         records: impl Iterator<Item = &NewRecord>,
         deadline: Instant,
     ) -> Result<Vec<Delivery>> {
-        let encoded = encode_within(topic, target.max_bytes, records)?;
+        let encoded = records.map(|record| target.encode(topic, record)).collect::<Result<_>>()?;
         target.outbox.send(&self.producer, encoded, deadline).await
     }
 
@@ -180,11 +181,32 @@ impl Appender {
         )?;
         let limit = settings.effective.get("max.message.bytes").and_then(|text| text.parse().ok());
         let max_bytes = limit.unwrap_or(usize::MAX).min(self.cluster.config.record_ceiling());
+        let policy = settings.effective.get("cleanup.policy");
+        let is_compacted = policy.is_some_and(|policy| policy.contains("compact"));
         let new_outbox = || Outbox::new(&self.producer, topic);
         let outbox = self.outboxes.entry(topic.into()).or_insert_with(new_outbox).clone();
         outbox.reshape(partitions, max_bytes);
         let (learnt, refreshing) = (Instant::now(), AtomicBool::new(false));
-        Ok(Arc::new(Target { max_bytes, outbox, learnt, refreshing, renewal: OnceCell::new() }))
+        let renewal = OnceCell::new();
+        Ok(Arc::new(Target { max_bytes, is_compacted, outbox, learnt, refreshing, renewal }))
+    }
+}
+
+impl Target {
+    /// Refuses what Kafka would. Kafka fails a whole batch for one such record, with other
+    /// senders' records in it.
+    fn encode(&self, topic: &str, record: &NewRecord) -> Result<Encoded> {
+        if self.is_compacted && record.key.is_none() {
+            let why = format!("it has no key, and topic {topic} is compacted");
+            return Err(StorageError::Rejected(why));
+        }
+        match records::encode(record) {
+            encoded if encoded.size <= self.max_bytes => Ok(encoded),
+            Encoded { size, .. } => Err(StorageError::TooLarge(format!(
+                "it takes {size} bytes, and the limit of topic {topic} (max.message.bytes) is {}",
+                self.max_bytes
+            ))),
+        }
     }
 }
 
@@ -212,21 +234,6 @@ fn to_repeat<'a>(
     places
 }
 
-fn encode_within<'a>(
-    topic: &str,
-    max_bytes: usize,
-    records: impl Iterator<Item = &'a NewRecord>,
-) -> Result<Vec<Encoded>> {
-    let encode = |record| match records::encode(record) {
-        encoded if encoded.size <= max_bytes => Ok(encoded),
-        Encoded { size, .. } => Err(StorageError::TooLarge(format!(
-            "it takes {size} bytes, and the limit of topic {topic} (max.message.bytes) is \
-             {max_bytes}"
-        ))),
-    };
-    records.map(encode).collect()
-}
-
 /// Whether a failure suggests that the topic has changed since we looked. Records that are queued
 /// for a partition as it vanishes fail with `BrokerDestroy`.
 fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
@@ -235,6 +242,8 @@ fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
             matches!(
                 delivery,
                 Err(Code::MessageSizeTooLarge
+                    | Code::InvalidRecord
+                    | Code::InvalidDifferentRecord
                     | Code::BrokerDestroy
                     | Code::UnknownTopic
                     | Code::UnknownTopicId
@@ -242,7 +251,9 @@ fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
                     | Code::UnknownTopicOrPartition)
             )
         }),
-        Err(StorageError::TooLarge(_)) => target.learnt.elapsed() > REFUSAL_LIFETIME,
+        Err(StorageError::TooLarge(_) | StorageError::Rejected(_)) => {
+            target.learnt.elapsed() > REFUSAL_LIFETIME
+        }
         Err(error) => matches!(error, StorageError::NoSuchLog(_)),
     }
 }

@@ -126,10 +126,10 @@ pub(super) fn refusal(action: &str, topic: &str, code: Code) -> StorageError {
     match code {
         Code::UnknownTopicOrPartition | Code::UnknownTopic => StorageError::NoSuchLog(topic.into()),
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => StorageError::TooLarge(text),
+        Code::InvalidRecord => StorageError::Rejected(text),
         Code::InvalidConfig
         | Code::InvalidPartitions
         | Code::InvalidReplicationFactor
-        | Code::InvalidRecord
         | Code::InvalidRequest
         | Code::InvalidTopic
         | Code::PolicyViolation

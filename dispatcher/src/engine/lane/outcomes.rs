@@ -1,6 +1,5 @@
 //! What follows an attempt: nothing, a wait, or the next leg.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,12 +9,8 @@ use switchyard_storage::Offset;
 use super::{LONGEST_LOADED_WAIT, Lane};
 use crate::budget::Room;
 use crate::clock::{Millis, millis};
-use crate::engine::cursor::Entry;
-use crate::engine::{Leg, Outcome, backoff};
-use crate::failure::Failure;
-
-/// The pause after an attempt that failed through our own fault.
-const POSTPONEMENT: Millis = 1_000;
+use crate::engine::retry::backoff;
+use crate::engine::{Outcome, Stage};
 
 /// A checksum of a delivery's addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +45,10 @@ impl Lane {
         let mut wait = 0;
         self.cursor.change(offset, |entry| {
             entry.in_flight = false;
-            wait = next_step(entry, outcome, delivery);
+            let mut stage =
+                Stage { leg: entry.leg, attempts: entry.attempts, failure: entry.failure.take() };
+            wait = millis(stage.advance(outcome, delivery));
+            Stage { leg: entry.leg, attempts: entry.attempts, failure: entry.failure } = stage;
             // One more, since `now` is rounded down and a retry must never come early.
             entry.due = if wait > 0 { now.saturating_add(wait).saturating_add(1) } else { 0 };
         });
@@ -76,35 +74,9 @@ impl Lane {
         self.cursor.hasten(|entry| match moved {
             true => 0,
             false => {
-                let wait = backoff::wait(&delivery.retry, entry.attempts, Some(Duration::MAX));
+                let wait = backoff(&delivery.retry, entry.attempts, Some(Duration::MAX));
                 now.saturating_add(millis(wait)).saturating_add(1)
             }
         });
     }
-}
-
-/// Counts an attempt that did not settle the entry, and returns the wait before its next.
-fn next_step(entry: &mut Entry, outcome: &Outcome, delivery: Option<&Delivery>) -> Millis {
-    let (Outcome::Failed { failure, retryable, retry_after }, Some(delivery)) = (outcome, delivery)
-    else {
-        return POSTPONEMENT;
-    };
-    entry.attempts = entry.attempts.saturating_add(1);
-    if *retryable && entry.attempts <= delivery.retry.retries {
-        return millis(backoff::wait(&delivery.retry, entry.attempts, *retry_after));
-    }
-    // The subscriber's failure stays the cause on every later leg.
-    let (leg, cause) = match entry.failure.take() {
-        Some(first) => {
-            let reason = format!("{}; then the dead-letter sink: {}", first.reason, failure.reason);
-            (Leg::DeadLetterStore, Failure { reason, ..Arc::unwrap_or_clone(first) })
-        }
-        None => {
-            let has_sink = delivery.dead_letter_sink.is_some();
-            let leg = if has_sink { Leg::DeadLetterSink } else { Leg::DeadLetterStore };
-            (leg, Failure { attempts: entry.attempts, ..(**failure).clone() })
-        }
-    };
-    (entry.leg, entry.failure, entry.attempts) = (leg, Some(Arc::new(cause)), 0);
-    0
 }

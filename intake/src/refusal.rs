@@ -1,0 +1,51 @@
+//! Why events were not taken, and whether trying again can help.
+
+use http::StatusCode;
+use switchyard_filter::Forbidden;
+use switchyard_routing::{HOPS_LEFT, OverQuota};
+use switchyard_storage::StorageError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
+    /// No policy names a KafkaSource. One may be a moment behind it, so its records wait.
+    #[error(transparent)]
+    NoPolicyYet(Forbidden),
+    #[error(transparent)]
+    OverQuota(#[from] OverQuota),
+    #[error("the event has {size} bytes of {part}, over the limit of {limit}")]
+    TooLarge { part: &'static str, size: usize, limit: usize },
+    #[error("the reply chain reached its hop limit ({HOPS_LEFT} expired)")]
+    HopLimit,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl Refusal {
+    /// What a sender is answered, and what a dead letter records.
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::OverQuota(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::TooLarge { .. } | Self::Storage(StorageError::TooLarge(_)) => {
+                StatusCode::PAYLOAD_TOO_LARGE
+            }
+            Self::HopLimit | Self::Storage(StorageError::Rejected(_)) => StatusCode::BAD_REQUEST,
+            Self::NoPolicyYet(_) | Self::Storage(_) => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    /// Whether the events are at fault, so that the same ones would be refused again.
+    pub fn is_permanent(&self) -> bool {
+        !matches!(self.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+    }
+
+    /// The cause in words for another namespace than the recipient's. They name no topic or cluster.
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Storage(error) => error.summary().into(),
+            other => other.to_string(),
+        }
+    }
+}
