@@ -4,6 +4,7 @@ mod attributes;
 mod error;
 mod event;
 pub mod http;
+pub mod java_time;
 pub mod json;
 pub mod kafka;
 pub mod kafka_wrapping;

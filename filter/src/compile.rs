@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use switchyard_resources::{AttributeTests, Filter, MAX_FILTER_DEPTH};
+use switchyard_routing::Rule;
 
 use crate::guard::Test;
 use crate::pattern::Pattern;
 use crate::tree::{Condition, Tree};
-use crate::{SyntaxError, cel, cesql};
+use crate::{SyntaxError, cel, cesql, knative};
 
 // Each is for all of one Trigger's filters together.
 /// Nested entries and attribute tests.
@@ -59,8 +60,20 @@ pub(crate) fn attributes(attributes: &BTreeMap<String, String>) -> Tree {
     Tree::Attributes("attributes", conditions.collect())
 }
 
+/// The rule as Knative's Kafka broker reads it, if that may pass other events than ours does.
+pub(crate) fn as_knative(rule: &Rule) -> Option<Tree> {
+    let differs = rule.attributes.values().any(String::is_empty);
+    let mut compiler = Compiler { as_knative: true, differs, ..Compiler::default() };
+    let mut trees = compiler.list("", &rule.filters, 0).ok()?;
+    trees.push(compiler.literals("attributes", &rule.attributes, Test::Exact).ok()?);
+    compiler.differs.then_some(Tree::All(trees))
+}
+
 #[derive(Default)]
 struct Compiler {
+    as_knative: bool,
+    /// Whether Knative's reading of something so far is not ours.
+    differs: bool,
     clauses: usize,
     programs: usize,
     text_bytes: usize,
@@ -89,7 +102,11 @@ impl Compiler {
             Filter::Cesql(source) if source.is_empty() => Tree::All(Vec::new()),
             Filter::Cesql(source) => {
                 let expression = self.program(source, cesql::Expression::parse, |_| 0);
-                Tree::Cesql(expression.map_err(|e| e.under("cesql"))?.into())
+                let mut expression = expression.map_err(|e| e.under("cesql"))?;
+                if self.as_knative {
+                    (expression, self.differs) = (expression.ignoring_errors(), true);
+                }
+                Tree::Cesql(expression.into())
             }
             Filter::Cel(source) => {
                 let expression =
@@ -123,7 +140,10 @@ impl Compiler {
         let mut conditions = Vec::with_capacity(tests.len());
         for (name, value) in tests.iter().filter(|(_, value)| !value.is_empty()) {
             self.clause(name.len() + value.len()).map_err(|e| e.under(name).under(dialect))?;
-            conditions.push((name.clone(), Condition::Literal(test(value.clone()))));
+            let differs = self.as_knative && knative::sees_otherwise(name, value);
+            let condition = if differs { Condition::AsKnative } else { Condition::Literal };
+            conditions.push((name.clone(), condition(test(value.clone()))));
+            self.differs |= differs;
         }
         Ok(Tree::Attributes(dialect, conditions))
     }

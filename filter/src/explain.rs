@@ -106,7 +106,8 @@ fn judge<'a>(
     let filters = compiled.filters.iter().enumerate().map(|(at, t)| (format!("filters[{at}]"), t));
     let mut trees = std::iter::once(("filter".to_owned(), &compiled.attributes)).chain(filters);
     let steps = Steps::default();
-    match trees.find(|(_, tree)| tree.evaluate(subject, &steps, &mut None) != Outcome::Pass) {
+    let failed = trees.find(|(_, tree)| tree.evaluate(subject, &steps, &mut None) != Outcome::Pass);
+    match failed.filter(|_| !compiled.passes_as_knative(subject, &steps)) {
         Some((path, _)) if steps.ran_out() => Err(format!("{path}: {OutOfSteps}")),
         Some((path, tree)) => Err(obstacle(tree, &path, subject).unwrap_or(path)),
         None => Ok(Standing::of(&route.rules[version.number].rule.claim, |name| name)),
@@ -157,10 +158,12 @@ fn obstacle(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
 
 fn want(condition: &Condition) -> String {
     match condition {
-        Condition::Literal(Test::Exact(text)) => quote(text),
-        Condition::Literal(Test::Prefix(text)) if text.is_empty() => "any value".into(),
-        Condition::Literal(Test::Prefix(text)) => format!("a value starting {}", quote(text)),
-        Condition::Literal(Test::Suffix(text)) => format!("a value ending {}", quote(text)),
+        Condition::Literal(test) | Condition::AsKnative(test) => match test {
+            Test::Exact(text) => quote(text),
+            Test::Prefix(text) if text.is_empty() => "any value".into(),
+            Test::Prefix(text) => format!("a value starting {}", quote(text)),
+            Test::Suffix(text) => format!("a value ending {}", quote(text)),
+        },
         Condition::Pattern(_, source) => format!("a match for `{source}`"),
     }
 }

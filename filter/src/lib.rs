@@ -11,6 +11,7 @@ mod explain;
 mod extract;
 mod guard;
 mod index;
+mod knative;
 mod matcher;
 mod pattern;
 mod permit;

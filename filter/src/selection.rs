@@ -21,6 +21,8 @@ pub struct Selection {
 pub(crate) struct Compiled {
     pub(crate) attributes: Tree,
     pub(crate) filters: Box<[Tree]>,
+    /// On a Broker of Knative's class, an event that passes this matches whatever the others say.
+    as_knative: Option<Box<Tree>>,
 }
 
 /// One version of a Trigger's rule.
@@ -63,7 +65,13 @@ impl Compiled {
     fn new(rule: &Rule) -> Result<Self, FilterError> {
         let filters = compile::compile(&rule.filters)
             .map_err(|(at, error)| error.under(&format!("filters[{at}]")))?;
-        Ok(Self { attributes: compile::attributes(&rule.attributes), filters })
+        let as_knative = rule.as_knative.then(|| compile::as_knative(rule)).flatten().map(Box::new);
+        Ok(Self { attributes: compile::attributes(&rule.attributes), filters, as_knative })
+    }
+
+    pub(crate) fn passes_as_knative(&self, subject: &Subject, steps: &Steps) -> bool {
+        let passes = |tree: &Tree| tree.evaluate(subject, steps, &mut None) == Outcome::Pass;
+        self.as_knative.as_deref().is_some_and(passes)
     }
 
     fn trees(&self) -> impl Iterator<Item = &Tree> {
@@ -86,7 +94,10 @@ impl Version<'_> {
         for tree in compiled.trees() {
             let mut error = None;
             if tree.evaluate(subject, &steps, &mut error) != Outcome::Pass {
-                return error.map_or(Ok(false), Err);
+                return match compiled.passes_as_knative(subject, &steps) {
+                    true => Ok(true),
+                    false => error.map_or(Ok(false), Err),
+                };
             }
         }
         Ok(true)
@@ -95,7 +106,12 @@ impl Version<'_> {
     pub(crate) fn guard(&self) -> Guard {
         let Some(compiled) = self.live() else { return Guard::Any(Vec::new()) };
         let source = self.rule.source.iter().map(source_guard);
-        Guard::All(source.chain(compiled.trees().map(Tree::guard)).collect())
+        let own = compiled.trees().map(Tree::guard);
+        let Some(as_knative) = &compiled.as_knative else {
+            return Guard::All(source.chain(own).collect());
+        };
+        let either = Guard::Any(vec![Guard::All(own.collect()), as_knative.guard()]);
+        Guard::All(source.chain([either]).collect())
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::guard::{Guard, Key, Test};
 use crate::pattern::Pattern;
 use crate::steps::Steps;
-use crate::{RuntimeError, Subject, cel, cesql};
+use crate::{RuntimeError, Subject, cel, cesql, knative};
 
 pub(crate) enum Tree {
     /// Each named attribute must be present and meet its condition.
@@ -18,6 +18,8 @@ pub(crate) enum Tree {
 
 pub(crate) enum Condition {
     Literal(Test),
+    /// On the value as Knative's Kafka broker sees it.
+    AsKnative(Test),
     /// With its source.
     Pattern(Pattern, Box<str>),
 }
@@ -118,6 +120,9 @@ impl Condition {
         let Some(value) = subject.attribute(name) else { return Ok(false) };
         Ok(match self {
             Self::Literal(test) => test.passes(value),
+            Self::AsKnative(test) => {
+                knative::attribute(subject, name).is_some_and(|seen| test.passes(&seen))
+            }
             Self::Pattern(pattern, _) => {
                 steps.spend(pattern.steps(value))?;
                 pattern.is_match(value)
@@ -129,6 +134,7 @@ impl Condition {
         let key = Key::Attribute(name.into());
         match self {
             Self::Literal(test) => Guard::Term(key, test.clone()),
+            Self::AsKnative(_) => Guard::Term(key, Test::Prefix(String::new())),
             Self::Pattern(pattern, _) => pattern.guard(&key),
         }
     }

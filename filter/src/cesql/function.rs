@@ -64,7 +64,7 @@ impl Function {
         Err(format!("{name} takes {wanted}, not {arguments}"))
     }
 
-    fn zero(self) -> Value<'static> {
+    pub(super) fn zero(self) -> Value<'static> {
         match self {
             Self::Bool => false.into(),
             Self::Abs | Self::Int | Self::Length => 0.into(),

@@ -4,10 +4,14 @@ use super::like::Pattern;
 use super::tree::{Binary, Logic, Node};
 use super::value::Value;
 use crate::guard::{Guard, Key, Test};
+use crate::knative::TIME;
 
-/// What holds whenever `node` gives, with no error, a value that casts to true.
-pub(super) fn when_true(node: &Node) -> Guard {
+/// What holds whenever `node` gives a value that casts to true: with no error, or else in spite
+/// of them.
+pub(super) fn when_true(node: &Node, ignores_errors: bool) -> Guard {
+    let when_true = |node| when_true(node, ignores_errors);
     match node {
+        _ if ignores_errors && may_pass_by_an_error(node) => Guard::Always,
         Node::Exists(name) => term(name, Test::Prefix(String::new())),
         Node::Binary(Binary::Equal, left, right) => when_equal(left, right),
         Node::In(operand, set) => any(set.iter().map(|member| when_equal(member, operand))),
@@ -27,6 +31,20 @@ pub(super) fn when_true(node: &Node) -> Guard {
             })
         }
         _ => Guard::Always,
+    }
+}
+
+/// Whether a missing attribute, a failed cast or a rewritten `time` can make a test true.
+fn may_pass_by_an_error(test: &Node) -> bool {
+    let is_time = |node: &Node| matches!(node, Node::Attribute(name) if name == TIME);
+    let is_required = |node: &Node| matches!(node, Node::Attribute(name) if matches!(&**name, "id" | "source" | "type"));
+    match test {
+        Node::Binary(_, left, right) => {
+            is_time(left) || is_time(right) || matches!(**right, Node::Literal(Value::Integer(0)))
+        }
+        Node::In(operand, _) => !is_required(operand),
+        Node::Like(operand, pattern) => is_time(operand) || pattern.matches("false"),
+        _ => false,
     }
 }
 

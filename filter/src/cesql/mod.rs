@@ -3,6 +3,7 @@
 mod eval;
 mod function;
 mod guard;
+mod knative;
 mod lexer;
 mod like;
 mod parser;
@@ -32,16 +33,22 @@ pub const MAX_STRING_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Expression {
     root: Node,
+    /// As in Knative's Kafka broker.
+    ignores_errors: bool,
 }
 
 impl Expression {
     pub fn parse(source: &str) -> Result<Self, SyntaxError> {
-        parser::parse(source, UnknownCalls::Refuse).map(|root| Self { root })
+        parser::parse(source, UnknownCalls::Refuse).map(|root| Self { root, ignores_errors: false })
     }
 
     /// As `parse`, but a call that fits no function fails only when it is evaluated.
     pub fn parse_lenient(source: &str) -> Result<Self, SyntaxError> {
-        parser::parse(source, UnknownCalls::Defer).map(|root| Self { root })
+        parser::parse(source, UnknownCalls::Defer).map(|root| Self { root, ignores_errors: false })
+    }
+
+    pub(crate) fn ignoring_errors(self) -> Self {
+        Self { ignores_errors: true, ..self }
     }
 
     /// Stops at the first error.
@@ -59,6 +66,10 @@ impl Expression {
         subject: &Subject,
         steps: &Steps,
     ) -> Result<bool, RuntimeError> {
+        if self.ignores_errors {
+            let passes = knative::passes(&self.root, &Metered { subject, steps });
+            return Ok(steps.spend(0).map(|()| passes)?);
+        }
         match self.evaluate(&Metered { subject, steps }) {
             Ok(Value::Boolean(passes)) => Ok(passes),
             Ok(other) => Err(RuntimeError(format!("the result, {other}, is not a Boolean"))),
@@ -67,7 +78,7 @@ impl Expression {
     }
 
     pub(crate) fn guard(&self) -> Guard {
-        guard::when_true(&self.root)
+        guard::when_true(&self.root, self.ignores_errors)
     }
 }
 

@@ -55,6 +55,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub(super) fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Boolean(value) => Value::Boolean(value),
+            Self::Integer(value) => Value::Integer(value),
+            Self::String(text) => Value::String(Cow::Owned(text.into_owned())),
+        }
+    }
+
     pub(super) fn to_boolean(&self) -> Outcome<'static, bool> {
         match self {
             Self::Boolean(value) => Ok(*value),

@@ -2,6 +2,7 @@
 
 mod claims;
 mod dialects;
+mod knative;
 mod limits;
 mod naive;
 mod patterns;
