@@ -13,6 +13,12 @@ pub enum AuthorizationMode {
     DenyAll,
 }
 
+impl AuthorizationMode {
+    pub(crate) fn stricter(self, other: Self) -> Self {
+        if self == Self::AllowAll || other == Self::DenyAll { other } else { self }
+    }
+}
+
 impl fmt::Display for AuthorizationMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

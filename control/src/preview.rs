@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use switchyard_resources::manifest::Manifest;
-use switchyard_resources::{FieldError, Guests, Trigger, TriggerSettings, admit, from_value};
-use switchyard_routing::{RuleVersion, TriggerRoute};
+use switchyard_resources::{
+    BROKER_CLASS, FieldError, Guests, Trigger, TriggerSettings, admit, from_value,
+};
+use switchyard_routing::{Rule, RuleVersion, TriggerRoute};
 
 use crate::key::Key;
-use crate::reconcile::{rule_of, source_of};
+use crate::reconcile::{is_knatives_class, rule_of, source_of};
 use crate::{ControlError, check_manifests};
 
 /// The rules of one Broker's Triggers, in name order and with no `delivery`. Selectors resolve
@@ -53,13 +55,16 @@ fn route(key: &Key, object: &Value, objects: &Objects) -> Result<TriggerRoute, V
         }
         Some(source)
     });
+    let broker = objects.get(&Key::broker_of(&object));
+    let class = broker.and_then(|it| it.object["metadata"]["annotations"][BROKER_CLASS].as_str());
+    let as_knative = is_knatives_class(class);
     Ok(TriggerRoute {
         uid: key.as_str().into(),
         broker: Key::broker_of(&object).as_str().into(),
         namespace: key.namespace().into(),
         name: key.name().into(),
         rules: vec![RuleVersion {
-            rule: rule_of(&trigger, &settings, source),
+            rule: Rule { as_knative, ..rule_of(&trigger, &settings, source) },
             ..Default::default()
         }],
         ..TriggerRoute::default()

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use switchyard_control::{KubernetesAccess, KubernetesConfig};
+use anyhow::{Result, bail, ensure};
+use switchyard_control::{Features, KubernetesAccess, KubernetesConfig};
 use switchyard_resources::{DEFAULT_BROKER_CLASS, names};
 
 use super::flags::{Flags, Role};
+
+const CLASSLESS: [&str; 3] = ["KafkaSink", "KafkaSource", "EventPolicy"];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct KubernetesFlags {
@@ -23,8 +25,11 @@ pub(crate) struct KubernetesFlags {
     /// The class of a Broker that names none [default: Switchyard on our own CRDs, else none]
     #[arg(long, value_name = "CLASS", value_parser = class, env = "SWITCHYARD_DEFAULT_BROKER_CLASS")]
     default_broker_class: Option<String>,
-    /// The kinds that Knative's own controller serves in this cluster
-    #[arg(long, value_name = "KIND,KIND", value_delimiter = ',', value_parser = ["KafkaSink", "KafkaSource", "EventPolicy"], env = "SWITCHYARD_LEAVE_KINDS")]
+    /// The kinds with no class that are served although their CRDs are Knative's
+    #[arg(long, value_name = "KIND,KIND", value_delimiter = ',', value_parser = CLASSLESS, env = "SWITCHYARD_TAKE_KINDS")]
+    take_kinds: Vec<String>,
+    /// The kinds with no class that another controller serves, even objects that were served here
+    #[arg(long, value_name = "KIND,KIND", value_delimiter = ',', value_parser = CLASSLESS, env = "SWITCHYARD_LEAVE_KINDS")]
     leave_kinds: Vec<String>,
     /// How long a controller that has gone silent keeps the Lease
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = clap::value_parser!(u16).range(1..=3600), env = "SWITCHYARD_LEASE_DURATION")]
@@ -48,6 +53,7 @@ impl KubernetesFlags {
 pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
     let own = &flags.kubernetes;
     if !own.kubernetes {
+        ensure!(own.take_kinds.is_empty(), "--take-kinds needs --kubernetes");
         ensure!(own.leave_kinds.is_empty(), "--leave-kinds needs --kubernetes");
         ensure!(own.rebind_from.is_none(), "--rebind-from needs --kubernetes");
         return Ok(None);
@@ -60,6 +66,9 @@ pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
         flags.installation.contains(|c| c != '-'),
         "--installation names the Lease, so it needs a letter or a digit"
     );
+    if let Some(kind) = own.take_kinds.iter().find(|kind| own.leave_kinds.contains(kind)) {
+        bail!("--take-kinds and --leave-kinds both name {kind}");
+    }
     let access = match flags.roles.contains(&Role::Controller) {
         true => Some(KubernetesAccess::load(own.kubeconfig.as_deref()).await?),
         false => None,
@@ -69,6 +78,9 @@ pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
         classes: own.broker_class.clone(),
         default_class: own.default_broker_class.clone(),
         left_kinds: own.leave_kinds.clone(),
+        taken_kinds: own.take_kinds.clone(),
+        given_authorization_mode: Some(flags.default_authorization_mode),
+        features: Features::default(),
         lease_duration: Duration::from_secs(own.lease_duration.into()),
         rebind_from: own.rebind_from.clone(),
     }))

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use switchyard_routing::Uid;
 
 use super::KubernetesConfig;
+use super::classless::Classless;
 use super::kinds::{Kind, Ownership};
 use super::namesakes::Vacancies;
 use super::object::{Live, Object, serialized, value_of};
@@ -51,7 +52,7 @@ pub(super) struct Cache {
     pub(super) unlisted: Unlisted,
     pub(super) vacancies: Vacancies,
     classes: Vec<String>,
-    left_kinds: Vec<String>,
+    pub(super) classless: Classless,
     /// Whether EventPolicies are in force. If not, their statuses are left to whoever enforces them.
     pub(super) enforces_policies: bool,
     pub(super) default_class: Option<String>,
@@ -62,15 +63,14 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn new(config: &KubernetesConfig, default_class: Option<String>) -> Self {
         let (entries, references, claims, unlisted, triggers) = Default::default();
-        let (classes, left_kinds) = (config.classes.clone(), config.left_kinds.clone());
         Self {
             entries,
             references,
             claims,
             unlisted,
             vacancies: Vacancies::default(),
-            classes,
-            left_kinds,
+            classes: config.classes.clone(),
+            classless: Classless::new(config),
             enforces_policies: false,
             default_class,
             triggers,
@@ -99,9 +99,27 @@ impl Cache {
         self.classes.iter().any(|served| served == class)
     }
 
-    fn is_left(&self, kind: &Kind) -> bool {
-        self.left_kinds.iter().any(|left| left == kind.kind)
-            || (kind.kind == "EventPolicy" && !self.enforces_policies)
+    /// Of a kind that has no class.
+    fn is_left(&self, kind: &Kind, key: &Key, id: Option<&Uid>) -> bool {
+        !self.classless.serves(kind, key, id) || (key.is_event_policy() && !self.enforces_policies)
+    }
+
+    /// What is being served stays ours if Knative's CRD replaces our own. Returns what is affected.
+    pub(super) fn note_crd(&mut self, kind: &Kind, is_own: bool) -> Vec<Key> {
+        if self.classless.note_crd(kind, is_own).is_none_or(|was_own| was_own == is_own) {
+            return Vec::new();
+        }
+        let objects = self.entries.values().map(|entry| &entry.object);
+        let of_kind = objects.filter(|it| it.kind.plural == kind.plural);
+        let known = Vec::from_iter(of_kind.map(|it| (it.key.clone(), it.id.clone())));
+        let mut affected = Vec::new();
+        for (key, id) in known {
+            if !is_own && !key.is_event_policy() {
+                self.classless.keep(key.clone(), id);
+            }
+            affected.extend(self.refresh(&key, false));
+        }
+        affected
     }
 
     /// A policy binds our Brokers even if another controller writes its status.
@@ -120,13 +138,16 @@ impl Cache {
                 _ => Owner::Other,
             },
             Ownership::Broker => self.broker_of(object).map_or(Owner::Nobody, |it| self.owner(it)),
-            Ownership::Kind if self.is_left(object.kind) => Owner::Other,
+            Ownership::Kind if self.is_left(object.kind, &object.key, Some(&object.id)) => {
+                Owner::Other
+            }
             Ownership::Kind => Owner::Us,
         }
     }
 
     pub(super) fn standing(&mut self, key: &Key) -> Standing {
-        let is_left = Kind::of(key).is_some_and(|kind| self.is_left(kind));
+        let id = self.entries.get(key).map(|entry| &entry.object.id);
+        let is_left = Kind::of(key).is_some_and(|it| it.is_optional() && self.is_left(it, key, id));
         if (is_left && !self.is_enforced(key)) || self.unlisted.why(key).is_some() {
             return Standing::Foreign;
         }

@@ -31,7 +31,7 @@ pub(super) enum Ownership {
     Class,
     /// The class of the Broker that it names.
     Broker,
-    /// All objects of the kind, unless it is left to another controller. Its CRD may be absent.
+    /// Whose CRD it has, or the flags that take or leave it. Its CRD may be absent.
     Kind,
 }
 

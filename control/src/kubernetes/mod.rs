@@ -6,8 +6,10 @@ mod accounts;
 mod cache;
 mod calls;
 mod claims;
+mod classless;
 mod cluster;
 mod edge;
+mod features;
 mod kinds;
 mod lease;
 mod metadata;
@@ -32,7 +34,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 pub(crate) use self::accounts::Accounts;
 pub(crate) use self::term::Candidate;
-use crate::ControlError;
+use crate::{AuthorizationMode, ControlError, Features};
 
 #[derive(Clone, Debug)]
 pub struct KubernetesConfig {
@@ -43,6 +45,12 @@ pub struct KubernetesConfig {
     pub default_class: Option<String>,
     /// The kinds that another controller serves, by name.
     pub left_kinds: Vec<String>,
+    /// Those that are served though their CRDs are Knative's.
+    pub taken_kinds: Vec<String>,
+    /// The default mode, if the operator chose one.
+    pub given_authorization_mode: Option<AuthorizationMode>,
+    /// What Knative's `config-features` demands. The leader fills it in for its term.
+    pub features: Features,
     /// In whole seconds.
     pub lease_duration: Duration,
     /// The cluster whose storage this one may take over, by the UID of its `kube-system`.

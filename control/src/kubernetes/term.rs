@@ -14,17 +14,16 @@ use super::KubernetesConfig;
 use super::cache::Cache;
 use super::calls::{self, Retries};
 use super::claims::Claims;
+use super::classless::is_own_crd;
 use super::cluster::Cluster;
+use super::features::FeatureWatch;
 use super::kinds::RECONCILED;
 use super::lease::Election;
 use super::namesakes::Vacancies;
-use super::removal::CRDS;
 use super::watches::LOAD_LIMIT;
 use crate::live::Observer;
 use crate::{ControlConfig, binding, reconcile};
 
-/// The label that tells our own CRDs from Knative's.
-const OWN_CRD: (&str, &str) = ("app.kubernetes.io/name", "switchyard");
 /// Its UID is the nearest thing that a cluster has to an identity.
 const LANDMARK: &str = "/api/v1/namespaces/kube-system";
 
@@ -51,7 +50,7 @@ impl Candidate {
         loop {
             election.win().await;
             let led = tokio::select! {
-                led = self.lead() => led,
+                led = self.lead_under_each_setting() => led,
                 () = election.hold() => Err(StorageError::Unavailable("the Lease was lost".into())),
             };
             if let Err(error) = led
@@ -64,19 +63,40 @@ impl Candidate {
         }
     }
 
-    async fn lead(&self) -> Result<()> {
+    /// A term has one configuration, so a change to Knative's features begins another.
+    async fn lead_under_each_setting(&self) -> Result<()> {
+        if self.has_own_crds().await {
+            return self.lead(self.config.clone(), true).await;
+        }
+        loop {
+            self.routes.catch_up().await?;
+            let mut features = FeatureWatch::start(self.client.clone(), &self.routes).await;
+            let config = Arc::new(self.config.under(features.in_force));
+            tokio::select! {
+                led = self.lead(config, false) => return led,
+                () = features.changed() => {}
+            }
+        }
+    }
+
+    async fn lead(&self, config: Arc<ControlConfig>, has_own_crds: bool) -> Result<()> {
         let term = CancellationToken::new();
         let _ends_with_this = term.clone().drop_guard();
-        let mut cache = Cache::new(&self.kubernetes, self.default_class().await);
-        cache.enforces_policies = self.config.authorization.is_some();
+        // On Knative's CRDs, a Broker with no class is for Knative's webhook to assign.
+        let own_class = has_own_crds.then(|| DEFAULT_BROKER_CLASS.into());
+        let default_class = self.kubernetes.default_class.clone().or(own_class);
+        let mut cache = Cache::new(&self.kubernetes, default_class);
+        cache.enforces_policies = config.authorization.is_some();
+        cache.classless.is_brokers_crd_own = has_own_crds;
         let identity = identity(&self.client).await?;
         let rebind_from = self.kubernetes.rebind_from.as_deref();
         binding::bind(&*self.storage, &self.routes.current(), &identity, rebind_from).await?;
         let claims = Claims::take_over(&*self.storage).await?;
         self.routes.catch_up().await?;
         cache.vacancies = Vacancies::of(&self.routes.current(), &claims.inherited);
-        let cluster = Cluster::new(self.client.clone(), self.config.clone(), cache, claims, term);
-        cluster.spawn(cluster.clone().watch_trust_bundles());
+        cache.classless.keep_routed(&self.routes.current());
+        let cluster = Cluster::new(self.client.clone(), config.clone(), cache, claims, term);
+        cluster.spawn(cluster.clone().watch_trust_bundles(!has_own_crds));
         cluster.watch_telemetry_configs();
         // The reconcilers stop serving what the cache lacks, so they wait for all of it.
         for kind in &RECONCILED {
@@ -91,28 +111,21 @@ impl Candidate {
         tracing::info!("this node leads");
         let (storage, routes) = (self.storage.clone(), self.routes.clone());
         tokio::select! {
-            result = reconcile::run(cluster.clone(), storage, routes, self.config.clone()) => result,
+            result = reconcile::run(cluster.clone(), storage, routes, config) => result,
             () = cluster.write_forever() => Ok(()),
             () = super::edge::run(&cluster, &self.observer, &self.routes) => Ok(()),
         }
     }
 
-    /// On Knative's CRDs, a Broker with no class is for Knative's webhook to assign.
-    async fn default_class(&self) -> Option<String> {
-        if let Some(class) = &self.kubernetes.default_class {
-            return Some(class.clone());
-        }
+    /// Goes by the CRD of Brokers. In doubt they are Knative's, which is the safer mistake.
+    async fn has_own_crds(&self) -> bool {
         let (mut retries, throttle) = (Retries::new(), Throttle::new());
         loop {
-            let why = match calls::get(&self.client, &format!("{CRDS}/brokers.{GROUP}")).await {
-                Ok(Some(crd)) => {
-                    let ours = crd.metadata.labels.get(OWN_CRD.0).is_some_and(|it| it == OWN_CRD.1);
-                    return ours.then(|| DEFAULT_BROKER_CLASS.into());
-                }
-                Ok(None) => "it is not installed".into(),
-                Err(error) if error.is_refusal() => {
-                    tracing::warn!(%error, "Brokers with no class are left alone; set --default-broker-class");
-                    return None;
+            let why = match is_own_crd(&self.client, &RECONCILED[0]).await {
+                Ok(is_own) => return is_own,
+                Err(error) if error.is_refusal() && error.code != Some(404) => {
+                    tracing::warn!(%error, "cannot tell whose CRDs these are; taking them for Knative's");
+                    return false;
                 }
                 Err(error) => error.message,
             };

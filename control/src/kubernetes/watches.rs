@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{Failure, Retries, Seen, call, follow, follow_in_batches};
+use super::classless::is_own_crd;
 use super::cluster::Cluster;
 use super::kinds::{Kind, api_resource};
 use super::object::{Object, serialized};
@@ -37,7 +38,10 @@ impl Cluster {
             let api = Api::all_with(self.client.clone(), &kind.resource());
             let convert = |parts| Object::new(kind, parts);
             let take = |news| self.take_news(kind, news, &listed);
-            let error = follow_in_batches(api, watcher::Config::default(), convert, take).await;
+            let error = match self.look_at_crd(kind).await {
+                Ok(()) => follow_in_batches(api, watcher::Config::default(), convert, take).await,
+                Err(error) => error,
+            };
             let is_absent = error.code == Some(404);
             if kind.is_optional() && error.is_refusal() {
                 let why = match is_absent {
@@ -58,6 +62,18 @@ impl Cluster {
             }
             retries.pause().await;
         }
+    }
+
+    /// Whose CRD it is decides who serves a kind that has no class.
+    async fn look_at_crd(&self, kind: &Kind) -> Result<(), Failure> {
+        if kind.is_optional() {
+            match is_own_crd(&self.client, kind).await {
+                Ok(is_own) => self.change(|cache| cache.note_crd(kind, is_own)),
+                Err(Failure { code: Some(403), .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     async fn take_news(
@@ -137,7 +153,7 @@ impl Cluster {
 
 /// Keeps only what is read, so that other changes wake nothing and a large kind takes little room.
 fn trimmed(scope: &Scope, parts: Parts) -> (Name, Bytes) {
-    let Parts { metadata, owners, status, data, .. } = parts;
+    let Parts { metadata, owners, spec, status, data, .. } = parts;
     let mut object = json!({
         "metadata": {
             "namespace": metadata.namespace, "uid": metadata.uid,
@@ -145,6 +161,9 @@ fn trimmed(scope: &Scope, parts: Parts) -> (Name, Bytes) {
         },
         "status": only(&STATUS_FIELDS, parsed(status.as_deref())),
     });
+    if scope.kind == "Service" && scope.api_version == "v1" {
+        object["spec"] = only(&["clusterIP", "ports", "type"], parsed(spec.as_deref()));
+    }
     if scope.kind == "Namespace" {
         let mut quotas = metadata.annotations;
         quotas.retain(|key, _| switchyard_resources::changes_behaviour(&key.to_lowercase()));

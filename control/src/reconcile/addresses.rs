@@ -6,7 +6,7 @@ use url::Url;
 use super::status::{Problem, Verdict};
 use crate::ControlConfig;
 
-/// Never empty. `https` comes first, so a ref prefers it.
+/// `https` comes first, so a ref prefers it. There are none if TLS is required and not served.
 pub(super) struct Addresses(Vec<Addressable>);
 
 impl Addresses {
@@ -26,7 +26,8 @@ impl Addresses {
                 audience: None,
             }
         };
-        Self(config.ingress_urls().map(address).collect())
+        let served = config.ingress_urls().filter(|_| config.offers_tls() || !config.is_tls_only());
+        Self(served.map(address).collect())
     }
 
     /// `status.address` and `status.addresses`. The former is `http` for as long as that is served.
@@ -39,8 +40,8 @@ impl Addresses {
         let name = name.filter(|name| !name.is_empty());
         let found = self.0.into_iter().find(|it| name.is_none() || it.name.as_deref() == name);
         found.ok_or_else(|| {
-            let message = format!("{what} has no address named {:?}", name.unwrap_or_default());
-            Problem::new("NotAddressable", message)
+            let named = name.map(|name| format!(" named {name:?}")).unwrap_or_default();
+            Problem::new("NotAddressable", format!("{what} has no address{named}"))
         })
     }
 }

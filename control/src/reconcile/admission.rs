@@ -13,9 +13,11 @@ use super::Reconciler;
 use super::event_policy::Grant;
 use super::status::{Problem, Verdict, condition};
 use crate::AuthorizationMode;
+use crate::features::Encryption;
 use crate::key::{Key, prefix};
 
 const POLICIES_READY: &str = "EventPoliciesReady";
+const UNLISTED: &str = "EventPoliciesGetFailed";
 /// For one Broker or sink. Its route holds a copy of each, and the ingress may run all of them.
 const MAX_POLICIES: usize = 32;
 pub(super) const MAX_ADMISSION_BYTES: usize = 64 * 1024;
@@ -25,14 +27,15 @@ pub(super) const MAX_ADMISSION_BYTES: usize = 64 * 1024;
 pub(super) struct Applied {
     pub(super) admission: Option<Arc<Admission>>,
     pub(super) policies: Vec<AppliedPolicy>,
-    /// `Ready` does not depend on it, so that a faulty policy stops no delivery.
-    pub(super) condition: Option<Condition>,
+    /// `Ready` does not depend on that of the policies, so that a faulty one stops no delivery.
+    pub(super) conditions: Vec<Condition>,
 }
 
 impl Applied {
     pub(super) fn add_audience<'a>(&self, addresses: impl Iterator<Item = &'a mut Addressable>) {
         for address in addresses {
-            address.audience = self.admission.as_ref().map(|it| it.audience.clone());
+            let checked = self.admission.as_ref().filter(|it| !it.closed);
+            address.audience = checked.map(|it| it.audience.clone());
         }
     }
 }
@@ -51,26 +54,54 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) -> Applied {
         dependencies.push(policies_key(key.namespace()));
-        let applied = self.applied_to(key, object, shown);
-        let is_outdated = |stored: &Option<Arc<Admission>>| *stored != applied.admission;
+        let mut applied = self.applied_to(key, object, shown);
+        applied.conditions.extend(self.lack_of_tls());
         let (uid, admission) = (object.uid.as_str(), applied.admission.clone());
-        if let Some(route) = self.table.brokers().get(uid).filter(|it| is_outdated(&it.admission)) {
-            self.stage(Change::PutBroker(BrokerRoute { admission, ..(**route).clone() }.into()));
-        } else if let Some(route) = self.table.sinks().get(uid)
-            && is_outdated(&route.admission)
+        let tls_only = self.config.is_tls_only();
+        if let Some(route) = self.table.brokers().get(uid)
+            && (&route.admission, route.tls_only) != (&admission, tls_only)
         {
-            self.stage(Change::PutSink(SinkRoute { admission, ..(**route).clone() }.into()));
+            self.stage(Change::PutBroker(
+                BrokerRoute { admission, tls_only, ..(**route).clone() }.into(),
+            ));
+        } else if let Some(route) = self.table.sinks().get(uid)
+            && (&route.admission, route.tls_only) != (&admission, tls_only)
+        {
+            self.stage(Change::PutSink(
+                SinkRoute { admission, tls_only, ..(**route).clone() }.into(),
+            ));
         }
         applied
     }
 
+    /// Knative's `config-features` asks for TLS, and the ingress has none.
+    fn lack_of_tls(&self) -> Option<Condition> {
+        let failed = |setting| {
+            let message = format!(
+                "Knative's config-features has transport-encryption {setting}; give the ingress \
+                 --tls-cert and --tls-key, and every node --transport-encryption"
+            );
+            Condition::failed("TLSReady", "TLSNotConfigured", message)
+        };
+        match self.config.features().encryption {
+            _ if self.config.offers_tls() => None,
+            Encryption::Disabled => None,
+            Encryption::Permissive => Some(failed("permissive, but only http is served").warning()),
+            Encryption::Strict => Some(failed("strict, so every event is refused")),
+        }
+    }
+
     fn applied_to(&self, key: &Key, object: &ObjectMeta, shown: &[AppliedPolicy]) -> Applied {
         let covering = self.covering(key, object);
-        let Some(mode) = self.config.authorization else {
-            let condition = covering.ok().and_then(|covering| unenforced(&covering));
-            return Applied { condition, ..Applied::default() };
-        };
         let audience = audience_of(kind_at(key), key.namespace(), key.name());
+        let Some(mode) = self.config.authorization else {
+            let Some(why) = self.why_closed(&object.uid, covering) else {
+                return Applied::default();
+            };
+            let admission =
+                Some(Arc::new(Admission { audience, closed: true, ..Admission::default() }));
+            return Applied { admission, policies: Vec::new(), conditions: vec![warning(why)] };
+        };
         let (rules, policies, condition) = match covering.and_then(decided) {
             Ok(covering) if covering.is_empty() => {
                 let message = format!("no policy covers it; the default mode is {mode}");
@@ -82,17 +113,32 @@ impl Reconciler {
             // As after a change of leader. Refusing meanwhile would lose honest senders' events.
             Err(doubt) => (self.stored_rules(&object.uid), shown.to_vec(), warning(doubt)),
         };
-        let admission = Some(Arc::new(Admission { audience, rules, ..Admission::default() }));
-        Applied { admission, policies, condition: Some(condition) }
+        let features = self.config.features();
+        let knative_mode = features.oidc.then(|| features.default_mode.to_string());
+        let admission = Some(Arc::new(Admission { audience, rules, closed: false, knative_mode }));
+        Applied { admission, policies, conditions: vec![condition] }
+    }
+
+    /// With authentication off no sender can be checked, so what a policy covers takes nothing.
+    fn why_closed(&self, uid: &str, covering: Verdict<Covering<'_>>) -> Option<Problem> {
+        let doubt = match covering {
+            Ok(covering) => return covering.first().map(|(name, _)| unenforceable(name)),
+            Err(doubt) => doubt,
+        };
+        // A cluster need not have the kind at all, so not finding it closes nothing new.
+        let policies_exist = doubt.reason != UNLISTED;
+        let stays_closed = match self.stored_admission(uid) {
+            Some(stored) => stored.as_ref().is_some_and(|it| it.closed || policies_exist),
+            None => policies_exist,
+        };
+        stays_closed.then_some(doubt)
     }
 
     fn covering(&self, key: &Key, object: &ObjectMeta) -> Verdict<Covering<'_>> {
         let namespace = key.namespace();
-        self.resources.referred(&Reference::default(), &policies_key(namespace)).map_err(
-            |why| {
-                Problem::new("EventPoliciesGetFailed", format!("cannot list EventPolicies: {why}"))
-            },
-        )?;
+        self.resources
+            .referred(&Reference::default(), &policies_key(namespace))
+            .map_err(|why| Problem::new(UNLISTED, format!("cannot list EventPolicies: {why}")))?;
         let mut covering = Vec::new();
         for stored in self.resources.keys(&prefix(GROUP, "eventpolicies", Some(namespace))) {
             match self.policies.get_key_value(&stored) {
@@ -112,9 +158,14 @@ impl Reconciler {
         Ok(covering.into_iter().map(|(_, name, grant)| (name, grant)).collect())
     }
 
-    fn stored_rules(&self, uid: &str) -> Vec<AdmissionRule> {
+    /// `None` if it has no route.
+    fn stored_admission(&self, uid: &str) -> Option<&Option<Arc<Admission>>> {
         let of_broker = self.table.brokers().get(uid).map(|route| &route.admission);
-        let stored = of_broker.or_else(|| Some(&self.table.sinks().get(uid)?.admission));
+        of_broker.or_else(|| Some(&self.table.sinks().get(uid)?.admission))
+    }
+
+    fn stored_rules(&self, uid: &str) -> Vec<AdmissionRule> {
+        let stored = self.stored_admission(uid);
         stored.and_then(Option::as_ref).map(|it| it.rules.clone()).unwrap_or_default()
     }
 }
@@ -182,13 +233,12 @@ fn in_force(covering: &Covering<'_>) -> (Vec<AdmissionRule>, Vec<AppliedPolicy>,
     (rules, policies, condition)
 }
 
-fn unenforced(covering: &Covering<'_>) -> Option<Condition> {
-    let (name, _) = covering.first()?;
+fn unenforceable(policy: &str) -> Problem {
     let message = format!(
-        "anyone may send, in spite of EventPolicy {name}: the server runs without \
-         --authentication-oidc"
+        "every event is refused: EventPolicy {policy} covers it, and no sender can be checked \
+         without --authentication-oidc"
     );
-    Some(warning(Problem::new("OIDCAuthenticationDisabled", message)))
+    Problem::new("OIDCAuthenticationDisabled", message)
 }
 
 fn warning(problem: Problem) -> Condition {

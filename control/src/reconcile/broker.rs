@@ -16,7 +16,7 @@ use super::log_plan::LogPlan;
 use super::resources::Claim;
 use super::retire::topic_key;
 use super::status::{Problem, Verdict, condition};
-use super::takeover::PINNED_TOPIC;
+use super::takeover::{PINNED_TOPIC, is_knatives_class};
 use super::upkeep::LogState;
 use crate::key::Key;
 use crate::ordering::{PRESENT_PARTITIONS, is_ordered, refusal};
@@ -75,7 +75,10 @@ impl Reconciler {
             if let (Ok(plan), Some(info)) = (&plan, &state.log.info) {
                 let admission = applied.admission.clone();
                 let quota = self.allowances(key, &broker.metadata);
-                self.route_broker(BrokerRoute { admission, quota, ..plan.route(&broker, info) });
+                let tls_only = self.config.is_tls_only();
+                let as_knative = is_knatives_class(self.config.class_of(&broker.metadata));
+                let route = plan.route(&broker, info);
+                self.route_broker(BrokerRoute { admission, quota, tls_only, as_knative, ..route });
                 state.log.claim =
                     Some(Claim { cluster: plan.cluster.clone(), ..plan.claim.clone() });
             }
@@ -218,7 +221,7 @@ impl Reconciler {
             condition("Addressable", &routed),
         ];
         conditions.extend(host.as_ref().map(|host| host.condition.clone()));
-        conditions.extend(applied.condition.clone());
+        conditions.extend(applied.conditions.clone());
         conditions.extend(remarks(state, plan));
 
         let mut status = BrokerStatus {

@@ -16,6 +16,7 @@ use super::audience::{check_chosen_by, check_not_reserved, is_own_sink, own_audi
 use super::host_name::is_brokers_host;
 use super::prerequisites::status_key;
 use super::resources::Resources;
+use super::service::service_url;
 use super::status::{Problem, Verdict};
 use crate::ControlConfig;
 use crate::config::http_url;
@@ -205,10 +206,10 @@ impl Lookup<'_> {
                 Some(_) => format!("{what} does not exist"),
                 None => format!("{what} does not exist, and no --service names it"),
             };
-            self.referred(reference, owner)?
+            let service = (self.referred(reference, owner)?)
                 .ok_or_else(|| Problem::new("ServiceNotFound", hint))?;
-            let scheme = if tls { "https" } else { "http" };
-            return at(format!("{scheme}://{name}.{namespace}.svc.{}", self.config.cluster_domain));
+            let host = format!("{name}.{namespace}.svc.{}", self.config.cluster_domain);
+            return at(service_url(&service, &host, tls)?);
         }
         if key.is_kafka_sink() {
             self.dependencies.push(status_key(&key));

@@ -93,7 +93,8 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) -> Grant {
         let enabled = self.config.authorization.ok_or_else(|| {
-            let message = "it has no effect: the server runs without --authentication-oidc";
+            let message =
+                "what it covers refuses every event: the server runs without --authentication-oidc";
             Problem::new("OIDCAuthenticationDisabled", message)
         });
         let mut status = EventPolicyStatus {

@@ -47,7 +47,7 @@ impl Reconciler {
             probed("TopicReady", outcome.as_ref(), standing),
             condition("Addressable", &routed),
         ];
-        conditions.extend(applied.condition.clone());
+        conditions.extend(applied.conditions.clone());
         let mut status = KafkaSinkStatus {
             observed_generation: sink.metadata.generation,
             conditions: sink.status.conditions.clone(),
@@ -106,7 +106,7 @@ impl Reconciler {
             owns_topic: self.ends.owns_topic(key),
             quota: self.allowances(key, &sink.metadata),
             admission: applied.admission.clone(),
-            tls_only: false,
+            tls_only: self.config.is_tls_only(),
         };
         if self.table.sinks().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.stage(Change::PutSink(Arc::new(route)));

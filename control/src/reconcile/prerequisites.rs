@@ -61,7 +61,8 @@ impl Lookup<'_> {
         let secret = settings.as_ref().ok().and_then(|it| it.signing_secret.as_ref());
         let signing_keys = secret.map(|name| signing::keys(name, key.namespace(), self));
         let pacing = settings.as_ref().map(|it| it.pacing).unwrap_or_default();
-        let rule = settings.map(|settings| rule_of(trigger, &settings, source));
+        let as_knative = self.is_on_knatives_class(trigger);
+        let rule = settings.map(|it| Rule { as_knative, ..rule_of(trigger, &it, source) });
         Wanted { rule, pacing, selector, dependency, signing_keys, annotations }
     }
 

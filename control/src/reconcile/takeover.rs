@@ -1,15 +1,43 @@
-//! What Knative's Kafka broker leaves in an object's status: a Broker's topic, a Trigger's group.
+//! What Knative's Kafka broker leaves on an object: a Broker's class and topic, a Trigger's group.
 
 use std::collections::BTreeMap;
 
-use switchyard_resources::Trigger;
+use switchyard_resources::{BROKER_CLASS, ObjectMeta, Trigger, from_value};
 use switchyard_storage::Offset;
+
+use super::destination::Lookup;
+use crate::ControlConfig;
+use crate::key::Key;
 
 /// The status annotation that pins a Broker's topic.
 pub(super) const PINNED_TOPIC: &str = "default.topic";
 /// The status annotation that pins a Trigger's consumer group.
 pub const PINNED_GROUP: &str = "group.id";
 const TRIGGER_FINALIZER: &str = "kafka.triggers.eventing.knative.dev";
+
+/// Whether Brokers of this class must take and deliver all that Knative's Kafka broker does.
+pub(crate) fn is_knatives_class(class: Option<&str>) -> bool {
+    matches!(class, Some("Kafka" | "KafkaNamespaced"))
+}
+
+impl ControlConfig {
+    pub(super) fn class_of<'a>(&'a self, broker: &'a ObjectMeta) -> Option<&'a str> {
+        let default = || self.kubernetes.as_ref()?.default_class.as_deref();
+        broker.annotation(BROKER_CLASS).or_else(default)
+    }
+}
+
+impl Lookup<'_> {
+    /// The route answers for a Broker that is missing, so that no rule changes meanwhile.
+    pub(super) fn is_on_knatives_class(&mut self, trigger: &Trigger) -> bool {
+        let (namespace, name) = trigger.broker();
+        let broker = self.object(Key::broker(namespace, name));
+        match broker.and_then(|it| from_value::<ObjectMeta>(&it["metadata"]).ok()) {
+            Some(metadata) => is_knatives_class(self.config.class_of(&metadata)),
+            None => self.table.broker_named(namespace, name).is_some_and(|it| it.as_knative),
+        }
+    }
+}
 
 /// The consumer group in which Knative kept a Trigger's place.
 #[derive(Clone, Debug, PartialEq, Eq)]

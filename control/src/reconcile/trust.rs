@@ -1,5 +1,5 @@
-//! Trust bundles: the labelled ConfigMaps of the system namespace, whose certificates every
-//! delivery trusts.
+//! Trust bundles: the labelled ConfigMaps of the system namespace and of Knative's, whose
+//! certificates every delivery trusts.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -113,12 +113,13 @@ async fn the_oldest_policies_stay_in_force_beyond_the_limit() {
 }
 
 #[tokio::test]
-async fn without_authentication_a_policy_and_its_broker_say_that_it_has_no_effect() {
+async fn without_authentication_a_policy_closes_its_broker_and_both_say_so() {
     let (_disk, node) = start().await;
     let idle = node.create(policy("p", json!({"from": [{"sub": "ann"}]}))).await;
     node.reaches(&idle, "OIDCAuthenticationDisabled").await;
     let hub = node.ready(broker("b")).await;
     assert_eq!(condition(&hub, "EventPoliciesReady")["reason"], "OIDCAuthenticationDisabled");
     assert_eq!(hub["status"]["address"]["audience"], Value::Null);
-    assert_eq!(node.broker_route(&hub).unwrap().admission, None);
+    let admission = node.broker_route(&hub).unwrap().admission.clone().unwrap();
+    assert!(admission.closed && admission.rules.is_empty());
 }
