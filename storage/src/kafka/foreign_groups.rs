@@ -18,7 +18,7 @@ pub(super) async fn committed(
     group: &str,
 ) -> Result<BTreeMap<u32, Offset>> {
     let partitions = cluster.describe(topic).await?.partitions;
-    let offsets = ask_coordinator("reading", group, || {
+    let offsets = ask_coordinator("reading the offsets", group, || {
         let (group, groups) = (group.to_owned(), cluster.groups.clone());
         cluster.query(topic, move |_, topic| {
             let mut list = TopicPartitionList::new();
@@ -49,7 +49,7 @@ pub(super) async fn commit_some(
     group: &str,
     offsets: &BTreeMap<u32, Offset>,
 ) -> Result<()> {
-    ask_coordinator("writing", group, || {
+    ask_coordinator("writing the offsets", group, || {
         let (group, offsets) = (group.to_owned(), offsets.clone());
         let groups = cluster.groups.clone();
         cluster.query(topic, move |_, topic| {
@@ -66,7 +66,7 @@ pub(super) async fn commit_some(
 }
 
 /// Asks again while the group's coordinator is moving or loading.
-async fn ask_coordinator<T, F: Future<Output = Result<std::result::Result<T, Code>>>>(
+pub(super) async fn ask_coordinator<T, F: Future<Output = Result<std::result::Result<T, Code>>>>(
     action: &str,
     group: &str,
     ask: impl Fn() -> F,
@@ -89,7 +89,7 @@ async fn ask_coordinator<T, F: Future<Output = Result<std::result::Result<T, Cod
             }
             _ => {
                 return Err(StorageError::Unavailable(format!(
-                    "{action} the offsets of consumer group {group}: {code}"
+                    "{action} of consumer group {group}: {code}"
                 )));
             }
         }

@@ -26,7 +26,8 @@ pub(in crate::kafka) fn list_group_offsets<C: ClientContext>(
     unsafe {
         let request = sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), partitions.ptr());
         let request = Owned::new(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy);
-        let event = ask(client, request, sys::rd_kafka_ListConsumerGroupOffsets, timeout)?;
+        let request = request.ok_or(Code::Fail)?;
+        let event = ask(client, request.get(), sys::rd_kafka_ListConsumerGroupOffsets, timeout)?;
         let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event.get());
         read(result, sys::rd_kafka_ListConsumerGroupOffsets_result_groups)
     }
@@ -44,7 +45,8 @@ pub(in crate::kafka) fn alter_group_offsets<C: ClientContext>(
     unsafe {
         let request = sys::rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), offsets.ptr());
         let request = Owned::new(request, sys::rd_kafka_AlterConsumerGroupOffsets_destroy);
-        let event = ask(client, request, sys::rd_kafka_AlterConsumerGroupOffsets, timeout)?;
+        let request = request.ok_or(Code::Fail)?;
+        let event = ask(client, request.get(), sys::rd_kafka_AlterConsumerGroupOffsets, timeout)?;
         let result = sys::rd_kafka_event_AlterConsumerGroupOffsets_result(event.get());
         read(result, sys::rd_kafka_AlterConsumerGroupOffsets_result_groups).map(drop)
     }
@@ -53,15 +55,17 @@ pub(in crate::kafka) fn alter_group_offsets<C: ClientContext>(
 /// librdkafka's function that sends requests of one type.
 type Sender<T> = unsafe extern "C" fn(
     *mut sys::rd_kafka_t,
-    *mut *mut T,
+    *mut T,
     usize,
     *const sys::rd_kafka_AdminOptions_t,
     *mut sys::rd_kafka_queue_t,
 );
 
-fn ask<C: ClientContext, T>(
+/// # Safety
+/// `request` is a live pointer of the kind that `send` takes.
+pub(super) unsafe fn ask<C: ClientContext, T>(
     client: &Client<C>,
-    request: Option<Owned<T>>,
+    mut request: T,
     send: Sender<T>,
     timeout: Duration,
 ) -> Result<Owned<sys::rd_kafka_event_t>, Code> {
@@ -72,12 +76,12 @@ fn ask<C: ClientContext, T>(
         let options =
             sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
-        let (Some(queue), Some(request), Some(options)) = (queue, request, options) else {
+        let (Some(queue), Some(options)) = (queue, options) else {
             return Err(Code::Fail);
         };
         let millis = millis(timeout);
         sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, null_mut(), 0);
-        send(client, &mut request.get(), 1, options.get(), queue.get());
+        send(client, &mut request, 1, options.get(), queue.get());
         let event = queue.poll(timeout + Duration::from_secs(1)).ok_or(Code::OperationTimedOut)?;
         check(sys::rd_kafka_event_error(event.get()).into())?;
         Ok(event)
