@@ -1,1 +1,3 @@
 //! The installation's own topics and disk are not as it left them.
+
+mod disk;

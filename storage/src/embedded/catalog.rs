@@ -10,7 +10,7 @@ use dashmap::DashMap;
 use super::disk::{self, Disk};
 use super::files::{self, AtPath};
 use super::log::Log;
-use super::partition::Partition;
+use super::partition::{Content, Partition};
 use super::settings::{self, Settings};
 use crate::{LogSpec, Result, StorageError};
 
@@ -20,7 +20,7 @@ const SCRATCH: &str = "+scratch";
 /// Whatever changes it runs on the disk's one manager thread.
 pub(super) struct Catalog {
     dir: PathBuf,
-    segment_bytes: u64,
+    content: Content,
     pub disk: Arc<Disk>,
     /// Each log, or why it cannot be opened.
     logs: DashMap<String, Result<Arc<Log>>>,
@@ -28,10 +28,10 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    pub(super) fn open(dir: PathBuf, segment_bytes: u64, disk: Arc<Disk>) -> Result<Self> {
+    pub(super) fn open(dir: PathBuf, content: Content, disk: Arc<Disk>) -> Result<Self> {
         files::create_dir(&dir)?;
         files::sync_dir(&dir)?;
-        let catalog = Self { dir, segment_bytes, disk, logs: DashMap::new(), closed: false.into() };
+        let catalog = Self { dir, content, disk, logs: DashMap::new(), closed: false.into() };
         catalog.clear_scratch()?;
         for name in files::list(&catalog.dir)? {
             if settings::check_name(&name).is_ok()
@@ -62,13 +62,19 @@ impl Catalog {
     pub(super) async fn ensure(self: &Arc<Self>, spec: LogSpec) -> Result<Arc<Log>> {
         settings::check_name(&spec.name)?;
         let catalog = self.clone();
-        self.disk.manager.run(move || catalog.ensure_now(&spec)).await
+        self.disk
+            .manager
+            .run(move || catalog.disk.spare_room.within(|| catalog.ensure_now(&spec)))
+            .await
     }
 
     pub(super) async fn delete(self: &Arc<Self>, name: &str) -> Result<()> {
         settings::check_name(name)?;
         let (catalog, name) = (self.clone(), name.to_owned());
-        self.disk.manager.run(move || catalog.delete_now(&name)).await
+        self.disk
+            .manager
+            .run(move || catalog.disk.spare_room.within(|| catalog.delete_now(&name)))
+            .await
     }
 
     pub(super) fn close(&self) {
@@ -130,7 +136,7 @@ impl Catalog {
         settings: Settings,
         open: Vec<Arc<Partition>>,
     ) -> Result<Arc<Log>> {
-        Log::open(dir, settings, open, self.segment_bytes, self.disk.clone()).map(Arc::new)
+        Log::open(dir, settings, open, self.content, self.disk.clone()).map(Arc::new)
     }
 
     fn delete_now(&self, name: &str) -> Result<()> {

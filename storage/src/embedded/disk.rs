@@ -1,4 +1,4 @@
-//! What all logs of a data folder share: threads, memory budgets and the lock.
+//! What all logs of a data folder share: threads, memory budgets, spare room and the lock.
 
 use std::fs::File;
 
@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::pool::Pool;
+use super::reserve::Reserve;
 use super::tail::TailCache;
 use crate::{Result, StorageError};
 
@@ -22,19 +23,21 @@ pub(super) struct Disk {
     /// Creates, changes and deletes logs, one at a time.
     pub manager: Pool,
     pub tail_cache: TailCache,
+    pub spare_room: Reserve,
     pending_bytes: Semaphore,
     /// Kept here because whatever can still write holds the `Disk`.
     lock: Mutex<Option<File>>,
 }
 
 impl Disk {
-    pub(super) fn start(lock: File) -> Result<Self> {
+    pub(super) fn start(lock: File, spare_room: Reserve) -> Result<Self> {
         Ok(Self {
             writers: Pool::start("log-write", WRITER_THREADS)?,
             readers: Pool::start("log-read", READER_THREADS)?,
             checkpointers: Pool::start("log-checkpoint", CHECKPOINT_THREADS)?,
             manager: Pool::start("log-manage", 1)?,
             tail_cache: TailCache::default(),
+            spare_room,
             pending_bytes: Semaphore::new(MAX_PENDING_BYTES),
             lock: Mutex::new(Some(lock)),
         })

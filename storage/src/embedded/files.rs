@@ -7,6 +7,8 @@ use std::path::Path;
 
 use crate::{Result, StorageError};
 
+const DISK_FULL: &str = "the disk is full";
+
 pub(super) trait AtPath<T> {
     /// Any I/O failure may pass, as a full disk does, so it counts as unavailable.
     fn at(self, path: &Path) -> Result<T>;
@@ -14,8 +16,20 @@ pub(super) trait AtPath<T> {
 
 impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|error| StorageError::Unavailable(format!("{}: {error}", path.display())))
+        self.map_err(|error| {
+            let path = path.display();
+            StorageError::Unavailable(match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    format!("{DISK_FULL}: {path}: {error}")
+                }
+                _ => format!("{path}: {error}"),
+            })
+        })
     }
+}
+
+pub(super) fn is_full(error: &StorageError) -> bool {
+    matches!(error, StorageError::Unavailable(text) if text.starts_with(DISK_FULL))
 }
 
 pub(super) fn damaged(path: &Path, problem: impl Display) -> StorageError {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::frame::{self, HEADER_BYTES, Salt};
-use super::partition::{Partition, Receipt};
+use super::partition::{Content, Partition, Receipt};
 use super::pool::within_deadline;
 use super::settings::Settings;
 use crate::partitioner::partition_of;
@@ -38,13 +38,13 @@ impl Log {
         dir: &Path,
         settings: Settings,
         mut partitions: Vec<Arc<Partition>>,
-        segment_bytes: u64,
+        content: Content,
         disk: Arc<Disk>,
     ) -> Result<Self> {
         let salt = Salt::of(&settings.incarnation);
         for number in partitions.len()..settings.partitions as usize {
             let dir = dir.join(number.to_string());
-            partitions.push(Arc::new(Partition::open(dir, salt, segment_bytes, disk.clone())?));
+            partitions.push(Arc::new(Partition::open(dir, salt, content, disk.clone())?));
         }
         let damage = partitions.iter().find_map(|partition| partition.check_sound().err());
         Ok(Self { settings, partitions, disk, damage, sticky: Mutex::default() })

@@ -136,7 +136,10 @@ impl Checkpoints for Access {
         if epoch == 0 {
             return Err(StorageError::Invalid("a checkpoint was saved before a claim".into()));
         }
-        let save = move || partition.checkpoint.save(epoch, ticket, &checkpoint);
+        let disk = self.catalog.disk.clone();
+        let save = move || {
+            disk.spare_room.within(|| partition.checkpoint.save(epoch, ticket, &checkpoint))
+        };
         self.catalog.disk.checkpointers.run(save).await
     }
 

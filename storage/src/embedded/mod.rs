@@ -15,6 +15,7 @@ mod membership;
 mod partition;
 mod pool;
 mod recovery;
+mod reserve;
 mod segment;
 mod settings;
 mod tail;
@@ -36,15 +37,12 @@ use self::files::AtPath;
 use self::janitor::Janitor;
 use self::journal::EmbeddedJournal;
 use self::membership::SoleMember;
+use self::partition::Content;
+use self::reserve::Reserve;
 use crate::{
     Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
     StorageError,
 };
-
-/// Start-up reads the last segment of each partition, so segments stay modest.
-const LOG_SEGMENT_BYTES: u64 = 16 * 1024 * 1024;
-/// Truncation removes whole segments, so a journal's are small.
-const JOURNAL_SEGMENT_BYTES: u64 = 128 * 1024;
 
 /// The embedded back end.
 pub struct EmbeddedStorage {
@@ -68,13 +66,12 @@ impl EmbeddedStorage {
     }
 
     fn open_now(dir: PathBuf) -> Result<Self> {
-        let disk = Arc::new(Disk::start(folder::acquire(&dir)?)?);
-        let catalog = |name, segment_bytes| {
-            Catalog::open(dir.join(name), segment_bytes, disk.clone()).map(Arc::new)
-        };
-        let logs = catalog("logs", LOG_SEGMENT_BYTES)?;
+        let disk = Arc::new(Disk::start(folder::acquire(&dir)?, Reserve::take(&dir))?);
+        let catalog =
+            |name, content| Catalog::open(dir.join(name), content, disk.clone()).map(Arc::new);
+        let logs = catalog("logs", Content::Events)?;
         Ok(Self {
-            journals: catalog("journals", JOURNAL_SEGMENT_BYTES)?,
+            journals: catalog("journals", Content::Journal)?,
             member_seat: Arc::new(Semaphore::new(1)),
             leader_seat: Arc::new(Semaphore::new(1)),
             closed: CancellationToken::new(),

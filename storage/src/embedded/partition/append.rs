@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::sync::{SemaphorePermit, SetOnce};
 
-use super::Partition;
 use super::pace::Pace;
+use super::{Content, Partition};
 use crate::embedded::files::AtPath;
 use crate::embedded::recovery::Active;
 use crate::embedded::segment::Segment;
@@ -150,9 +150,16 @@ impl Partition {
     /// Returns how long after its start the next group should start.
     pub(super) fn write_pending(self: &Arc<Self>) -> Duration {
         let mut writer = self.writer.lock();
-        let Some(group) = self.state.lock().pending.take() else { return Duration::ZERO };
+        let Some(mut group) = self.state.lock().pending.take() else { return Duration::ZERO };
         let interval = writer.pace.after(group.appends, group.frames.len());
-        let result = self.write(&mut writer, group.frames);
+        let write = || self.write(&mut writer, &mut group.frames);
+        let result = match self.content {
+            Content::Events => self.disk.spare_room.outside(write),
+            Content::Journal => self.disk.spare_room.within(write),
+        };
+        if result.is_ok() {
+            self.publish(group.frames);
+        }
         self.disk.release(group.permits);
         // Waking the appenders from inside the runtime takes one cross-thread wake-up, not one
         // each. A runtime that has stopped drops the task, which announces just as well.
@@ -161,8 +168,8 @@ impl Partition {
         interval
     }
 
-    fn write(&self, writer: &mut Writer, mut frames: Vec<u8>) -> Result<Offset> {
-        if self.state.lock().active.end.position >= self.segment_bytes {
+    fn write(&self, writer: &mut Writer, frames: &mut [u8]) -> Result<Offset> {
+        if self.state.lock().active.end.position >= self.content.segment_bytes() {
             self.roll(writer)?;
         }
         self.mend(writer)?;
@@ -171,18 +178,17 @@ impl Partition {
             (state.last_segment, state.active.end, state.active.last_timestamp)
         };
         // Searches by time rely on timestamps that never fall, whatever the clock does.
-        frame::seal(&mut frames, self.salt, end.offset, now_millis().max(last_timestamp));
+        frame::seal(frames, self.salt, end.offset, now_millis().max(last_timestamp));
 
         let path = segment.path(&self.dir);
         let file = File::options().write(true).open(&path).at(&path)?;
-        if let Err(error) = file.write_all_at(&frames, end.position).and_then(|()| file.sync_data())
+        if let Err(error) = file.write_all_at(frames, end.position).and_then(|()| file.sync_data())
         {
             writer.overhang = true;
             // The next write tries again if this fails too.
             let _ = self.mend(writer);
             return Err(error).at(&path);
         }
-        self.publish(frames);
         Ok(end.offset)
     }
 

@@ -24,11 +24,28 @@ use crate::{Offset, Result, StorageError};
 pub(super) use append::Receipt;
 use append::{Group, Writer};
 
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Events,
+    Journal,
+}
+
+impl Content {
+    /// A segment that has reached this size is closed.
+    fn segment_bytes(self) -> u64 {
+        match self {
+            // Start-up reads the last segment of each partition, so segments stay modest.
+            Self::Events => 16 * 1024 * 1024,
+            // Truncation removes whole segments, so a journal's are small.
+            Self::Journal => 128 * 1024,
+        }
+    }
+}
+
 pub(super) struct Partition {
     dir: PathBuf,
     salt: Salt,
-    /// A segment that has reached this size is closed.
-    segment_bytes: u64,
+    content: Content,
     disk: Arc<Disk>,
     /// Found in the last segment at start-up. What lies before it can be read; nothing changes.
     damage: Option<StorageError>,
@@ -77,7 +94,7 @@ impl Partition {
     pub(super) fn open(
         dir: PathBuf,
         salt: Salt,
-        segment_bytes: u64,
+        content: Content,
         disk: Arc<Disk>,
     ) -> Result<Self> {
         let mut segments = Segment::list(&dir)?;
@@ -101,7 +118,7 @@ impl Partition {
             checkpoint: CheckpointFiles::new(dir.clone()),
             dir,
             salt,
-            segment_bytes,
+            content,
             disk,
             damage,
             writer: Mutex::new(Writer::new(last.is_some())),
