@@ -75,7 +75,7 @@ pub(crate) struct Flags {
     /// Partitions for Brokers that set none [default: 10 on Kafka, 1 embedded]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000), env = "SWITCHYARD_PARTITIONS")]
     pub(crate) partitions: Option<u32>,
-    /// Replicas for Brokers that set none [default: the cluster's]
+    /// Replicas of new topics, unless a Broker sets its own [default: 3, or fewer on fewer nodes]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=100), env = "SWITCHYARD_REPLICATION_FACTOR")]
     pub(crate) replication_factor: Option<u16>,
     /// The most data that one event may carry

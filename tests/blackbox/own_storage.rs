@@ -1,3 +1,4 @@
 //! The installation's own topics and disk are not as it left them.
 
 mod disk;
+mod settings;

@@ -19,6 +19,7 @@ use super::ffi::{self, Authenticated, Description};
 use super::group_client::GroupClient;
 use super::reach::{Patience, probe_topic, reach};
 use super::threads::{DropAside, Threads, detached};
+use super::topics::OwnTopics;
 use crate::{Offset, Result, StorageError};
 
 /// Blocking questions in progress at once. Each takes a thread.
@@ -29,6 +30,8 @@ pub(super) struct Cluster {
     pub(super) config: KafkaConfig,
     pub(super) threads: Threads,
     pub(super) groups: Arc<GroupClient>,
+    /// Only on the installation's own connection.
+    own_topics: Option<OwnTopics>,
     clients: Mutex<Option<Arc<DropAside<Clients>>>>,
     queries: Arc<Semaphore>,
     /// Only our own topics, of which there are few.
@@ -49,9 +52,17 @@ pub(super) struct Settings {
 }
 
 impl Cluster {
-    /// Waits for a cluster that is not up yet.
+    /// To the installation's own cluster, which may not be up yet. Checks the `NAME.*` topics.
     pub(super) async fn connect(config: KafkaConfig) -> Result<Self> {
-        Self::connect_with(config, Patience::AT_START).await
+        let mut cluster = Self::connect_with(config, Patience::AT_START).await?;
+        cluster.own_topics = Some(OwnTopics::check(&cluster).await?);
+        Ok(cluster)
+    }
+
+    /// How the installation's own topics may lose the cursors and routes of every Broker.
+    pub(super) async fn own_warnings(&self) -> Vec<String> {
+        let Some(own_topics) = &self.own_topics else { return Vec::new() };
+        own_topics.warnings(self).await
     }
 
     /// Fails as soon as the login is refused or every bootstrap server has failed.
@@ -67,6 +78,7 @@ impl Cluster {
             Ok(Self {
                 groups: GroupClient::new(&config),
                 config,
+                own_topics: None,
                 threads: Threads::default(),
                 clients: Mutex::new(Some(Arc::new(DropAside::new(clients)))),
                 queries: Arc::new(Semaphore::new(MAX_QUERIES)),

@@ -5,7 +5,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::cluster::admin_options;
 use super::connection::Connection;
-use super::topics::{outcome, wait_for_leaders};
+use super::topics::{MIN_IN_SYNC, Replication, outcome, wait_for_leaders};
 use crate::Result;
 
 impl Connection {
@@ -16,13 +16,16 @@ impl Connection {
         Ok((!id.is_nil()).then(|| id.to_string()))
     }
 
-    /// Whether this call made the topic, which then has the cluster's default settings. One that
-    /// exists is not changed. Waits until every partition has a leader.
+    /// Whether this call made the topic, which then has the cluster's default settings but for
+    /// `min.insync.replicas`. One that exists is not changed. Waits until every partition has a leader.
     pub async fn create_topic(&self, topic: &str, partitions: u32, replicas: u16) -> Result<bool> {
         self.check_topic(topic)?;
         self.reach().await?;
         let partitions = i32::try_from(partitions).unwrap_or(i32::MAX);
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas.into()));
+        let Replication { replicas, min_in_sync } =
+            Replication::choose(&self.cluster, Some(replicas)).await?;
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas));
+        new.config.extend(min_in_sync.as_deref().map(|count| (MIN_IN_SYNC, count)));
         let answer = self.cluster.clients()?.admin.create_topics([&new], &admin_options()).await;
         let made = !matches!(answer.as_deref(), Ok([Err((_, Code::TopicAlreadyExists))]));
         if made {

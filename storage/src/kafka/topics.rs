@@ -1,5 +1,8 @@
 //! Creating, changing and deleting topics.
 
+mod own;
+mod replication;
+
 use std::collections::BTreeMap;
 
 use rdkafka::admin::{
@@ -13,11 +16,16 @@ use super::config::{REQUEST_TIMEOUT, check_topic_name};
 use super::diagnostics::{failure, refusal, timed_out};
 use super::ffi::Description;
 use crate::{LogInfo, LogSpec, Result, StorageError};
+pub(super) use own::OwnTopics;
+pub(super) use replication::{MIN_IN_SYNC, Replication};
 
 /// Room above a log's record size for Kafka's framing and the binding's header names.
 const FRAMING_ALLOWANCE: usize = 1024;
 /// How often to look for changed settings to show, which they never do if Kafka rewords a value.
 const SETTINGS_CHECKS: usize = 40;
+
+const COMPACTED: &str =
+    "is compacted: an event may be removed, undelivered, for a later one of its key";
 
 type Config = BTreeMap<String, String>;
 
@@ -34,12 +42,13 @@ pub(super) async fn ensure(cluster: &Cluster, spec: &LogSpec) -> Result<LogInfo>
     if !create_if_missing(cluster, spec).await? {
         let partitions = wait_for_leaders(cluster, &spec.name, 0).await?.partitions;
         grow(cluster, spec, partitions).await?;
-        reconfigure(cluster, spec).await?;
+        let configured = reconfigure(cluster, &spec.name, &wanted_config(spec)).await;
+        configured.map_err(|error| blame(spec, error))?;
     }
     inspect(cluster, &spec.name, spec.partitions).await
 }
 
-/// Makes one of the installation's own topics, with one partition. An existing one is not changed.
+/// Makes one of the installation's own topics, with one partition, unless it exists.
 pub(super) async fn ensure_own(
     cluster: &Cluster,
     topic: &str,
@@ -87,12 +96,14 @@ async fn create_if_missing(cluster: &Cluster, spec: &LogSpec) -> Result<bool> {
         Err(StorageError::NoSuchLog(_)) => {}
         other => return other.map(|_| false),
     }
-    let config = wanted_config(spec);
-    let replicas = spec.replication_factor.or(cluster.config.replication_factor);
+    let asked = spec.replication_factor.or(cluster.config.replication_factor);
+    let Replication { replicas, min_in_sync } = Replication::choose(cluster, asked).await?;
+    let mut config = Config::from_iter(min_in_sync.map(|count| (MIN_IN_SYNC.into(), count)));
+    config.extend(wanted_config(spec));
     let topic = NewTopic {
         name: &spec.name,
         num_partitions: i32::try_from(spec.partitions).unwrap_or(i32::MAX),
-        replication: TopicReplication::Fixed(replicas.map_or(-1, i32::from)),
+        replication: TopicReplication::Fixed(replicas),
         config: config.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect(),
     };
     let answer = cluster.clients()?.admin.create_topics([&topic], &admin_options()).await;
@@ -117,8 +128,7 @@ async fn grow(cluster: &Cluster, spec: &LogSpec, partitions: u32) -> Result<()> 
     outcome("adding partitions to", &spec.name, answer)
 }
 
-async fn reconfigure(cluster: &Cluster, spec: &LogSpec) -> Result<()> {
-    let (topic, wanted) = (spec.name.as_str(), wanted_config(spec));
+async fn reconfigure(cluster: &Cluster, topic: &str, wanted: &Config) -> Result<()> {
     let applied = |settings: &Settings| {
         wanted.iter().all(|(key, value)| settings.overrides.get(key) == Some(value))
     };
@@ -132,7 +142,7 @@ async fn reconfigure(cluster: &Cluster, spec: &LogSpec) -> Result<()> {
         return Ok(());
     }
     // Kafka resets every key that is not sent, so those set by hand are sent too.
-    let entries = settings.overrides.iter().chain(&wanted);
+    let entries = settings.overrides.iter().chain(wanted);
     let change = AlterConfig {
         specifier: ResourceSpecifier::Topic(topic),
         entries: entries.map(|(key, value)| (key.as_str(), value.as_str())).collect(),
@@ -140,7 +150,7 @@ async fn reconfigure(cluster: &Cluster, spec: &LogSpec) -> Result<()> {
     let answer = cluster.clients()?.admin.alter_configs([&change], &admin_options()).await;
     let results = answer.map_err(|error| failure("configuring", topic, &error))?;
     if let Some(Err((_, code))) = results.first() {
-        return Err(blame(spec, refusal("configuring", topic, *code)));
+        return Err(refusal("configuring", topic, *code));
     }
     let mut now = Settings::default();
     for _ in 0..SETTINGS_CHECKS {
@@ -150,7 +160,7 @@ async fn reconfigure(cluster: &Cluster, spec: &LogSpec) -> Result<()> {
         }
         sleep(RETRY_PAUSE).await;
     }
-    check_took_effect(topic, &wanted, &now)
+    check_took_effect(topic, wanted, &now)
 }
 
 /// The wrapper reports a refused change as a success, so the result is what tells.
@@ -187,11 +197,16 @@ async fn inspect(cluster: &Cluster, topic: &str, partitions: u32) -> Result<LogI
     let description = wait_for_leaders(cluster, topic, partitions).await?;
     // Metadata names a leader before that leader has opened the partition.
     cluster.bounds(topic, 0..description.partitions).await?;
-    let settings = cluster.settings(topic).await?;
+    let settings = cluster.settings(topic).await?.effective;
+    let mut risks = replication::risks(cluster, description.replicas, &settings).await?;
+    if settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+        risks.push(COMPACTED.into());
+    }
+    let warnings = risks.iter().map(|risk| format!("topic {topic} {risk}"));
     Ok(LogInfo {
         partitions: description.partitions,
         incarnation: description.id.to_string(),
-        warnings: durability_warnings(topic, description.replicas, &settings.effective),
+        warnings: warnings.chain(cluster.own_warnings().await).collect(),
     })
 }
 
@@ -215,27 +230,6 @@ pub(super) async fn wait_for_leaders(
     Err(StorageError::Unavailable(format!("a partition of topic {topic} has no leader")))
 }
 
-fn durability_warnings(topic: &str, replicas: usize, settings: &Config) -> Vec<String> {
-    let setting = |key: &str| settings.get(key).map_or("", String::as_str);
-    let risks = [
-        (replicas < 2, "has replication factor 1: its events are lost with their Kafka node"),
-        (
-            replicas >= 2 && setting("min.insync.replicas") == "1",
-            "has min.insync.replicas=1: an event may be accepted with only one copy",
-        ),
-        (
-            setting("unclean.leader.election.enable") == "true",
-            "allows unclean leader election: a failover may drop accepted events",
-        ),
-        (
-            setting("cleanup.policy").contains("compact"),
-            "is compacted: an event may be removed, undelivered, for a later one of its key",
-        ),
-    ];
-    let present = risks.into_iter().filter(|&(present, _)| present);
-    present.map(|(_, risk)| format!("topic {topic} {risk}")).collect()
-}
-
 pub(super) fn outcome(
     action: &str,
     topic: &str,
@@ -254,18 +248,5 @@ fn blame(spec: &LogSpec, error: StorageError) -> StorageError {
             StorageError::Invalid(format!("{text}, with settings {:?}", spec.topic_config))
         }
         other => other,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_weak_settings_are_warned_of() {
-        let in_sync = |count: &str| Config::from([("min.insync.replicas".into(), count.into())]);
-        assert_eq!(durability_warnings("t", 3, &in_sync("2")), Vec::<String>::new());
-        assert!(durability_warnings("t", 3, &in_sync("1"))[0].contains("min.insync.replicas=1"));
-        assert!(durability_warnings("t", 1, &in_sync("1"))[0].contains("replication factor 1"));
     }
 }
