@@ -16,6 +16,8 @@ use crate::{Event, EventBuilder, FieldKind, kafka};
 
 pub const WRAPPED_TYPE: &str = "dev.knative.kafka.event";
 const PARTITION_KEY: &str = "partitionkey";
+/// For a key whose text is not its bytes: the bytes in base64, a space, and the text.
+const KEY_NOTE: &str = "record-key";
 const HEADER_PREFIX: &str = "kafkaheader";
 /// Headers of one record that become attributes.
 const MAX_HEADERS: usize = 64;
@@ -55,18 +57,27 @@ pub struct Wrapper {
 impl Wrapper {
     pub fn event_of(&self, record: &RawRecord) -> Event {
         let key = record.key.as_deref().filter(|key| !key.is_empty());
-        let key = key.map(|key| self.key_type.text_of(key));
-        let Some(event) = own_event(record) else { return self.wrap(record, key.as_deref()) };
+        let Some(event) = own_event(record) else { return self.wrap(record, key) };
         // Whoever can write to the topic must not write our bookkeeping.
         let mut trusted =
             event.edit(|kind, _| matches!(kind, FieldKind::Attribute | FieldKind::Header));
         if let Some(key) = key.filter(|_| event.attribute(PARTITION_KEY).is_none()) {
-            trusted.attribute(PARTITION_KEY, &key);
+            self.add_key(&mut trusted, &[PARTITION_KEY], key);
         }
         trusted.build()
     }
 
-    fn wrap(&self, record: &RawRecord, key: Option<&str>) -> Event {
+    fn add_key(&self, event: &mut EventBuilder, attributes: &[&str], key: &[u8]) {
+        let text = self.key_type.text_of(key);
+        for name in attributes {
+            event.attribute(name, &text);
+        }
+        if text.as_bytes() != key {
+            event.note(KEY_NOTE, &format!("{} {text}", STANDARD.encode(key)));
+        }
+    }
+
+    fn wrap(&self, record: &RawRecord, key: Option<&[u8]>) -> Event {
         let (partition, offset) = (self.partition, record.offset);
         let mut event = EventBuilder::with_capacity(256 + self.source.len());
         event
@@ -80,13 +91,23 @@ impl Wrapper {
             event.attribute("time", &time.to_string());
         }
         if let Some(key) = key {
-            event.attribute("key", key).attribute(PARTITION_KEY, key);
+            self.add_key(&mut event, &["key", PARTITION_KEY], key);
         }
         for (name, value) in header_attributes(&record.headers) {
             event.attribute(&name, &value);
         }
         event.data(record.value.clone()).build()
     }
+}
+
+/// The key of a record that is keyed by this attribute. While the attribute still shows the key of
+/// the record that the event was read from, those are that key's own bytes.
+pub fn record_key(event: &Event, attribute: &str) -> Option<Bytes> {
+    let value = event.field(FieldKind::Attribute, attribute)?;
+    let noted = event.note(KEY_NOTE).and_then(|note| note.split_once(' '));
+    let original = noted.filter(|(_, text)| text.as_bytes() == value);
+    let original = original.and_then(|(bytes, _)| STANDARD.decode(bytes).ok());
+    Some(original.map_or_else(|| event.packed_fields().slice_ref(value), Bytes::from))
 }
 
 fn own_event(record: &RawRecord) -> Option<Event> {
@@ -201,6 +222,20 @@ mod tests {
         assert_eq!(event.attribute("type"), Some("own"));
         assert_eq!(event.attribute("partitionkey"), Some("k"));
         assert_eq!(event.note("budget"), None);
+    }
+
+    #[test]
+    fn a_key_keeps_its_bytes_until_its_attribute_is_changed() {
+        for key_type in [KeyType::String, KeyType::Int, KeyType::Float, KeyType::ByteArray] {
+            for key in [&b"text key"[..], b"\0\0\0\x07", b"\0\0\0\0\0\0\xff\x01", b"/wA="] {
+                let record = RawRecord { key: Some(key.into()), ..RawRecord::default() };
+                let event =
+                    Wrapper { source: "/s".into(), partition: 0, key_type }.event_of(&record);
+                assert_eq!(record_key(&event, PARTITION_KEY).unwrap(), key);
+                let rekeyed = event.without([PARTITION_KEY]).attribute(PARTITION_KEY, "a").build();
+                assert_eq!(record_key(&rekeyed, PARTITION_KEY).unwrap(), "a");
+            }
+        }
     }
 
     #[test]

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
+use switchyard_event::kafka_wrapping::record_key;
 use switchyard_event::{Event, FieldKind, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -115,7 +116,7 @@ pub fn is_denial(error: &StorageError) -> bool {
 
 /// The event in the Kafka binding, keyed by an attribute, without the fields that only we read.
 pub fn foreign_record(event: &Event, key: &str, structured: bool) -> NewRecord {
-    let key = event.field(FieldKind::Attribute, key).map(|it| event.packed_fields().slice_ref(it));
+    let key = record_key(event, key);
     let event = if structured {
         let mut envelope = event.edit(|kind, _| kind == FieldKind::Header);
         envelope.push(FieldKind::Header, "content-type", STRUCTURED);

@@ -1,5 +1,6 @@
 //! KafkaSink and KafkaSource, with kcat at the other end of each topic.
 
+mod keys;
 mod kills;
 mod router;
 mod security;
