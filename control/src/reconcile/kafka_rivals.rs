@@ -36,8 +36,8 @@ impl Reconciler {
         Err(Problem::new("TopicInUse", message))
     }
 
-    /// Refuses a group that another source has at one of the same addresses. Gives the IDs of the
-    /// topics that a group of this name reads, by which the probe knows the cluster at any other.
+    /// Refuses a topic that another source reads in the same group, at one of the same addresses.
+    /// Gives the IDs of such topics, by which the probe knows them at any other address.
     pub(super) fn check_group_is_free(
         &self,
         plan: &SourceRoute,
@@ -127,9 +127,9 @@ pub(super) fn share_an_address(a: &Access, b: &Access) -> bool {
     a.bootstrap.iter().any(|address| b.bootstrap.contains(address))
 }
 
-/// One namespace may use a group for several sources, as long as their topics differ.
+/// Sources may share a group as long as their topics differ, since offsets are kept by topic.
 fn clash(a: &SourceRoute, b: &SourceRoute) -> bool {
-    let compete = a.namespace != b.namespace || a.topics.iter().any(|it| b.topics.contains(it));
-    let share_a_topic = a.topic_ids.iter().any(|(topic, id)| b.topic_ids.get(topic) == Some(id));
-    a.group == b.group && (share_a_topic || (compete && share_an_address(&a.access, &b.access)))
+    let share_a_name = a.topics.iter().any(|topic| b.topics.contains(topic));
+    let share_an_id = a.topic_ids.iter().any(|(topic, id)| b.topic_ids.get(topic) == Some(id));
+    a.group == b.group && (share_an_id || (share_a_name && share_an_address(&a.access, &b.access)))
 }

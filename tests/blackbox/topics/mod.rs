@@ -1,5 +1,6 @@
 //! KafkaSink and KafkaSource, with kcat at the other end of each topic.
 
+mod groups;
 mod keys;
 mod kills;
 mod router;

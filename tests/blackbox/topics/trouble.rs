@@ -154,7 +154,7 @@ async fn a_newcomer_takes_nothing_from_another_namespace(site: &Installation) ->
     for (cx, newcomer, reason) in [
         (&theirs, &on_written, "TopicInUse"),
         (&theirs, &on_read, "TopicInUse"),
-        (&theirs, &reader(&theirs, "stranger", &written), "GroupInUse"),
+        (&theirs, &reader(&theirs, "stranger", &read), "GroupInUse"),
         (&theirs, &disguised, "GroupInUse"),
         (&ours, &reader(&ours, "twin", &read), "GroupInUse"),
     ] {
