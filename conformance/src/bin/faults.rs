@@ -12,6 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 /// Percent of the events and faults for each layout on Kafka, where both cost more time.
 const KAFKA_PERCENT: u64 = 15;
 const KAFKA_RATE: u32 = 2500;
+/// Each of the three kinds of log cut, twice.
+const CUTS: Plan = Plan { events: 20_000, faults: 6, rate: 1000, seed: 0 };
 const EMBEDDED_RATE: u32 = 12_000;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -20,6 +22,7 @@ enum Part {
     Outages,
     Replicas,
     Roles,
+    Cuts,
 }
 
 /// Sends events through real processes while breaking them, and checks that none is lost.
@@ -32,7 +35,7 @@ struct Options {
     /// The least number of accepted events, over all parts
     #[arg(long, default_value_t = 1_000_000)]
     events: u32,
-    /// Faults over all parts, besides the two outages
+    /// Faults over all parts, besides the two outages and the log cuts
     #[arg(long, default_value_t = 100)]
     faults: u16,
     /// Decides the faults, their order and their victims [default: random]
@@ -42,7 +45,7 @@ struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     silence: u16,
     /// Run only these parts, each with its usual share
-    #[arg(long, value_delimiter = ',', default_value = "embedded,outages,replicas,roles")]
+    #[arg(long, value_delimiter = ',', default_value = "embedded,outages,replicas,roles,cuts")]
     only: Vec<Part>,
 }
 
@@ -109,6 +112,8 @@ async fn run(options: &Options, seed: u64, reports: &mut Vec<Report>) -> Result<
             reports.extend(run_if(wanted(part), run).await?);
         }
     }
+    let cuts = faults::kafka_cuts(&binary, Plan { seed, ..CUTS });
+    reports.extend(run_if(wanted(Part::Cuts), cuts).await?);
     Ok(())
 }
 

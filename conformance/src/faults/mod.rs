@@ -2,6 +2,7 @@
 //! Kafka are broken. Then every event that got 202 must have reached its subscribers.
 
 mod cluster;
+mod cuts;
 mod disk;
 mod embedded;
 mod load;
@@ -13,6 +14,7 @@ mod sink;
 mod tally;
 
 pub use cluster::{Cluster, LogMark};
+pub use cuts::kafka_cuts;
 pub use embedded::{embedded, embedded_without_syncs};
 pub use outage::kafka_outage;
 pub use replicas::{Layout, kafka};

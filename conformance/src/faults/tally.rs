@@ -19,11 +19,17 @@ pub(super) struct Bitmap(Vec<u64>);
 
 impl Bitmap {
     /// Returns whether the number is new.
-    fn insert(&mut self, number: usize) -> bool {
+    pub(super) fn insert(&mut self, number: usize) -> bool {
         let is_new = !self.contains(number);
         self.0.resize(self.0.len().max(number / 64 + 1), 0);
         self.0[number / 64] |= 1 << (number % 64);
         is_new
+    }
+
+    fn remove(&mut self, number: usize) {
+        if let Some(word) = self.0.get_mut(number / 64) {
+            *word &= !(1 << (number % 64));
+        }
     }
 
     fn contains(&self, number: usize) -> bool {
@@ -72,6 +78,15 @@ impl Tally {
         if is_ordered(number) {
             self.owed.ordered.insert(number);
         }
+    }
+
+    /// Stops owing those of `accepted` that storage itself has lost, and returns how many.
+    pub(super) fn excuse(&mut self, accepted: &Events, held: &Bitmap) -> u64 {
+        let lost = accepted.all.without(held).inspect(|&number| {
+            self.owed.all.remove(number);
+            self.owed.ordered.remove(number);
+        });
+        lost.count() as u64
     }
 
     pub(super) fn deliver(&mut self, number: usize, ordered: bool) {

@@ -27,7 +27,11 @@ pub struct Record {
 
 impl<'a> Kcat<'a> {
     pub fn new(site: &'a Installation) -> Result<Self> {
-        Ok(Self { kafka: Kafka::from_env()?, site })
+        Ok(Self::on(Kafka::from_env()?, site))
+    }
+
+    pub fn on(kafka: Kafka, site: &'a Installation) -> Self {
+        Self { kafka, site }
     }
 
     /// A name for a topic or group that no other test has, and that is not the installation's own.
