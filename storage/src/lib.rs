@@ -1,6 +1,7 @@
 //! Where events, checkpoints and control state are kept: the embedded log or Kafka, behind
 //! [`Storage`].
 
+mod cut;
 pub mod embedded;
 mod error;
 pub mod fuzz;
@@ -13,6 +14,7 @@ mod partitioner;
 mod placement;
 mod replicas;
 
+pub use cut::{Cut, Found, LeaderEpoch, Position, is_topic_id, may_be_same_log, with_epochs};
 pub use error::{Result, StorageError};
 pub use journal::{Journal, Leadership, MAX_JOURNAL_ENTRY};
 pub use log::{Batch, LogInfo, LogSpec, NewRecord, Offset, Record, Storage};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use switchyard_event::Event;
 
-use crate::{Journal, Leadership, Membership, Placement, Placements, Result};
+use crate::{Journal, LeaderEpoch, Leadership, Membership, Placement, Placements, Result};
 
 /// A position in one partition. Offsets rise but have gaps.
 pub type Offset = u64;
@@ -39,6 +39,7 @@ pub struct LogSpec {
 pub struct LogInfo {
     pub partitions: u32,
     /// Differs if a log of this name is deleted and made again, when old offsets mean nothing.
+    /// Compare by [`may_be_same_log`](crate::may_be_same_log).
     pub incarnation: String,
     /// Settings under which an acknowledged record could be lost, in words for the user.
     pub warnings: Vec<String>,
@@ -70,6 +71,8 @@ pub struct Batch {
     /// Where to read next.
     pub next: Offset,
     pub records: Vec<Record>,
+    /// That of all the records. Only Kafka has one.
+    pub epoch: Option<LeaderEpoch>,
 }
 
 /// A back end. Every call has a deadline, is safe to cancel, and blocks no runtime thread.
@@ -102,6 +105,11 @@ pub trait Storage: Send + Sync + 'static {
     /// For each partition, its first retained offset and the offset after its last durable
     /// record. Any append that starts later lands at or past that end.
     async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>>;
+
+    /// For each partition, its leader's epoch now. Empty where a log cannot be [cut](crate::Cut).
+    async fn leader_epochs(&self, _log: &str) -> Result<Vec<LeaderEpoch>> {
+        Ok(Vec::new())
+    }
 
     /// For each partition, the first offset appended at or after `timestamp`, or else its end.
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>>;

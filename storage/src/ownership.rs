@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Batch, Offset, Result};
+use crate::{Batch, Found, Offset, Position, Result};
 
 /// This process's place among those that read logs.
 #[async_trait]
@@ -45,6 +45,11 @@ pub trait HeadReader: Send + 'static {
     /// past it. Reading on from the last batch is the cheap case. A reader that is not called
     /// holds up no other partition and buffers a bounded amount. Safe to cancel.
     async fn read_from(&mut self, offset: Offset) -> Result<Batch>;
+
+    /// The same, unless the log has lost records before `position`.
+    async fn read_checked(&mut self, position: Position) -> Result<Found<Batch>> {
+        self.read_from(position.offset).await.map(Found::Records)
+    }
 }
 
 /// One owner's access to a partition's checkpoint, whose content is the dispatcher's business.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use switchyard_storage::{Batch, Offset, Result, Storage, StorageError};
+use switchyard_storage::{Batch, LeaderEpoch, Offset, Result, Storage, StorageError};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, Semaphore};
 use tokio::time::{Instant, timeout};
 
@@ -42,6 +42,10 @@ struct Indexes {
 pub(super) struct Followed {
     index: Index,
     current_at: Option<Instant>,
+    /// The offset and timestamp of the last record read.
+    last_record: Option<(Offset, u64)>,
+    /// The log's, when that record was last known to be there. Only an election can lose it.
+    epochs: Vec<LeaderEpoch>,
 }
 
 pub(super) type IndexGuard = OwnedMappedMutexGuard<Followed, Index>;
@@ -66,7 +70,7 @@ impl<'a> Store<'a> {
         let current = async {
             let mut followed = self.followed().lock_owned().await;
             if followed.current_at.is_none_or(|at| at.elapsed() >= age) {
-                self.catch_up(&mut followed.index).await?;
+                self.catch_up(&mut followed).await?;
                 followed.current_at = Some(Instant::now());
             }
             Ok(OwnedMutexGuard::map(followed, |it| &mut it.index))
@@ -109,15 +113,26 @@ impl<'a> Store<'a> {
         entry.1.clone()
     }
 
-    async fn catch_up(self, index: &mut Index) -> Result<()> {
+    async fn catch_up(self, followed: &mut Followed) -> Result<()> {
+        let epochs = match self.storage.leader_epochs(self.log).await {
+            Err(StorageError::NoSuchLog(_)) => {
+                *followed = Followed::default();
+                return Ok(());
+            }
+            epochs => epochs?,
+        };
         let bounds = match self.storage.bounds(self.log).await {
             Err(StorageError::NoSuchLog(_)) => 0..0,
             bounds => bounds?.into_iter().next().unwrap_or_default(),
         };
-        // Someone has deleted the log.
-        if bounds.end < index.next {
-            *index = Index::default();
+        if bounds.end < followed.index.next
+            || (epochs != followed.epochs && self.has_replaced(followed.last_record).await?)
+        {
+            tracing::warn!(log = self.log, "the dead-letter store was truncated or deleted");
+            *followed = Followed::default();
         }
+        followed.epochs = epochs;
+        let Followed { index, last_record, .. } = followed;
         index.trim(bounds.start);
         while index.next < bounds.end || index.rewind_if_due() {
             let from = index.next;
@@ -127,9 +142,17 @@ impl<'a> Store<'a> {
             }
             batch.records.iter().try_for_each(|record| index.apply(record))?;
             index.next = batch.next;
+            let last = batch.records.last().map(|last| (last.offset, last.timestamp));
+            *last_record = last.max(*last_record);
             tokio::task::yield_now().await;
         }
         Ok(())
+    }
+
+    async fn has_replaced(self, record: Option<(Offset, u64)>) -> Result<bool> {
+        let Some((offset, timestamp)) = record else { return Ok(false) };
+        let batch = self.read_in_turn(offset).await?;
+        Ok(batch.records.first().is_some_and(|it| it.offset == offset && it.timestamp != timestamp))
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use switchyard_event::Event;
 use switchyard_event::kafka_wrapping::RawRecord;
-use switchyard_storage::Offset;
 use switchyard_storage::kafka::PartitionClaim;
+use switchyard_storage::{Found, Offset};
 use switchyard_telemetry::{Counter, trace};
 
 use super::conversion::{Converter, Events};
@@ -49,7 +49,12 @@ impl<'a> Feed<'a> {
     pub(super) async fn fill(&mut self) {
         while self.is_empty() {
             match self.claim.read().await {
-                Ok(batch) => {
+                Ok(Found::Cut(cut)) => {
+                    self.report_cut(cut.at);
+                    self.end = Some(cut.at);
+                    return;
+                }
+                Ok(Found::Records(batch)) => {
                     if batch.missed > 0 {
                         self.report_missed(batch.missed);
                     }
@@ -95,6 +100,19 @@ impl<'a> Feed<'a> {
         {
             self.claim.settle(floor);
         }
+    }
+
+    fn report_cut(&self, offset: Offset) {
+        let route = &self.source.route;
+        metrics::count_cut(route, &self.claim.topic);
+        tracing::error!(
+            namespace = route.namespace,
+            source = route.name,
+            topic = self.claim.topic,
+            partition = self.claim.partition,
+            offset,
+            "a KafkaSource's topic was truncated or made again; reading on from the cut"
+        );
     }
 
     fn report_missed(&self, offsets: u64) {

@@ -28,6 +28,13 @@ static EXTRACT_ERRORS: LazyLock<CounterFamily> = LazyLock::new(|| {
         &["namespace", "source"],
     )
 });
+static CUTS: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_source_truncations_total",
+        "Times that a KafkaSource found a partition truncated, or its topic made again.",
+        &["namespace", "source", "topic"],
+    )
+});
 
 pub(super) struct Counters {
     delivered: Counter,
@@ -61,4 +68,8 @@ impl Counters {
 
 pub(super) fn records_of(route: &SourceRoute, topic: &str) -> Counter {
     RECORDS.with_label_values(&[route.namespace.as_str(), &route.name, topic])
+}
+
+pub(super) fn count_cut(route: &SourceRoute, topic: &str) {
+    CUTS.with_label_values(&[route.namespace.as_str(), &route.name, topic]).inc();
 }

@@ -74,7 +74,7 @@ impl Tail {
 
 /// Copies records out of cached groups, so that none of them pins its group.
 pub(super) fn read(groups: &[Arc<Frames>], start: Offset, max_bytes: usize) -> Batch {
-    let mut batch = Batch { start, next: start, records: Vec::new() };
+    let mut batch = Batch { start, next: start, records: Vec::new(), epoch: None };
     let mut bytes = 0;
     let frames = groups.iter().flat_map(|group| frame::split(group));
     for (header, body) in frames.skip_while(|(header, _)| header.offset < start) {

@@ -1,5 +1,6 @@
 //! A small pool of consumers that read any part of any log.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use super::config::{REQUEST_TIMEOUT, Role};
 use super::diagnostics::{bad_client, closed, refusal, timed_out};
 use super::ffi::{Content, Fetcher};
 use super::records;
+use super::tail::CUTS_FOUND;
 use super::threads::{DropAside, blocking};
 use crate::{Batch, Offset, Result};
 
@@ -41,6 +43,14 @@ struct Place {
     topic: String,
     partition: u32,
     offset: Offset,
+    /// So that nothing fetched ahead of a cut is given out after it.
+    cuts_found: u64,
+}
+
+impl Place {
+    fn empty_batch(&self) -> Batch {
+        Batch { start: self.offset, next: self.offset, ..Batch::default() }
+    }
 }
 
 struct Reader {
@@ -67,7 +77,8 @@ impl CatchUp {
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Batch> {
-        let mut place = Place { topic: topic.to_owned(), partition, offset };
+        let cuts_found = CUTS_FOUND.load(Relaxed);
+        let mut place = Place { topic: topic.to_owned(), partition, offset, cuts_found };
         let read = async {
             loop {
                 let code = match self.try_read(place.clone(), max_bytes).await? {
@@ -78,7 +89,7 @@ impl CatchUp {
                 let moved = place.offset < bounds.start;
                 place.offset = place.offset.max(bounds.start);
                 if place.offset >= bounds.end {
-                    return Ok(Batch { start: place.offset, next: place.offset, records: vec![] });
+                    return Ok(place.empty_batch());
                 }
                 match code {
                     _ if moved => {}
@@ -183,7 +194,11 @@ impl Reader {
         }
         let end = self.fetcher.last_seen_end(&place.topic, place.partition);
         match &attempt {
-            Ok(batch) if !batch.records.is_empty() && end.is_some_and(|end| batch.next < end) => {
+            Ok(batch)
+                if self.place.is_some()
+                    && !batch.records.is_empty()
+                    && end.is_some_and(|end| batch.next < end) =>
+            {
                 self.place = Some(Place { offset: batch.next, ..place });
             }
             _ => self.stop(),
@@ -212,9 +227,11 @@ impl Reader {
         }
     }
 
-    fn collect(&self, place: &Place, max_bytes: usize) -> Attempt {
-        let mut batch = Batch { start: place.offset, next: place.offset, records: Vec::new() };
+    /// A batch ends with its leader epoch. The next record is then dropped, and fetching stops.
+    fn collect(&mut self, place: &Place, max_bytes: usize) -> Attempt {
+        let mut batch = place.empty_batch();
         let (mut bytes, began) = (0, Instant::now());
+        let mut epoch_ended = false;
         let at_end = |next| self.fetcher.last_seen_end(&place.topic, place.partition) <= Some(next);
         while batch.records.is_empty() || bytes < max_bytes {
             let fetched = match self.fetcher.poll(Duration::ZERO) {
@@ -237,7 +254,14 @@ impl Reader {
             }
             match fetched.content() {
                 Content::Message(message) if message.offset() < batch.next => {}
+                Content::Message(message)
+                    if batch.epoch.is_some_and(|it| it != message.epoch()) =>
+                {
+                    epoch_ended = true;
+                    break;
+                }
                 Content::Message(message) => {
+                    batch.epoch = Some(message.epoch());
                     let (record, size) = records::decode(&message);
                     batch.next = record.offset.saturating_add(1);
                     batch.records.push(record);
@@ -249,6 +273,9 @@ impl Reader {
                 }
                 Content::Failed(code) => return Err(code),
             }
+        }
+        if epoch_ended {
+            self.stop();
         }
         Ok(batch)
     }

@@ -3,12 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Offset as Position, TopicPartitionList};
+
 use super::appender::Appender;
 use super::catch_up::CatchUp;
 use super::cluster::Cluster;
+use super::config::REQUEST_TIMEOUT;
+use super::diagnostics::failure;
 use super::producer::Producer;
-use super::topics;
-use crate::{LogInfo, LogSpec, Offset, Result};
+use super::{ffi, topics};
+use crate::{LeaderEpoch, LogInfo, LogSpec, Offset, Result};
 
 pub(super) struct EventTopics {
     pub(super) cluster: Arc<Cluster>,
@@ -39,4 +45,28 @@ impl EventTopics {
         let partitions = self.cluster.describe(topic).await?.partitions;
         self.cluster.bounds(topic, 0..partitions).await
     }
+}
+
+/// Kafka gives a partition's leader epoch with its end offset.
+pub(super) async fn leader_epochs(cluster: &Cluster, topic: &str) -> Result<Vec<LeaderEpoch>> {
+    let partitions = cluster.describe(topic).await?.partitions;
+    let ask = || {
+        cluster.query(topic, move |query, topic| {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_range(topic, 0, partitions.cast_signed() - 1);
+            let epochs = list.set_all_offsets(Position::End).and_then(|()| {
+                let answer = query.offsets_for_times(list, REQUEST_TIMEOUT)?;
+                answer.elements().iter().try_for_each(|element| element.error())?;
+                let epochs = ffi::leader_epochs(&answer, topic, partitions);
+                epochs.ok_or(KafkaError::MetadataFetch(Code::BadMessage))
+            });
+            epochs.map_err(|error| failure("listing leader epochs of", topic, &error))
+        })
+    };
+    if let Ok(epochs) = ask().await {
+        return Ok(epochs);
+    }
+    // This waits for the partitions to have leaders.
+    cluster.bounds(topic, 0..partitions).await?;
+    ask().await
 }

@@ -107,10 +107,23 @@ impl Member {
         &self,
         offsets: impl Iterator<Item = (&'a Partition, Offset)>,
     ) -> bool {
+        self.commit_with_metadata(
+            offsets.map(|(partition, offset)| (partition, offset, String::new())),
+        )
+    }
+
+    pub(super) fn commit_with_metadata<'a>(
+        &self,
+        offsets: impl Iterator<Item = (&'a Partition, Offset, String)>,
+    ) -> bool {
         let mut list = TopicPartitionList::new();
-        for ((topic, partition), offset) in offsets {
+        for ((topic, partition), offset, metadata) in offsets {
             let offset = Position::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
-            report(list.add_partition(topic, partition.cast_signed()).set_offset(offset));
+            let mut entry = list.add_partition(topic, partition.cast_signed());
+            report(entry.set_offset(offset));
+            if !metadata.is_empty() {
+                entry.set_metadata(metadata);
+            }
         }
         list.count() > 0 && start_commit(&self.0, &list)
     }

@@ -39,7 +39,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::{
-    Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
+    Batch, Journal, LeaderEpoch, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset,
+    Result, Storage,
 };
 pub use access::{Access, Credentials};
 use checkpoints::CheckpointTopic;
@@ -120,6 +121,10 @@ impl Storage for KafkaStorage {
 
     async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>> {
         self.topics.bounds(log).await
+    }
+
+    async fn leader_epochs(&self, log: &str) -> Result<Vec<LeaderEpoch>> {
+        event_topics::leader_epochs(&self.cluster, log).await
     }
 
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>> {

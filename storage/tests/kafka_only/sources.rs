@@ -21,7 +21,9 @@ async fn join(fetchers: &SourceFetchers, topic: &str, group: &str) -> SourceMemb
 
 async fn next_offset(claim: &mut PartitionClaim) -> u64 {
     loop {
-        if let Some(record) = soon(claim.read()).await.unwrap().records.first() {
+        if let switchyard_storage::Found::Records(batch) = soon(claim.read()).await.unwrap()
+            && let Some(record) = batch.records.first()
+        {
             return record.offset;
         }
     }

@@ -75,7 +75,7 @@ async fn a_read_is_bounded_but_never_starved(backend: &mut Backend) {
 
 async fn a_read_at_or_past_the_end_is_empty(backend: &mut Backend) {
     let (storage, log) = (&*backend.storage, backend.log("log", 1).await);
-    let empty = |offset| Batch { start: offset, next: offset, records: Vec::new() };
+    let empty = |offset| Batch { start: offset, next: offset, records: Vec::new(), epoch: None };
     assert_eq!(storage.read(&log, 0, 0, 1000).await.unwrap(), empty(0));
     storage.append(&log, vec![record(1)]).await.unwrap();
     let end = storage.bounds(&log).await.unwrap()[0].end;

@@ -54,6 +54,11 @@ impl Partition {
     pub(super) fn read(&self, offset: Offset, most: usize) -> Batch {
         let rest = &self.records[self.records.partition_point(|record| record.offset < offset)..];
         let next = rest.get(most).map_or(self.end, |_| rest[most - 1].offset + 1);
-        Batch { start: offset, next, records: rest.iter().take(most).cloned().collect() }
+        Batch {
+            start: offset,
+            next,
+            records: rest.iter().take(most).cloned().collect(),
+            epoch: None,
+        }
     }
 }

@@ -99,7 +99,12 @@ impl Rig {
         let records = self.log.iter().filter(|record| record.offset >= offset).take(50);
         let records: Vec<_> = records.cloned().collect();
         let start = offset.max(self.log[0].offset);
-        Batch { start, next: records.last().map_or(offset, |last| last.offset + 1), records }
+        Batch {
+            start,
+            next: records.last().map_or(offset, |last| last.offset + 1),
+            records,
+            epoch: None,
+        }
     }
 
     /// Runs until nothing is left but attempts and waits.

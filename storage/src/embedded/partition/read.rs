@@ -50,7 +50,7 @@ impl Partition {
             let start = offset.max(bounds.start);
             if start >= bounds.end {
                 self.check_sound()?;
-                return Ok(Batch { start, next: start, records: Vec::new() });
+                return Ok(Batch { start, next: start, records: Vec::new(), epoch: None });
             }
             (start, state.tail.groups_from(start))
         };
@@ -106,7 +106,7 @@ impl Partition {
 
     fn read_span(&self, span: &Span, offset: Offset, max_bytes: usize) -> Result<Batch> {
         let start = offset.max(span.segment.base);
-        let mut batch = Batch { start, next: start, records: Vec::new() };
+        let mut batch = Batch { start, next: start, records: Vec::new(), epoch: None };
         let Some((mut scanner, first)) = self.seek(span, Target::Offset(start))? else {
             return Ok(batch);
         };

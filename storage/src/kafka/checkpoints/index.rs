@@ -42,7 +42,7 @@ impl Index {
         let partitions = self.logs.entry(key.log.to_owned()).or_default();
         let entry = partitions.entry(key.partition).or_default();
         match (key.place, value) {
-            (None, Some(_)) => entry.epoch = Some(offset),
+            (None, Some(_)) => entry.claim(offset),
             (None, None) => {
                 *entry = Entry { places: std::mem::take(&mut entry.places), ..Entry::default() };
             }
@@ -71,13 +71,23 @@ impl Entry {
         self.epoch.and(self.newest.as_ref()).map(|(_, checkpoint)| checkpoint.clone())
     }
 
+    /// After a cut of the topic, a claim can have a lower offset than one that was lost. Its saves
+    /// must still outrank those of that one.
+    fn claim(&mut self, epoch: Epoch) {
+        self.epoch = Some(epoch);
+        self.unfinished.clear();
+        if let Some((rank, _)) = &mut self.newest {
+            *rank = (epoch, 0).min(*rank);
+        }
+    }
+
     fn add(&mut self, place: Place, value: Bytes) {
         self.places.insert(place);
         let Some(piece) = Piece::decode(value).filter(|piece| place.index < piece.count) else {
             return;
         };
         let rank = (place.epoch, piece.sequence);
-        let fenced = self.epoch > Some(place.epoch);
+        let fenced = self.epoch.is_some_and(|claimed| claimed != place.epoch);
         if fenced || self.newest.as_ref().is_some_and(|(newest, _)| *newest >= rank) {
             return;
         }
@@ -159,6 +169,17 @@ mod tests {
         let topic = vec![claim.clone(), save(0, 1, "in time"), claim, save(1, 2, "late")];
         assert_eq!(read(&topic, 0).unwrap(), "in time");
         assert_eq!(read(&topic, topic.len()).unwrap(), "in time");
+    }
+
+    #[test]
+    fn a_save_under_a_lost_claim_does_not_outrank_later_ones() {
+        let save = |epoch, text: &str| {
+            let value = Piece::split(text.as_bytes(), 1).remove(0);
+            (key(Some(Place { epoch, slot: 0, index: 0 })), Some(value.into()))
+        };
+        let claim = (key(None), Some(Bytes::from(CLAIM_VALUE)));
+        let topic = vec![save(90, "lost claim"), claim, save(1, "new"), save(91, "lost claim")];
+        assert_eq!(read(&topic, 0).unwrap(), "new");
     }
 
     #[test]

@@ -21,9 +21,9 @@ use super::diagnostics::{closed, timed_out, warn};
 use super::ffi::Message;
 use super::producer::Producer;
 use super::records::HOLDING_BYTES;
-use super::tail::{Tail, Tails};
+use super::tail::{CheckedTail, Tails};
 use super::topics;
-use crate::{Checkpoints, Offset, Result, StorageError};
+use crate::{Checkpoints, Found, Offset, Result, StorageError};
 use format::{Key, VERSION};
 use index::Index;
 use writer::Writer;
@@ -53,10 +53,21 @@ pub(super) struct CheckpointTopic {
 /// The topic as read so far by a task, which ends when this is dropped.
 struct Follower {
     index: Arc<Mutex<Index>>,
-    read_to: watch::Receiver<Offset>,
-    /// The topic's end when the task started. Short of it, the index is not to be trusted.
-    first_end: Offset,
+    read_to: watch::Receiver<Progress>,
     _stop: DropGuard,
+}
+
+#[derive(Clone, Copy)]
+struct Progress {
+    next: Offset,
+    /// The topic's end when the index was begun. Short of it, the index is not to be trusted.
+    first_end: Offset,
+}
+
+impl Progress {
+    fn covers(self, offset: Offset) -> bool {
+        self.next >= offset.max(self.first_end)
+    }
 }
 
 impl CheckpointTopic {
@@ -116,12 +127,17 @@ impl CheckpointTopic {
     async fn look<T>(&self, offset: Offset, look: impl FnOnce(&Index) -> T) -> Result<T> {
         let follower = self.follower().await?;
         let mut read_to = follower.read_to.clone();
-        // A long topic may take long to read, so only a lack of progress is a failure.
-        while *read_to.borrow_and_update() < offset.max(follower.first_end) {
+        let index = loop {
+            {
+                let index = follower.index.lock();
+                if read_to.borrow_and_update().covers(offset) {
+                    break index;
+                }
+            }
+            // A long topic may take long to read, so only a lack of progress is a failure.
             let progress = timeout(REQUEST_TIMEOUT, read_to.changed()).await;
             progress.map_err(|_| timed_out("reading", &self.topic))?.map_err(|_| closed())?;
-        }
-        let index = follower.index.lock();
+        };
         match index.newer_format {
             None => Ok(look(&index)),
             Some((offset, version)) => Err(StorageError::Damaged(format!(
@@ -147,12 +163,13 @@ impl CheckpointTopic {
         topics::ensure_own(&self.cluster, &self.topic, TOPIC_CONFIG).await?;
         self.producer.learn(&self.cluster, &self.topic, 1).await?;
         let first_end = self.end().await?;
-        let tail = Tails::start(&self.cluster, decode).await?.open(&self.topic, 0);
-        let (index, (progress, read_to)) = (Arc::<Mutex<Index>>::default(), watch::channel(0));
+        let tail = Tails::start(&self.cluster, decode).await?.open(&self.topic, 0).checked();
+        let index = Arc::<Mutex<Index>>::default();
+        let (progress, read_to) = watch::channel(Progress { next: 0, first_end });
         let stop = self.cluster.threads.closing.child_token();
-        let following = follow(tail, index.clone(), progress, stop.clone());
+        let following = follow(self.topic.clone(), tail, index.clone(), progress, stop.clone());
         tokio::spawn(stop.clone().run_until_cancelled_owned(following));
-        Ok(Follower { index, read_to, first_end, _stop: stop.drop_guard() })
+        Ok(Follower { index, read_to, _stop: stop.drop_guard() })
     }
 
     async fn end(&self) -> Result<Offset> {
@@ -161,21 +178,34 @@ impl CheckpointTopic {
 }
 
 async fn follow(
-    mut tail: Tail<Stored>,
+    topic: String,
+    mut tail: CheckedTail<Stored>,
     index: Arc<Mutex<Index>>,
-    read_to: watch::Sender<Offset>,
+    read_to: watch::Sender<Progress>,
     stop: CancellationToken,
 ) {
-    let mut next = 0;
+    let mut position = crate::Position::default();
     loop {
-        match tail.read_from(next).await {
-            Ok(chunk) => {
+        match tail.read(position).await {
+            Ok(Found::Records(chunk)) => {
                 let mut index = index.lock();
                 for (offset, key, value) in chunk.items {
                     index.apply(offset, &key, value);
                 }
-                next = chunk.next;
-                read_to.send_replace(next);
+                position = tail.position();
+                read_to.send_modify(|progress| progress.next = chunk.next);
+            }
+            // Owners whose claims were lost find themselves fenced, and resume from what is left.
+            Ok(Found::Cut(cut)) => {
+                let offset = cut.at;
+                tracing::error!(
+                    topic,
+                    offset,
+                    "Kafka lost the newest checkpoints; events may repeat"
+                );
+                let mut index = index.lock();
+                (*index, position) = Default::default();
+                read_to.send_replace(Progress { next: 0, first_end: cut.at });
             }
             Err(_) if stop.is_cancelled() => return,
             Err(error) => {

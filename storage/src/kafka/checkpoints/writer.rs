@@ -85,7 +85,7 @@ impl Checkpoints for Writer {
 
         // Reading our own save back shows any claim that came before it.
         let superseded = |place: &Place| {
-            place.epoch < epoch || (place.slot == slot && place.index as usize >= values.len())
+            place.epoch != epoch || (place.slot == slot && place.index as usize >= values.len())
         };
         let outcome = self.topic.look(last + 1, |index| match self.entry(index, epoch) {
             Ok(entry) => (Ok(()), entry.places.iter().copied().filter(superseded).collect()),

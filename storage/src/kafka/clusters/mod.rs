@@ -15,11 +15,12 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::event_topics::EventTopics;
+use super::event_topics::leader_epochs;
 use super::{Connections, Credentials, KafkaConfig, KafkaStorage, Sealing, foreign_groups};
 use crate::placement::Place;
 use crate::{
-    Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Placement,
-    Placements, Result, Storage, topic_of,
+    Batch, Journal, LeaderEpoch, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset,
+    Placement, Placements, Result, Storage, topic_of,
 };
 use away::{Away, Site};
 use home::Home;
@@ -131,6 +132,10 @@ impl Storage for Clusters {
 
     async fn bounds(&self, log: &str) -> Result<Vec<Range<Offset>>> {
         self.clients_of(log).await?.topics().bounds(topic_of(log)).await
+    }
+
+    async fn leader_epochs(&self, log: &str) -> Result<Vec<LeaderEpoch>> {
+        leader_epochs(&self.clients_of(log).await?.topics().cluster, topic_of(log)).await
     }
 
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>> {

@@ -9,7 +9,7 @@ use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Owned;
-use crate::Offset;
+use crate::{LeaderEpoch, Offset};
 
 /// News of one partition. It borrows the fetcher, whose client must outlive it.
 pub(in crate::kafka) struct Fetched<'a> {
@@ -93,6 +93,11 @@ impl<'a> Message<'a> {
         u64::try_from(unsafe { sys::rd_kafka_message_timestamp(self.0, null_mut()) }).unwrap_or(0)
     }
 
+    pub(in crate::kafka) fn epoch(&self) -> LeaderEpoch {
+        // SAFETY: the message is live.
+        unsafe { sys::rd_kafka_message_leader_epoch(self.0) }
+    }
+
     pub(in crate::kafka) fn key(&self) -> Option<&'a [u8]> {
         // SAFETY: the message owns this many bytes there.
         unsafe { bytes(self.0.key, self.0.key_len) }
@@ -126,7 +131,7 @@ impl<'a> Message<'a> {
 
 /// # Safety
 /// `start` is null or points to `length` bytes that live for `'a`.
-unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+pub(super) unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
     // SAFETY: the caller's promise.
     (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
 }

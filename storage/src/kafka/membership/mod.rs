@@ -17,9 +17,11 @@ use super::checkpoints::CheckpointTopic;
 use super::cluster::Cluster;
 use super::group::Member;
 use super::records;
-use super::tail::{Tail, Tails};
+use super::tail::{CheckedTail, Chunk, Tails};
 use super::threads::blocking;
-use crate::{Batch, Grant, HeadReader, Membership, Offset, Placement, Record, Result};
+use crate::{
+    Batch, Found, Grant, HeadReader, Membership, Offset, Placement, Position, Record, Result,
+};
 use owner::Owner;
 
 /// How long to wait for Kafka to hear that we have left.
@@ -117,9 +119,19 @@ impl Membership for GroupMembership {
 }
 
 #[async_trait]
-impl HeadReader for Tail<Record> {
+impl HeadReader for CheckedTail<Record> {
     async fn read_from(&mut self, offset: Offset) -> Result<Batch> {
-        let chunk = Tail::read_from(self, offset).await?;
-        Ok(Batch { start: chunk.start, next: chunk.next, records: chunk.items })
+        Ok(batch(self.read_unchecked(offset).await?))
     }
+
+    async fn read_checked(&mut self, position: Position) -> Result<Found<Batch>> {
+        Ok(match self.read(position).await? {
+            Found::Records(chunk) => Found::Records(batch(chunk)),
+            Found::Cut(cut) => Found::Cut(cut),
+        })
+    }
+}
+
+fn batch(Chunk { start, next, items, last }: Chunk<Record>) -> Batch {
+    Batch { start, next, records: items, epoch: last.map(|last| last.epoch) }
 }

@@ -191,7 +191,7 @@ impl Owner {
             let _ = self.granter.send(Grant {
                 log: log.clone(),
                 partition,
-                head: Box::new(self.heads.open(&topic, partition)),
+                head: Box::new(self.heads.open(&topic, partition).checked()),
                 checkpoints: self.checkpoints.of(log, partition, held.position.clone()),
                 revoked: held.revoked.clone(),
                 release: held.released.clone().drop_guard(),

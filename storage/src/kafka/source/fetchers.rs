@@ -11,7 +11,7 @@ use crate::Result;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::ffi::Message;
 use crate::kafka::records::HOLDING_BYTES;
-use crate::kafka::tail::{Tail, Tails};
+use crate::kafka::tail::{CheckedTail, Tails};
 
 /// One for each process.
 #[derive(Default)]
@@ -55,8 +55,8 @@ impl SourceFetchers {
 }
 
 impl Lease {
-    pub(super) fn open(&self, topic: &str, partition: u32) -> Tail<RawRecord> {
-        self.shared.tails.open(topic, partition).rewinding()
+    pub(super) fn open(&self, topic: &str, partition: u32) -> CheckedTail<RawRecord> {
+        self.shared.tails.open(topic, partition).checked()
     }
 }
 

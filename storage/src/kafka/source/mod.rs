@@ -1,9 +1,11 @@
 //! Reading other people's topics as a member of their consumer group, which holds the offsets.
 
+mod bookmark;
 mod claim;
 mod fetchers;
 mod offsets;
 mod steward;
+mod topic_ids;
 
 use std::sync::Arc;
 use std::thread::Thread;

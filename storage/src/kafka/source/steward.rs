@@ -9,11 +9,13 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
+use super::bookmark::Bookmark;
 use super::claim::{Origin, PartitionClaim, Progress};
 use super::fetchers::Lease;
+use super::topic_ids::TopicIds;
+use crate::Grant;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::group::{GroupEvent, Member, Partition};
-use crate::{Grant, Offset};
 
 const TICK: Duration = Duration::from_millis(250);
 const COMMIT_PERIOD: Duration = Duration::from_millis(750);
@@ -41,7 +43,7 @@ struct Held {
     revoked: CancellationToken,
     progress: Arc<Mutex<Progress>>,
     /// The offset that the group has, or is being sent.
-    sent: Option<Offset>,
+    sent: Option<Bookmark>,
     released_at: Option<Instant>,
 }
 
@@ -55,7 +57,7 @@ impl Steward {
     ) -> Self {
         Self {
             member,
-            origin: Arc::new(Origin { cluster, lease, group }),
+            origin: Arc::new(Origin { cluster, lease, group, topic_ids: TopicIds::default() }),
             granter: Some(granter),
             assigned: BTreeSet::new(),
             held: HashMap::new(),
@@ -137,13 +139,14 @@ impl Steward {
         }
         let moved = self.held.iter_mut().filter_map(|(partition, held)| {
             let settled = held.progress.lock().settled?;
-            (held.sent.replace(settled) != Some(settled)).then_some((partition, settled))
+            (held.sent.replace(settled) != Some(settled))
+                .then(|| (partition, settled.offset, settled.metadata()))
         });
         let moved: Vec<_> = moved.collect();
         if moved.is_empty() {
             return;
         }
-        self.committing = self.member.commit(moved.into_iter());
+        self.committing = self.member.commit_with_metadata(moved.into_iter());
         self.last_commit = Some(Instant::now());
         if !self.committing {
             self.held.values_mut().for_each(|held| held.sent = None);

@@ -6,18 +6,33 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::Offset;
+use crate::{LeaderEpoch, Offset};
 
 /// Fetching stops when a partition has buffered this much, and resumes at half.
 const PARTITION_BYTES: usize = 4 * 1024 * 1024;
 /// About the most that one read returns.
 const CHUNK_BYTES: usize = 256 * 1024;
 
-/// Every item in `start..next`.
+/// What tells a record from another that is later given its offset.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::kafka) struct Stamp {
+    pub offset: Offset,
+    pub epoch: LeaderEpoch,
+    pub timestamp: u64,
+}
+
+/// Every item in `start..next`. They are all of one leader epoch.
 pub(in crate::kafka) struct Chunk<T> {
     pub start: Offset,
     pub next: Offset,
     pub items: Vec<T>,
+    pub last: Option<Stamp>,
+}
+
+impl<T> Chunk<T> {
+    pub(super) fn empty(at: Offset) -> Self {
+        Self { start: at, next: at, items: Vec::new(), last: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +51,9 @@ pub(super) struct Buffer<T> {
     pub(super) next: Offset,
     pub(super) bytes: usize,
     start: Offset,
-    items: VecDeque<(Offset, usize, T)>,
+    items: VecDeque<(Stamp, usize, T)>,
+    /// Whether fetching has come to the partition's end since the buffer was cleared.
+    reached_end: bool,
     /// The bytes in all buffers of this consumer.
     total: Arc<AtomicUsize>,
     /// The last read found nothing, so the reader is about to take what has come since.
@@ -45,16 +62,24 @@ pub(super) struct Buffer<T> {
 
 impl<T> Buffer<T> {
     pub(super) fn new(total: Arc<AtomicUsize>) -> Self {
-        let items = VecDeque::new();
-        Self { flow: Flow::Stopped, next: 0, bytes: 0, start: 0, items, total, awaited: false }
+        Self {
+            flow: Flow::Stopped,
+            next: 0,
+            bytes: 0,
+            start: 0,
+            items: VecDeque::new(),
+            reached_end: false,
+            total,
+            awaited: false,
+        }
     }
 
-    pub(super) fn push(&mut self, offset: Offset, size: usize, item: T) {
-        if self.flow != Flow::Running || offset < self.next {
+    pub(super) fn push(&mut self, stamp: Stamp, size: usize, item: T) {
+        if self.flow != Flow::Running || stamp.offset < self.next {
             return;
         }
-        self.items.push_back((offset, size, item));
-        self.next = offset.saturating_add(1);
+        self.items.push_back((stamp, size, item));
+        self.next = stamp.offset.saturating_add(1);
         self.bytes += size;
         self.total.fetch_add(size, Relaxed);
         if self.bytes >= PARTITION_BYTES {
@@ -65,8 +90,26 @@ impl<T> Buffer<T> {
     /// Passes transaction markers and compacted records at the end of the partition.
     pub(super) fn reach(&mut self, end: Offset) {
         if self.flow == Flow::Running {
-            self.next = self.next.max(end);
+            (self.next, self.reached_end) = (self.next.max(end), true);
         }
+    }
+
+    /// Drops what is here, and asks for fetching from `offset`.
+    pub(super) fn seek(&mut self, offset: Offset) {
+        if self.flow != Flow::Closed {
+            self.clear();
+            (self.start, self.next, self.flow) = (offset, offset, Flow::Wanted);
+        }
+    }
+
+    /// The first record since [`Self::seek`], once it is known whether there is one.
+    pub(super) fn peek(&mut self) -> Option<Option<Stamp>> {
+        let first = self.items.front().map(|&(stamp, ..)| stamp);
+        self.awaited = first.is_none() && !self.reached_end;
+        if self.awaited && self.flow == Flow::Stopped {
+            self.flow = Flow::Wanted;
+        }
+        (!self.awaited).then_some(first)
     }
 
     /// What is here from `offset` on. Asks for fetching if there is room for more.
@@ -75,21 +118,21 @@ impl<T> Buffer<T> {
             return None;
         }
         if !(self.start..=self.next).contains(&offset) {
-            self.clear();
-            (self.next, self.flow) = (offset, Flow::Wanted);
+            self.seek(offset);
         }
-        let (mut items, mut taken) = (Vec::new(), 0);
+        let (mut items, mut taken, mut last) = (Vec::new(), 0, None::<Stamp>);
         while taken < CHUNK_BYTES
-            && let Some((at, size, item)) = self.items.pop_front()
+            && let Some((stamp, size, item)) =
+                self.items.pop_front_if(|(it, ..)| last.is_none_or(|last| last.epoch == it.epoch))
         {
             self.bytes -= size;
             self.total.fetch_sub(size, Relaxed);
-            if at >= offset {
-                taken += size;
+            if stamp.offset >= offset {
+                (taken, last) = (taken + size, Some(stamp));
                 items.push(item);
             }
         }
-        self.start = self.items.front().map_or(self.next, |&(at, ..)| at);
+        self.start = self.items.front().map_or(self.next, |(stamp, ..)| stamp.offset);
         if self.items.is_empty() {
             self.items.shrink_to(16);
         }
@@ -97,7 +140,7 @@ impl<T> Buffer<T> {
             self.flow = Flow::Wanted;
         }
         self.awaited = self.start == offset;
-        (!self.awaited).then_some(Chunk { start: offset, next: self.start, items })
+        (!self.awaited).then_some(Chunk { start: offset, next: self.start, items, last })
     }
 
     /// Gives the memory back. The records are fetched again when they are asked for.
@@ -119,7 +162,7 @@ impl<T> Buffer<T> {
     }
 
     fn clear(&mut self) {
-        self.items = VecDeque::new();
+        (self.items, self.reached_end) = (VecDeque::new(), false);
         self.total.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
     }
 }
@@ -148,12 +191,15 @@ mod tests {
                         let Some(chunk) = buffer.take(reading) else { continue };
                         let expected = log.iter().filter(|at| (reading..chunk.next).contains(at));
                         assert!(chunk.items.iter().eq(expected), "seed {seed}");
+                        let epoch = chunk.last.map(|last| last.epoch);
+                        assert!(chunk.items.iter().all(|&at| Some(at as i32 / 7) == epoch));
                         assert!(chunk.next > reading, "seed {seed}");
                         (reading, chunks) = (chunk.next, chunks + 1);
                     }
                     _ => match log.iter().find(|&&at| at >= fetching) {
                         Some(&at) => {
-                            buffer.push(at, random.usize(..600_000), at);
+                            let stamp = Stamp { offset: at, epoch: at as i32 / 7, timestamp: 0 };
+                            buffer.push(stamp, random.usize(..600_000), at);
                             fetching = at + 1;
                         }
                         None => buffer.reach(300),

@@ -1,7 +1,9 @@
 //! Following many partitions with one consumer, each into a bounded buffer of its own.
 
 mod buffer;
+mod checked;
 mod pump;
+mod search;
 mod successor;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -20,7 +22,8 @@ use super::ffi::{Fetcher, Message, Waker};
 use super::threads::blocking;
 use crate::{Offset, Result, StorageError};
 pub(super) use buffer::Chunk;
-use buffer::{Buffer, Flow};
+use buffer::{Buffer, Flow, Stamp};
+pub(super) use checked::{CUTS_FOUND, CheckedTail};
 use pump::Pump;
 
 /// The wait before fetching again after an error, or from past the end.
@@ -55,7 +58,8 @@ pub(super) struct Tail<T> {
     slot: Arc<Slot<T>>,
     /// An offset that retention has removed, and the first one left.
     gap: Option<(Offset, Offset)>,
-    rewinds: bool,
+    /// Whether a failed fetch ends a read with an empty chunk, so that the reader can look for a cut.
+    reports_failures: bool,
 }
 
 impl<T: Send + 'static> Tails<T> {
@@ -83,22 +87,16 @@ impl<T: Send + 'static> Tails<T> {
             buffer: Mutex::new(Buffer::new(self.buffered.clone())),
             news: Notify::new(),
         });
-        Tail { tails: self.clone(), slot, gap: None, rewinds: false }
+        Tail { tails: self.clone(), slot, gap: None, reports_failures: false }
     }
 }
 
 impl<T> Tail<T> {
-    /// Makes a read from past the end give an empty chunk at the beginning, rather than wait.
-    pub(super) fn rewinding(mut self) -> Self {
-        self.rewinds = true;
-        self
-    }
-
     /// Waits until there is something at or after `offset`. Safe to cancel.
     pub(super) async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
         loop {
             let from = self.gap.filter(|gap| gap.0 == offset).map_or(offset, |gap| gap.1);
-            let (chunk, flow) = self.take(from);
+            let (chunk, flow) = self.with_buffer(|buffer| buffer.take(from));
             match (chunk, flow) {
                 (Some(chunk), _) => return Ok(chunk),
                 (None, Flow::Closed) => return Err(StorageError::Fenced),
@@ -112,16 +110,41 @@ impl<T> Tail<T> {
         }
     }
 
-    fn take(&self, offset: Offset) -> (Option<Chunk<T>>, Flow) {
+    /// Fetches the first record at or after `offset` afresh, and leaves it for the next read.
+    async fn peek(&mut self, offset: Offset) -> Result<Option<Stamp>> {
+        self.with_buffer(|buffer| buffer.seek(offset));
+        loop {
+            match self.with_buffer(Buffer::peek) {
+                (_, Flow::Closed) => return Err(StorageError::Fenced),
+                (Some(first), _) => return Ok(first),
+                (None, Flow::Failed(code)) => {
+                    let Slot { topic, partition, .. } = &*self.slot;
+                    let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
+                    let from = offset.max(bounds.start);
+                    if from >= bounds.end {
+                        return Ok(None);
+                    }
+                    if from != self.slot.buffer.lock().next {
+                        self.with_buffer(|buffer| buffer.seek(from));
+                    } else {
+                        self.pause_after(code, from).await?;
+                    }
+                }
+                (None, _) => self.wait_for_news().await?,
+            }
+        }
+    }
+
+    fn with_buffer<R>(&self, change: impl FnOnce(&mut Buffer<T>) -> R) -> (R, Flow) {
         let mut buffer = self.slot.buffer.lock();
         let before = buffer.flow;
-        let chunk = buffer.take(offset);
+        let result = change(&mut buffer);
         let flow = buffer.flow;
         drop(buffer);
         if flow != before {
             self.tell_thread();
         }
-        (chunk, flow)
+        (result, flow)
     }
 
     async fn wait_for_news(&self) -> Result<()> {
@@ -140,29 +163,33 @@ impl<T> Tail<T> {
         let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
         if from < bounds.start {
             self.gap = Some((asked, bounds.start));
-            let empty = || Chunk { start: bounds.start, next: bounds.start, items: Vec::new() };
-            return Ok(bounds.is_empty().then(empty));
+            return Ok(bounds.is_empty().then(|| Chunk::empty(bounds.start)));
         }
-        let problem = format!("reading topic {topic} [{partition}] at offset {from}");
+        self.pause_after(code, from).await?;
+        if self.reports_failures {
+            return Ok(Some(Chunk::empty(asked)));
+        }
+        if from > bounds.end {
+            warn(format_args!("{}: waiting, as it ends at {}", self.problem(from), bounds.end));
+        }
+        Ok(None)
+    }
+
+    /// Lets the next read fetch again, after a failure in a partition that exists.
+    async fn pause_after(&self, code: Code, from: Offset) -> Result<()> {
         sleep(RECOVERY_PAUSE).await;
         self.slot.buffer.lock().stop();
         match code {
-            Code::AutoOffsetReset if from > bounds.end && self.rewinds => {
-                warn(format_args!("{problem}: starting over, as it ends at {}", bounds.end));
-                let start = bounds.start;
-                return Ok(Some(Chunk { start, next: start, items: Vec::new() }));
-            }
-            Code::AutoOffsetReset if from > bounds.end => {
-                warn(format_args!("{problem}: waiting, as it ends at {}", bounds.end));
-            }
-            // The partition exists and holds the offset, so these are already over.
             Code::AutoOffsetReset
             | Code::UnknownPartition
             | Code::UnknownTopic
-            | Code::UnknownTopicOrPartition => {}
-            _ => return Err(StorageError::Unavailable(format!("{problem}: {code}"))),
+            | Code::UnknownTopicOrPartition => Ok(()),
+            _ => Err(StorageError::Unavailable(format!("{}: {code}", self.problem(from)))),
         }
-        Ok(None)
+    }
+
+    fn problem(&self, from: Offset) -> String {
+        format!("reading topic {} [{}] at offset {from}", self.slot.topic, self.slot.partition)
     }
 
     fn tell_thread(&self) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::buffer::Flow;
+use super::buffer::{Flow, Stamp};
 use super::successor::Successor;
 use super::{Decode, Slot};
 use crate::kafka::config::MAX_ABANDONED_TOPICS;
@@ -84,7 +84,9 @@ impl<T> Pump<T> {
             match fetched.content() {
                 Content::Message(message) => {
                     let (item, size) = (self.decode)(&message);
-                    slot.buffer.lock().push(message.offset(), size, item);
+                    let (offset, epoch) = (message.offset(), message.epoch());
+                    let stamp = Stamp { offset, epoch, timestamp: message.timestamp() };
+                    slot.buffer.lock().push(stamp, size, item);
                 }
                 Content::End(end) => slot.buffer.lock().reach(end),
                 Content::Failed(code) => {

@@ -79,7 +79,7 @@ async fn a_quiet_log_expires_and_its_offsets_go_on() {
     storage.ensure_log(&retained(LOG, Duration::from_millis(1))).await.unwrap();
     eventually("all expires", async || storage.bounds(LOG).await.unwrap()[0] == (end..end)).await;
 
-    let gap = Batch { start: end, next: end, records: Vec::new() };
+    let gap = Batch { start: end, next: end, records: Vec::new(), epoch: None };
     assert_eq!(storage.read(LOG, 0, 0, 1).await.unwrap(), gap);
     assert_eq!(own(&storage, LOG, 1).await.1[0].head.read_from(0).await.unwrap(), gap);
     assert_eq!(storage.offsets_at(LOG, 0).await.unwrap(), [end]);
