@@ -42,6 +42,9 @@ pub struct BrokerRoute {
     /// Whether that log was found pinned in the Broker's status, as Knative leaves it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// The retention that its ConfigMap gave, which holds while that cannot be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configured_retention: Option<Duration>,
     /// The attribute that keys records.
     pub partition_by: String,
     /// How many events a reply chain may hold.

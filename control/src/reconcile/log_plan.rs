@@ -38,6 +38,7 @@ pub(super) struct LogPlan {
     pub(super) adopted: bool,
     dead_letters: LogSpec,
     settings: BrokerSettings,
+    configured_retention: Option<Duration>,
 }
 
 impl LogPlan {
@@ -49,6 +50,7 @@ impl LogPlan {
             Some(reference) => read_config(reference, &broker.metadata.namespace, lookup),
             None => Ok(BrokerConfig::default()),
         };
+        let route = lookup.table.brokers().get(broker.metadata.uid.as_str());
         match &server.kafka_bootstrap {
             Some(bootstrap) => {
                 let config = config.as_ref().map_err(Clone::clone)?;
@@ -64,12 +66,12 @@ impl LogPlan {
                     let message = format!("the Broker's events are in topic {topic}; set --kafka");
                     return Err(Problem::new("KafkaRequired", message));
                 }
-                config = Ok(without_kafka(config, &mut settings, &mut ignored));
+                config =
+                    Ok(without_kafka(config, route.map(|it| &**it), &mut settings, &mut ignored));
             }
         }
         let mut plan = Self::build(broker, settings, config?, cluster, server);
         // A log keeps its first name, under which its checkpoints are, whatever Secret comes later.
-        let route = lookup.table.brokers().get(broker.metadata.uid.as_str());
         if route.map_or(plan.cluster.is_some(), |route| route.log != route.topic()) {
             plan.qualify_names(&broker.metadata.uid);
         }
@@ -129,6 +131,7 @@ impl LogPlan {
             adopted: false,
             dead_letters,
             settings,
+            configured_retention: config.retention,
         }
     }
 
@@ -164,6 +167,7 @@ impl LogPlan {
             partitions: info.partitions,
             external: self.log.external,
             adopted: self.adopted,
+            configured_retention: self.configured_retention,
             partition_by: self.settings.partition_by.clone(),
             max_hops: self.settings.max_hops,
             dead_letters: self.dead_letters.clone(),
@@ -248,12 +252,15 @@ fn check_external_topic(settings: &BrokerSettings, installation: &str) -> Verdic
 /// Keeps what the embedded log can honour, so that production manifests run on a laptop.
 fn without_kafka(
     config: Verdict<BrokerConfig>,
+    route: Option<&BrokerRoute>,
     settings: &mut BrokerSettings,
     ignored: &mut Vec<String>,
 ) -> BrokerConfig {
     let config = config.unwrap_or_else(|problem| {
         ignored.push(format!("spec.config ({})", problem.message));
-        BrokerConfig::default()
+        // The default may be shorter, and would delete events.
+        let retention = route.and_then(|route| route.configured_retention);
+        BrokerConfig { retention, ..BrokerConfig::default() }
     });
     let given = [
         ("external.topic", settings.external_topic.take().is_some()),
