@@ -1,10 +1,11 @@
 //! Cached name lookups. The cache holds the names that Triggers use, and no others.
 
 use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use dns_lookup::LookupErrorKind;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -13,7 +14,7 @@ use crate::metrics::DNS_LOOKUPS;
 
 pub(super) const ANSWER_LIFETIME: Duration = Duration::from_secs(30);
 pub(super) const FAILURE_LIFETIME: Duration = Duration::from_secs(3);
-/// How long an answer may stand in for lookups that fail or are slow.
+/// How long an answer may stand in for a resolver that fails or is slow.
 pub(super) const STALE_LIFETIME: Duration = Duration::from_secs(3600);
 /// A prompt refresh is worth waiting for: the old address may cost the event an attempt.
 const REFRESH_PATIENCE: Duration = Duration::from_millis(100);
@@ -22,6 +23,7 @@ const MAX_ADDRESSES: usize = 16;
 pub(super) const MAX_LOOKUPS: usize = 8;
 
 type Addresses = Arc<[IpAddr]>;
+/// An error is the resolver's failure. A name that does not exist gives no addresses.
 type LookUp = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
 
 pub(super) struct Resolver {
@@ -44,7 +46,13 @@ enum Standing {
 
 impl Resolver {
     pub(super) fn system() -> Self {
-        Self::new(|name| Ok((name, 0).to_socket_addrs()?.map(|found| found.ip()).collect()))
+        Self::new(|name| match dns_lookup::lookup_host(name) {
+            Ok(found) => Ok(found.collect()),
+            Err(error) => match error.kind() {
+                LookupErrorKind::NoName | LookupErrorKind::NoData => Ok(Vec::new()),
+                _ => Err(error.into()),
+            },
+        })
     }
 
     pub(super) fn new(
@@ -137,7 +145,11 @@ impl Known {
         let now = Instant::now();
         self.pending = None;
         self.failure = match found {
-            Ok(found) if found.is_empty() => Some("it has no address".to_owned()),
+            Ok(found) if found.is_empty() => {
+                // The old address may be someone else's by now.
+                self.answer = None;
+                Some("it does not exist, or has no address".to_owned())
+            }
             Ok(found) => {
                 self.answer = Some((found.into_iter().take(MAX_ADDRESSES).collect(), now));
                 None

@@ -14,13 +14,15 @@ use crate::delivery::http::dns::*;
 struct Zone {
     lookups: AtomicU8,
     broken: AtomicBool,
+    removed: AtomicBool,
 }
 
 fn zone() -> (Arc<Zone>, Resolver) {
     let zone = Arc::<Zone>::default();
     let shared = zone.clone();
     let resolver = Resolver::new(move |_| match shared.lookups.fetch_add(1, SeqCst) {
-        _ if shared.broken.load(SeqCst) => Err(io::Error::other("no such name")),
+        _ if shared.broken.load(SeqCst) => Err(io::Error::other("server failure")),
+        _ if shared.removed.load(SeqCst) => Ok(Vec::new()),
         before => Ok(vec![nth(before + 1)]),
     });
     (zone, resolver)
@@ -56,11 +58,27 @@ async fn an_old_answer_outlasts_failures_for_a_time_and_failures_are_kept_briefl
     assert_eq!(*host.addresses().await.unwrap(), [nth(1)]);
     host.age(STALE_LIFETIME).await;
     for _ in 0..3 {
-        assert_eq!(host.addresses().await.unwrap_err(), "cannot resolve shop.test: no such name");
+        assert_eq!(host.addresses().await.unwrap_err(), "cannot resolve shop.test: server failure");
     }
     zone.broken.store(false, SeqCst);
     host.age(FAILURE_LIFETIME).await;
     assert_eq!(*host.addresses().await.unwrap(), [nth(4)]);
+}
+
+#[tokio::test]
+async fn an_answer_ends_with_its_name_and_no_failure_brings_it_back() {
+    let (zone, resolver) = zone();
+    let host = resolver.host("shop.test");
+    host.addresses().await.unwrap();
+    zone.removed.store(true, SeqCst);
+    host.age(ANSWER_LIFETIME).await;
+    // On a busy machine this caller may stop waiting for the lookup that it starts.
+    drop(host.addresses().await);
+    host.age(FAILURE_LIFETIME).await;
+    assert!(host.addresses().await.unwrap_err().contains("does not exist"));
+    zone.broken.store(true, SeqCst);
+    host.age(FAILURE_LIFETIME).await;
+    assert!(host.addresses().await.unwrap_err().contains("server failure"));
 }
 
 #[tokio::test]
