@@ -12,6 +12,9 @@ use switchyard_storage::kafka::Credentials;
 use super::destination::{Lookup, core_reference};
 use super::status::{Problem, Verdict};
 
+pub(super) const NOT_FOUND: &str = "SecretNotFound";
+pub(super) const INVALID: &str = "InvalidSecret";
+
 type Data = BTreeMap<String, Vec<u8>>;
 
 /// The key of a whole Secret that each value of a source's `net` stands for.
@@ -58,7 +61,7 @@ pub(super) fn of_net(net: &Net, namespace: &str, lookup: &mut Lookup) -> Verdict
         gathered.insert("user.skip".into(), "true".into());
     }
     Credentials::of_secret(&gathered)
-        .map_err(|why| Problem::new("InvalidSecret", format!("spec.net: {why}")))
+        .map_err(|why| Problem::new(INVALID, format!("spec.net: {why}")))
 }
 
 pub(super) fn data_of(name: &str, namespace: &str, lookup: &mut Lookup) -> Verdict<Option<Data>> {
@@ -82,11 +85,11 @@ fn decoded(secret: &Value) -> Result<Data, String> {
 }
 
 pub(super) fn not_found(path: &str, name: &str, namespace: &str) -> Problem {
-    Problem::new("SecretNotFound", format!("{path}: Secret {namespace}/{name} does not exist"))
+    Problem::new(NOT_FOUND, format!("{path}: Secret {namespace}/{name} does not exist"))
 }
 
 pub(super) fn invalid(name: &str, namespace: &str, why: &str) -> Problem {
-    Problem::new("InvalidSecret", format!("Secret {namespace}/{name}: {why}"))
+    Problem::new(INVALID, format!("Secret {namespace}/{name}: {why}"))
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ mod kafka_sink;
 mod kafka_source;
 mod leftovers;
 mod log_plan;
+mod logins;
 mod minter;
 mod missing;
 mod moves;
@@ -270,6 +271,7 @@ impl Reconciler {
                 let namespace = key.namespace();
                 tracing::warn!(namespace, %error, "cannot read {key}; its route stays as it is");
             }
+            self.check_login(&key, &mut dependencies);
             self.queue.set_dependencies(&key, dependencies);
         }
     }

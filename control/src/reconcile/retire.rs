@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use switchyard_routing::{Change, Uid};
+use switchyard_storage::Placement;
 use tokio::sync::Mutex;
 
 use super::Reconciler;
@@ -56,7 +57,9 @@ impl Reconciler {
             self.stage(Change::DeleteBroker(uid.clone()));
         }
         if let Some(mut claim) = log.claim {
-            if let Some(route) = route {
+            // The claim still has the login that last worked, since the Secret often goes first.
+            let is_revoked = |it: &Arc<Placement>| it.access.credentials.is_revoked();
+            if let Some(route) = route.filter(|it| !it.cluster.as_ref().is_some_and(is_revoked)) {
                 claim.cluster.clone_from(&route.cluster);
             }
             claim.external.take_if(|topic| self.topic_holders.get(topic) != Some(&uid));
