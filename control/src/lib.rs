@@ -32,7 +32,7 @@ pub use config::{ControlConfig, ServiceAddress};
 pub use control::Control;
 pub use error::{ApiError, ControlError};
 pub use features::Features;
-pub use kubernetes::{KubernetesAccess, KubernetesConfig};
+pub use kubernetes::{KubernetesAccess, KubernetesConfig, SealingSecret};
 pub use live::{Observer, Survey};
 pub use manifests::check_manifests;
 pub use preview::preview;

@@ -119,7 +119,7 @@ async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
         let read = reader.next().await;
         match read.and_then(|commit| commit.map_or(Ok(()), |commit| published.apply(&commit))) {
             Ok(()) => drop(published.position.send_replace(Ok(reader.position()))),
-            Err(error @ StorageError::Damaged(_)) => {
+            Err(error @ (StorageError::Damaged(_) | StorageError::MissingKey(_))) => {
                 drop(published.position.send_replace(Err(error)));
                 return;
             }

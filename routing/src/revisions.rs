@@ -43,6 +43,16 @@ impl RevisionWriter {
         let entries = changes.iter().map(encode_change).collect::<Result<_>>()?;
         self.ledger.commit(entries).await
     }
+
+    /// Resolves when it is time to [`Self::reseal`].
+    pub fn needs_resealing(&self) -> impl Future<Output = ()> + use<> {
+        self.ledger.needs_resealing()
+    }
+
+    /// Replaces the stored revisions with a snapshot under the current sealing key.
+    pub async fn reseal(&mut self) -> Result<()> {
+        self.ledger.reseal().await
+    }
 }
 
 fn encode_change(change: &Change) -> Result<(String, Option<Bytes>)> {

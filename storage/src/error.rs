@@ -23,6 +23,9 @@ pub enum StorageError {
     /// Stored bytes fail their checks or are of a newer format. Names the file and offset.
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// What is stored is whole, but sealed with a key that this process lacks.
+    #[error("{0}")]
+    MissingKey(String),
 }
 
 impl StorageError {

@@ -11,6 +11,8 @@ use super::{Kafka, Node, Output, Process, child};
 
 /// How much of each log a failure shows.
 const LOG_LINES_SHOWN: usize = 25;
+const SEALING_KEY_FILE: &str = "sealing-key";
+const SEALING_KEY: &str = "dGhpcnR5LXR3byBieXRlcywgb25seSBmb3IgdGVzdHM=";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -29,10 +31,12 @@ pub struct Installation {
 
 impl Installation {
     pub fn new(binary: impl Into<PathBuf>, backend: Backend) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join(SEALING_KEY_FILE), SEALING_KEY)?;
         Ok(Self {
             name: format!("test{:012x}", fastrand::u64(..1 << 48)),
             binary: binary.into(),
-            folder: tempfile::tempdir()?,
+            folder,
             kafka: (backend == Backend::Kafka).then(Kafka::from_env).transpose()?,
             spawned: AtomicUsize::new(0),
         })
@@ -57,10 +61,10 @@ impl Installation {
         Ok(std::fs::rename(staged, path)?)
     }
 
-    /// The binary with these arguments.
+    /// The binary with these arguments. Its sealing key is a variable, which the first release ignores.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
-        command.args(args);
+        command.args(args).env("SWITCHYARD_SEALING_KEY", self.folder().join(SEALING_KEY_FILE));
         command
     }
 

@@ -30,6 +30,15 @@ impl Claims {
         let stored = claim.map(encode).transpose()?;
         self.ledger.lock().await.commit(vec![(broker.into(), stored)]).await.map(drop)
     }
+
+    /// Runs until the ledger fails.
+    pub(super) async fn keep_sealed(&self) -> Result<()> {
+        loop {
+            let due = self.ledger.lock().await.needs_resealing();
+            due.await;
+            self.ledger.lock().await.reseal().await?;
+        }
+    }
 }
 
 fn encode(claim: &Claim) -> Result<Bytes> {
@@ -41,7 +50,9 @@ fn encode(claim: &Claim) -> Result<Bytes> {
 
 fn decode(uid: &str, stored: &[u8]) -> Result<Claim> {
     let claim = match stored.split_first() {
-        Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|error| error.to_string()),
+        // The parser's own message may quote a value, and claims hold credentials.
+        Some((&FORMAT, json)) => serde_json::from_slice(json)
+            .map_err(|error| format!("it is malformed at byte {}", error.column())),
         _ => Err("it was written by a newer Switchyard".into()),
     };
     claim.map_err(|why| StorageError::Damaged(format!("cannot read the claim of {uid}: {why}")))

@@ -32,7 +32,7 @@ pub(super) struct Cluster {
     /// `None` until they have been listed.
     pub(super) trust_bundles: Mutex<Option<Bundles>>,
     pub(super) telemetry_configs: Mutex<observability::Listed>,
-    claims: Claims,
+    pub(super) claims: Claims,
     feed: ChangeFeed,
     term: CancellationToken,
     this: Weak<Self>,

@@ -21,6 +21,7 @@ mod raw;
 mod references;
 mod removal;
 mod schedule;
+mod sealing_secret;
 mod term;
 mod trust;
 mod unlisted;
@@ -33,6 +34,7 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 pub(crate) use self::accounts::Accounts;
+pub use self::sealing_secret::SealingSecret;
 pub(crate) use self::term::Candidate;
 use crate::{AuthorizationMode, ControlError, Features};
 

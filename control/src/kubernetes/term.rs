@@ -112,6 +112,7 @@ impl Candidate {
         let (storage, routes) = (self.storage.clone(), self.routes.clone());
         tokio::select! {
             result = reconcile::run(cluster.clone(), storage, routes, config) => result,
+            result = cluster.claims.keep_sealed() => result,
             () = cluster.write_forever() => Ok(()),
             () = super::edge::run(&cluster, &self.observer, &self.routes) => Ok(()),
         }

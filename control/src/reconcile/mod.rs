@@ -313,6 +313,7 @@ impl Reconciler {
                 self.moves.hold(requests);
                 Ok(())
             }
+            () = self.revisions.needs_resealing() => self.revisions.reseal().await,
             Some(done) = self.running.join_next() => self.finish(done),
             Some(news) = self.ends.running.join_next() => self.hear(news),
             Some(minted) = self.identities.running.join_next() => self.take_minted(minted),

@@ -172,7 +172,14 @@ impl Writer {
     pub(super) async fn run(&mut self) -> Result<()> {
         loop {
             if self.left_over.is_empty() {
-                let Some(first) = self.requests.recv().await else { return Ok(()) };
+                let first = tokio::select! {
+                    first = self.requests.recv() => first,
+                    () = self.ledger.needs_resealing() => {
+                        self.ledger.reseal().await?;
+                        continue;
+                    }
+                };
+                let Some(first) = first else { return Ok(()) };
                 self.left_over.push_back(first);
             }
             let mut requests = std::mem::take(&mut self.left_over);

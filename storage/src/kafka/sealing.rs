@@ -59,7 +59,7 @@ impl Sealing {
         self.keys.first().filter(|_| *self.stage.borrow() != Stage::HeldBack)
     }
 
-    /// Fails if `storage` is sealed with a key that it lacks.
+    /// Fails with [`StorageError::MissingKey`] if `storage` is sealed with a key that it lacks.
     pub async fn check(storage: &dyn Storage) -> Result<()> {
         let journal = storage.journal(REVISIONS).await?;
         let stored = journal.bounds().await?;
@@ -112,7 +112,7 @@ impl SealedJournal {
     fn missing(&self, key: KeyId) -> StorageError {
         let held = Vec::from_iter(self.sealing.keys.iter().map(|it| it.id().to_string()));
         let held = if held.is_empty() { "none".into() } else { held.join(", ") };
-        StorageError::Invalid(format!(
+        StorageError::MissingKey(format!(
             "the {} are sealed with the key {key}, and this process has {held}; give it that key \
              with --sealing-key, or in Kubernetes restore the Secret INSTALLATION-sealing-key",
             self.name
