@@ -8,7 +8,7 @@ use http::header::{CONNECTION, EXPECT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Body;
-use switchyard_event::http::{BUDGET_HEADER, Mode, decode, mode};
+use switchyard_event::http::{BUDGET_HEADER, Mode, decode_with, mode};
 use switchyard_intake::{Origin, Recipient, Refusal};
 use switchyard_routing::{HEAVY_BYTES, step_aside_if};
 use switchyard_storage::StorageError;
@@ -60,7 +60,7 @@ impl Handler {
             Ok(recipient) => recipient,
             Err(why) => return self.leave_unread(&head, body, why.report(None)),
         };
-        let sender = match identify(&self.ingress, &recipient, &head.headers).await {
+        let sender = match identify(&self.ingress, &recipient, &head).await {
             Ok(sender) => sender,
             Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
@@ -133,8 +133,9 @@ impl Handler {
     ) -> Result<(), Rejection> {
         let paid = body.len();
         let is_heavy = paid > HEAVY_BYTES && mode(&head.headers) != Mode::Binary;
+        let (encoding, extensions) = (self.ingress.header_encoding, recipient.extensions());
         let events =
-            step_aside_if(is_heavy, || decode(&head.headers, body, self.ingress.header_encoding))?;
+            step_aside_if(is_heavy, || decode_with(&head.headers, body, encoding, extensions))?;
         let _share = self.budget.cover(&events, paid, recipient.namespace())?;
         // The header marks our own deliveries. Forging it gains no rate, as the debt is paid.
         let is_our_delivery = events.len() > 1 && head.headers.contains_key(BUDGET_HEADER);

@@ -30,8 +30,10 @@ pub use server::serve;
 pub struct Ingress {
     pub routes: Routes,
     pub intake: Intake,
-    /// `None` with authentication off.
+    /// `None` if no token can be checked.
     pub authenticator: Option<Authenticator>,
+    /// Even for a route that lets anyone send, as one from a controller without the flag does.
+    pub requires_tokens: bool,
     pub header_encoding: HeaderEncoding,
     pub tls: Acceptor,
     pub connections: ConnectionLimits,

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use http::header::{ACCEPT_ENCODING, ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 use switchyard_auth::identity::AuthError;
+use switchyard_auth::tls::PLAIN_TEXT_REFUSAL;
 use switchyard_event::InvalidEvent;
 use switchyard_intake::{Recipient, Refusal};
 use switchyard_storage::StorageError;
@@ -45,6 +46,14 @@ pub(crate) enum Rejection {
     Unauthenticated(#[from] AuthError),
     #[error("this ingress and the controller differ on --authentication-oidc: try again")]
     AuthenticationDiffers,
+    #[error(
+        "an EventPolicy covers this recipient, and no sender can be checked: authentication is off"
+    )]
+    Unenforceable,
+    #[error("{PLAIN_TEXT_REFUSAL}")]
+    PlainText,
+    #[error("Knative's config-features requires TLS, and this ingress has no certificate")]
+    NoTls,
     #[error("invalid event: {0}")]
     Invalid(#[from] InvalidEvent),
     #[error("the request body is too large: the limit is {0} bytes")]
@@ -112,9 +121,13 @@ impl Rejection {
     fn classify(&self) -> (StatusCode, &'static str) {
         match self {
             Self::NoAddress | Self::Unknown(_) => (StatusCode::NOT_FOUND, "unknown_broker"),
-            Self::Unauthenticated(AuthError::Unavailable(_)) | Self::AuthenticationDiffers => {
+            Self::Unauthenticated(AuthError::Unavailable(_))
+            | Self::AuthenticationDiffers
+            | Self::Unenforceable => {
                 (StatusCode::SERVICE_UNAVAILABLE, "authentication_unavailable")
             }
+            Self::PlainText => (StatusCode::NOT_FOUND, "tls_required"),
+            Self::NoTls => (StatusCode::SERVICE_UNAVAILABLE, "tls_required"),
             Self::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
             Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Invalid(_) | Self::BodyBroken(_) => (StatusCode::BAD_REQUEST, "invalid"),

@@ -13,13 +13,14 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use switchyard_auth::tls::{Acceptor, PLAIN_TEXT_REFUSAL};
+use switchyard_auth::tls::{Acceptor, PLAIN_TEXT_REFUSAL, Stream};
 use switchyard_telemetry::Throttle;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::admission::OverTls;
 use crate::connections::{Connections, Metered, Seat};
 use crate::handler::Handler;
 use crate::limits::{
@@ -71,6 +72,23 @@ async fn recover_from(error: io::Error) {
     sleep(ACCEPT_PAUSE).await;
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transport {
+    Tls,
+    Plain,
+    /// Plain text on a listener that requires TLS.
+    Refused,
+}
+
+impl Transport {
+    fn mark<B>(self, mut request: http::Request<B>) -> http::Request<B> {
+        if self == Self::Tls {
+            request.extensions_mut().insert(OverTls);
+        }
+        request
+    }
+}
+
 async fn serve_connection(
     stream: TcpStream,
     seat: Arc<Seat>,
@@ -85,14 +103,18 @@ async fn serve_connection(
         Some(Err(error)) => return tracing::debug!(%error, "an ingress handshake failed"),
         None => return,
     };
-    let lacks_tls = tls.refuses(&stream);
+    let transport = match &stream {
+        Stream::Tls(_) => Transport::Tls,
+        Stream::Plain(_) if tls.refuses(&stream) => Transport::Refused,
+        Stream::Plain(_) => Transport::Plain,
+    };
     let mut stream = Metered { unread: Bytes::new(), stream, seat: seat.clone() };
     let (mut deadline, mut is_http1) = (Instant::now() + HEAD_TIMEOUT, false);
-    if !lacks_tls {
+    if transport != Transport::Refused {
         let (seat, handler) = (&seat, &handler);
         let handle = |request| async move {
             let _visit = seat.begin(&request);
-            handler.handle(request).await
+            handler.handle(transport.mark(request)).await
         };
         match plain::serve(&mut stream, &shutdown, handle).await {
             Ok(Some(it)) => {
@@ -103,7 +125,7 @@ async fn serve_connection(
         }
     }
     let protocols = if is_http1 { protocols().http1_only() } else { protocols() };
-    Box::pin(serve_any_request(stream, protocols, deadline, lacks_tls, handler, shutdown)).await;
+    Box::pin(serve_any_request(stream, protocols, deadline, transport, handler, shutdown)).await;
 }
 
 /// The first request must have begun by `deadline`.
@@ -111,7 +133,7 @@ async fn serve_any_request(
     stream: Metered<impl AsyncRead + AsyncWrite + Send + Unpin + 'static>,
     protocols: Builder<TokioExecutor>,
     deadline: Instant,
-    lacks_tls: bool,
+    transport: Transport,
     handler: Arc<Handler>,
     shutdown: CancellationToken,
 ) {
@@ -120,9 +142,9 @@ async fn serve_any_request(
         is_used.store(true, Relaxed);
         let (visit, handler) = (seat.begin(&request), handler.clone());
         async move {
-            let answer = match lacks_tls && !is_health_probe(&request) {
+            let answer = match transport == Transport::Refused && !is_health_probe(&request) {
                 true => answer::text(StatusCode::NOT_FOUND, format!("{PLAIN_TEXT_REFUSAL}\n")),
-                false => handler.handle(request).await,
+                false => handler.handle(transport.mark(request)).await,
             };
             drop(visit);
             Ok::<_, Infallible>(answer)

@@ -49,6 +49,7 @@ impl Server {
             ),
             routes,
             authenticator: None,
+            requires_tokens: false,
             header_encoding: Default::default(),
             tls: Default::default(),
             connections: Default::default(),

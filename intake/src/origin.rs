@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use switchyard_event::json::Extensions;
 use switchyard_routing::{Admission, BrokerRoute, Payer, SinkRoute, TriggerRoute, Uid};
 
 /// A `subject` is who the recipient's policies take the sender for.
@@ -39,7 +40,22 @@ impl Recipient {
         }
     }
 
-    /// `None` while the controller runs with authentication off.
+    pub fn is_tls_only(&self) -> bool {
+        match self {
+            Self::Broker(broker) => broker.tls_only,
+            Self::Sink(sink) => sink.tls_only,
+        }
+    }
+
+    /// What the extensions of its structured events may be.
+    pub fn extensions(&self) -> Extensions {
+        match self {
+            Self::Broker(broker) if broker.as_knative => Extensions::AnyValueOrNull,
+            _ => Extensions::Typed,
+        }
+    }
+
+    /// `None` if anyone may send.
     pub fn admission(&self) -> Option<&Arc<Admission>> {
         match self {
             Self::Broker(broker) => broker.admission.as_ref(),

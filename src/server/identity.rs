@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use switchyard_auth::identity::{Authenticator, FetchKeys, Published, Trust, issuer_url};
+use switchyard_control::KubernetesAccess;
 use url::Url;
 
 use super::flags::{Flags, Role};
@@ -39,21 +40,23 @@ pub(crate) struct IdentityFlags {
 pub(super) async fn authenticator(flags: &Flags) -> Result<Authenticator> {
     let (own, is_ingress) = (&flags.identity, flags.roles.contains(&Role::Ingress));
     let checks_senders = is_ingress && own.authentication_oidc;
-    let cluster = match checks_senders {
-        true => flags.kubernetes.client().await?.map(service_account_keys),
-        false => None,
-    };
+    // Knative's `config-features` may turn authentication on at any time.
+    let has_cluster = is_ingress && flags.kubernetes.is_on();
+    let kubeconfig = flags.kubernetes.kubeconfig();
+    if has_cluster && checks_senders {
+        KubernetesAccess::load(kubeconfig.as_deref()).await?.client()?;
+    }
     let read = |path: &PathBuf| {
         std::fs::read_to_string(path)
             .with_context(|| format!("cannot read --oidc-ca {}", path.display()))
     };
-    let has_cluster = cluster.is_some();
     let authenticator = Authenticator::start(Trust {
         issuers: own.oidc_issuer.clone(),
         issuer_ca: own.oidc_ca.as_ref().map(read).transpose()?,
         prefix: own.oidc_prefix.clone().unwrap_or_default(),
         groups_claim: Some(own.oidc_groups_claim.clone()),
-        cluster,
+        cluster: has_cluster.then(|| service_account_keys(kubeconfig)),
+        cluster_on_demand: !checks_senders,
         token_file: own.token_file.clone(),
     });
     let authenticator = authenticator.map_err(|error| anyhow!(error))?;
@@ -67,14 +70,15 @@ pub(super) async fn authenticator(flags: &Flags) -> Result<Authenticator> {
 }
 
 /// Asks the API server itself, since the issuer that it names is often out of a pod's reach.
-fn service_account_keys(client: kube::Client) -> FetchKeys {
+fn service_account_keys(kubeconfig: Option<PathBuf>) -> FetchKeys {
     Box::new(move || {
-        let client = client.clone();
-        Box::pin(async move { published_by(&client).await.map_err(|error| format!("{error:#}")) })
+        let published = published_by(kubeconfig.clone());
+        Box::pin(async move { published.await.map_err(|error| format!("{error:#}")) })
     })
 }
 
-async fn published_by(client: &kube::Client) -> Result<Published> {
+async fn published_by(kubeconfig: Option<PathBuf>) -> Result<Published> {
+    let client = &KubernetesAccess::load(kubeconfig.as_deref()).await?.client()?;
     let discovery: Value =
         serde_json::from_str(&get(client, "/.well-known/openid-configuration").await?)?;
     let issuer = discovery["issuer"].as_str().context("its discovery document has no issuer")?;

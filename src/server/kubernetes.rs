@@ -40,12 +40,12 @@ pub(crate) struct KubernetesFlags {
 }
 
 impl KubernetesFlags {
-    /// For a process that needs the API server though it may never lead.
-    pub(super) async fn client(&self) -> Result<Option<kube::Client>> {
-        if !self.kubernetes {
-            return Ok(None);
-        }
-        Ok(Some(KubernetesAccess::load(self.kubeconfig.as_deref()).await?.client()?))
+    pub(super) fn is_on(&self) -> bool {
+        self.kubernetes
+    }
+
+    pub(super) fn kubeconfig(&self) -> Option<PathBuf> {
+        self.kubeconfig.clone()
     }
 }
 

@@ -190,10 +190,11 @@ impl Server {
         if let Some(listener) = ingress {
             let (routes, ready) = (self.routes.clone(), self.ready.clone());
             let connections = flags.connections.limits();
-            let authenticator =
-                flags.identity.authentication_oidc.then(|| self.authenticator.clone());
+            let requires_tokens = flags.identity.authentication_oidc;
+            let can_check = requires_tokens || flags.kubernetes.is_on();
             let ingress = Ingress {
-                authenticator,
+                authenticator: can_check.then(|| self.authenticator.clone()),
+                requires_tokens,
                 connections,
                 tls: self.tls.ingress.clone(),
                 routes,

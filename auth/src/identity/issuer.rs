@@ -52,11 +52,22 @@ struct KeySet {
 }
 
 impl Issuer {
-    pub(super) fn follow(name: Option<String>, naming: Naming, fetch: FetchKeys) -> Self {
+    pub(super) fn follow(
+        name: Option<String>,
+        naming: Naming,
+        fetch: FetchKeys,
+        on_demand: bool,
+    ) -> Self {
         let (publish, known) = watch::channel(Known::default());
         let wanted = Arc::new(Notify::new());
         let label = name.clone().unwrap_or_else(|| "the Kubernetes API".into());
-        let fetching = tokio::spawn(keep_current(label, fetch, publish, wanted.clone()));
+        let asked = wanted.clone();
+        let fetching = tokio::spawn(async move {
+            if on_demand {
+                asked.notified().await;
+            }
+            keep_current(label, fetch, publish, asked).await;
+        });
         Self { name, naming, known, wanted, _fetching: AbortOnDropHandle::new(fetching) }
     }
 

@@ -63,6 +63,8 @@ pub struct Trust {
     pub groups_claim: Option<String>,
     /// The keys of the cluster's service accounts.
     pub cluster: Option<FetchKeys>,
+    /// Those are not fetched until a token needs them.
+    pub cluster_on_demand: bool,
     pub token_file: Option<PathBuf>,
 }
 
@@ -84,13 +86,15 @@ impl Authenticator {
     pub fn start(trust: Trust) -> Result<Self, String> {
         let token_file = trust.token_file.map(TokenFile::follow).transpose()?;
         let has_credentials = token_file.is_some() || !trust.issuers.is_empty();
-        let cluster = trust.cluster.map(|fetch| Issuer::follow(None, AS_GIVEN.clone(), fetch));
+        let cluster = trust
+            .cluster
+            .map(|fetch| Issuer::follow(None, AS_GIVEN.clone(), fetch, trust.cluster_on_demand));
         let mut issuers = Vec::from_iter(cluster);
         let naming =
             Naming { prefix: trust.prefix, groups_claim: trust.groups_claim, names_system: false };
         for url in trust.issuers {
             let fetch = Discovery::new(url.clone(), trust.issuer_ca.as_deref())?.into_fetch();
-            issuers.push(Issuer::follow(Some(url.into()), naming.clone(), fetch));
+            issuers.push(Issuer::follow(Some(url.into()), naming.clone(), fetch, false));
         }
         Ok(Self(Arc::new(Shared { issuers, token_file, has_credentials, ..Shared::default() })))
     }

@@ -70,6 +70,10 @@ impl Acceptor {
         if self.requires_tls() { "https" } else { "http" }
     }
 
+    pub fn speaks_tls(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn requires_tls(&self) -> bool {
         self.0.as_ref().is_some_and(|secured| secured.plain_text == PlainText::Refused)
     }
