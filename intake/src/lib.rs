@@ -6,11 +6,12 @@ mod stamp;
 
 use std::sync::{Arc, LazyLock};
 
-use switchyard_event::Event;
+use switchyard_event::{Event, check_strictly};
 use switchyard_filter::{HOPS_NOTE, Permit};
 use switchyard_routing::traces::Appending;
 use switchyard_routing::{
-    Admission, BrokerRoute, MAX_FIELD_BYTES, Outbound, Quotas, Routes, SinkRoute, Sinks, Usage,
+    Admission, BrokerRoute, Feature, MAX_FIELD_BYTES, Outbound, Quotas, Routes, SinkRoute, Sinks,
+    Usage,
 };
 use switchyard_storage::Storage;
 use switchyard_telemetry::{CounterFamily, counter, metrics_enabled, trace};
@@ -153,8 +154,12 @@ impl Intake {
         origin: Origin<'_>,
         events: Vec<Event>,
     ) -> Result<(), Refusal> {
-        let mut records = stamp::records(&self.0.routes.current(), broker, origin, &events)?;
-        drop(events);
+        let table = self.0.routes.current();
+        if !table.allows(Feature::LenientEvents) {
+            events.iter().try_for_each(check_strictly).map_err(Refusal::AwaitsUpgrade)?;
+        }
+        let mut records = stamp::records(&table, broker, origin, &events)?;
+        drop((events, table));
         let appending = trace::is_on().then(|| Appending::start(broker, &mut records));
         let stored = self.0.storage.append(&broker.log, records).await;
         if let Some(appending) = appending {

@@ -1,6 +1,7 @@
 //! Why events were not taken, and whether trying again can help.
 
 use http::StatusCode;
+use switchyard_event::InvalidEvent;
 use switchyard_filter::Forbidden;
 use switchyard_routing::{HOPS_LEFT, OverQuota};
 use switchyard_storage::StorageError;
@@ -18,6 +19,9 @@ pub enum Refusal {
     TooLarge { part: &'static str, size: usize, limit: usize },
     #[error("the reply chain reached its hop limit ({HOPS_LEFT} expired)")]
     HopLimit,
+    /// A dispatcher of the last release would skip the stored event.
+    #[error("{0}, until every replica has been upgraded")]
+    AwaitsUpgrade(InvalidEvent),
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -31,7 +35,9 @@ impl Refusal {
             Self::TooLarge { .. } | Self::Storage(StorageError::TooLarge(_)) => {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
-            Self::HopLimit | Self::Storage(StorageError::Rejected(_)) => StatusCode::BAD_REQUEST,
+            Self::HopLimit | Self::AwaitsUpgrade(_) | Self::Storage(StorageError::Rejected(_)) => {
+                StatusCode::BAD_REQUEST
+            }
             Self::NoPolicyYet(_) | Self::Storage(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }

@@ -9,11 +9,16 @@ use switchyard_storage::ReaderVersion;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
     Sealing,
+    /// Storing events that the SDKs take and the specification forbids.
+    LenientEvents,
 }
 
 impl Feature {
     /// Each with the reader version that it needs, and its name for users.
-    const ALL: &[(Self, ReaderVersion, &str)] = &[(Self::Sealing, 2, "sealed credentials")];
+    const ALL: &[(Self, ReaderVersion, &str)] = &[
+        (Self::Sealing, 2, "sealed credentials"),
+        (Self::LenientEvents, 2, "events that only Knative's SDKs accept"),
+    ];
 
     pub(crate) fn is_allowed(self, minimum_reader: ReaderVersion) -> bool {
         Self::ALL.iter().any(|&(feature, needs, _)| feature == self && needs <= minimum_reader)
