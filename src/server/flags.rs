@@ -58,14 +58,9 @@ pub(crate) struct Flags {
     pub(crate) kubernetes: KubernetesFlags,
     #[command(flatten)]
     pub(crate) tenancy: super::tenancy::TenancyFlags,
-    /// With --authentication-oidc, who may send where no EventPolicy says: allow-same-namespace, allow-all or deny-all
-    #[arg(
-        long,
-        value_name = "MODE",
-        default_value_t,
-        env = "SWITCHYARD_DEFAULT_AUTHORIZATION_MODE"
-    )]
-    pub(crate) default_authorization_mode: switchyard_control::AuthorizationMode,
+    /// With --authentication-oidc, who may send where no EventPolicy says: allow-same-namespace, allow-all or deny-all [default: that of Knative's config-features, else allow-same-namespace]
+    #[arg(long, value_name = "MODE", env = "SWITCHYARD_DEFAULT_AUTHORIZATION_MODE")]
+    pub(crate) default_authorization_mode: Option<switchyard_control::AuthorizationMode>,
     /// Holds the leader's Lease, and ConfigMaps that any Broker may name [default: the client's namespace; standalone, switchyard]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace, env = "SWITCHYARD_SYSTEM_NAMESPACE")]
     pub(crate) system_namespace: Option<String>,

@@ -79,7 +79,7 @@ pub(super) async fn config(flags: &Flags) -> Result<Option<KubernetesConfig>> {
         default_class: own.default_broker_class.clone(),
         left_kinds: own.leave_kinds.clone(),
         taken_kinds: own.take_kinds.clone(),
-        given_authorization_mode: Some(flags.default_authorization_mode),
+        given_authorization_mode: flags.default_authorization_mode,
         features: Features::default(),
         lease_duration: Duration::from_secs(own.lease_duration.into()),
         rebind_from: own.rebind_from.clone(),

@@ -338,7 +338,7 @@ fn control_config(
         prune: flags.prune,
         cluster_domain: flags.cluster_domain.clone(),
         authorization: (flags.identity.authentication_oidc)
-            .then_some(flags.default_authorization_mode),
+            .then_some(flags.default_authorization_mode.unwrap_or_default()),
         kubernetes,
     })
 }
