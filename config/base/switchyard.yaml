@@ -95,7 +95,7 @@ metadata:
   labels:
     app.kubernetes.io/name: switchyard
     app.kubernetes.io/instance: "switchyard"
-automountServiceAccountToken: false
+automountServiceAccountToken: true
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -154,6 +154,7 @@ rules:
       - brokers.eventing.knative.dev
       - triggers.eventing.knative.dev
       - kafkasinks.eventing.knative.dev
+      - eventpolicies.eventing.knative.dev
       - kafkasources.sources.knative.dev
     verbs: [get]
 ---
@@ -382,8 +383,6 @@ spec:
               value: "switchyard"
             - name: SWITCHYARD_BROKER_CLASS
               value: "Switchyard"
-            - name: SWITCHYARD_DEFAULT_AUTHORIZATION_MODE
-              value: "allow-same-namespace"
             - name: SWITCHYARD_SYSTEM_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}

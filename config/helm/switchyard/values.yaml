@@ -7,19 +7,20 @@ installation: switchyard
 brokerClasses: [Switchyard]
 # The class of a Broker that names none. Empty: Switchyard on its own CRDs, none on Knative's.
 defaultBrokerClass: ""
-# Set to [KafkaSink, KafkaSource] where Knative's kafka-controller runs, or another release serves
-# them. They have no class, so two controllers would both take each one. With authentication on,
-# add EventPolicy where Knative's eventing-controller runs.
+# KafkaSink, KafkaSource and EventPolicy have no class: see docs/kubernetes.md. On Knative's CRDs
+# they are served only if listed here, which needs Knative's own controller for them stopped.
+takeKinds: []
+# Those that another controller serves, even on Switchyard's CRDs or if they were served here.
 leaveKinds: []
-# Senders need a token: see docs/authentication.md.
+# Senders need a token: see docs/authentication.md. Knative's config-features can also demand it.
 authentication:
   enabled: false
   # OpenID Connect issuers to accept besides the cluster, and what is put before their subjects.
   issuers: []
   issuerPrefix: "oidc:"
 # With authentication on, who may send where no EventPolicy says: allow-same-namespace, allow-all
-# or deny-all.
-defaultAuthorizationMode: allow-same-namespace
+# or deny-all. Empty: that of Knative's config-features, else allow-same-namespace.
+defaultAuthorizationMode: ""
 clusterDomain: cluster.local
 # Where subscribers and tenants' Kafka clusters may be, as ranges, hosts and *.DOMAINs: see
 # docs/subscribers.md. An empty `allow` allows all that is not denied.

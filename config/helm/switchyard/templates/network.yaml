@@ -34,6 +34,9 @@ spec:
   externalName: {{ .Release.Name }}-ingress.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
   ports:
     - {name: http, port: 80}
+    {{- if .Values.tls.secret }}
+    - {name: https, port: 443}
+    {{- end }}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---

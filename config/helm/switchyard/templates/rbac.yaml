@@ -42,6 +42,7 @@ rules:
       - brokers.eventing.knative.dev
       - triggers.eventing.knative.dev
       - kafkasinks.eventing.knative.dev
+      - eventpolicies.eventing.knative.dev
       - kafkasources.sources.knative.dev
     verbs: [get]
 ---

@@ -1,4 +1,6 @@
-{{- if .Values.authentication.enabled }}
+{{- /* Beside Knative, its config-features may turn authentication on. */ -}}
+{{- $besideKnative := or (has "Kafka" .Values.brokerClasses) (.Capabilities.APIVersions.Has "messaging.knative.dev/v1") }}
+{{- if or .Values.authentication.enabled $besideKnative }}
 # The controller gives each Trigger and KafkaSource an account, and gets its tokens.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

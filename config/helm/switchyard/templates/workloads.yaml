@@ -6,7 +6,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "switchyard.metadata" (list $ $role) | nindent 2 }}
-automountServiceAccountToken: {{ or (eq $role "controller") (and (eq $role "ingress") $.Values.authentication.enabled) }}
+automountServiceAccountToken: {{ ne $role "dispatcher" }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -117,11 +117,15 @@ spec:
             - name: SWITCHYARD_DENY_SUBSCRIBERS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with $.Values.takeKinds }}
+            - name: SWITCHYARD_TAKE_KINDS
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- with $.Values.leaveKinds }}
             - name: SWITCHYARD_LEAVE_KINDS
               value: {{ join "," . | quote }}
             {{- end }}
-            {{- if eq $role "controller" }}
+            {{- if and (eq $role "controller") $.Values.defaultAuthorizationMode }}
             - name: SWITCHYARD_DEFAULT_AUTHORIZATION_MODE
               value: {{ $.Values.defaultAuthorizationMode | quote }}
             {{- end }}
