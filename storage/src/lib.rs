@@ -20,4 +20,4 @@ pub use journal::{Journal, Leadership, MAX_JOURNAL_ENTRY};
 pub use log::{Batch, LogInfo, LogSpec, NewRecord, Offset, Record, Storage};
 pub use ownership::{Checkpoints, Grant, HeadReader, Membership};
 pub use placement::{Placement, Placements, qualified_log, topic_of};
-pub use replicas::{FIRST_READER_VERSION, READER_VERSION, ReaderVersion};
+pub use replicas::{FIRST_READER_VERSION, READER_VERSION, ReaderVersion, Replica};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use switchyard_event::Event;
 
-use crate::{Journal, LeaderEpoch, Leadership, Membership, Placement, Placements, Result};
+use crate::{Journal, LeaderEpoch, Leadership, Membership, Placement, Placements, Replica, Result};
 
 /// A position in one partition. Offsets rise but have gaps.
 pub type Offset = u64;
@@ -137,6 +137,14 @@ pub trait Storage: Send + Sync + 'static {
 
     /// Waits until this process is the installation's one leader.
     async fn campaign(&self) -> Result<Leadership>;
+
+    /// Makes this process, which follows `journal`, one of the [`Self::replicas`] until it closes.
+    fn join_replicas(&self, _journal: &'static str) {}
+
+    /// The processes that use this storage now. None are listed where only one can.
+    async fn replicas(&self) -> Result<Vec<Replica>> {
+        Ok(Vec::new())
+    }
 
     /// Where to say which cluster each log is on. A back end with one place pays it no heed.
     fn placements(&self) -> Placements {

@@ -9,6 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use switchyard_auth::address::AddressPolicy;
 
 use super::access::{Access, Credentials};
+use super::replicas::with_version;
 use super::settings::ClientSettings;
 use crate::{MAX_JOURNAL_ENTRY, Result, StorageError};
 
@@ -190,6 +191,10 @@ impl KafkaConfig {
         }
         for (key, value) in &self.options {
             client.set(key, value);
+        }
+        if let Role::Member(_) = role {
+            let id = with_version(client.get("client.id").unwrap_or_default());
+            client.set("client.id", id);
         }
         if self.option("debug").is_some() && !matches!(role, Role::Admin) {
             client.set_log_level(RDKafkaLogLevel::Debug);

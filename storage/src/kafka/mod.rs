@@ -22,6 +22,7 @@ mod outlet;
 mod producer;
 mod reach;
 mod records;
+mod replicas;
 mod sealing;
 mod settings;
 mod sink_topics;
@@ -40,7 +41,7 @@ use bytes::Bytes;
 
 use crate::{
     Batch, Journal, LeaderEpoch, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset,
-    Result, Storage,
+    Replica, Result, Storage,
 };
 pub use access::{Access, Credentials};
 use checkpoints::CheckpointTopic;
@@ -150,6 +151,14 @@ impl Storage for KafkaStorage {
 
     async fn campaign(&self) -> Result<Leadership> {
         election::campaign(&self.cluster).await
+    }
+
+    fn join_replicas(&self, journal: &'static str) {
+        replicas::join(&self.cluster, journal).unwrap_or_else(diagnostics::warn);
+    }
+
+    async fn replicas(&self) -> Result<Vec<Replica>> {
+        replicas::list(&self.cluster).await
     }
 
     async fn close(&self) {

@@ -61,6 +61,17 @@ impl Home {
         self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(following));
     }
 
+    /// Joins the replicas with the present clients, and with each set that replaces them.
+    pub(super) fn join_replicas(&self, journal: &'static str) {
+        let mut homes = self.subscribe();
+        homes.mark_changed();
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(async move {
+            while homes.changed().await.is_ok() {
+                homes.borrow_and_update().join_replicas(journal);
+            }
+        }));
+    }
+
     pub(super) async fn close(&self) {
         self.closing.cancel();
         self.tasks.close();

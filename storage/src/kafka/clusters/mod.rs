@@ -20,7 +20,7 @@ use super::{Connections, Credentials, KafkaConfig, KafkaStorage, Sealing, foreig
 use crate::placement::Place;
 use crate::{
     Batch, Journal, LeaderEpoch, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset,
-    Placement, Placements, Result, Storage, topic_of,
+    Placement, Placements, Replica, Result, Storage, topic_of,
 };
 use away::{Away, Site};
 use home::Home;
@@ -162,6 +162,14 @@ impl Storage for Clusters {
 
     async fn campaign(&self) -> Result<Leadership> {
         self.home.until_done(|storage| async move { storage.campaign().await }).await
+    }
+
+    fn join_replicas(&self, journal: &'static str) {
+        self.home.join_replicas(journal);
+    }
+
+    async fn replicas(&self) -> Result<Vec<Replica>> {
+        self.home.current().replicas().await
     }
 
     fn placements(&self) -> Placements {
