@@ -1,5 +1,7 @@
 //! Times as operators write them: RFC 3339, or an age such as `2h`.
 
+use std::time::Duration;
+
 use jiff::fmt::friendly::SpanParser;
 use jiff::{SpanRelativeTo, Timestamp};
 
@@ -16,6 +18,14 @@ pub(crate) fn parse(text: &str, now: Timestamp) -> Result<Timestamp, String> {
 /// For clap. An age stays as it is written, so that the server's clock decides.
 pub(crate) fn checked(text: &str) -> Result<String, String> {
     parse(text, Timestamp::now()).map(|_| text.to_owned())
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok()),
+    };
+    parsed.ok_or("expected seconds, or a time such as 500ms, 30s or 5m")
 }
 
 #[cfg(test)]

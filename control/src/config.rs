@@ -38,6 +38,8 @@ pub struct ControlConfig {
     /// That of tokens for the admin API, which no destination may ask for.
     pub admin_audience: String,
     pub topic_grants: crate::TopicGrants,
+    /// How long an ingress of the first release may outlive the replicas that can be seen.
+    pub upgrade_grace: std::time::Duration,
     /// Whether this node may lead.
     pub controller: bool,
     /// Files and folders to apply at start and when they change.

@@ -89,6 +89,9 @@ pub(crate) struct Flags {
     /// What this process does
     #[arg(long, value_enum, value_delimiter = ',', num_args = 1.., default_value = "ingress,dispatcher,controller", env = "SWITCHYARD_ROLES")]
     pub(crate) roles: Vec<Role>,
+    /// After an upgrade on Kafka, how long new features wait for the last old ingress to stop
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = crate::moment::duration, env = "SWITCHYARD_UPGRADE_GRACE")]
+    pub(crate) upgrade_grace: std::time::Duration,
     /// Where to accept events
     #[arg(
         long,

@@ -333,6 +333,7 @@ fn control_config(
         token_lifetime: tenancy::token_lifetime(flags),
         admin_audience: flags.admin.admin_audience.clone(),
         topic_grants: tenancy::topic_grants(flags),
+        upgrade_grace: flags.upgrade_grace,
         controller: flags.roles.contains(&Role::Controller),
         manifests: flags.filename.clone(),
         prune: flags.prune,

@@ -40,6 +40,7 @@ pub(crate) fn config() -> ControlConfig {
         quotas: Default::default(),
         system_namespace: "system".into(),
         admin_audience: "switchyard-admin".into(),
+        upgrade_grace: Duration::ZERO,
         token_lifetime: Duration::from_secs(3600),
         topic_grants: Default::default(),
         controller: true,

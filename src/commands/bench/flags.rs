@@ -1,5 +1,6 @@
 //! The flags of `bench`, and the plan that they come to.
 
+use crate::moment::duration;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -163,14 +164,6 @@ fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
         .context("--broker-token holds characters that a header cannot")?;
     header.set_sensitive(true);
     Ok(header)
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok()),
-    };
-    parsed.ok_or("expected seconds, or a time such as 500ms, 30s or 5m")
 }
 
 #[cfg(test)]
