@@ -14,6 +14,8 @@ const KAFKA_PERCENT: u64 = 15;
 const KAFKA_RATE: u32 = 2500;
 /// Each of the three kinds of log cut, twice.
 const CUTS: Plan = Plan { events: 20_000, faults: 6, rate: 1000, seed: 0 };
+/// Each of the three kinds of restore, three times.
+const RESTORES: Plan = Plan { events: 30_000, faults: 9, rate: 1000, seed: 0 };
 const EMBEDDED_RATE: u32 = 12_000;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -23,6 +25,7 @@ enum Part {
     Replicas,
     Roles,
     Cuts,
+    Restores,
 }
 
 /// Sends events through real processes while breaking them, and checks that none is lost.
@@ -35,7 +38,7 @@ struct Options {
     /// The least number of accepted events, over all parts
     #[arg(long, default_value_t = 1_000_000)]
     events: u32,
-    /// Faults over all parts, besides the two outages and the log cuts
+    /// Faults over all parts, besides the two outages, the log cuts and the restores
     #[arg(long, default_value_t = 100)]
     faults: u16,
     /// Decides the faults, their order and their victims [default: random]
@@ -45,7 +48,11 @@ struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     silence: u16,
     /// Run only these parts, each with its usual share
-    #[arg(long, value_delimiter = ',', default_value = "embedded,outages,replicas,roles,cuts")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "embedded,outages,replicas,roles,cuts,restores"
+    )]
     only: Vec<Part>,
 }
 
@@ -114,6 +121,8 @@ async fn run(options: &Options, seed: u64, reports: &mut Vec<Report>) -> Result<
     }
     let cuts = faults::kafka_cuts(&binary, Plan { seed, ..CUTS });
     reports.extend(run_if(wanted(Part::Cuts), cuts).await?);
+    let restores = faults::restores(&binary, Plan { seed, ..RESTORES });
+    reports.extend(run_if(wanted(Part::Restores), restores).await?);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Numbered events flowing through a Broker, and waits on their progress.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -32,6 +33,7 @@ pub(super) struct Load {
     pub(super) patience: Duration,
     inlets: Inlets,
     held: watch::Sender<bool>,
+    broker_missing: Arc<AtomicBool>,
     stop: CancellationToken,
     senders: JoinSet<()>,
     _sink: JoinSet<()>,
@@ -52,12 +54,23 @@ impl Load {
         let (tally, inlets, stop) = (Arc::default(), Inlets::default(), CancellationToken::new());
         let held = watch::Sender::new(false);
         let sink = Sink { tally: Arc::clone(&tally), held: held.subscribe() };
+        let broker_missing = Arc::default();
         let senders = (0..SENDERS).map(|index| {
-            Sender { index, tally: Arc::clone(&tally), inlets: inlets.clone() }
-                .run(rate, stop.clone())
+            let (tally, broker_missing) = (Arc::clone(&tally), Arc::clone(&broker_missing));
+            Sender { index, tally, inlets: inlets.clone(), broker_missing }.run(rate, stop.clone())
         });
         let (senders, _sink) = (senders.collect(), JoinSet::from_iter([sink.serve(listener)]));
-        Ok(Self { tally, trigger, patience: PATIENCE, inlets, held, stop, senders, _sink })
+        Ok(Self {
+            tally,
+            trigger,
+            patience: PATIENCE,
+            inlets,
+            held,
+            broker_missing,
+            stop,
+            senders,
+            _sink,
+        })
     }
 
     pub(super) fn set_inlet(&self, process: usize, inlet: Option<Inlet>) {
@@ -65,6 +78,11 @@ impl Load {
         let processes = inlets.len().max(process + 1);
         inlets.resize(processes, None);
         inlets[process] = inlet;
+    }
+
+    /// While the Broker is missing, a 404 counts as a refusal.
+    pub(super) fn set_broker_missing(&self, missing: bool) {
+        self.broker_missing.store(missing, Ordering::Relaxed);
     }
 
     /// Hangs the subscriber until some accepted events exist only in storage.
@@ -88,7 +106,7 @@ impl Load {
 
     pub(super) async fn wait_more_refused(&self, count: u64) -> Result<()> {
         let total = self.tally.lock().refused + count;
-        self.count_down("sends to get 503", |tally| total.saturating_sub(tally.refused)).await
+        self.count_down("sends to be refused", |tally| total.saturating_sub(tally.refused)).await
     }
 
     /// Waits until everything accepted so far has arrived.
@@ -127,6 +145,7 @@ struct Sender {
     index: usize,
     tally: Arc<Mutex<Tally>>,
     inlets: Inlets,
+    broker_missing: Arc<AtomicBool>,
 }
 
 impl Sender {
@@ -159,11 +178,14 @@ impl Sender {
             true => event.with("type", "ordered").with("partitionkey", &self.index.to_string()),
             false => event.without("partitionkey"),
         };
+        let was_missing = self.broker_missing.load(Ordering::Relaxed);
         let answer = inlet.post(event).await;
+        let excuses_404 = was_missing || self.broker_missing.load(Ordering::Relaxed);
         let mut tally = self.tally.lock();
         match &answer {
             Ok(answer) if answer.status == 202 => tally.accept(number),
             Ok(answer) if answer.status == 503 => tally.refused += 1,
+            Ok(answer) if answer.status == 404 && excuses_404 => tally.refused += 1,
             Ok(answer) => {
                 tally.surprise(format!("a send got {}: {}", answer.status, answer.text()))
             }
