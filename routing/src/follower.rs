@@ -33,14 +33,15 @@ struct Published {
     /// For the ingress, which reads it on every request without taking a lock.
     current: ArcSwap<RoutingTable>,
     changes: watch::Sender<Arc<RoutingTable>>,
-    /// How far the journal has been read, or why it cannot be read further.
+    /// How far the journal has been read, or why it cannot be read further. A loss passes once the
+    /// controller has rebuilt the routes, and damage does not.
     position: watch::Sender<Result<Offset>>,
     /// Set before the table, so that storage can find every log that a reader sees there.
     placements: Placements,
 }
 
 impl Routes {
-    /// Starts following, and returns once the table is current.
+    /// Starts following, and returns once the table is current or the revisions prove lost.
     pub async fn follow(storage: &dyn Storage) -> Result<Self> {
         let journal = storage.journal(JOURNAL).await?;
         let published = Arc::new(Published {
@@ -56,7 +57,10 @@ impl Routes {
             last_end: Mutex::default(),
             _follower: AbortOnDropHandle::new(follower),
         }));
-        routes.reach_end().await?;
+        tokio::select! {
+            reached = routes.reach_end() => reached?,
+            _ = routes.lost() => {}
+        }
         Ok(routes)
     }
 
@@ -76,14 +80,32 @@ impl Routes {
     /// Waits until the table holds every revision stored before this call.
     pub async fn catch_up(&self) -> Result<()> {
         tokio::time::timeout(CATCH_UP_DEADLINE, self.reach_end()).await.unwrap_or_else(|_| {
+            self.0.published.position.borrow().clone()?;
             Err(StorageError::Unavailable("cannot read the latest routing table".into()))
         })
     }
 
+    /// The same for a controller, which has to go on if revisions are lost, and rebuild them.
+    pub async fn catch_up_unless_lost(&self) -> Result<()> {
+        tokio::select! {
+            caught_up = self.catch_up() => caught_up,
+            _ = self.lost() => Ok(()),
+        }
+    }
+
     /// Resolves if the revisions can no longer be read, as when a newer release wrote one.
     pub async fn broken(&self) -> StorageError {
+        self.failure(is_final).await
+    }
+
+    /// Resolves while revisions are lost. The table then stays as it was.
+    pub async fn lost(&self) -> StorageError {
+        self.failure(|error| !is_final(error)).await
+    }
+
+    async fn failure(&self, is_it: impl Fn(&StorageError) -> bool) -> StorageError {
         let mut position = self.0.published.position.subscribe();
-        let failed = position.wait_for(Result::is_err).await.ok();
+        let failed = position.wait_for(|read| read.as_ref().is_err_and(&is_it)).await.ok();
         let cause = failed.and_then(|position| position.clone().err());
         cause.unwrap_or_else(|| StorageError::Unavailable("the follower has stopped".into()))
     }
@@ -91,7 +113,8 @@ impl Routes {
     async fn reach_end(&self) -> Result<()> {
         let end = self.journal_end().await?;
         let mut position = self.0.published.position.subscribe();
-        let reached = position.wait_for(|read| read.as_ref().map_or(true, |&read| read >= end));
+        let reached =
+            position.wait_for(|read| read.as_ref().map_or_else(is_final, |&at| at >= end));
         let reached =
             reached.await.map_err(|error| StorageError::Unavailable(error.to_string()))?;
         reached.clone().map(drop)
@@ -113,15 +136,24 @@ impl Routes {
     }
 }
 
+fn is_final(error: &StorageError) -> bool {
+    !matches!(error, StorageError::Lost(_))
+}
+
 async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
     let throttle = Throttle::new();
     loop {
         let read = reader.next().await;
         match read.and_then(|commit| commit.map_or(Ok(()), |commit| published.apply(&commit))) {
+            Ok(()) if reader.is_lost() => {}
             Ok(()) => drop(published.position.send_replace(Ok(reader.position()))),
             Err(error @ (StorageError::Damaged(_) | StorageError::MissingKey(_))) => {
                 drop(published.position.send_replace(Err(error)));
                 return;
+            }
+            Err(error @ StorageError::Lost(_)) => {
+                tracing::error!(%error, "routing stays as it is until the revisions are rebuilt");
+                drop(published.position.send_replace(Err(error)));
             }
             Err(error) => {
                 if throttle.allows() {

@@ -1,5 +1,6 @@
 //! Revisions in their stored form, and the controller's pen.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use serde::de::DeserializeOwned;
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{READER_VERSION, ReaderVersion, Result, Storage, StorageError};
 
-use crate::{Change, Revision, TriggerRoute};
+use crate::{Change, Revision, RoutingTable, TriggerRoute};
 
 pub(crate) const JOURNAL: &str = "revisions";
 const FORMAT_VERSION: u8 = 1;
@@ -25,17 +26,45 @@ const MINIMUM_READER_KEY: &str = "minimum-reader-version/";
 /// The one writer of revisions. Taking over fences the writer before it.
 pub struct RevisionWriter {
     ledger: LedgerWriter,
+    /// The number of the revision that is to replace all before it.
+    restoring: Option<Revision>,
 }
 
 impl RevisionWriter {
     pub async fn take_over(storage: &dyn Storage) -> Result<Self> {
         let ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
-        Ok(Self { ledger })
+        Ok(Self { ledger, restoring: None })
     }
 
     /// The number that the next commit will have.
     pub fn next_revision(&self) -> Revision {
-        self.ledger.number() + 1
+        self.restoring.unwrap_or(self.ledger.number() + 1)
+    }
+
+    /// Why revisions may be lost, given that this process had seen revision `known` before.
+    pub fn loss(&self, known: Revision) -> Option<String> {
+        self.ledger.loss(known)
+    }
+
+    /// Moves the next revision past `known` and all lost ones. It must be a [`Self::restore`].
+    pub fn begin_restore(&mut self, known: Revision) {
+        self.restoring = Some(self.ledger.number_after_loss(known));
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.restoring.is_some()
+    }
+
+    /// Stores a whole table as the next revision.
+    pub async fn restore(&mut self, table: &RoutingTable) -> Result<()> {
+        let mut entries = BTreeMap::new();
+        for change in table.contents() {
+            let (key, value) = encode_change(&change)?;
+            entries.extend(value.map(|value| (key, value)));
+        }
+        self.ledger.restore(self.next_revision(), entries).await?;
+        self.restoring = None;
+        Ok(())
     }
 
     /// Stores the changes as one revision. After an error, take over again.

@@ -154,6 +154,40 @@ impl RoutingTable {
         self.triggers_by_broker.get(broker).is_some_and(|siblings| siblings.fallbacks > 0)
     }
 
+    /// The changes that make this table from an empty one.
+    pub(crate) fn contents(&self) -> Vec<Change> {
+        // Every field is named, so that a new one cannot be forgotten.
+        let Self {
+            brokers,
+            triggers,
+            sinks,
+            kafka_sources,
+            trust,
+            tokens,
+            issuer,
+            observability,
+            minimum_reader,
+            revision: _,
+            brokers_by_name: _,
+            broker_topics: _,
+            triggers_by_broker: _,
+            sinks_by_name: _,
+            source_topics: _,
+        } = self;
+        let mut changes = vec![
+            Change::SetTrust(trust.clone()),
+            Change::SetIssuer(issuer.clone()),
+            Change::SetObservability(observability.clone()),
+        ];
+        changes.extend(minimum_reader.map(Change::SetMinimumReader));
+        changes.extend(brokers.values().cloned().map(Change::PutBroker));
+        changes.extend(triggers.values().cloned().map(Change::PutTrigger));
+        changes.extend(sinks.values().cloned().map(Change::PutSink));
+        changes.extend(kafka_sources.values().cloned().map(Change::PutSource));
+        changes.extend(tokens.values().cloned().map(Change::PutTokens));
+        changes
+    }
+
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::PutBroker(broker) => {

@@ -23,6 +23,9 @@ pub enum StorageError {
     /// Stored bytes fail their checks or are of a newer format. Names the file and offset.
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// A journal no longer has entries that it had, and that nobody truncated.
+    #[error("stored data is lost: {0}")]
+    Lost(String),
     /// What is stored is whole, but sealed with a key that this process lacks.
     #[error("{0}")]
     MissingKey(String),
@@ -34,7 +37,8 @@ impl StorageError {
         match self {
             Self::TooLarge(_) => "the record is too large for the log",
             Self::Rejected(_) => "Kafka rejects the event",
-            Self::Damaged(_) => "stored data is damaged",
+            Self::Damaged(_) | Self::Lost(_) => "stored data is damaged",
+            _ if crate::embedded::is_full(self) => crate::embedded::DISK_FULL,
             _ => "storage is unavailable",
         }
     }

@@ -18,7 +18,8 @@ pub trait Journal: Send + Sync + 'static {
     async fn append(&self, entries: Vec<Bytes>) -> Result<Offset>;
 
     /// Waits for entries at or after `offset` (or the first retained) and returns a bounded
-    /// number, with their offsets. Serves one reader at a time. Safe to cancel.
+    /// number, with their offsets. Serves one reader at a time. Safe to cancel. Fails with
+    /// [`Lost`](crate::StorageError::Lost) if entries that it returned before have been cut off.
     async fn read_from(&self, offset: Offset) -> Result<Vec<(Offset, Bytes)>>;
 
     /// The first retained offset and the one after the last entry, fresh from the source.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::{Result, StorageError};
 
-const DISK_FULL: &str = "the disk is full";
+pub(crate) const DISK_FULL: &str = "the disk is full";
 
 pub(super) trait AtPath<T> {
     /// Any I/O failure may pass, as a full disk does, so it counts as unavailable.
@@ -28,7 +28,7 @@ impl<T> AtPath<T> for io::Result<T> {
     }
 }
 
-pub(super) fn is_full(error: &StorageError) -> bool {
+pub(crate) fn is_full(error: &StorageError) -> bool {
     matches!(error, StorageError::Unavailable(text) if text.starts_with(DISK_FULL))
 }
 

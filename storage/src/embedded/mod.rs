@@ -34,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 use self::catalog::Catalog;
 use self::disk::Disk;
 use self::files::AtPath;
+pub(crate) use self::files::{DISK_FULL, is_full};
 use self::janitor::Janitor;
 use self::journal::EmbeddedJournal;
 use self::membership::SoleMember;

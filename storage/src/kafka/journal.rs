@@ -13,9 +13,9 @@ use super::diagnostics::failure;
 use super::ffi::Message;
 use super::producer::Producer;
 use super::records::HOLDING_BYTES;
-use super::tail::{Tail, Tails};
+use super::tail::{CheckedTail, Tails};
 use super::topics;
-use crate::{Journal, MAX_JOURNAL_ENTRY, Offset, Result, StorageError};
+use crate::{Found, Journal, MAX_JOURNAL_ENTRY, Offset, Result, StorageError};
 
 /// Truncation frees whole segments only, so they are kept small.
 const TOPIC_CONFIG: &[(&str, &str)] = &[("retention.bytes", "-1"), ("segment.bytes", "16777216")];
@@ -28,7 +28,7 @@ pub(super) struct TopicJournal {
     cluster: Arc<Cluster>,
     producer: Arc<Producer>,
     topic: String,
-    reader: Mutex<Tail<Entry>>,
+    reader: Mutex<CheckedTail<Entry>>,
 }
 
 impl TopicJournal {
@@ -43,7 +43,7 @@ impl TopicJournal {
         let topic = cluster.config.own_name(name);
         topics::ensure_own(&cluster, &topic, TOPIC_CONFIG).await?;
         producer.learn(&cluster, &topic, 1).await?;
-        let reader = Mutex::new(Tails::start(&cluster, decode).await?.open(&topic, 0));
+        let reader = Mutex::new(Tails::start(&cluster, decode).await?.open(&topic, 0).checked());
         Ok(Self { cluster, producer, topic, reader })
     }
 }
@@ -67,7 +67,15 @@ impl Journal for TopicJournal {
     async fn read_from(&self, mut offset: Offset) -> Result<Vec<Entry>> {
         let mut reader = self.reader.lock().await;
         loop {
-            let chunk = reader.read_from(offset).await?;
+            let chunk = match reader.read(crate::Position::at(offset)).await? {
+                Found::Records(chunk) => chunk,
+                Found::Cut(cut) => {
+                    return Err(StorageError::Lost(format!(
+                        "topic {} was cut back to offset {} after it had reached {offset}",
+                        self.topic, cut.at
+                    )));
+                }
+            };
             if !chunk.items.is_empty() {
                 return Ok(chunk.items);
             }

@@ -29,6 +29,14 @@ impl Cursor {
         if !self.fetched.is_empty() {
             return Ok(None);
         }
+        if self.position == 0 {
+            // A read would wait for ever if retention has left nothing.
+            let bounds = self.journal.bounds().await?;
+            if bounds.is_empty() && bounds.end > 0 {
+                self.position = bounds.end;
+                return Ok(Some(bounds));
+            }
+        }
         let entries = self.journal.read_from(self.position).await?;
         let mut retained = None;
         if let Some(&(first, _)) = entries.first()

@@ -2,10 +2,11 @@
 //!
 //! A journal cannot refuse a deposed writer, so fencing is decided by whoever reads it. A writer
 //! begins with a claim, whose offset is its epoch, and what an earlier epoch writes after that
-//! claim does not count.
+//! claim does not count. A journal that loses entries is restored under a higher number.
 
 mod cursor;
 mod entry;
+mod loss;
 mod reader;
 mod writer;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Commit;
 use super::cursor::Cursor;
 use super::entry::{self, Entry, Header, Kind, MAX_BODY_BYTES, Part};
+use super::loss::{self, Loss};
 use crate::{Journal, Offset, Result, StorageError};
 
 /// Follows a ledger from its beginning.
@@ -16,6 +17,8 @@ pub struct LedgerReader {
     number: u64,
     partial: Option<Partial>,
     recovery: Option<Recovery>,
+    /// Just found. The journal is now to be read again from its beginning.
+    found: Option<Loss>,
     damage: Option<StorageError>,
 }
 
@@ -30,55 +33,124 @@ struct Partial {
 struct Recovery {
     /// The position before the missed entries.
     position: Offset,
-    /// The snapshot lies in here.
+    /// The snapshot lies in here, or else it is yet to be written.
     retained: Range<Offset>,
+    /// `None` if the entries were only truncated.
+    loss: Option<Loss>,
+    is_reported: bool,
 }
 
 impl LedgerReader {
     pub fn new(journal: Arc<dyn Journal>) -> Self {
-        let cursor = Cursor::new(journal);
-        Self { cursor, epoch: 0, number: 0, partial: None, recovery: None, damage: None }
+        let (cursor, (partial, recovery, found, damage)) =
+            (Cursor::new(journal), Default::default());
+        Self { cursor, epoch: 0, number: 0, partial, recovery, found, damage }
     }
 
     /// Every commit stored before this offset has been returned. The reader has caught up once
     /// this reaches the journal's end.
     pub fn position(&self) -> Offset {
-        self.recovery.as_ref().map_or(self.cursor.position, |recovery| recovery.position)
+        match (&self.found, &self.recovery) {
+            (Some(_), _) => 0,
+            (None, Some(recovery)) => recovery.position,
+            (None, None) => self.cursor.position,
+        }
+    }
+
+    /// Whether it has reported a loss, and waits for a writer to restore the ledger.
+    pub fn is_lost(&self) -> bool {
+        self.recovery.as_ref().is_some_and(|recovery| recovery.is_reported)
     }
 
     /// Consumes what is there up to the next commit, or waits. `None` means that there was only
     /// bookkeeping. Safe to cancel.
+    ///
+    /// It fails once with [`StorageError::Lost`] when entries are gone. The next commit is then a
+    /// reset, which comes when a writer has restored the ledger.
     pub async fn next(&mut self) -> Result<Option<Commit>> {
         if let Some(damage) = &self.damage {
             return Err(damage.clone());
         }
-        if let Some(retained) = self.cursor.fill().await? {
-            self.partial = None;
-            self.recovery = Some(Recovery { position: self.position(), retained });
+        if self.found.is_some() {
+            self.rewind().await?;
         }
-        self.consume().inspect_err(|damage| self.damage = Some(damage.clone()))
+        self.report_loss().await?;
+        let position = self.cursor.position;
+        match self.cursor.fill().await {
+            Ok(Some(retained)) => self.recover_within(position, retained),
+            Ok(None) => {}
+            Err(StorageError::Lost(cause)) => {
+                self.found = Some(Loss::noticed(cause));
+                return Ok(None);
+            }
+            Err(error) => return Err(error),
+        }
+        let commit = self.consume().inspect_err(|damage| self.damage = Some(damage.clone()))?;
+        if commit.is_none() && self.found.is_none() {
+            self.report_loss().await?;
+        }
+        Ok(commit)
+    }
+
+    /// What this reader knows of offsets and epochs may be from entries that no longer exist.
+    async fn rewind(&mut self) -> Result<()> {
+        let retained = self.cursor.journal.bounds().await?;
+        let loss = self.found.take();
+        self.recovery = Some(Recovery { position: 0, retained, loss, is_reported: false });
+        (self.cursor, self.epoch) = (Cursor::new(self.cursor.journal.clone()), 0);
+        self.partial = None;
+        Ok(())
+    }
+
+    fn recover_within(&mut self, position: Offset, retained: Range<Offset>) {
+        self.partial = None;
+        match &mut self.recovery {
+            Some(recovery) => recovery.retained = retained,
+            None => {
+                self.recovery =
+                    Some(Recovery { position, retained, loss: None, is_reported: false });
+            }
+        }
+    }
+
+    /// Fails, the first time, if the search for a snapshot has come to the journal's end.
+    async fn report_loss(&mut self) -> Result<()> {
+        let is_due =
+            |it: &&mut Recovery| !it.is_reported && self.cursor.position >= it.retained.end;
+        let Some(recovery) = self.recovery.as_mut().filter(is_due) else { return Ok(()) };
+        let loss = recovery.loss.clone().unwrap_or_else(|| Loss::before(recovery.retained.start));
+        if !loss.is_marked {
+            self.cursor.journal.append(loss::mark()).await?;
+        }
+        recovery.is_reported = true;
+        Err(StorageError::Lost(loss.cause))
     }
 
     fn consume(&mut self) -> Result<Option<Commit>> {
         while let Some((offset, entry)) = self.cursor.take()? {
+            if let Some(loss) = Loss::shown_by(offset, &entry) {
+                if self.recovery.is_some() {
+                    continue;
+                }
+                self.found = Some(loss);
+                break;
+            }
             let epoch = entry.epoch(offset);
             self.epoch = self.epoch.max(epoch);
-            if let Entry::Part(part) = entry
-                && epoch == self.epoch
+            let Entry::Part(part) = entry else { continue };
+            if self.recovery.is_none()
+                && let Some(loss) = Loss::of_commits(self.number, offset, &part.header)
+            {
+                self.found = Some(loss);
+                break;
+            }
+            if epoch == self.epoch
                 && let Some(commit) = self.accept(offset, part)?
             {
                 return Ok(Some(commit));
             }
         }
-        match &self.recovery {
-            Some(Recovery { retained, .. }) if self.cursor.position >= retained.end => {
-                Err(StorageError::Damaged(format!(
-                    "the ledger's entries before offset {} are gone and no snapshot replaces them",
-                    retained.start
-                )))
-            }
-            _ => Ok(None),
-        }
+        Ok(None)
     }
 
     fn accept(&mut self, offset: Offset, part: Part) -> Result<Option<Commit>> {
@@ -87,30 +159,25 @@ impl LedgerReader {
             return Ok(None);
         }
         let Some(body) = self.assemble(offset, part)? else { return Ok(None) };
-        let reset = self.recovery.take().is_some();
-        if reset && header.number == self.number {
+        self.recovery = None;
+        if header.number == self.number {
             return Ok(None);
-        }
-        if !reset && header.number - 1 != self.number {
-            return Err(StorageError::Damaged(format!(
-                "the ledger goes from commit {} to {} at offset {offset}",
-                self.number, header.number
-            )));
         }
         let changes = entry::decode_changes(&body).ok_or_else(|| entry::malformed(offset))?;
         self.number = header.number;
-        Ok(Some(Commit { number: header.number, reset, changes }))
+        Ok(Some(Commit { number: header.number, reset: header.kind == Kind::Snapshot, changes }))
     }
 
     fn wants(&self, header: &Header) -> bool {
-        match &self.recovery {
-            None => header.kind == Kind::Commit && header.number > self.number,
+        let is_news = header.number > self.number;
+        // Of snapshots, only one that restores the ledger is news to a reader that lacks nothing.
+        let Some(recovery) = &self.recovery else { return is_news };
+        header.kind == Kind::Snapshot
             // A claim that deposed the snapshot's writer could hide in entries that neither of
             // us has read.
-            Some(recovery) => {
-                header.kind == Kind::Snapshot && header.checked >= recovery.retained.start
-            }
-        }
+            && header.checked >= recovery.retained.start
+            // After a loss, one number may stand for two different maps.
+            && (is_news || (header.number == self.number && recovery.loss.is_none()))
     }
 
     /// Returns the whole body once its last part has come.

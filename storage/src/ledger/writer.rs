@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
 use super::cursor::Cursor;
 use super::entry::{self, Header, Kind, MAX_BODY_BYTES, change_size};
+use super::loss::Loss;
 use super::{Change, LedgerReader};
 use crate::{Journal, Offset, Result, StorageError};
 
@@ -24,27 +26,69 @@ pub struct LedgerWriter {
     entry_bytes: usize,
     /// Set while a commit runs, so that a failed or cancelled one leaves it set.
     spent: bool,
+    /// Why the map may lack commits. It must then be restored before anything is committed.
+    loss: Option<String>,
 }
 
 impl LedgerWriter {
-    /// Fences every earlier writer and loads the map.
+    /// Fences every earlier writer and loads the map, or what is left of it after a [`Self::loss`].
     pub async fn take_over(journal: Arc<dyn Journal>) -> Result<Self> {
         let epoch = journal.append(vec![entry::claim()]).await?;
         let mut reader = LedgerReader::new(journal);
-        let (mut entries, mut number) = (BTreeMap::new(), 0);
-        while reader.position() <= epoch {
-            let Some(commit) = reader.next().await? else { continue };
+        let (mut entries, mut number, mut loss) = (BTreeMap::new(), 0, None);
+        while reader.position() <= epoch && loss.is_none() {
+            let commit = match reader.next().await {
+                Ok(Some(commit)) => commit,
+                Ok(None) => continue,
+                Err(StorageError::Lost(cause)) => {
+                    loss = Some(cause);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             if commit.reset {
                 entries.clear();
             }
             number = commit.number;
             apply(&mut entries, commit.changes);
         }
-        if reader.epoch > epoch {
+        if reader.epoch != epoch {
             return Err(StorageError::Fenced);
         }
-        let entry_bytes = entries.iter().map(|(key, value)| change_size(key, Some(value))).sum();
-        Ok(Self { cursor: reader.cursor, epoch, number, entries, entry_bytes, spent: false })
+        let (cursor, entry_bytes) = (reader.cursor, size_of_map(&entries));
+        Ok(Self { cursor, epoch, number, entries, entry_bytes, spent: false, loss })
+    }
+
+    /// Why the map may lack commits, given that the caller had seen commit `known` before.
+    pub fn loss(&self, known: u64) -> Option<String> {
+        let ends_early = || format!("it ends at commit {}, and had reached {known}", self.number);
+        self.loss.clone().or_else(|| (known > self.number).then(ends_early))
+    }
+
+    /// A number that no lost commit had. The clock is in it, since nobody may know the last.
+    pub fn number_after_loss(&self, known: u64) -> u64 {
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        now.max(known.max(self.number).saturating_add(1))
+    }
+
+    /// Replaces the whole map, as one commit that every reader takes for a reset.
+    pub async fn restore(&mut self, number: u64, entries: BTreeMap<String, Bytes>) -> Result<()> {
+        if std::mem::replace(&mut self.spent, true) {
+            return Err(StorageError::Fenced);
+        }
+        (self.number, self.entry_bytes, self.entries) = (number, size_of_map(&entries), entries);
+        // Readers may still be marking the loss that this mends.
+        self.loss.get_or_insert_default();
+        self.snapshot().await?;
+        (self.spent, self.loss) = (false, None);
+        Ok(())
+    }
+
+    /// Goes on with what is left after a loss. For a ledger whose entries can be made again.
+    pub async fn salvage(&mut self, name: &str) -> Result<()> {
+        let Some(cause) = &self.loss else { return Ok(()) };
+        tracing::error!(ledger = name, cause, "entries are lost; they are stored again as needed");
+        self.restore(self.number_after_loss(0), self.entries.clone()).await
     }
 
     pub fn entries(&self) -> &BTreeMap<String, Bytes> {
@@ -59,9 +103,7 @@ impl LedgerWriter {
     /// Stores the changes as one commit and returns its number, once it is certain to count.
     /// After an error it may count or not; taking over again tells which.
     pub async fn commit(&mut self, changes: Vec<Change>) -> Result<u64> {
-        if std::mem::replace(&mut self.spent, true) {
-            return Err(StorageError::Fenced);
-        }
+        self.begin_write()?;
         let size: usize = changes.iter().map(|(key, value)| change_size(key, value.as_ref())).sum();
         if self.entry_bytes + size > MAX_BODY_BYTES {
             return Err(StorageError::TooLarge(format!(
@@ -90,12 +132,17 @@ impl LedgerWriter {
 
     /// Writes the map again, under the current sealing key, and removes all that came before.
     pub async fn reseal(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.spent, true) {
-            return Err(StorageError::Fenced);
-        }
+        self.begin_write()?;
         self.snapshot().await?;
         self.spent = false;
         Ok(())
+    }
+
+    fn begin_write(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.spent, true) {
+            return Err(StorageError::Fenced);
+        }
+        self.loss.clone().map_or(Ok(()), |cause| Err(StorageError::Lost(cause)))
     }
 
     async fn snapshot(&mut self) -> Result<()> {
@@ -118,18 +165,30 @@ impl LedgerWriter {
     async fn write(&mut self, parts: Vec<Bytes>) -> Result<()> {
         for chunk in parts.chunks(PARTS_PER_APPEND) {
             let last = self.cursor.journal.append(chunk.to_vec()).await?;
+            if last < self.cursor.position {
+                let cause = format!("the ledger is cut back to offset {last}");
+                return Err(StorageError::Lost(cause));
+            }
             while self.cursor.position <= last {
-                let truncated_by_successor = self.cursor.fill().await?.is_some();
-                let taken = self.cursor.take()?;
-                if truncated_by_successor
-                    || taken.is_some_and(|(offset, entry)| entry.epoch(offset) > self.epoch)
-                {
+                if self.cursor.fill().await?.is_some() {
+                    // A successor has truncated the journal.
                     return Err(StorageError::Fenced);
+                }
+                let Some((offset, entry)) = self.cursor.take()? else { continue };
+                match Loss::shown_by(offset, &entry) {
+                    Some(loss) if loss.is_marked && self.loss.is_some() => {}
+                    Some(loss) => return Err(StorageError::Lost(loss.cause)),
+                    None if entry.epoch(offset) > self.epoch => return Err(StorageError::Fenced),
+                    None => {}
                 }
             }
         }
         Ok(())
     }
+}
+
+fn size_of_map(entries: &BTreeMap<String, Bytes>) -> usize {
+    entries.iter().map(|(key, value)| change_size(key, Some(value))).sum()
 }
 
 /// Returns how many bytes of entries were added and removed.

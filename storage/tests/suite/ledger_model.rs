@@ -34,6 +34,12 @@ impl Unruly {
         state.bounds.start = offset;
         state.entries = state.entries.split_off(&offset);
     }
+
+    fn cut_end(&self, offset: Offset) {
+        let mut state = self.0.lock();
+        state.bounds.end = offset;
+        state.entries.split_off(&offset);
+    }
 }
 
 #[async_trait]
@@ -143,5 +149,51 @@ async fn entries_lost_without_a_snapshot_are_reported() {
     journal.cut(end);
 
     let error = LedgerReader::new(journal).next().await.unwrap_err();
-    assert!(matches!(&error, StorageError::Damaged(why) if why.contains("no snapshot")), "{error}");
+    assert!(matches!(&error, StorageError::Lost(why) if why.contains("no snapshot")), "{error}");
+}
+
+/// Reads to the journal's end. Gives whether a loss was reported, and the map's size at each reset.
+async fn read_on(reader: &mut LedgerReader, journal: &Unruly) -> (bool, Vec<usize>) {
+    let mut resets = Vec::new();
+    while reader.position() < journal.bounds().await.unwrap().end {
+        match reader.next().await {
+            Ok(commit) => resets.extend(commit.filter(|it| it.reset).map(|it| it.changes.len())),
+            Err(StorageError::Lost(_)) => return (true, resets),
+            Err(error) => panic!("{error}"),
+        }
+    }
+    (false, resets)
+}
+
+#[tokio::test]
+async fn a_writer_ahead_of_a_cut_fences_nobody_and_the_ledger_is_restored() {
+    for seed in 0..50 {
+        let journal = Unruly::new(seed);
+        let take_over = async || LedgerWriter::take_over(journal.clone()).await.unwrap();
+        let mut ahead = take_over().await;
+        ahead.commit(vec![set("kept", "1")]).await.unwrap();
+        let end = journal.bounds().await.unwrap().end;
+        if seed % 2 == 0 {
+            ahead = take_over().await;
+        }
+        for key in ["a", "b", "c"] {
+            ahead.commit(vec![set(key, "2")]).await.unwrap();
+        }
+        let whole = ahead.entries().clone();
+        journal.cut_end(end);
+        let refused = ahead.commit(vec![set("late", "3")]).await;
+        assert!(matches!(refused, Err(StorageError::Lost(_))), "seed {seed}: {refused:?}");
+
+        let mut early = LedgerReader::new(journal.clone());
+        assert_eq!(read_on(&mut early, &journal).await, (true, vec![]), "seed {seed}");
+        let mut writer = take_over().await;
+        assert!(writer.loss(0).is_some(), "seed {seed}");
+        assert_eq!(Vec::from_iter(writer.entries().keys()), ["kept"], "seed {seed}");
+        writer.restore(writer.number_after_loss(4), whole).await.unwrap();
+        assert!(writer.commit(vec![set("next", "4")]).await.unwrap() > 5, "seed {seed}");
+        for mut reader in [early, LedgerReader::new(journal.clone())] {
+            assert_eq!(read_on(&mut reader, &journal).await, (false, vec![4]), "seed {seed}");
+        }
+        assert_eq!(take_over().await.loss(writer.number()), None, "seed {seed}");
+    }
 }
