@@ -20,6 +20,13 @@ pub(crate) async fn bind(
     rebind_from: Option<&str>,
 ) -> Result<()> {
     let mut ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
+    if let Some(cause) = ledger.loss(0).filter(|_| !ledger.entries().contains_key(KEY)) {
+        // Were this the wrong store, its objects would only be missing, and nothing is deleted.
+        tracing::error!(cause, store, "the storage's binding is lost; binding it to this store");
+        let entries = [(KEY.into(), store.to_owned().into())].into();
+        return ledger.restore(ledger.number_after_loss(0), entries).await;
+    }
+    ledger.salvage(JOURNAL).await?;
     let bound = ledger.entries().get(KEY).map(|bound| String::from_utf8_lossy(bound).into_owned());
     let bound = bound.as_deref().unwrap_or(STANDALONE);
     if bound == store {

@@ -19,7 +19,8 @@ pub(super) struct Claims {
 
 impl Claims {
     pub(super) async fn take_over(storage: &dyn Storage) -> Result<Self> {
-        let ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
+        let mut ledger = LedgerWriter::take_over(storage.journal(JOURNAL).await?).await?;
+        ledger.salvage(JOURNAL).await?;
         let entries = ledger.entries().iter();
         let inherited =
             entries.map(|(uid, stored)| Ok((uid.as_str().into(), decode(uid, stored)?)));

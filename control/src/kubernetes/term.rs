@@ -69,7 +69,7 @@ impl Candidate {
             return self.lead(self.config.clone(), true).await;
         }
         loop {
-            self.routes.catch_up().await?;
+            self.routes.catch_up_unless_lost().await?;
             let mut features = FeatureWatch::start(self.client.clone(), &self.routes).await;
             let config = Arc::new(self.config.under(features.in_force));
             tokio::select! {
@@ -92,7 +92,7 @@ impl Candidate {
         let rebind_from = self.kubernetes.rebind_from.as_deref();
         binding::bind(&*self.storage, &self.routes.current(), &identity, rebind_from).await?;
         let claims = Claims::take_over(&*self.storage).await?;
-        self.routes.catch_up().await?;
+        self.routes.catch_up_unless_lost().await?;
         cache.vacancies = Vacancies::of(&self.routes.current(), &claims.inherited);
         cache.classless.keep_routed(&self.routes.current());
         let cluster = Cluster::new(self.client.clone(), config.clone(), cache, claims, term);

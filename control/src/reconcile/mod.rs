@@ -33,6 +33,7 @@ mod probe;
 mod queue;
 mod quota_accounts;
 mod quotas;
+mod rebuild;
 mod resources;
 mod retire;
 mod rules;
@@ -113,6 +114,7 @@ struct Reconciler {
     policies: HashMap<Key, PolicyView>,
     identities: Identities,
     moves: moves::Inbox,
+    rebuild: rebuild::Rebuild,
 
     jobs: Arc<Jobs>,
     running: JoinSet<Result<Done>>,
@@ -136,15 +138,14 @@ pub(crate) async fn run(
     routes: Routes,
     config: Arc<ControlConfig>,
 ) -> Result<()> {
+    let known = routes.current().revision;
     let revisions = RevisionWriter::take_over(&*storage).await?;
-    // The last leader may have stored a revision and none of its statuses.
-    routes.catch_up().await?;
     let mut reconciler = Reconciler {
-        moves: moves::Inbox::open(storage.clone()),
+        moves: moves::Inbox::open(storage.clone(), routes.clone()),
         ends: Ends::new(config.connections.clone(), storage.clone(), resources.clone()),
         authority: config.tls.authority.clone(),
         config,
-        jobs: Arc::new(Jobs::new(storage, resources.clone())),
+        jobs: Arc::new(Jobs::new(storage.clone(), resources.clone())),
         resources,
         routes,
         table: RoutingTable::default(),
@@ -158,6 +159,7 @@ pub(crate) async fn run(
         quota_accounts: Default::default(),
         policies: HashMap::new(),
         identities: Identities::default(),
+        rebuild: Default::default(),
         running: JoinSet::new(),
         urgent_visits: 0,
         timers: BTreeSet::new(),
@@ -167,7 +169,7 @@ pub(crate) async fn run(
         retired: Vec::new(),
         to_visit: HashSet::new(),
     };
-    reconciler.adopt_stored_table()?;
+    reconciler.load_table(&*storage, known).await?;
     reconciler.start_minting()?;
     reconciler.queue_everything();
     reconciler.reconcile_trust();
@@ -278,8 +280,15 @@ impl Reconciler {
 
     /// The order is the promise: by the time an object reads as Ready, its route is in force.
     async fn publish(&mut self) -> Result<()> {
-        if !self.staged.is_empty() {
-            self.revisions.commit(std::mem::take(&mut self.staged)).await?;
+        if self.is_rebuilding() {
+            return Ok(());
+        }
+        if self.revisions.is_restoring() || !self.staged.is_empty() {
+            let staged = std::mem::take(&mut self.staged);
+            match self.revisions.is_restoring() {
+                true => self.revisions.restore(&self.table).await?,
+                false => self.revisions.commit(staged).await.map(drop)?,
+            }
             self.routes.catch_up().await?;
             self.adopt_stored_table()?;
         }
@@ -292,17 +301,24 @@ impl Reconciler {
         self.resources.write_statuses(std::mem::take(&mut self.statuses)).await
     }
 
+    fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.urgent_visits == 0 && self.ends.awaited == 0
+    }
+
     async fn wait(&mut self) -> Result<()> {
         if !self.queue.is_empty() {
             tokio::task::yield_now().await;
             return Ok(());
         }
-        if self.urgent_visits == 0 && self.ends.awaited == 0 {
+        if self.is_idle() {
             self.resources.changes().all_taken_are_done();
         }
         let timer = self.timers.first().map(|(at, _)| *at);
         let timer = timer.into_iter().chain(self.moves.held_until()).min();
+        let is_stored = !self.revisions.is_restoring();
         tokio::select! {
+            // Only a new term rebuilds the routes.
+            loss = self.routes.lost(), if is_stored => Err(loss),
             () = self.resources.changes().announced() => Ok(()),
             () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
             () = self.authority.changed() => {
@@ -313,7 +329,7 @@ impl Reconciler {
                 self.moves.hold(requests);
                 Ok(())
             }
-            () = self.revisions.needs_resealing() => self.revisions.reseal().await,
+            () = self.revisions.needs_resealing(), if is_stored => self.revisions.reseal().await,
             Some(done) = self.running.join_next() => self.finish(done),
             Some(news) = self.ends.running.join_next() => self.hear(news),
             Some(minted) = self.identities.running.join_next() => self.take_minted(minted),

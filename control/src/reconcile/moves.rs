@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use switchyard_routing::{Change, MOVES_JOURNAL, MoveRequest};
-use switchyard_storage::{Offset, Result, Storage};
+use switchyard_routing::{Change, MOVES_JOURNAL, MoveRequest, Routes};
+use switchyard_storage::{Journal, Offset, Result, Storage};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,6 +17,8 @@ use crate::key::Key;
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// Requests are taken in order, so one Trigger's edits must not hold up all others for long.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
+
+const FILLERS_PER_APPEND: u64 = 1024;
 
 /// Journal entries, and whom to tell once the revision that holds them is stored.
 pub(super) type Requests = (Vec<(Offset, Bytes)>, oneshot::Sender<()>);
@@ -32,10 +34,10 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn open(storage: Arc<dyn Storage>) -> Self {
+    pub(super) fn open(storage: Arc<dyn Storage>, routes: Routes) -> Self {
         let (sender, requests) = mpsc::channel(1);
         let reader = tokio::spawn(async move {
-            while let Err(error) = hand_over(&*storage, &sender).await {
+            while let Err(error) = hand_over(&*storage, &routes, &sender).await {
                 tracing::warn!(%error, "cannot read replays and skips; trying again");
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
@@ -66,12 +68,18 @@ impl Inbox {
 }
 
 /// Returns `Ok` when the reconciler has gone.
-async fn hand_over(storage: &dyn Storage, reconciler: &mpsc::Sender<Requests>) -> Result<()> {
+async fn hand_over(
+    storage: &dyn Storage,
+    routes: &Routes,
+    reconciler: &mpsc::Sender<Requests>,
+) -> Result<()> {
     let journal = storage.journal(MOVES_JOURNAL).await?;
+    pass_used_numbers(&*journal, routes).await?;
     let mut next = 0;
     loop {
-        let entries = journal.read_from(next).await?;
+        let mut entries = journal.read_from(next).await?;
         next = entries.last().map_or(next, |(offset, _)| offset + 1);
+        entries.retain(|(_, entry)| !entry.is_empty());
         let (stored, is_stored) = oneshot::channel();
         if reconciler.send((entries, stored)).await.is_err() || is_stored.await.is_err() {
             return Ok(());
@@ -80,6 +88,22 @@ async fn hand_over(storage: &dyn Storage, reconciler: &mpsc::Sender<Requests>) -
             tracing::warn!(%error, "cannot truncate the journal of replays and skips");
         }
     }
+}
+
+/// A move is numbered by its offset, so a journal that has lost entries is filled with empty ones.
+async fn pass_used_numbers(journal: &dyn Journal, routes: &Routes) -> Result<()> {
+    let table = routes.current();
+    let used = table.triggers().values().filter_map(|route| Some(route.moves.last()?.number)).max();
+    let mut lost = used.unwrap_or(0).saturating_sub(journal.bounds().await?.end);
+    if lost > 0 {
+        tracing::error!(lost, "the journal of replays and skips has lost entries");
+    }
+    while lost > 0 {
+        let count = lost.min(FILLERS_PER_APPEND);
+        journal.append(vec![Bytes::new(); count as usize]).await?;
+        lost -= count;
+    }
+    Ok(())
 }
 
 impl Reconciler {

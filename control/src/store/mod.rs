@@ -4,6 +4,7 @@
 mod entry;
 mod forward;
 mod history;
+mod loss;
 mod patch;
 mod pruned;
 mod state;
@@ -15,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use switchyard_storage::ledger::{Commit, LedgerReader};
-use switchyard_storage::{Journal, Storage};
+use switchyard_storage::{Journal, Offset, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -44,6 +45,8 @@ const JOURNAL: &str = "resources";
 const LEADER_WAIT: Duration = Duration::from_secs(15);
 /// How long the leader has to answer, and this node to see the result.
 const ANSWER_WAIT: Duration = Duration::from_secs(30);
+/// How long a node that finds no resources left waits for another to restore its copy.
+const RESTORE_WAIT: Duration = Duration::from_secs(15);
 const LEADER_RETRY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Store {
@@ -52,6 +55,10 @@ pub(crate) struct Store {
     commits: watch::Sender<u64>,
     /// The last term in which this node led.
     term: watch::Sender<Option<Term>>,
+    /// Why the ledger must be restored, while it must.
+    loss: watch::Sender<Option<StorageError>>,
+    /// Why this node last failed to lead, until it leads.
+    failure: Mutex<Option<StorageError>>,
     forwarder: Forwarder,
     shutdown: CancellationToken,
 }
@@ -60,6 +67,7 @@ impl Store {
     /// Loads the resources, and follows them until `shutdown`.
     pub(crate) async fn open(
         storage: &dyn Storage,
+        installation: &str,
         authority: switchyard_auth::tls::Authority,
         tasks: &TaskTracker,
         shutdown: &CancellationToken,
@@ -68,18 +76,45 @@ impl Store {
             state: RwLock::default(),
             commits: watch::Sender::new(0),
             term: watch::Sender::new(None),
+            loss: watch::Sender::new(None),
+            failure: Mutex::default(),
             forwarder: Forwarder::new(authority),
             shutdown: shutdown.clone(),
         });
         let journal = storage.journal(JOURNAL).await?;
         let stored = journal.bounds().await?;
         let mut reader = LedgerReader::new(journal.clone());
-        while !stored.is_empty() && reader.position() < stored.end {
-            store.consume(&mut reader).await?;
-        }
+        store.load(&mut reader, stored.end, installation).await?;
         let follower = store.clone().follow(journal, reader);
         tasks.spawn(shutdown.clone().run_until_cancelled_owned(follower));
         Ok(store)
+    }
+
+    async fn load(
+        &self,
+        reader: &mut LedgerReader,
+        end: Offset,
+        installation: &str,
+    ) -> switchyard_storage::Result<()> {
+        while reader.position() < end && !reader.is_lost() {
+            self.consume(reader).await?;
+        }
+        if !reader.is_lost() || self.read().commit > 0 {
+            return Ok(());
+        }
+        let restored = async {
+            while reader.is_lost() {
+                self.consume(reader).await?;
+            }
+            Ok(())
+        };
+        timeout(RESTORE_WAIT, restored).await.unwrap_or_else(|_| {
+            Err(StorageError::Lost(format!(
+                "the resources are gone from topic {installation}.resources (journals/resources \
+                 in a data folder), and no running node has a copy; delete it and apply them \
+                 again, and they take up their events and cursors"
+            )))
+        })
     }
 
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, State> {
@@ -138,6 +173,7 @@ impl Store {
                     );
                 }
                 Attempt::NoLeader(why) if Instant::now() >= deadline => {
+                    let why = self.failure.lock().as_ref().map_or(why, ToString::to_string);
                     return Err(ApiError::unavailable(format!("no leader takes writes: {why}")));
                 }
                 Attempt::NoLeader(_) => tokio::select! {
@@ -183,7 +219,18 @@ impl Store {
     }
 
     async fn consume(&self, reader: &mut LedgerReader) -> switchyard_storage::Result<()> {
-        reader.next().await?.map_or(Ok(()), |commit| self.apply(commit))
+        match reader.next().await {
+            Ok(commit) => {
+                self.loss.send_if_modified(|loss| loss.take_if(|_| !reader.is_lost()).is_some());
+                commit.map_or(Ok(()), |commit| self.apply(commit))
+            }
+            Err(error @ StorageError::Lost(_)) => {
+                tracing::error!(%error, "serving the last known resources until they are restored");
+                self.loss.send_replace(Some(error));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
     }
 
     async fn follow(self: Arc<Self>, journal: Arc<dyn Journal>, mut reader: LedgerReader) {
@@ -199,7 +246,9 @@ impl Store {
                     }
                     sleep(backoff.fail()).await;
                     // Start over, so that a commit that could not be applied is never skipped.
-                    reader = LedgerReader::new(journal.clone());
+                    if matches!(error, StorageError::Damaged(_)) {
+                        reader = LedgerReader::new(journal.clone());
+                    }
                 }
             }
         }

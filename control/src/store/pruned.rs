@@ -30,6 +30,11 @@ impl Pruned {
         })
     }
 
+    /// For an object that storage has lost. It is kept until it returns or is deleted.
+    pub(super) fn lost(uid: Uid, broker: Option<Key>, paused: bool) -> Self {
+        Self { uid, until: Seconds::MAX, broker, paused: paused.then(|| "true".into()) }
+    }
+
     /// Whether a new object of the same name can take its place.
     pub(super) fn suits(&self, object: &Value) -> bool {
         self.broker.as_ref().is_none_or(|broker| *broker == Key::broker_of(object))

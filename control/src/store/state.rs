@@ -9,8 +9,9 @@ use switchyard_storage::{Result, StorageError};
 
 use super::entry::{Entry, LEADER, Leader, OBJECTS, PRUNED};
 use super::history::{Event, History};
+use super::loss::Deletions;
 use super::pruned::Pruned;
-use crate::key::Key;
+use crate::key::{Key, text};
 
 /// A resource version is its commit's number times this, plus its place in the commit.
 pub(super) const VERSIONS_PER_COMMIT: u64 = 1000;
@@ -21,6 +22,7 @@ pub(crate) struct State {
     pub(super) leader: Option<Leader>,
     objects: BTreeMap<Key, Entry>,
     pub(super) pruned: BTreeMap<Key, Pruned>,
+    pub(super) deletions: Deletions,
     history: History,
 }
 
@@ -83,7 +85,8 @@ impl State {
         self.commit = commit.number;
         if commit.reset {
             let history = History::starting_at(self.version());
-            *self = Self { commit: self.commit, history, ..Self::default() };
+            let deletions = std::mem::take(&mut self.deletions);
+            *self = Self { commit: self.commit, history, deletions, ..Self::default() };
         }
         for ((key, entry), version) in changes.into_iter().zip(self.commit * VERSIONS_PER_COMMIT..)
         {
@@ -93,15 +96,24 @@ impl State {
                     self.history.remember(event, Instant::now());
                 }
             } else if let Some(key) = key.strip_prefix(PRUNED).map(Key::parse) {
-                match entry.and_then(|entry| entry.parse()) {
+                let former = match entry.and_then(|entry| entry.parse()) {
                     Some(pruned) => self.pruned.insert(key, pruned),
                     None => self.pruned.remove(&key),
                 };
+                former.into_iter().for_each(|pruned| self.deletions.add(pruned.uid));
             } else if key == LEADER {
                 self.leader = entry.and_then(|entry| entry.parse());
             }
         }
         Ok(())
+    }
+
+    /// The objects, present and pruned, as the ledger holds them.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (String, Bytes)> {
+        let objects = self.objects.iter().map(|(key, entry)| (OBJECTS, key, entry.bytes()));
+        let pruned =
+            self.pruned.iter().map(|(key, it)| (PRUNED, key, Entry::new(it, false).bytes()));
+        objects.chain(pruned).map(|(kind, key, bytes)| (format!("{kind}{}", key.as_str()), bytes))
     }
 
     /// Drops this copy of an object for the leader's equal one, so that only one is in memory.
@@ -120,6 +132,9 @@ impl State {
             Some(entry) => self.objects.insert(key.clone(), entry.clone()),
             None => self.objects.remove(&key),
         };
+        if let (Some(deleted), None) = (&before, &after) {
+            self.deletions.add(text(&deleted.value(), "/metadata/uid").into());
+        }
         Event { version, key, before, after }
     }
 }

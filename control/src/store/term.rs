@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::entry::{CLAIMS, Entry, LEADER, Leader};
+use super::loss::keep_lost;
 use super::write::{Verb, Write};
 use super::writer::{Attempt, MAX_QUEUED_WRITES, Operation, Request, Writer};
 use super::{JOURNAL, Store};
@@ -69,10 +70,11 @@ impl Candidate {
         let (mut backoff, throttle) = (Backoff::default(), Throttle::new());
         loop {
             let started = Instant::now();
-            if let Err(error) = self.campaign().await
-                && throttle.allows()
-            {
-                tracing::warn!(%error, "cannot lead; campaigning again");
+            if let Err(error) = self.campaign().await {
+                if throttle.allows() {
+                    tracing::warn!(%error, "cannot lead; campaigning again");
+                }
+                *self.store.failure.lock() = Some(error).filter(|it| *it != StorageError::Fenced);
             }
             if started.elapsed() > HEALTHY_TERM {
                 backoff = Backoff::default();
@@ -92,6 +94,7 @@ impl Candidate {
         let (term, mut writer) = self.take_over().await?;
         let claims = claims_in(&writer.ledger)?;
         self.store.term.send_replace(Some(term.clone()));
+        self.store.failure.lock().take();
         tracing::info!("this node leads");
         let resources = Arc::new(Led { store: self.store.clone(), term: term.clone(), claims });
         let reconcilers = reconcile::run(
@@ -103,6 +106,7 @@ impl Candidate {
         tokio::select! {
             result = writer.run() => result,
             result = reconcilers => result,
+            loss = self.lost() => Err(loss),
             () = self.displaced(&term) => Err(StorageError::Fenced),
             () = self.expire_pruned(&term) => Ok(()),
         }
@@ -121,7 +125,9 @@ impl Candidate {
     }
 
     async fn take_over(&self) -> Result<(Term, Writer)> {
-        let ledger = LedgerWriter::take_over(self.storage.journal(JOURNAL).await?).await?;
+        let known = self.store.read().commit;
+        let mut ledger = LedgerWriter::take_over(self.storage.journal(JOURNAL).await?).await?;
+        self.store.restore(&mut ledger, known).await?;
         timeout(CATCH_UP_WAIT, self.store.reach(ledger.number())).await.map_err(|_| {
             StorageError::Unavailable("this node's copy of the resources is behind".into())
         })?;
@@ -140,8 +146,17 @@ impl Candidate {
             keep_pruned: crate::reconcile::KEEP_MISSING,
         };
         let leader = Leader { url: self.config.advertise_url.clone(), term: term.id.clone() };
-        writer.commit(vec![(LEADER.into(), Some(Entry::new(&leader, false).bytes()))]).await?;
+        let mut changes = keep_lost(&self.store.read(), &self.routes.current());
+        changes.push((LEADER.into(), Some(Entry::new(&leader, false).bytes())));
+        writer.commit(changes).await?;
         Ok((term, writer))
+    }
+
+    /// Only a new term restores the ledger.
+    async fn lost(&self) -> StorageError {
+        let mut loss = self.store.loss.subscribe();
+        let lost = loss.wait_for(Option::is_some).await.ok();
+        lost.and_then(|lost| lost.clone()).unwrap_or(StorageError::Fenced)
     }
 
     /// A former leader that was frozen can take the ledger back, and draw every write to itself.

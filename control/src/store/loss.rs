@@ -1,0 +1,101 @@
+//! Resources that the ledger has lost. They come back from a node's copy where there is one, and
+//! are never taken for deleted.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+
+use bytes::Bytes;
+use switchyard_routing::{RoutingTable, Uid};
+use switchyard_storage::Result;
+use switchyard_storage::ledger::{Change, LedgerWriter};
+
+use super::Store;
+use super::entry::{Entry, OBJECTS, PRUNED};
+use super::pruned::Pruned;
+use super::state::State;
+use crate::key::{Key, text};
+
+/// An older deletion whose route is still there counts as a loss, which is the safe mistake.
+const MAX_DELETIONS: usize = 16_384;
+
+/// The UIDs of the objects that this node last saw deleted.
+#[derive(Default)]
+pub(super) struct Deletions(VecDeque<Uid>);
+
+impl Deletions {
+    pub(super) fn add(&mut self, uid: Uid) {
+        if self.0.len() == MAX_DELETIONS {
+            self.0.pop_front();
+        }
+        self.0.push_back(uid);
+    }
+}
+
+impl Store {
+    /// `known` is this node's last commit from before it took over.
+    pub(super) async fn restore(&self, ledger: &mut LedgerWriter, known: u64) -> Result<()> {
+        let Some(cause) = ledger.loss(known) else { return Ok(()) };
+        tracing::error!(
+            cause,
+            "resources are lost from storage; restoring those that this node has"
+        );
+        let mut entries: BTreeMap<String, Bytes> = ledger.entries().clone();
+        let number = {
+            let state = self.read();
+            if state.commit >= ledger.number() {
+                entries.retain(|key, _| !key.starts_with(OBJECTS) && !key.starts_with(PRUNED));
+                entries.extend(state.entries());
+            }
+            ledger.number_after_loss(state.commit)
+        };
+        ledger.restore(number, entries).await
+    }
+}
+
+/// Changes that keep the logs and cursors of routes whose objects are gone with no deletion.
+pub(super) fn keep_lost(state: &State, table: &RoutingTable) -> Vec<Change> {
+    let deleted: HashSet<&Uid> = state.deletions.0.iter().collect();
+    let keep = |(key, lost): (Key, Pruned)| {
+        if deleted.contains(&lost.uid)
+            || state.pruned.get(&key).is_some_and(|it| it.uid == lost.uid)
+        {
+            return None;
+        }
+        let (prefix, entry) = match state.get(&key) {
+            None => (PRUNED, Entry::new(&lost, false)),
+            // A namesake from before the lost commits takes its place.
+            Some(stored) => {
+                let mut object = stored.value();
+                if text(&object, "/metadata/uid") == &*lost.uid || !lost.suits(&object) {
+                    return None;
+                }
+                object["metadata"]["uid"] = (*lost.uid).into();
+                (OBJECTS, Entry::new(&object, stored.is_from_manifest()))
+            }
+        };
+        tracing::error!(
+            namespace = key.namespace(),
+            "{key} is lost from the stored resources; apply it again, or delete it"
+        );
+        Some((format!("{prefix}{}", key.as_str()), Some(entry.bytes())))
+    };
+    routed(table).filter_map(keep).collect()
+}
+
+fn routed(table: &RoutingTable) -> impl Iterator<Item = (Key, Pruned)> {
+    let lost = |uid: &Uid| Pruned::lost(uid.clone(), None, false);
+    let brokers = table.brokers().values();
+    let brokers = brokers.map(move |it| (Key::broker(&it.namespace, &it.name), lost(&it.uid)));
+    let sinks = table.sinks().values();
+    let sinks = sinks.map(move |it| (Key::kafka_sink(&it.namespace, &it.name), lost(&it.uid)));
+    let sources = table.kafka_sources().values();
+    let sources =
+        sources.map(move |it| (Key::kafka_source(&it.namespace, &it.name), lost(&it.uid)));
+    let triggers = table.triggers().values().filter(|it| !it.deleted).filter_map(|trigger| {
+        let broker = table.brokers().get(&trigger.broker)?;
+        let broker = Some(Key::broker(&broker.namespace, &broker.name));
+        let paused = trigger.delivery.as_ref().is_some_and(|delivery| delivery.paused);
+        let key = Key::trigger(&trigger.namespace, &trigger.name);
+        Some((key, Pruned::lost(trigger.uid.clone(), broker, paused)))
+    });
+    brokers.chain(sinks).chain(sources).chain(triggers)
+}
