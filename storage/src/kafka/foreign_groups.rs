@@ -17,6 +17,16 @@ pub(super) async fn committed(
     topic: &str,
     group: &str,
 ) -> Result<BTreeMap<u32, Offset>> {
+    let commits = commits(cluster, topic, group).await?.into_iter();
+    Ok(commits.map(|(partition, (offset, _))| (partition, offset)).collect())
+}
+
+/// Each offset with the metadata that was committed with it.
+pub(super) async fn commits(
+    cluster: &Cluster,
+    topic: &str,
+    group: &str,
+) -> Result<BTreeMap<u32, (Offset, String)>> {
     let partitions = cluster.describe(topic).await?.partitions;
     let offsets = ask_coordinator("reading the offsets", group, || {
         let (group, groups) = (group.to_owned(), cluster.groups.clone());
@@ -28,8 +38,8 @@ pub(super) async fn committed(
             groups.ask(&group, |client| list_group_offsets(client, &group, &list, REQUEST_TIMEOUT))
         })
     });
-    let present = |(partition, offset): (i32, i64)| {
-        Some((partition.try_into().ok()?, offset.try_into().ok()?))
+    let present = |(partition, offset, metadata): (i32, i64, String)| {
+        Some((partition.try_into().ok()?, (offset.try_into().ok()?, metadata)))
     };
     Ok(offsets.await?.into_iter().filter_map(present).collect())
 }

@@ -9,10 +9,15 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientContext, TopicPartitionList};
 
+use super::message::bytes;
 use super::{Owned, check, millis};
 
-/// Each partition's number and offset. The offset is negative where the group has none.
-type Offsets = Vec<(i32, i64)>;
+/// librdkafka 2.16 aborts the process if a coordinator comes back after a request for it has timed
+/// out. So we stop waiting by ourselves, and the caller drops the client. This is its longest.
+const NO_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Each partition's number, offset and metadata. The offset is negative where the group has none.
+type Offsets = Vec<(i32, i64, String)>;
 
 /// Blocks until the group's coordinator answers.
 pub(in crate::kafka) fn list_group_offsets<C: ClientContext>(
@@ -79,10 +84,10 @@ pub(super) unsafe fn ask<C: ClientContext, T>(
         let (Some(queue), Some(options)) = (queue, options) else {
             return Err(Code::Fail);
         };
-        let millis = millis(timeout);
+        let millis = millis(NO_TIMEOUT);
         sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, null_mut(), 0);
         send(client, &mut request, 1, options.get(), queue.get());
-        let event = queue.poll(timeout + Duration::from_secs(1)).ok_or(Code::OperationTimedOut)?;
+        let event = queue.poll(timeout).ok_or(Code::OperationTimedOut)?;
         check(sys::rd_kafka_event_error(event.get()).into())?;
         Ok(event)
     }
@@ -109,7 +114,9 @@ unsafe fn read<T>(
         let list = list.as_ref().ok_or(Code::BadMessage)?;
         let entry = |index: usize| {
             let entry = &*list.elems.add(index);
-            check(entry.err.into()).map(|()| (entry.partition, entry.offset))
+            let metadata = bytes(entry.metadata, entry.metadata_size).unwrap_or_default();
+            let metadata = String::from_utf8_lossy(metadata).into_owned();
+            check(entry.err.into()).map(|()| (entry.partition, entry.offset, metadata))
         };
         (0..usize::try_from(list.cnt).unwrap_or(0)).map(entry).collect()
     }

@@ -129,9 +129,8 @@ impl Origin {
         let (id, latest_id) =
             (cluster.describe(topic).await?.id, self.topic_ids.watch(cluster, topic));
         latest_id.send_replace(id);
-        let bookmark = match foreign_groups::committed(cluster, topic, group).await?.get(&partition)
-        {
-            Some(&offset) => Bookmark::of_commit(offset, ""),
+        let bookmark = match foreign_groups::commits(cluster, topic, group).await?.get(&partition) {
+            Some((offset, metadata)) => Bookmark::of_commit(*offset, metadata),
             None => {
                 Bookmark::of_commit(cluster.partition_bounds(topic, partition).await?.start, "")
             }
