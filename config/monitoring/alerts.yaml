@@ -105,7 +105,18 @@ groups:
           ) > 0
         labels: {severity: critical}
         annotations:
-          summary: "Retention removed events before {{ $labels.namespace }}/{{ $labels.trigger }} got them."
+          summary: "Retention or a truncation removed events before {{ $labels.namespace }}/{{ $labels.trigger }} got them."
+
+      - alert: SwitchyardLogTruncated
+        expr: |
+          sum by (namespace, broker) (
+            (switchyard_log_truncations_total
+              unless last_over_time(switchyard_log_truncations_total[1h] offset 15m))
+            or increase(switchyard_log_truncations_total[15m])
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka lost accepted events of {{ $labels.namespace }}/{{ $labels.broker }}."
 
       - alert: SwitchyardFilterErrors
         expr: sum by (namespace, broker, trigger) (rate(switchyard_filter_errors_total[5m])) > 0

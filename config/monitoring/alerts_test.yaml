@@ -139,6 +139,8 @@ tests:
         values: _x10 1x30 2x10
       - series: 'switchyard_deliveries_total{namespace="shop", broker="orders", trigger="t", outcome="missed"}'
         values: _x10 1x41
+      - series: 'switchyard_log_truncations_total{namespace="shop", broker="orders"}'
+        values: _x10 1x41
       - series: 'switchyard_deliveries_total{namespace="shop", broker="orders", trigger="fine", outcome="delivered"}'
         values: 0+60x50
     alert_rule_test:
@@ -157,5 +159,11 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: critical, namespace: shop, broker: orders, trigger: t}
-            exp_annotations: {summary: "Retention removed events before shop/t got them."}
+            exp_annotations: {summary: "Retention or a truncation removed events before shop/t got them."}
       - {alertname: SwitchyardEventsMissed, eval_time: 45m, exp_alerts: []}
+      - alertname: SwitchyardLogTruncated
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, broker: orders}
+            exp_annotations: {summary: "Kafka lost accepted events of shop/orders."}
+      - {alertname: SwitchyardLogTruncated, eval_time: 45m, exp_alerts: []}

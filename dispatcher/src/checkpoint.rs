@@ -7,17 +7,19 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use switchyard_routing::{Revision, Uid};
-use switchyard_storage::Offset;
+use switchyard_storage::{Offset, Position};
 
 use crate::clock::Millis;
 use crate::engine::{Destinations, Key, Leg, Moves, Owed, Unread};
 use crate::failure::Failure;
-use crate::progress::Report;
+use crate::progress::{LogCut, Report};
 
 const FORMAT_VERSION: u8 = 1;
 /// The same, and then the moves. Written only while there are some, so that a release that knows
 /// only version 1 can still take over from one that nobody has asked to replay or skip.
 const WITH_MOVES: u8 = 2;
+/// The position and the cuts, and then all of version 2. Only a log on Kafka has those.
+const WITH_POSITION: u8 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -28,6 +30,9 @@ pub(crate) struct Checkpoint {
     pub(crate) lanes: Vec<(Uid, SavedLane)>,
     #[serde(skip)]
     pub(crate) moves: Vec<(Uid, SavedMoves)>,
+    /// That of the head, or the default if only its offset is known.
+    #[serde(skip)]
+    pub(crate) position: Position,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,19 +85,28 @@ pub(crate) enum Unreadable {
 
 impl Checkpoint {
     pub(crate) fn encode(&self) -> Bytes {
-        let encoded = match self.moves.is_empty() {
-            true => postcard::to_extend(self, vec![FORMAT_VERSION]),
-            false => postcard::to_extend(&(self, &self.moves), vec![WITH_MOVES]),
+        let Self { position, report: Report { cuts, .. }, moves, .. } = self;
+        let encoded = if *position != Position::default() || !cuts.is_empty() {
+            postcard::to_extend(&(position, cuts, self, moves), vec![WITH_POSITION])
+        } else if moves.is_empty() {
+            postcard::to_extend(self, vec![FORMAT_VERSION])
+        } else {
+            postcard::to_extend(&(self, moves), vec![WITH_MOVES])
         };
         encoded.expect("a Vec takes any length").into()
     }
 
     pub(crate) fn decode(stored: &[u8]) -> Result<Self, Unreadable> {
-        if stored.first() != Some(&WITH_MOVES) {
-            return decode_prefix(stored);
+        if stored.first() == Some(&FORMAT_VERSION) {
+            return decode_prefix(stored).map(|(.., checkpoint)| checkpoint);
         }
-        let (checkpoint, moves): (Self, _) = decode_prefix(stored)?;
-        Ok(Self { moves, ..checkpoint })
+        let (position, cuts, (checkpoint, moves)): (_, _, (Self, _)) = decode_prefix(stored)?;
+        Ok(Self { moves, position, report: Report { cuts, ..checkpoint.report }, ..checkpoint })
+    }
+
+    /// Leaves out what a release that reads only versions 1 and 2 could not.
+    pub(crate) fn keep_to_version_2(&mut self) {
+        (self.position, self.report.cuts) = Default::default();
     }
 
     /// The lowest offset that some Trigger has not settled.
@@ -102,9 +116,14 @@ impl Checkpoint {
     }
 }
 
-pub(crate) fn decode_prefix<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Unreadable> {
+pub(crate) fn decode_prefix<T: DeserializeOwned>(
+    stored: &[u8],
+) -> Result<(Position, Vec<LogCut>, T), Unreadable> {
     match stored.split_first() {
-        Some((&(FORMAT_VERSION | WITH_MOVES), body)) => Ok(postcard::from_bytes(body)?),
+        Some((&(FORMAT_VERSION | WITH_MOVES), body)) => {
+            Ok((Position::default(), Vec::new(), postcard::from_bytes(body)?))
+        }
+        Some((&WITH_POSITION, body)) => Ok(postcard::from_bytes(body)?),
         Some((&version, _)) => Err(Unreadable::Version(version)),
         None => Err(postcard::Error::DeserializeUnexpectedEnd.into()),
     }

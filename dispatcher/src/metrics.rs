@@ -47,6 +47,13 @@ static DISCARDED_FOR_KNATIVE: LazyLock<CounterFamily> = LazyLock::new(|| {
         BY_KNATIVE_BROKER,
     )
 });
+static CUTS: LazyLock<CounterFamily> = LazyLock::new(|| {
+    counter(
+        "switchyard_log_truncations_total",
+        "Times that Kafka was found to have lost the newest records of a Broker's partition.",
+        &["namespace", "broker"],
+    )
+});
 pub(crate) static SUBSCRIBER_CONNECTIONS: LazyLock<Counter> = LazyLock::new(|| {
     unlabelled("switchyard_subscriber_connections_total", "Connections opened for deliveries.")
 });
@@ -109,6 +116,10 @@ pub(crate) fn count_discarded(broker: &BrokerRoute) {
     for family in [&DISCARDED, &DISCARDED_FOR_KNATIVE] {
         family.with_label_values(&[&broker.namespace, &broker.name]).inc();
     }
+}
+
+pub(crate) fn count_cut(broker: &BrokerRoute) {
+    CUTS.with_label_values(&[&broker.namespace, &broker.name]).inc();
 }
 
 pub(crate) fn count_filter_errors(broker: &BrokerRoute, route: &TriggerRoute, events: u64) {

@@ -11,6 +11,7 @@ use switchyard_storage::{Offset, Result, Storage, StorageError};
 
 pub use self::moves::{MoveProgress, MoveState};
 use crate::checkpoint::Checkpoint;
+use crate::progress::LogCut;
 
 /// A Broker's checkpoints at one moment.
 pub struct Positions {
@@ -25,8 +26,7 @@ impl Positions {
             let checkpoint = Checkpoint::decode(&stored).map_err(|error| {
                 StorageError::Damaged(format!("{} partition {partition}: {error}", broker.log))
             })?;
-            let progress = &checkpoint.report.progress;
-            if progress.broker == broker.uid && progress.incarnation == broker.incarnation {
+            if checkpoint.report.progress.is_of(broker) {
                 checkpoints.insert(partition, checkpoint);
             }
         }
@@ -45,6 +45,8 @@ impl Positions {
 }
 
 fn floor(checkpoint: Option<&Checkpoint>, trigger: &TriggerRoute, partition: u32) -> Offset {
+    let corrected = checkpoint.and_then(|it| LogCut::correct(&it.report.cuts, trigger, partition));
+    let trigger = corrected.as_ref().unwrap_or(trigger);
     let start = trigger.rules.first().map_or(0, |first| first.start(partition));
     let Some(checkpoint) = checkpoint else { return start };
     let lane = checkpoint.lanes.iter().find(|(uid, _)| *uid == trigger.uid);

@@ -1,9 +1,12 @@
 //! The start of a checkpoint, which tells the controller how far a partition has come.
 
-use serde::{Deserialize, Serialize};
-use switchyard_routing::{Revision, Uid};
-use switchyard_storage::Offset;
+mod cuts;
 
+use serde::{Deserialize, Serialize};
+use switchyard_routing::{BrokerRoute, Revision, Uid};
+use switchyard_storage::{Offset, may_be_same_log};
+
+pub use self::cuts::LogCut;
 use crate::checkpoint;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +24,12 @@ pub struct Progress {
 
 impl Progress {
     pub fn decode(checkpoint: &[u8]) -> Option<Self> {
-        checkpoint::decode_prefix(checkpoint).ok()
+        checkpoint::decode_prefix(checkpoint).ok().map(|(.., progress)| progress)
+    }
+
+    /// Whether its offsets are those of this Broker's present log.
+    pub fn is_of(&self, broker: &BrokerRoute) -> bool {
+        self.broker == broker.uid && may_be_same_log(&self.incarnation, &broker.incarnation)
     }
 }
 
@@ -31,6 +39,9 @@ pub struct Report {
     pub progress: Progress,
     /// Only the Triggers of which there is something to say.
     pub triggers: Vec<TriggerReport>,
+    /// The latest last.
+    #[serde(skip)]
+    pub cuts: Vec<LogCut>,
 }
 
 /// One Trigger on one partition. Times are in milliseconds since the Unix epoch.
@@ -66,6 +77,7 @@ pub enum Hindrance {
 
 impl Report {
     pub fn decode(checkpoint: &[u8]) -> Option<Self> {
-        checkpoint::decode_prefix(checkpoint).ok()
+        let (_, cuts, report): (_, _, Self) = checkpoint::decode_prefix(checkpoint).ok()?;
+        Some(Self { cuts, ..report })
     }
 }

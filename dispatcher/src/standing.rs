@@ -49,11 +49,8 @@ impl Standings {
         let checkpoint = stored.map(|it| Checkpoint::decode(&it)).transpose().map_err(|error| {
             StorageError::Damaged(format!("{} partition {partition}: {error}", broker.log))
         })?;
-        let checkpoint = checkpoint.filter(|checkpoint| {
-            let progress = &checkpoint.report.progress;
-            progress.broker == broker.uid && progress.incarnation == broker.incarnation
-        });
-        let Checkpoint { report, revision, lanes, moves } = checkpoint.unwrap_or_default();
+        let checkpoint = checkpoint.filter(|checkpoint| checkpoint.report.progress.is_of(broker));
+        let Checkpoint { report, revision, lanes, moves, .. } = checkpoint.unwrap_or_default();
         let key = key.map(|key| Key::from(crc32fast::hash(key)));
         let moved = moves.into_iter().filter_map(|(uid, it)| Some((uid, moved(it, offset, key)?)));
         let held =

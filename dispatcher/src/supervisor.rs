@@ -10,7 +10,7 @@ use switchyard_event::http::HeaderEncoding;
 use switchyard_intake::Intake;
 use switchyard_routing::{Routes, RoutingTable, Uid};
 use switchyard_storage::kafka::Connections;
-use switchyard_storage::{Grant, Membership, Storage};
+use switchyard_storage::{Grant, Membership, Storage, may_be_same_log};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -113,9 +113,9 @@ impl Supervisor {
             let (old, new) = sides(difference);
             changed.extend(old.or(new).map(|broker| &broker.uid));
             // Offsets in a log that was made anew mean nothing, so its worker starts afresh.
-            let carries_on = old
-                .zip(new)
-                .is_some_and(|(old, new)| old.log == new.log && old.incarnation == new.incarnation);
+            let carries_on = old.zip(new).is_some_and(|(old, new)| {
+                old.log == new.log && may_be_same_log(&old.incarnation, &new.incarnation)
+            });
             ended.extend(old.filter(|_| !carries_on).map(|broker| &broker.log));
         }
         if !changed.is_empty() {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use switchyard_storage::{Offset, Result};
+use switchyard_storage::{LeaderEpoch, Offset, Result, may_be_same_log};
 
 use crate::revisions::{decode, encode};
 use crate::{Change, Revision, RoutingTable, TriggerRoute, Uid};
@@ -29,6 +29,9 @@ pub struct Move {
     pub kind: MoveKind,
     /// By partition.
     pub offsets: Vec<Range<Offset>>,
+    /// As in a [`RuleVersion`](crate::RuleVersion).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub epochs: Vec<LeaderEpoch>,
 }
 
 impl Move {
@@ -49,6 +52,9 @@ pub struct MoveRequest {
     pub applied: Revision,
     pub kind: MoveKind,
     pub offsets: Vec<Range<Offset>>,
+    /// As in a [`RuleVersion`](crate::RuleVersion).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub epochs: Vec<LeaderEpoch>,
 }
 
 impl MoveRequest {
@@ -64,7 +70,8 @@ impl MoveRequest {
     /// that is read twice changes nothing the second time.
     pub fn changes(&self, number: u64, revision: Revision, table: &RoutingTable) -> Vec<Change> {
         let broker = table.brokers().get(&self.broker);
-        let Some(broker) = broker.filter(|it| it.incarnation == self.incarnation) else {
+        let Some(broker) = broker.filter(|it| may_be_same_log(&it.incarnation, &self.incarnation))
+        else {
             return Vec::new();
         };
         let is_meant = |route: &TriggerRoute| match &self.trigger {
@@ -80,8 +87,8 @@ impl MoveRequest {
         let moved = routes.map(|route| {
             let mut route = TriggerRoute::clone(route);
             route.moves.retain(|earlier| earlier.revision > self.applied);
-            let (kind, offsets) = (self.kind, self.offsets.clone());
-            route.moves.push(Move { number, revision, kind, offsets });
+            let (kind, offsets, epochs) = (self.kind, self.offsets.clone(), self.epochs.clone());
+            route.moves.push(Move { number, revision, kind, offsets, epochs });
             Change::PutTrigger(route.into())
         });
         moved.collect()
@@ -96,7 +103,11 @@ mod tests {
     #[test]
     fn a_request_reaches_the_triggers_that_it_was_meant_for_once() {
         let mut table = RoutingTable::default();
-        let broker = BrokerRoute { namespace: "own".into(), ..BrokerRoute::default() };
+        let broker = BrokerRoute {
+            namespace: "own".into(),
+            incarnation: "one".into(),
+            ..BrokerRoute::default()
+        };
         table.apply(Change::PutBroker(broker.into()));
         for (uid, namespace, revision) in [("old", "own", 1), ("new", "own", 9), ("g", "guest", 1)]
         {
@@ -107,12 +118,13 @@ mod tests {
         }
         let request = MoveRequest {
             broker: Uid::default(),
-            incarnation: String::new(),
+            incarnation: "one".into(),
             trigger: None,
             as_of: 5,
             applied: 10,
             kind: MoveKind::Skip,
             offsets: vec![0..7, 0..9],
+            epochs: vec![2, 0],
         };
         assert_eq!(MoveRequest::decode(&request.encode().unwrap()).unwrap(), request);
         for (number, revision) in [(1, 10), (2, 11), (1, 12), (2, 12), (3, 12)] {
@@ -125,5 +137,7 @@ mod tests {
         assert_eq!((moves("new"), moves("g")), (vec![], vec![]));
         let for_another_log = MoveRequest { incarnation: "other".into(), ..request };
         assert_eq!(for_another_log.changes(4, 13, &table), []);
+        let before_it_had_an_id = MoveRequest { incarnation: "0-0".into(), ..for_another_log };
+        assert_eq!(before_it_had_an_id.changes(4, 13, &table).len(), 1);
     }
 }

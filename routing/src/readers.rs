@@ -8,6 +8,8 @@ use switchyard_storage::ReaderVersion;
 /// Something that an older process could not read, or would not obey.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
+    /// Checkpoints of version 3, and a topic id in the route of a Broker that had none.
+    LogCuts,
     Sealing,
     /// Storing events that the SDKs take and the specification forbids.
     LenientEvents,
@@ -16,6 +18,7 @@ pub enum Feature {
 impl Feature {
     /// Each with the reader version that it needs, and its name for users.
     const ALL: &[(Self, ReaderVersion, &str)] = &[
+        (Self::LogCuts, 2, "finding log truncations after a restart"),
         (Self::Sealing, 2, "sealed credentials"),
         (Self::LenientEvents, 2, "events that only Knative's SDKs accept"),
     ];

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use switchyard_auth::signature::SigningKey;
 use switchyard_resources::Filter;
-use switchyard_storage::{LogSpec, Offset, Placement, topic_of};
+use switchyard_storage::{LeaderEpoch, LogSpec, Offset, Placement, topic_of};
 
 use crate::Admission;
 
@@ -106,6 +106,9 @@ pub struct RuleVersion {
     pub revision: Revision,
     /// The first offset it applies to, by partition. A missing partition starts at its beginning.
     pub from: Vec<Offset>,
+    /// Each partition's leader epoch when `from` was taken, which tells whether a cut came later.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub epochs: Vec<LeaderEpoch>,
     pub rule: Rule,
 }
 

@@ -1,11 +1,7 @@
 //! Topic names that any number of routes may share.
 
 use imbl::HashMap;
-
-/// Whether a Broker's incarnation tells its topic from namesakes. Kafka before 2.8 gives all zeros.
-pub fn is_topic_id(incarnation: &str) -> bool {
-    incarnation.contains(|c| !matches!(c, '0' | '-'))
-}
+pub use switchyard_storage::is_topic_id;
 
 /// How many routes use each.
 #[derive(Clone, Debug, Default)]

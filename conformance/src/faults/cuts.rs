@@ -45,7 +45,7 @@ pub async fn kafka_cuts(binary: &Path, plan: Plan) -> Result<Report> {
 
     let (mut cuts, mut run) =
         (Cuts { site: &site, cluster, topic, dispatcher }, Run::new(load, plan));
-    let faults = [Fault::WithCheckpoints, Fault::Stopped, Fault::Running];
+    let faults = [Fault::Stopped, Fault::WithCheckpoints, Fault::Running];
     let outcome = run.inject(&mut cuts, &faults).await;
     Ok(run.finish("kafka, log cuts", &site, outcome).await)
 }

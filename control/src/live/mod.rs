@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use switchyard_dispatcher::progress::TriggerReport;
 use switchyard_routing::{BrokerRoute, Routes, RoutingTable, Uid};
-use switchyard_storage::Storage;
+use switchyard_storage::{Storage, may_be_same_log};
 
 use self::probe::Probe;
 use self::sample::Sample;
@@ -63,7 +63,7 @@ impl Observer {
     async fn sample(&self, broker: &BrokerRoute, table: &RoutingTable) -> Arc<Sample> {
         let slot = self.slot(&broker.uid, table);
         let mut last = slot.lock().await;
-        last.take_if(|last| last.incarnation != broker.incarnation);
+        last.take_if(|last| !may_be_same_log(&last.incarnation, &broker.incarnation));
         if let Some(fresh) = last.as_ref().filter(|last| last.taken.elapsed() < FRESH_FOR) {
             return fresh.clone();
         }

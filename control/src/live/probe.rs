@@ -35,10 +35,7 @@ impl Probe {
         let stored = timeout(DEADLINE, self.storage.checkpoints(&broker.log)).await;
         let decoded = stored.map_err(|_| silence())??.into_iter();
         let decoded = decoded.filter_map(|(at, bytes)| Some((at, Report::decode(&bytes)?)));
-        let is_current = |(_, Report { progress, .. }): &(u32, Report)| {
-            progress.broker == broker.uid && progress.incarnation == broker.incarnation
-        };
-        Ok(decoded.filter(is_current).collect())
+        Ok(decoded.filter(|(_, report)| report.progress.is_of(broker)).collect())
     }
 
     /// `None` if other questions left this one too little time to tell.

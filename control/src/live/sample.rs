@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use switchyard_dispatcher::progress::{Hindrance, TriggerReport};
-use switchyard_resources::{Condition, DeliveryState, DeliveryStatus, LastError};
+use switchyard_dispatcher::progress::{Hindrance, LogCut, TriggerReport};
+use switchyard_resources::{Condition, DELIVERING, DeliveryState, DeliveryStatus, LastError};
 use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Triggers, Uid};
 use switchyard_storage::{Offset, StorageError};
 use tokio::time::Instant;
@@ -16,11 +17,16 @@ use super::lag::{Lags, STALL_AFTER};
 use super::probe::{Probe, Reports};
 use crate::reconcile::how_long;
 
+/// How long the status tells of a cut in a log.
+const CUT_MEMORY: Duration = Duration::from_secs(3600);
+
 pub(super) struct Sample {
     pub(super) incarnation: String,
     pub(super) taken: Instant,
     /// Each Trigger's reports, summed over the partitions.
     totals: HashMap<Uid, TriggerReport>,
+    /// The latest, and its partition.
+    cut: Option<(u32, LogCut)>,
     lags: Lags,
     inflow: Inflow,
     outage: Option<StorageError>,
@@ -46,13 +52,14 @@ impl Sample {
             }
         }
         let retained = bounds.as_ref().and_then(|it| it.as_deref().ok()).unwrap_or_default();
+        let cut = reports.as_ref().map_or(last.and_then(|last| last.cut), latest_cut);
         let (totals, unread) = match reports {
             Ok(reports) => (totals(reports, retained), None),
             Err(error) => (last.map(|last| last.totals.clone()).unwrap_or_default(), Some(error)),
         };
         let outage = bounds.and_then(Result::err).or(unread);
         let incarnation = broker.incarnation.clone();
-        Self { incarnation, taken: Instant::now(), totals, lags, inflow, outage }
+        Self { incarnation, taken: Instant::now(), totals, cut, lags, inflow, outage }
     }
 
     /// Why nothing moves, given the records that no dispatcher is getting to.
@@ -64,6 +71,17 @@ impl Sample {
             _ => format!("no dispatcher is making progress; {stuck} records are not yet matched"),
         };
         Some((DeliveryState::Stalled, message))
+    }
+
+    /// When a recent cut was found, and what it took.
+    fn recent_cut(&self) -> Option<(u64, String)> {
+        let (partition, LogCut { at, records, time: found, .. }) = self.cut?;
+        let message = format!(
+            "the log was truncated: Kafka lost {records} or more records of partition {partition}, \
+             from offset {at}; later events are delivered"
+        );
+        let age = Duration::try_from(Timestamp::now().duration_since(time(found)?));
+        (age.unwrap_or_default() < CUT_MEMORY).then_some((found, message))
     }
 
     fn status_of(&self, trigger: &TriggerRoute) -> DeliveryStatus {
@@ -85,7 +103,7 @@ impl Sample {
             backlog: total.backlog,
             unmatched,
             oldest_unsettled_time: total.oldest.and_then(time),
-            last_error: (total.last_error)
+            last_error: (total.last_error.max(self.recent_cut()))
                 .and_then(|(at, message)| Some(LastError { time: time(at)?, message })),
             missed: total.missed,
         }
@@ -122,7 +140,11 @@ impl Survey {
     /// The Broker's `Delivering` condition, or `None` if it has no route.
     pub(crate) fn broker(&self, uid: &str) -> Option<Condition> {
         let sample = self.samples.get(uid)?;
-        let (state, message) = sample.stall(sample.lags.stuck()).unwrap_or_default();
+        let stall = sample.stall(sample.lags.stuck());
+        if let Some((_, message)) = sample.recent_cut().filter(|_| stall.is_none()) {
+            return Some(Condition::failed(DELIVERING, "LogTruncated", message).warning());
+        }
+        let (state, message) = stall.unwrap_or_default();
         Some(DeliveryStatus { state, message, ..DeliveryStatus::default() }.condition())
     }
 }
@@ -146,6 +168,11 @@ fn state_of(trigger: &TriggerRoute, hindrance: Option<Hindrance>) -> (DeliverySt
             (DeliveryState::Stalled, "its backlog cannot be read from storage")
         }
     }
+}
+
+fn latest_cut(reports: &Reports) -> Option<(u32, LogCut)> {
+    let cuts = reports.iter().filter_map(|(&partition, it)| Some((partition, *it.cuts.last()?)));
+    cuts.max_by_key(|(_, cut)| cut.time)
 }
 
 fn totals(reports: Reports, retained: &[Range<Offset>]) -> HashMap<Uid, TriggerReport> {
@@ -182,6 +209,7 @@ mod tests {
         let report = |unread_from| Report {
             progress: Progress { head: 500, ..Progress::default() },
             triggers: vec![TriggerReport { uid: "t".into(), unread_from, ..Default::default() }],
+            cuts: Vec::new(),
         };
         let reports = [(0, report(Some(100))), (1, report(Some(450))), (2, report(None))];
         assert_eq!(totals(reports.into(), &vec![400..500; 3])["t"].missed, 300);

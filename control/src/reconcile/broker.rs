@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use switchyard_resources::{Broker, BrokerSpec, BrokerStatus, Condition, Guests, READY};
-use switchyard_routing::{BrokerRoute, Change, RuleVersion, TriggerRoute, Uid};
-use switchyard_storage::topic_of;
+use switchyard_routing::{BrokerRoute, Change, Feature, RuleVersion, TriggerRoute, Uid};
+use switchyard_storage::{is_topic_id, may_be_same_log, topic_of};
 
 use super::Reconciler;
 use super::addresses::Addresses;
@@ -160,7 +160,9 @@ impl Reconciler {
         let info = log.info.as_ref().filter(|_| !log.is_pending())?;
         let topic = topic_of(&plan.log.name);
         let mut routes = self.table.brokers().values();
-        routes.find(|route| route.incarnation == info.incarnation && route.topic() == topic)
+        routes.find(|route| {
+            may_be_same_log(&route.incarnation, &info.incarnation) && route.topic() == topic
+        })
     }
 
     /// Goes by the objects, since the route of a Trigger that cannot deliver does not tell.
@@ -171,12 +173,19 @@ impl Reconciler {
             .find(|key| self.read(key).ok().flatten().is_some_and(|it| is_ordered(&it)))
     }
 
-    fn route_broker(&mut self, route: BrokerRoute) {
+    fn route_broker(&mut self, mut route: BrokerRoute) {
         let stored = self.table.brokers().get(&route.uid);
+        // An id is never given up. An older dispatcher would take a first one for a new log.
+        if let Some(stored) = stored
+            && may_be_same_log(&stored.incarnation, &route.incarnation)
+            && !(is_topic_id(&route.incarnation) && self.table.allows(Feature::LogCuts))
+        {
+            route.incarnation.clone_from(&stored.incarnation);
+        }
         if stored.is_some_and(|stored| **stored == route) {
             return;
         }
-        if stored.is_some_and(|stored| stored.incarnation != route.incarnation) {
+        if stored.is_some_and(|stored| !may_be_same_log(&stored.incarnation, &route.incarnation)) {
             tracing::warn!(
                 namespace = %route.namespace, broker = %route.name,
                 "the log was lost and made anew; its Triggers start from its beginning"
@@ -195,7 +204,7 @@ impl Reconciler {
                 continue;
             }
             let rule = trigger.rules.last().map(|last| last.rule.clone()).unwrap_or_default();
-            let rules = vec![RuleVersion { revision, from: Vec::new(), rule }];
+            let rules = vec![RuleVersion { revision, rule, ..RuleVersion::default() }];
             let rewound = TriggerRoute { rules, moves: Vec::new(), ..(**trigger).clone() };
             self.stage(Change::PutTrigger(Arc::new(rewound)));
             self.queue.push(Key::trigger(&trigger.namespace, &trigger.name));

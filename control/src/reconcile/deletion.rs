@@ -49,7 +49,8 @@ impl Reconciler {
                 continue;
             };
             let mut route = TriggerRoute::clone(route);
-            route.rules.push(RuleVersion { revision, from: start.ends.clone(), rule: nothing() });
+            let (from, epochs) = (start.ends.clone(), start.epochs.clone());
+            route.rules.push(RuleVersion { revision, from, epochs, rule: nothing() });
             self.stage(Change::PutTrigger(Arc::new(route)));
         }
         if !deleted.is_empty() {

@@ -10,7 +10,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use switchyard_routing::{BrokerRoute, Uid};
 use switchyard_storage::kafka::Access;
-use switchyard_storage::{Grant, LogInfo, Offset, Placement, Result, Storage, topic_of};
+use switchyard_storage::{
+    Grant, LeaderEpoch, LogInfo, Offset, Placement, Result, Storage, topic_of, with_epochs,
+};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
@@ -87,6 +89,8 @@ pub(super) struct Places {
     pub(super) times: HashMap<Timestamp, Vec<Offset>>,
     /// And those of each consumer group.
     pub(super) groups: HashMap<String, BTreeMap<u32, Offset>>,
+    /// Those in which all these offsets were taken, if a Trigger may start at them.
+    pub(super) epochs: Vec<LeaderEpoch>,
 }
 
 pub(super) struct Jobs {
@@ -157,6 +161,15 @@ impl Jobs {
     }
 
     async fn places(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
+        if visit.route.is_some() && visit.tickets.is_empty() && visit.ending.is_empty() {
+            return Self::offsets(storage, log, visit).await;
+        }
+        let (places, epochs) =
+            with_epochs(storage, log, || Self::offsets(storage, log, visit)).await?;
+        Ok(Places { epochs, ..places })
+    }
+
+    async fn offsets(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
         // Before the bounds, or a group that is still consuming could seem to be past the end.
         let names: BTreeSet<_> = visit.tickets.values().filter_map(Ticket::group).collect();
         let groups = stream::iter(names).map(|name: String| async move {
@@ -169,7 +182,7 @@ impl Jobs {
             let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
             times.insert(time, storage.offsets_at(log, millis).await?);
         }
-        Ok(Places { bounds, times, groups })
+        Ok(Places { bounds, times, groups, epochs: Vec::new() })
     }
 
     pub(super) async fn first_sweep(

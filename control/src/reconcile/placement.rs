@@ -5,7 +5,9 @@ use std::sync::Arc;
 use switchyard_resources::{Broker, BrokerConfig};
 use switchyard_routing::BrokerRoute;
 use switchyard_storage::kafka::{Access, Credentials};
-use switchyard_storage::{LogInfo, LogSpec, Placement, Storage, StorageError, topic_of};
+use switchyard_storage::{
+    LogInfo, LogSpec, Placement, Storage, StorageError, may_be_same_log, topic_of,
+};
 
 use super::credentials;
 use super::destination::Lookup;
@@ -25,7 +27,7 @@ impl WantedLog {
     pub(super) async fn ensure(&self, storage: &dyn Storage) -> Verdict<LogInfo> {
         if let Some(incarnation) = &self.moving {
             match storage.ensure_log(&LogSpec { external: true, ..self.spec.clone() }).await {
-                Ok(found) if found.incarnation == *incarnation => {}
+                Ok(found) if may_be_same_log(&found.incarnation, incarnation) => {}
                 Ok(_) | Err(StorageError::NoSuchLog(_)) => {
                     let message = format!(
                         "bootstrap.servers now leads to a cluster without the Broker's topic {}; \

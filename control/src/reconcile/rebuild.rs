@@ -97,11 +97,16 @@ impl Rebuild {
         let rule = rule.map(|rule| following(rules, rule));
         match (rules.last_mut(), rule) {
             (None, Some(rule)) => {
-                rules.push(RuleVersion { revision: LONG_AGO, from: Vec::new(), rule });
+                rules.push(RuleVersion { revision: LONG_AGO, rule, ..Default::default() });
             }
             // This keeps its cursor, and its next rule covers the time between.
             (None, None) => {
-                rules.push(RuleVersion { revision: LONG_AGO, from: floors, rule: nothing() });
+                rules.push(RuleVersion {
+                    revision: LONG_AGO,
+                    from: floors,
+                    rule: nothing(),
+                    epochs: Vec::new(),
+                });
             }
             // An edit may be lost, and with it the offsets at which it began.
             (Some(last), Some(rule)) if had_present_filter && !last.rule.matches_nothing => {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use switchyard_dispatcher::progress::Progress;
 use switchyard_routing::{Revision, RuleVersion};
-use switchyard_storage::Offset;
+use switchyard_storage::{Offset, may_be_same_log};
 
 /// Beyond this a filter edit waits, since forgetting a version would change a backlog.
 pub(super) const MAX_RULE_VERSIONS: usize = 64;
@@ -29,7 +29,7 @@ impl Horizon {
         let reach = |(bounds, partition): (&Range<Offset>, u32)| Reach {
             first_retained: bounds.start,
             owner: (checkpoints.get(&partition).and_then(|bytes| Progress::decode(bytes)))
-                .filter(|progress| progress.incarnation == incarnation)
+                .filter(|progress| may_be_same_log(&progress.incarnation, incarnation))
                 .map(|progress| (progress.revision, progress.rematch_from)),
         };
         Self(bounds.iter().zip(0..).map(reach).collect())

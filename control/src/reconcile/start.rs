@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use switchyard_resources::{StartAt, Trigger};
 use switchyard_routing::{Rule, Uid};
-use switchyard_storage::Offset;
+use switchyard_storage::{LeaderEpoch, Offset};
 use tokio::time::Instant;
 
 use super::Reconciler;
@@ -63,6 +63,7 @@ pub(super) struct Start {
     pub(super) ends: Vec<Offset>,
     pub(super) times: HashMap<Timestamp, Vec<Offset>>,
     pub(super) groups: HashMap<String, BTreeMap<u32, Offset>>,
+    pub(super) epochs: Vec<LeaderEpoch>,
 }
 
 impl Start {

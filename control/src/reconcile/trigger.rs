@@ -12,6 +12,7 @@ use switchyard_resources::{
 use switchyard_routing::{
     Batching, BrokerRoute, Change, Delivery, Order, RetryPolicy, Rule, RuleVersion, TriggerRoute,
 };
+use switchyard_storage::may_be_same_log;
 
 use super::Reconciler;
 use super::audience::check_chosen_by;
@@ -158,14 +159,16 @@ impl Reconciler {
         let stored = self.table.triggers().get(trigger.metadata.uid.as_str());
         let mut rules = stored.map(|route| route.rules.clone()).unwrap_or_default();
         let start = start.filter(|start| {
-            broker
-                .as_ref()
-                .is_some_and(|it| it.uid == start.broker && it.incarnation == start.incarnation)
+            broker.as_ref().is_some_and(|it| {
+                it.uid == start.broker && may_be_same_log(&it.incarnation, &start.incarnation)
+            })
         });
 
         // A selector that finds its object at last covers the time that it waited.
         let waiting = rules.last().filter(|last| last.rule.matches_nothing);
-        let start = waiting.map(|it| it.from.clone()).or_else(|| start?.offsets(at));
+        let start = waiting
+            .map(|it| (it.from.clone(), it.epochs.clone()))
+            .or_else(|| start.and_then(|it| Some((it.offsets(at)?, it.epochs.clone()))));
         let is_in_force = |rule: &Rule| {
             rules.last().is_some_and(|last| last.rule == following(&rules, rule.clone()))
         };
@@ -176,10 +179,10 @@ impl Reconciler {
                 self.visit_within(broker_key, PRUNE_SOON);
                 Err(too_many_versions())
             }
-            (Ok(rule), Some(from)) => {
+            (Ok(rule), Some((from, epochs))) => {
                 let revision = self.revisions.next_revision();
                 let rule = following(&rules, rule);
-                rules.push(RuleVersion { revision, from, rule });
+                rules.push(RuleVersion { revision, from, epochs, rule });
                 Ok(())
             }
             (Ok(rule), None) => {

@@ -1,9 +1,11 @@
 //! Keeping each Broker's log as it should be: when to visit it, and what to make of the result.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use switchyard_dispatcher::progress::{LogCut, Report};
 use switchyard_routing::{Change, TriggerRoute, Uid};
 use switchyard_storage::LogInfo;
 use tokio::sync::Mutex;
@@ -64,7 +66,6 @@ impl Reconciler {
             return;
         }
         let Ok(turn) = log.turn.clone().try_lock_owned() else { return };
-        let has_old_rules = |trigger: &Arc<TriggerRoute>| trigger.rules.len() > 1;
         let ensure =
             log.wanted.clone().filter(|_| due || log.is_pending() || log.trouble.is_some());
         let visit = Visit {
@@ -76,8 +77,7 @@ impl Reconciler {
             route: route.cloned(),
             tickets: std::mem::take(&mut log.waiting),
             ending: std::mem::take(&mut log.ending),
-            read_checkpoints: due
-                && self.table.triggers_of(&broker.uid).values().any(has_old_rules),
+            read_checkpoints: due && !self.table.triggers_of(&broker.uid).is_empty(),
             _turn: turn,
         };
         log.stored_claim.clone_from(&log.claim);
@@ -111,16 +111,18 @@ impl Reconciler {
         let incarnation = (log.info.as_ref().map(|info| info.incarnation.clone()))
             .or(route.map(|route| route.incarnation.clone()));
         let mut tickets = visit.tickets;
-        if let (Some(Ok(Places { bounds, times, groups })), Some(incarnation)) =
+        if let (Some(Ok(Places { bounds, times, groups, epochs })), Some(incarnation)) =
             (places, incarnation)
         {
             let first = route.is_none();
             if let Some(checkpoints) = checkpoints {
+                self.follow_cuts(&visit.uid, &checkpoints);
                 self.prune_rules(&visit.uid, &Horizon::new(&incarnation, &bounds, &checkpoints));
             }
             let (firsts, ends) = bounds.iter().map(|range| (range.start, range.end)).collect();
             let broker = visit.uid;
-            let start = Arc::new(Start { broker, incarnation, firsts, ends, times, groups });
+            let start =
+                Arc::new(Start { broker, incarnation, firsts, ends, times, groups, epochs });
             self.end_claims(&key, &visit.ending, &start);
             for (trigger, ticket) in tickets {
                 self.starts.insert(trigger.clone(), (Some(ticket), start.clone()));
@@ -159,6 +161,22 @@ impl Reconciler {
                 self.timers.remove(&(planned, key.clone()));
             }
             self.timers.insert((at, key.clone()));
+        }
+    }
+
+    /// Owners correct the offsets that a cut has lost by themselves. This makes it last.
+    fn follow_cuts(&mut self, broker: &Uid, checkpoints: &BTreeMap<u32, Bytes>) {
+        let Some(broker) = self.table.brokers().get(broker).cloned() else { return };
+        for (&partition, checkpoint) in checkpoints {
+            let report = Report::decode(checkpoint).filter(|it| it.progress.is_of(&broker));
+            let Some(cuts) = report.map(|it| it.cuts).filter(|cuts| !cuts.is_empty()) else {
+                continue;
+            };
+            for route in self.table.triggers_of(&broker.uid).values() {
+                if let Some(route) = LogCut::correct(&cuts, route, partition) {
+                    self.stage(Change::PutTrigger(Arc::new(route)));
+                }
+            }
         }
     }
 

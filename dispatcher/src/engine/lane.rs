@@ -4,6 +4,7 @@ mod catch_up;
 mod outcomes;
 mod skipping;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,15 @@ pub(crate) struct Owed {
     counted_from: Offset,
     /// When the first unread record was stored.
     since: Option<Millis>,
+}
+
+impl Owed {
+    /// Keeps to the offsets that a cut has left unread. Returns how many events cannot be in them.
+    pub(super) fn cut(&mut self, unread: Range<Offset>) -> u64 {
+        let lost = self.events.saturating_sub(unread.end - unread.start);
+        (self.events, self.counted_from) = (self.events - lost, self.counted_from.min(unread.end));
+        lost
+    }
 }
 
 enum Admission {

@@ -4,6 +4,7 @@
 mod action;
 mod appetite;
 mod cursor;
+mod cuts;
 mod debt;
 mod failures;
 mod gate;
@@ -32,6 +33,7 @@ use switchyard_filter::{Matcher, RuntimeError, Slot};
 use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
 
 pub(crate) use self::action::{Action, Attempt, Leg, Outcome, Ticket};
+pub(crate) use self::cuts::Remains;
 pub(crate) use self::keys::Key;
 use self::lane::Lane;
 pub(crate) use self::lane::{Destinations, Owed};
@@ -45,6 +47,7 @@ use self::trigger::Trigger;
 pub(crate) use self::unread::Unread;
 use crate::budget::{Budget, Room, Tenant};
 use crate::clock::Millis;
+use crate::progress::LogCut;
 
 /// How often a lane with a backlog looks at its share, which other Brokers change unannounced.
 const ROOM_RECHECK: Millis = 250;
@@ -58,6 +61,8 @@ pub(crate) struct Engine {
     slots: HashMap<Uid, Slot>,
     repliers: BTreeSet<Slot>,
     partitions: BTreeMap<u32, Partition>,
+    /// By partition, the latest last.
+    cuts: BTreeMap<u32, Vec<LogCut>>,
     timers: BTreeSet<(Millis, Slot)>,
     /// The Triggers to which something has happened since the last poll.
     touched: Vec<Slot>,
@@ -77,6 +82,7 @@ impl Engine {
             slots: HashMap::new(),
             repliers: BTreeSet::new(),
             partitions: BTreeMap::new(),
+            cuts: BTreeMap::new(),
             timers: BTreeSet::new(),
             touched: Vec::new(),
             filter_errors: BTreeMap::new(),

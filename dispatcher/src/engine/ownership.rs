@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use switchyard_filter::Slot;
 use switchyard_routing::Revision;
-use switchyard_storage::Offset;
+use switchyard_storage::{LeaderEpoch, Offset, Position};
 
 use super::Engine;
 use super::lane::Lane;
@@ -30,6 +30,9 @@ pub(super) struct Mark {
 pub(super) struct Partition {
     /// The next offset to match.
     pub(super) head: Offset,
+    /// As in the head's [`Position`].
+    pub(super) epoch: Option<LeaderEpoch>,
+    pub(super) last_record: Option<(Offset, Millis)>,
     /// The Triggers that have had a lane here since the last checkpoint.
     pub(super) lanes: BTreeSet<Slot>,
     pub(super) marks: BTreeMap<Slot, Mark>,
@@ -48,12 +51,9 @@ pub(super) struct Partition {
 impl Engine {
     /// Starts on a partition. The engine must know every revision that the checkpoint does.
     pub(crate) fn adopt(&mut self, partition: u32, checkpoint: Option<Checkpoint>, now: Millis) {
-        let ours = |saved: &Checkpoint| {
-            saved.report.progress.broker == self.broker.uid
-                && saved.report.progress.incarnation == self.broker.incarnation
-        };
-        let Checkpoint { report, revision, lanes, moves } =
-            checkpoint.filter(ours).unwrap_or_default();
+        let ours = checkpoint.filter(|saved| saved.report.progress.is_of(&self.broker));
+        let Checkpoint { report, revision, lanes, moves, position } = ours.unwrap_or_default();
+        self.learn_cuts(partition, report.cuts);
         let marks = report.triggers.into_iter().filter_map(|it| {
             Some((
                 *self.slots.get(&it.uid)?,
@@ -61,7 +61,9 @@ impl Engine {
             ))
         });
         let (head, marks) = (report.progress.head, marks.collect());
-        self.partitions.insert(partition, Partition { head, marks, ..Partition::default() });
+        let Position { epoch, last_record, .. } = position;
+        let owned = Partition { head, epoch, last_record, marks, ..Partition::default() };
+        self.partitions.insert(partition, owned);
         for (uid, saved) in lanes {
             if let Some(&slot) = self.slots.get(&uid) {
                 self.restore_lane(slot, partition, saved, now);
@@ -122,7 +124,8 @@ impl Engine {
     /// The partition's state, if it has changed since the last call.
     pub(crate) fn checkpoint(&mut self, partition: u32, now: Millis) -> Option<Checkpoint> {
         self.partitions.get(&partition).filter(|owned| owned.dirty)?;
-        let moves = self.save_moves(partition);
+        let (moves, cuts) = (self.save_moves(partition), self.cuts_of(partition).to_vec());
+        let position = self.position(partition).filter(|it| it.epoch.is_some()).unwrap_or_default();
         let owned = self.partitions.get_mut(&partition)?;
         owned.dirty = false;
         let lane_of = |slot: Slot| self.triggers.get(slot)?.lanes.get(&partition);
@@ -165,7 +168,13 @@ impl Engine {
         });
         let saved =
             lanes().map(|(slot, lane)| (self.triggers[slot].route.uid.clone(), lane.save()));
-        let report = Report { progress, triggers: triggers.collect() };
-        Some(Checkpoint { report, revision: self.revision, lanes: saved.collect(), moves })
+        let report = Report { progress, triggers: triggers.collect(), cuts };
+        Some(Checkpoint {
+            report,
+            revision: self.revision,
+            lanes: saved.collect(),
+            moves,
+            position,
+        })
     }
 }

@@ -47,6 +47,7 @@ impl Engine {
         batch: &mut Batch,
         must_pause: &mut dyn FnMut() -> bool,
     ) -> Matches {
+        let mut last_record = batch.records.last().map(|last| (last.offset, last.timestamp));
         let mut records = std::mem::take(&mut batch.records).into_iter();
         let mut matches = Matches::default();
         let Some(owned) = self.partitions.get_mut(&partition) else { return matches };
@@ -83,10 +84,17 @@ impl Engine {
                 self.filter_errors.entry(slot).or_insert((0, error)).0 += 1;
             }
             if must_pause() {
+                last_record = Some((record.offset, record.timestamp));
                 break;
             }
         }
         batch.records.extend(records);
+        if let Some(owned) = self.partitions.get_mut(&partition)
+            && batch.epoch.is_some()
+            && last_record.is_some_and(|(offset, _)| offset >= head)
+        {
+            (owned.epoch, owned.last_record) = (batch.epoch, last_record);
+        }
         if let Some(next) = batch.records.first() {
             batch.start = next.offset;
             self.partitions.entry(partition).and_modify(|owned| owned.head = next.offset);

@@ -66,6 +66,7 @@ impl Engine {
         let mut aftermath = Aftermath { deleted, ..Aftermath::default() };
         let mut changed = Vec::new();
         for (route, selection) in update.changed {
+            let (route, selection) = self.corrected(&route).unwrap_or((route, selection));
             if route.deleted {
                 // Its lanes go now. It comes back below, empty, to go on claiming.
                 aftermath.deleted.extend(self.delete(&route.uid));
@@ -123,11 +124,12 @@ impl Engine {
 
     /// Moves the head past records from before any Trigger began, as an external topic has.
     pub(super) fn skip_unwanted_start(&mut self, partition: u32) {
-        let firsts = self.live_triggers().filter_map(|(_, trigger)| trigger.route.rules.first());
-        if let Some(start) = firsts.map(|version| version.start(partition)).min()
-            && let Some(owned) = self.partitions.get_mut(&partition)
-        {
-            owned.head = owned.head.max(start);
+        let firsts = || self.live_triggers().filter_map(|(_, trigger)| trigger.route.rules.first());
+        let Some(start) = firsts().map(|version| version.start(partition)).min() else { return };
+        // A record before the start with a later epoch than this would show a cut.
+        let epoch = firsts().map(|version| version.epochs.get(partition as usize).copied()).min();
+        if let Some(owned) = self.partitions.get_mut(&partition).filter(|it| it.head < start) {
+            (owned.head, owned.epoch, owned.last_record) = (start, epoch.flatten(), None);
         }
     }
 

@@ -73,6 +73,13 @@ impl Unread {
         self.in_order_from = ends.fold(self.in_order_from, Offset::max);
     }
 
+    /// Forgets the offsets from `at` on, where the head now is.
+    pub(super) fn cut(&mut self, at: Offset) {
+        self.stretches.retain(|stretch| stretch.from < at);
+        self.stretches.iter_mut().for_each(|stretch| stretch.to = stretch.to.map(|to| to.min(at)));
+        self.in_order_from = self.in_order_from.min(at);
+    }
+
     /// Marks all before `offset` as read, and returns how many offsets that took away.
     pub(super) fn advance(&mut self, offset: Offset, head: Offset) -> u64 {
         let mut passed = 0;
@@ -121,6 +128,10 @@ mod tests {
                     2 => {
                         let passed = naive[..offset as usize].iter_mut().filter_map(Option::take);
                         assert_eq!(passed.count() as u64, unread.advance(offset, head));
+                    }
+                    3 if revision % 4 == 0 => {
+                        unread.cut(offset);
+                        naive.truncate(offset as usize);
                     }
                     _ => naive.push(unread.behind().map(|_| None)),
                 }

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use switchyard_filter::Slot;
-use switchyard_routing::{Revision, Triggers};
-use switchyard_storage::{Batch, Checkpoints, Grant, HeadReader, Offset, StorageError};
+use switchyard_routing::{BrokerRoute, Revision, Triggers};
+use switchyard_storage::{
+    Batch, Checkpoints, Found, Grant, HeadReader, Offset, Position, StorageError, may_be_same_log,
+};
 use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -62,7 +64,7 @@ pub(super) struct Head {
     pub(super) tenure: TenureId,
     pub(super) reader: Box<dyn HeadReader>,
     /// `None` if the read was interrupted.
-    pub(super) batch: Option<Batch>,
+    pub(super) found: Option<Found<Batch>>,
 }
 
 pub(super) struct Claim {
@@ -93,21 +95,26 @@ pub(super) async fn claim(services: Arc<Services>, grant: Grant) -> News {
 
 pub(super) async fn read_head(
     tenure: TenureId,
-    log: Arc<str>,
+    broker: Arc<BrokerRoute>,
     mut reader: Box<dyn HeadReader>,
-    offset: Offset,
+    position: Position,
     interrupt: CancellationToken,
 ) -> News {
     let reading = async {
         loop {
-            match reader.read_from(offset).await {
-                Ok(batch) => return batch,
-                Err(error) => pause_after("read new events", &log, &error).await,
-            }
+            let error = match reader.read_checked(position).await {
+                // The controller is about to start every Trigger at the beginning of the new one.
+                Ok(Found::Cut(cut)) if !may_be_same_log(&cut.incarnation, &broker.incarnation) => {
+                    StorageError::Unavailable("the topic was deleted and made again".into())
+                }
+                Ok(found) => return found,
+                Err(error) => error,
+            };
+            pause_after("read new events", &broker.log, &error).await;
         }
     };
-    let batch = interrupt.run_until_cancelled(reading).await;
-    News::Head(Head { tenure, reader, batch })
+    let found = interrupt.run_until_cancelled(reading).await;
+    News::Head(Head { tenure, reader, found })
 }
 
 pub(super) async fn hold(
@@ -134,6 +141,12 @@ pub(super) async fn read_back(
     };
     pause_after("read a backlog", &log, &error).await;
     News::Read { tenure, batch: Err(error.to_string()) }
+}
+
+/// Answers a catch-up read whose records must wait until the head has found the cut before them.
+pub(super) async fn await_cut(tenure: TenureId) -> News {
+    tokio::time::sleep(RETRY_PAUSE).await;
+    News::Read { tenure, batch: Err("the log was truncated".into()) }
 }
 
 pub(super) async fn save(

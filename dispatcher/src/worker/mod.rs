@@ -1,6 +1,7 @@
 //! The task that runs one Broker's engine: it brings the news and carries out the actions.
 
 mod attempts;
+mod cuts;
 mod effort;
 mod errands;
 mod leases;
@@ -15,7 +16,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use switchyard_filter::Slot;
 use switchyard_routing::{BrokerRoute, Revision, Triggers, step_aside_if};
-use switchyard_storage::Grant;
+use switchyard_storage::{Grant, may_be_same_log};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
@@ -197,6 +198,11 @@ impl Worker {
             News::Compiled { update, triggers } => self.on_compiled(update, triggers),
             News::Head(head) => self.await_table(head),
             News::HeadAfterTable(head) => self.on_head(head),
+            News::Read { tenure, batch: Ok(batch) }
+                if self.engine.is_past_unknown_cut(tenure.partition, &batch) =>
+            {
+                self.errands.push(errands::await_cut(tenure).boxed());
+            }
             News::Read { tenure, batch } => {
                 if self.tenure(tenure).is_some() {
                     let records = batch.as_ref().map_or(0, |batch| batch.records.len());
@@ -233,7 +239,10 @@ impl Worker {
         let table = self.services.routes.current();
         let ours = self.engine.broker();
         // If the Broker or its log has gone, the supervisor is about to end this worker.
-        let broker = table.brokers().get(&ours.uid).filter(|b| b.incarnation == ours.incarnation);
+        let broker = table
+            .brokers()
+            .get(&ours.uid)
+            .filter(|b| may_be_same_log(&b.incarnation, &ours.incarnation));
         let Some(broker) = broker.cloned() else { return };
         let (known, triggers) = (self.triggers.clone(), table.triggers_of(&broker.uid));
         let current = triggers.clone();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use switchyard_storage::{Checkpoints, Grant, HeadReader, StorageError};
+use switchyard_routing::Feature;
+use switchyard_storage::{Checkpoints, Found, Grant, HeadReader, StorageError};
 use tokio::task::yield_now;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -51,36 +52,44 @@ impl Worker {
         };
         self.tenures.insert(partition, tenure);
         self.engine.adopt(partition, claim.checkpoint, self.services.clock.now());
-        self.on_head(Head { tenure: id, reader: head, batch: None });
+        self.on_head(Head { tenure: id, reader: head, found: None });
     }
 
     pub(super) fn tenure(&mut self, id: TenureId) -> Option<&mut Tenure> {
         self.tenures.get_mut(&id.partition).filter(|tenure| tenure.id == id)
     }
 
-    pub(super) fn on_head(&mut self, Head { tenure: id, reader, batch }: Head) {
+    pub(super) fn on_head(&mut self, Head { tenure: id, reader, found }: Head) {
         let Some(tenure) = self.tenure(id).filter(|tenure| tenure.drain_deadline.is_none()) else {
             return;
         };
         if tenure.fenced {
-            return self.claim_again(id.partition, reader);
+            return self.regrant(id.partition, reader).into_iter().for_each(|it| self.claim(it));
         }
         if tenure.interrupt.is_cancelled() {
             tenure.interrupt = CancellationToken::new();
         }
         let interrupt = tenure.interrupt.clone();
-        if let Some(mut batch) = batch {
+        if let Some(Found::Cut(cut)) = found {
+            return self.on_cut(id.partition, reader, cut.at, cut.epoch);
+        }
+        if let Some(Found::Records(mut batch)) = found {
+            if let Some(epoch) = self.engine.finds_cut_at(id.partition, &batch) {
+                return self.on_cut(id.partition, reader, batch.start, Some(epoch));
+            }
             let (started, engine) = (Instant::now(), &mut self.engine);
             let matches =
                 self.effort.in_slice(|pause| engine.on_head(id.partition, &mut batch, pause));
             matches.report(self.engine.broker(), started);
             if !batch.records.is_empty() {
-                let rest = News::Head(Head { tenure: id, reader, batch: Some(batch) });
+                let rest =
+                    News::Head(Head { tenure: id, reader, found: Some(Found::Records(batch)) });
                 return self.errands.push(yield_now().map(|()| rest).boxed());
             }
         }
-        if let Some(head) = self.engine.head(id.partition) {
-            let reading = errands::read_head(id, self.log.clone(), reader, head, interrupt);
+        if let Some(head) = self.engine.position(id.partition) {
+            let reading =
+                errands::read_head(id, self.engine.broker().clone(), reader, head, interrupt);
             self.errands.push(reading.boxed());
         }
     }
@@ -110,9 +119,13 @@ impl Worker {
         let Some(tenure) = self.tenures.get_mut(&partition) else { return false };
         if !tenure.saving
             && !tenure.fenced
-            && let Some(checkpoint) = self.engine.checkpoint(partition, self.services.clock.now())
+            && let Some(mut checkpoint) =
+                self.engine.checkpoint(partition, self.services.clock.now())
         {
             self.backlogs.update(partition, &checkpoint.report);
+            if !self.services.routes.current().allows(Feature::LogCuts) {
+                checkpoint.keep_to_version_2();
+            }
             tenure.saving = true;
             let checkpoints = tenure.checkpoints.clone();
             let saving = errands::save(tenure.id, self.log.clone(), checkpoints, checkpoint);
@@ -135,12 +148,10 @@ impl Worker {
         }
     }
 
-    fn claim_again(&mut self, partition: u32, head: Box<dyn HeadReader>) {
-        let Some(Tenure { checkpoints, revoked, release, .. }) = self.end_tenure(partition) else {
-            return;
-        };
-        let log = self.log.to_string();
-        self.claim(Grant { log, partition, head, checkpoints, revoked, release });
+    /// Ends the tenure, and gives its grant for the next.
+    pub(super) fn regrant(&mut self, partition: u32, head: Box<dyn HeadReader>) -> Option<Grant> {
+        let Tenure { checkpoints, revoked, release, .. } = self.end_tenure(partition)?;
+        Some(Grant { log: self.log.to_string(), partition, head, checkpoints, revoked, release })
     }
 
     fn end_tenure(&mut self, partition: u32) -> Option<Tenure> {

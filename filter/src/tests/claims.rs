@@ -53,7 +53,7 @@ fn a_deleted_trigger_keeps_what_it_had_claimed() {
     let mut triggers = router();
     let alone = Arc::make_mut(&mut triggers[4]);
     let rule = Rule { matches_nothing: true, ..Rule::default() };
-    alone.rules.push(RuleVersion { revision: 2, from: vec![10], rule });
+    alone.rules.push(RuleVersion { revision: 2, from: vec![10], epochs: vec![], rule });
     alone.deleted = true;
     let at = |offset| event_at(&[("type", "b")], "", 0, offset);
     assert!(find(&matcher(&triggers), &at(9)).slots.is_empty());

@@ -72,12 +72,17 @@ impl Random {
         let mut rules: Vec<_> = self.some(1..=3, |random| {
             revision += 1;
             let from = random.some(0..=2, |random| random.0.u64(..OFFSETS));
-            RuleVersion { revision, from, rule: random.rule(always_claims) }
+            RuleVersion { revision, from, epochs: vec![], rule: random.rule(always_claims) }
         });
         let deleted = self.one_in(10);
         if deleted {
             let rule = Rule { matches_nothing: true, ..Rule::default() };
-            rules.push(RuleVersion { revision: revision + 1, from: vec![OFFSETS / 2; 3], rule });
+            rules.push(RuleVersion {
+                revision: revision + 1,
+                from: vec![OFFSETS / 2; 3],
+                epochs: vec![],
+                rule,
+            });
         }
         Arc::new(TriggerRoute { name, rules, deleted, ..TriggerRoute::default() })
     }

@@ -11,7 +11,7 @@ use dashmap::DashMap;
 use futures_util::future::join_all;
 use switchyard_event::Event;
 use switchyard_storage::kafka::{Connection, Connections, foreign_record, is_denial};
-use switchyard_storage::{NewRecord, Result, StorageError};
+use switchyard_storage::{NewRecord, Result, StorageError, may_be_same_log};
 use switchyard_telemetry::trace;
 
 use self::prepared::{Fallback, Sink};
@@ -168,7 +168,8 @@ impl Sinks {
         }
         let id = connection.topic_id(topic).await?;
         let mut logs = table.brokers().values().filter(|broker| broker.topic() == topic);
-        let is_a_log = logs.any(|log| id.as_ref().is_none_or(|id| *id == log.incarnation));
+        let is_a_log =
+            logs.any(|log| id.as_ref().is_none_or(|id| may_be_same_log(id, &log.incarnation)));
         sink.namesakes.insert(topic, table.revision, is_a_log);
         Ok(is_a_log)
     }

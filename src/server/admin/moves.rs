@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
 use switchyard_dispatcher::positions::{MoveProgress, Positions};
 use switchyard_routing::{MOVES_JOURNAL, MoveKind, MoveRequest, RoutingTable};
+use switchyard_storage::with_epochs;
 use switchyard_storage::{Offset, StorageError};
 
 use self::scope::{Scope, Subject};
@@ -100,8 +101,12 @@ async fn ask(
 
     let _turn = rights.hold(&REQUESTS, 1)?;
     let scope = Scope::find(&admin, subject, &namespace, &name).await?;
-    let positions = Positions::read(&*admin.storage, &scope.broker).await.map_err(unavailable)?;
-    let offsets = offsets(&admin, &scope, &positions, since, until).await.map_err(unavailable)?;
+    let find = || async {
+        let positions = Positions::read(&*admin.storage, &scope.broker).await?;
+        Ok((offsets(&admin, &scope, &positions, since, until).await?, positions))
+    };
+    let ((offsets, positions), epochs) =
+        with_epochs(&*admin.storage, &scope.broker.log, find).await.map_err(unavailable)?;
     let (records, at_most) = match kind {
         MoveKind::Skip => positions.skippable(&scope.triggers, &offsets),
         MoveKind::Replay => {
@@ -130,7 +135,7 @@ async fn ask(
     if plan.dry_run {
         return Ok((StatusCode::OK, Json(plan)));
     }
-    let request = scope.request(kind, offsets, positions.applied());
+    let request = scope.request(kind, offsets, epochs, positions.applied());
     let id = store(&admin, &request)
         .await
         .map_err(|error| unavailable(format!("{error}; it may have been stored all the same")))?;
@@ -190,7 +195,14 @@ async fn offsets(
 /// Returns the move's number, once it would survive a crash.
 async fn store(admin: &Admin, request: &MoveRequest) -> Result<u64, StorageError> {
     let journal = admin.storage.journal(MOVES_JOURNAL).await?;
-    Ok(journal.append(vec![request.encode()?]).await? + 1)
+    // If Kafka has lost the journal's tail, its next offsets are numbers that routes already have,
+    // and a request there would pass for a repeat. Requests for no Broker use them up.
+    let table = admin.routes.current();
+    let numbers = table.triggers().values().filter_map(|route| Some(route.moves.last()?.number));
+    let taken = numbers.max().unwrap_or(0).saturating_sub(journal.bounds().await?.end);
+    let filler = MoveRequest { broker: "".into(), ..request.clone() }.encode()?;
+    let entries = (0..taken).map(|_| filler.clone()).chain([request.encode()?]);
+    Ok(journal.append(entries.collect()).await? + 1)
 }
 
 async fn await_controller(admin: &Admin, scope: &Scope, id: u64) {

@@ -124,7 +124,12 @@ impl Controller {
     fn end_claims(&mut self, mut route: TriggerRoute, from: Vec<Offset>) {
         if route.rules.iter().all(|version| !version.rule.matches_nothing) {
             let rule = Rule { matches_nothing: true, ..Rule::default() };
-            route.rules.push(RuleVersion { revision: self.revision() + 1, from, rule });
+            route.rules.push(RuleVersion {
+                revision: self.revision() + 1,
+                from,
+                epochs: vec![],
+                rule,
+            });
             self.put(route);
         }
     }
@@ -145,7 +150,7 @@ impl Controller {
             _ => Claim::default(),
         };
         let rule = Rule { attributes, claim, ..Rule::default() };
-        RuleVersion { revision: self.revision() + 1, from, rule }
+        RuleVersion { revision: self.revision() + 1, from, epochs: vec![], rule }
     }
 }
 

@@ -27,7 +27,8 @@ impl World {
             end.saturating_sub(random.u64(..60))..end
         });
         let number = self.model.controller.revision() + 1;
-        let new = Move { number, revision: number, kind, offsets: offsets.collect() };
+        let new =
+            Move { number, revision: number, kind, offsets: offsets.collect(), epochs: vec![] };
         route.moves.push(new.clone());
         self.model.controller.put(route.clone());
         match kind {

@@ -1,4 +1,5 @@
 mod cursors;
+mod cuts;
 mod moves;
 mod pacing;
 mod rig;

@@ -67,7 +67,12 @@ impl Rig {
             TriggerRoute { uid: name.into(), delivery: Some(delivery), ..Default::default() };
         let mut route = self.triggers.get(name).map_or(fresh, |route| (**route).clone());
         let rule = Rule { attributes: [("type".into(), kind.into())].into(), ..Rule::default() };
-        route.rules.push(RuleVersion { revision: self.revision, from: vec![self.end()], rule });
+        route.rules.push(RuleVersion {
+            revision: self.revision,
+            from: vec![self.end()],
+            epochs: vec![],
+            rule,
+        });
         self.triggers.insert(name.into(), Arc::new(route));
     }
 
@@ -85,7 +90,9 @@ impl Rig {
     pub(super) fn command(&mut self, name: &str, kind: MoveKind, offsets: Range<Offset>) {
         self.revision += 1;
         let (number, revision, offsets) = (self.revision, self.revision, vec![offsets]);
-        self.edit(name, |route| route.moves.push(Move { number, revision, kind, offsets }));
+        self.edit(name, |route| {
+            route.moves.push(Move { number, revision, kind, offsets, epochs: vec![] })
+        });
     }
 
     pub(super) fn append(&mut self, kinds: &[&str]) {

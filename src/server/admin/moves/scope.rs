@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use switchyard_control::{Action, ApiError};
 use switchyard_resources::GROUP;
 use switchyard_routing::{BrokerRoute, MoveKind, MoveRequest, Revision, TriggerRoute};
-use switchyard_storage::Offset;
+use switchyard_storage::{LeaderEpoch, Offset};
 
 use super::unavailable;
 use crate::server::admin::{Admin, no_broker, refuse};
@@ -85,6 +85,7 @@ impl Scope {
         &self,
         kind: MoveKind,
         offsets: Vec<Range<Offset>>,
+        epochs: Vec<LeaderEpoch>,
         applied: Revision,
     ) -> MoveRequest {
         let only = self.triggers.first().filter(|_| self.subject == Subject::Trigger);
@@ -96,6 +97,7 @@ impl Scope {
             applied,
             kind,
             offsets,
+            epochs,
         }
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 use switchyard_control::{Allowance, ApiError, Rights};
 use switchyard_routing::BrokerRoute;
-use switchyard_storage::Offset;
+use switchyard_storage::{Offset, may_be_same_log};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
@@ -123,7 +123,9 @@ impl Tail {
     async fn poll(&self, unread: &mut Vec<Range<Offset>>) -> Result<(), ApiError> {
         let table = self.admin.routes.current();
         let current = table.brokers().get(&self.broker.uid);
-        if current.is_none_or(|current| current.incarnation != self.broker.incarnation) {
+        if current
+            .is_none_or(|current| !may_be_same_log(&current.incarnation, &self.broker.incarnation))
+        {
             return Err(ended("the Broker or its log was deleted"));
         }
         let bounds = self.log().bounds().await?;
