@@ -44,6 +44,7 @@ impl Routes {
     /// Starts following, and returns once the table is current or the revisions prove lost.
     pub async fn follow(storage: &dyn Storage) -> Result<Self> {
         let journal = storage.journal(JOURNAL).await?;
+        storage.join_replicas(JOURNAL);
         let published = Arc::new(Published {
             current: ArcSwap::default(),
             changes: watch::Sender::default(),

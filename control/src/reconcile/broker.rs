@@ -231,6 +231,7 @@ impl Reconciler {
         ];
         conditions.extend(host.as_ref().map(|host| host.condition.clone()));
         conditions.extend(applied.conditions.clone());
+        conditions.extend(self.upgrade_condition());
         conditions.extend(remarks(state, plan));
 
         let mut status = BrokerStatus {

@@ -44,6 +44,8 @@ pub(super) enum Done {
     /// A deleted Broker's logs are gone, and its external topic is free.
     FirstSweep(Uid, Box<Claim>),
     SecondSweep,
+    /// No replica of an earlier release runs any more.
+    Upgrade,
 }
 
 /// One trip to a Broker's log.

@@ -47,6 +47,7 @@ mod takeover;
 mod topic_rights;
 mod trigger;
 mod trust;
+mod upgrade;
 mod upkeep;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -170,6 +171,7 @@ pub(crate) async fn run(
         to_visit: HashSet::new(),
     };
     reconciler.load_table(&*storage, known).await?;
+    reconciler.start_upgrade(storage);
     reconciler.start_minting()?;
     reconciler.queue_everything();
     reconciler.reconcile_trust();
@@ -322,7 +324,7 @@ impl Reconciler {
             () = self.resources.changes().announced() => Ok(()),
             () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => Ok(()),
             () = self.authority.changed() => {
-                self.queue_for_new_authority();
+                self.queue_all_routed();
                 Ok(())
             }
             Some(requests) = self.moves.requests.recv() => {
@@ -345,6 +347,7 @@ impl Reconciler {
                 self.running.spawn(self.jobs.clone().second_sweep(uid, *claim));
             }
             Done::SecondSweep => {}
+            Done::Upgrade => self.finish_upgrade(),
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Reconciler {
     }
 
     /// Our own authority is in every address, and in the route of whatever refers to one.
-    pub(super) fn queue_for_new_authority(&mut self) {
+    pub(super) fn queue_all_routed(&mut self) {
         let kinds = ["brokers", "kafkasinks", "triggers"].map(|plural| (GROUP, plural));
         for (group, plural) in kinds.into_iter().chain([(SOURCES_GROUP, "kafkasources")]) {
             for key in self.resources.keys(&prefix(group, plural, None)) {

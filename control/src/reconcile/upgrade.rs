@@ -1,0 +1,91 @@
+//! Raising the minimum reader version, once no replica of an earlier release runs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchyard_resources::Condition;
+use switchyard_routing::{Change, Feature, RoutingTable};
+use switchyard_storage::{FIRST_READER_VERSION, READER_VERSION, Storage};
+use tokio::time::{Instant, sleep};
+
+use super::Reconciler;
+use super::jobs::Done;
+
+const LOOK_PERIOD: Duration = Duration::from_secs(2);
+
+impl Reconciler {
+    pub(super) fn start_upgrade(&mut self, storage: Arc<dyn Storage>) {
+        let table = &self.table;
+        if table.minimum_reader() >= READER_VERSION {
+            return;
+        }
+        let serves_nothing = table.brokers().is_empty()
+            && table.sinks().is_empty()
+            && table.kafka_sources().is_empty();
+        if serves_nothing || self.config.kafka_bootstrap.is_none() {
+            return self.stage(Change::SetMinimumReader(READER_VERSION));
+        }
+        // An ingress of the first release is in no group, so only time can show it gone.
+        let may_hide = table.minimum_reader() == FIRST_READER_VERSION;
+        let grace = if may_hide { self.config.upgrade_grace } else { Duration::ZERO };
+        let features = held_back(table);
+        self.running.spawn(async move {
+            outlast_older_replicas(&*storage, grace, &features).await;
+            Ok(Done::Upgrade)
+        });
+    }
+
+    pub(super) fn finish_upgrade(&mut self) {
+        tracing::info!("the upgrade is complete; now in force: {}", held_back(&self.table));
+        self.stage(Change::SetMinimumReader(READER_VERSION));
+        self.queue_all_routed();
+    }
+
+    /// For every Broker, while features wait.
+    pub(super) fn upgrade_condition(&self) -> Option<Condition> {
+        (self.table.minimum_reader() < READER_VERSION).then(|| {
+            let message = format!(
+                "held back until every replica runs the new release and --upgrade-grace has \
+                 passed: {}",
+                held_back(&self.table)
+            );
+            Condition::failed("Upgraded", "FeaturesHeldBack", message).warning()
+        })
+    }
+}
+
+fn held_back(table: &RoutingTable) -> String {
+    Feature::held_back(table.minimum_reader()).collect::<Vec<_>>().join(", ")
+}
+
+/// Returns once no older replica has been seen for `grace`. Logs each change in what it waits for.
+async fn outlast_older_replicas(storage: &dyn Storage, grace: Duration, features: &str) {
+    let (mut clear_since, mut logged) = (None, String::new());
+    loop {
+        let cause = match older_replicas(storage).await {
+            Some(cause) => {
+                clear_since = None;
+                cause
+            }
+            None if clear_since.get_or_insert_with(Instant::now).elapsed() >= grace => return,
+            None => format!("an older ingress may run for {grace:?} more (--upgrade-grace)"),
+        };
+        if cause != logged {
+            tracing::warn!("holding back {features}: {cause}");
+            logged = cause;
+        }
+        sleep(LOOK_PERIOD).await;
+    }
+}
+
+/// In words, unless there is surely none.
+async fn older_replicas(storage: &dyn Storage) -> Option<String> {
+    let replicas = match storage.replicas().await {
+        Ok(replicas) => replicas,
+        Err(error) => return Some(format!("the replicas are not known: {error}")),
+    };
+    let older = replicas.iter().filter(|replica| replica.version < READER_VERSION);
+    let hosts = Vec::from_iter(older.map(|replica| &*replica.host).collect::<BTreeSet<_>>());
+    (!hosts.is_empty()).then(|| format!("an earlier release runs on {}", hosts.join(", ")))
+}
