@@ -56,6 +56,7 @@ mod tls;
 mod tokens;
 mod topics;
 mod traces;
+mod upgrade;
 mod waits;
 mod wire;
 mod wrong_brokers;

@@ -105,7 +105,11 @@ async fn tenants_reach_only_what_the_policy_allows(site: &Installation) -> Resul
 }
 
 /// OpenSSL does the computing, so that no mistake of ours can be on both sides.
-fn signatures_by(site: &Installation, keys: &[&str], request: &Request) -> Result<String> {
+pub(crate) fn signatures_by(
+    site: &Installation,
+    keys: &[&str],
+    request: &Request,
+) -> Result<String> {
     let header = |name| request.header(name).with_context(|| format!("no {name}"));
     let (id, timestamp) = (header("webhook-id")?, header("webhook-timestamp")?);
     let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();

@@ -10,6 +10,7 @@ mod sinks;
 mod sources;
 mod trouble;
 
+pub(crate) use self::security::logins::Login;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};

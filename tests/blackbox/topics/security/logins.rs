@@ -14,7 +14,7 @@ pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
 /// A listener, and the keys of a Secret.
 #[derive(Clone)]
-pub(super) struct Login {
+pub(crate) struct Login {
     pub(super) bootstrap: String,
     keys: BTreeMap<&'static str, String>,
 }
@@ -51,7 +51,7 @@ impl Login {
         login.with("user.key", file(&format!("{user}.key")))
     }
 
-    pub(super) fn password(listener: &str, mechanism: &str) -> Self {
+    pub(crate) fn password(listener: &str, mechanism: &str) -> Self {
         let login = Self::at(listener).with("sasl.mechanism", mechanism);
         login.with("user", "alice").with("password", file("alice.password"))
     }
@@ -66,17 +66,17 @@ impl Login {
         self
     }
 
-    pub(super) fn secret(&self, cx: &Context) -> Resource {
+    pub(crate) fn secret(&self, cx: &Context) -> Resource {
         cx.object("v1", "Secret", "login").field("stringData", json!(self.keys))
     }
 
     /// For a sink that uses [`Self::secret`].
-    pub(super) fn of_sink(&self, sink: Resource) -> Resource {
+    pub(crate) fn of_sink(&self, sink: Resource) -> Resource {
         sink.spec("bootstrapServers", json!([self.bootstrap]))
             .spec("auth", json!({ "secret": { "ref": { "name": "login" } } }))
     }
 
-    pub(super) fn of_source(&self, source: Resource) -> Resource {
+    pub(crate) fn of_source(&self, source: Resource) -> Resource {
         let section = |enable: bool, fields: [(&str, &str); 3]| -> Value {
             let mut section = json!({ "enable": enable });
             for (field, key) in fields.into_iter().filter(|it| self.keys.contains_key(it.1)) {

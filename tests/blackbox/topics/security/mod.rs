@@ -1,6 +1,6 @@
 //! TLS, mutual TLS and each SASL mechanism, on the secured listeners of a real Kafka.
 
-mod logins;
+pub(super) mod logins;
 
 use std::process::Command;
 use std::time::{Duration, SystemTime};

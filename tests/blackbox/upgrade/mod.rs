@@ -1,0 +1,71 @@
+//! What the last release stored opens whole, and its replicas can run beside new ones.
+
+mod holdings;
+mod rolling;
+
+use std::process::Command;
+
+use anyhow::{Context as _, Result};
+use switchyard_conformance::process::{Installation, Kubernetes, Node};
+use switchyard_conformance::{Context, Target};
+
+use self::holdings::{Connectors, Holdings};
+
+scenarios!(both: what_the_release_stored_opens_whole);
+scenarios!(kafka: what_the_release_stored_for_a_cluster_opens_whole);
+
+const NO_GRACE: &[&str] = &["--upgrade-grace", "0"];
+
+/// Starts the last release on the installation's storage.
+async fn start_released(site: &Installation, flags: &[&str]) -> Result<Node> {
+    Node::attach(site.spawn(released_command(site, flags)?)?).await
+}
+
+fn released_command(site: &Installation, flags: &[&str]) -> Result<Command> {
+    let binary = std::env::var_os("SWITCHYARD_RELEASED_BIN")
+        .context("SWITCHYARD_RELEASED_BIN is not set: run scripts/test-upgrade")?;
+    let mut command = Command::new(binary);
+    command.args(site.serve_command(flags).get_args());
+    Ok(command)
+}
+
+async fn what_the_release_stored_opens_whole(site: &Installation) -> Result<()> {
+    let old = start_released(site, &[]).await?;
+    let holdings = Holdings::store(site, &old, &old.context).await?;
+    let connectors = Connectors::store(site, &old.context).await?;
+    old.terminate().await?;
+
+    // The second start reads whatever the first has rewritten.
+    let new = site.start(NO_GRACE).await?;
+    holdings.expect_waiting(&new.context).await?;
+    rolling::wait_upgraded(&new.context).await?;
+    new.terminate().await?;
+    let new = site.start(NO_GRACE).await?;
+    holdings.expect_delivered(site, &new, &new.context).await?;
+    connectors.expect_delivered(&new.context).await?;
+    new.terminate().await
+}
+
+async fn what_the_release_stored_for_a_cluster_opens_whole(site: &Installation) -> Result<()> {
+    let cluster = Kubernetes::shared()?;
+    cluster.kubectl(&["create", "namespace", &site.name]).await?;
+    let kubeconfig = cluster.kubeconfig().display().to_string();
+    let own = ["--broker-class", &site.name, "--system-namespace", &site.name];
+    let flags = [&["--kubernetes", "--kubeconfig", &kubeconfig], &own[..]].concat();
+    let cx = Context::fresh(Target::kubernetes(cluster.kubeconfig()).await?.with_class(&site.name));
+
+    let old = start_released(site, &flags).await?;
+    let holdings = Holdings::store(site, &old, &cx).await?;
+    old.terminate().await?;
+
+    let new = site.start(&[&flags, NO_GRACE].concat()).await?;
+    rolling::wait_upgraded(&cx).await?;
+    holdings.expect_delivered(site, &new, &cx).await?;
+
+    // The release's claim still says what goes with the Broker.
+    cx.clean_up().await?;
+    let topics = site.kafka().context("no Kafka")?.topics()?;
+    let left: Vec<_> = topics.keys().filter(|topic| topic.contains(&cx.namespace)).collect();
+    anyhow::ensure!(left.is_empty(), "the deleted Broker left {left:?}");
+    new.terminate().await
+}
