@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use switchyard_auth::address::AddressPolicy;
+use switchyard_resources::DestinationUrl;
 use switchyard_storage::kafka::Connections;
 use url::Url;
 
@@ -93,9 +94,9 @@ impl FromStr for ServiceAddress {
 
 /// Parses a URL that events can be delivered to.
 pub(crate) fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).map_err(|error| format!("{text:?} is not a URL: {error}"))?;
+    let url = Url::parse(text).map_err(|error| format!("the address is not a URL: {error}"))?;
     match url.scheme() {
         "http" | "https" => Ok(url),
-        _ => Err(format!("{text:?} is not an http or https URL")),
+        _ => Err(format!("{:?} is not an http or https URL", DestinationUrl::from(url))),
     }
 }

@@ -2,8 +2,9 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use switchyard_event::Event;
+use switchyard_resources::DestinationUrl;
 
 /// How much of a failing response's body goes into a dead letter.
 pub(crate) const MAX_ERROR_BODY: usize = 1024;
@@ -14,6 +15,7 @@ const DATA: &str = "knativeerrordata";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Failure {
+    #[serde(deserialize_with = "without_secrets")]
     pub(crate) destination: String,
     pub(crate) reason: String,
     /// `None` if no response came.
@@ -23,6 +25,11 @@ pub(crate) struct Failure {
     pub(crate) extensions: Vec<(String, String)>,
     /// Attempts made at the subscriber.
     pub(crate) attempts: u32,
+}
+
+/// A checkpoint of the first release has the URL's query.
+fn without_secrets<'de, D: Deserializer<'de>>(stored: D) -> Result<String, D::Error> {
+    DestinationUrl::deserialize(stored).map(|url| url.to_string())
 }
 
 impl Failure {

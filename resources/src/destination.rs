@@ -75,25 +75,27 @@ fn check_uri(uri: &str, relative: bool) -> Result<(), String> {
     if uri.len() > MAX_URI_BYTES {
         return Err(format!("is {} bytes long; the limit is {MAX_URI_BYTES}", uri.len()));
     }
+    // In a malformed URL there is no telling which part is a password.
+    let quoted = if uri.contains(['@', '?', '#']) { "it".into() } else { format!("{uri:?}") };
     // The URL parser would drop some of these without a word.
     if uri.trim() != uri || uri.contains(char::is_control) {
-        return Err(format!("{uri:?} has a control character, or a space at one end"));
+        return Err(format!("{quoted} has a control character, or a space at one end"));
     }
     let parsed = Url::parse(uri);
     if relative {
         let names_host = uri.chars().take_while(|c| matches!(c, '/' | '\\')).count() > 1;
         return match parsed {
             Err(ParseError::RelativeUrlWithoutBase) if !names_host => Ok(()),
-            _ => Err(format!("{uri:?} must be relative, such as `/path`, because `ref` is set")),
+            _ => Err(format!("{quoted} must be relative, such as `/path`, because `ref` is set")),
         };
     }
     let has_host = uri.split_once("://").is_some_and(|(scheme, rest)| {
         matches!(scheme.to_lowercase().as_str(), "http" | "https") && !rest.starts_with('/')
     });
     if !has_host {
-        return Err(format!("{uri:?} must be an absolute http:// or https:// URL with a host"));
+        return Err(format!("{quoted} must be an absolute http:// or https:// URL with a host"));
     }
-    parsed.map(drop).map_err(|error| format!("{uri:?} is not a URL: {error}"))
+    parsed.map(drop).map_err(|error| format!("{quoted} is not a URL: {error}"))
 }
 
 impl Reference {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use switchyard_resources::manifest::to_yaml;
-use switchyard_resources::{API_VERSION, DeliveryStatus, from_value};
+use switchyard_resources::{API_VERSION, DeliveryStatus, DestinationUrl, from_value};
 
 use crate::client::kinds::Kind;
 use crate::client::output::{list, print, remark, text};
@@ -20,6 +20,11 @@ const HEADING: [(&str, &str); 6] = [
     ("UID:", "/metadata/uid"),
     ("Created:", "/metadata/creationTimestamp"),
 ];
+/// Where objects name a destination's URL.
+const URLS: [&str; 3] =
+    ["/spec/subscriber/uri", "/spec/sink/uri", "/spec/delivery/deadLetterSink/uri"];
+/// kubectl copies the whole object into this annotation.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,7 +43,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut descriptions = Vec::new();
     for (kind, objects) in args.selection.fetch(&client, &args.client).await? {
         for object in objects {
-            let mut description = describe(&object);
+            let mut description = describe(&without_secrets(object.clone()));
             if kind.is_ours("Broker") {
                 description += &section("Triggers", &triggers.table(&client, &object).await?);
             }
@@ -49,6 +54,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         remark(args.selection.nothing_found(&args.client));
     }
     print(&descriptions.join("\n\n"))
+}
+
+/// Descriptions get pasted into tickets. `get -o yaml` shows the spec as it is.
+fn without_secrets(mut object: Value) -> Value {
+    for pointer in URLS {
+        if let Some(Value::String(url)) = object.pointer_mut(pointer) {
+            *url = DestinationUrl::from(url.as_str()).to_string();
+        }
+    }
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.remove(LAST_APPLIED);
+    }
+    object
 }
 
 fn describe(object: &Value) -> String {

@@ -70,11 +70,12 @@ async fn a_trigger_follows_its_addressable(cx: &Context) -> Result<()> {
     cx.apply(&addressable_at(cx, &second.url)).await?;
     crate::eventually("the new address", async || {
         let status = &cx.target.get(&trigger).await?["status"];
-        ensure_eq!(status["subscriberUri"], format!("{}inbox?a=1", second.url));
+        ensure_eq!(status["subscriberUri"], format!("{}inbox", second.url));
         Ok(())
     })
     .await?;
     inlet.send(Message::event("b")).await?;
+    ensure_eq!(second.wait_for("b").await?.path, "/inbox?a=1");
     second.expect_exactly(&["b"]).await
 }
 

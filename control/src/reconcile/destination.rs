@@ -126,7 +126,7 @@ impl Lookup<'_> {
         let mut text = target.url.unwrap_or_default();
         let mut url = http_url(&text).map_err(invalid)?;
         if let Some(relative) = relative {
-            url = url.join(&relative).map_err(|error| invalid(format!("{relative:?}: {error}")))?;
+            url = url.join(&relative).map_err(|error| invalid(format!("its uri: {error}")))?;
         }
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
         (self.config.address_policy.check_unresolved(host, port.unwrap_or_default()))
@@ -294,7 +294,7 @@ fn check_certificates(pem: &str) -> Verdict {
     if roots.is_empty() { Err(invalid("holds no PEM certificate".into())) } else { Ok(()) }
 }
 
-/// A URL without the parts that may hold credentials.
+/// A URL without its path, which may be a secret too.
 pub(super) fn public_part(url: &str) -> String {
     Url::parse(url).map(|url| url.origin().ascii_serialization() + "/").unwrap_or_default()
 }
@@ -304,6 +304,10 @@ pub(super) fn shown(
     resolved: Option<&Resolved>,
 ) -> (Option<String>, Option<String>, Option<String>) {
     resolved.map_or((None, None, None), |Resolved { endpoint, audience }| {
-        (Some(endpoint.url.clone()), endpoint.ca_certs.clone(), audience.clone())
+        (
+            Some(switchyard_resources::DestinationUrl::from(&endpoint.url).to_string()),
+            endpoint.ca_certs.clone(),
+            audience.clone(),
+        )
     })
 }

@@ -76,9 +76,9 @@ pub(super) struct Sending(Option<Span>);
 impl Sending {
     pub(super) fn to(target: &Target) -> Self {
         Self(trace::current().map(|parent| {
-            // A query often holds a token, and a webhook's path may be one.
+            // A webhook's path may be a token.
             let url = match target.is_ours {
-                true => target.name.split(['?', '#']).next().unwrap_or_default().to_owned(),
+                true => target.name.clone(),
                 false => target.origin_url(),
             };
             let mut span = Span::start(Some(parent), Kind::Client, format_args!("send {url}"));

@@ -121,7 +121,8 @@ impl Outlet {
     }
 
     fn outcome_of(&self, refusal: &Refusal) -> Outcome {
-        let destination = self.delivery.subscriber.url.clone();
+        let destination =
+            switchyard_resources::DestinationUrl::from(&self.delivery.subscriber.url).to_string();
         let failure = Failure { destination, reason: refusal.to_string(), ..Failure::default() };
         Outcome::Failed { failure: Box::new(failure), retryable: false, retry_after: None }
     }

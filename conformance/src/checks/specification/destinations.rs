@@ -58,7 +58,9 @@ async fn a_service_resolves_to_its_cluster_name(cx: &Context) -> Result<()> {
 async fn a_uri_is_relative_to_its_ref(cx: &Context) -> Result<()> {
     let url: http::Uri = resolve_service(cx, Some("/orders?new=1")).await?.parse()?;
     ensure!(url.host().is_some_and(|host| host.starts_with("shop.")), "it resolved to {url}");
-    ensure_eq!((url.path(), url.query()), ("/orders", Some("new=1")));
+    ensure_eq!(url.path(), "/orders");
+    // A status may leave the query out, since it can hold a secret.
+    ensure!(url.query().is_none_or(|query| query == "new=1"), "it resolved to {url}");
     Ok(())
 }
 

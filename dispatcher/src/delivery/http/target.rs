@@ -17,7 +17,7 @@ use super::pool::Tenant;
 use super::{Body, Clients, NoAnswer, Request};
 
 pub(crate) struct Target {
-    /// The URL without credentials, fit for logs and dead letters.
+    /// The URL without credentials or query, fit for logs and dead letters.
     pub(crate) name: String,
     pub(crate) own_broker: bool,
     /// A Broker or a KafkaSink of ours, whose 429 is a quota's.
@@ -43,8 +43,8 @@ struct Route {
 impl Target {
     /// Its idle connections count against `namespace`.
     pub(crate) fn new(endpoint: &Endpoint, namespace: &str, clients: &Clients) -> Self {
-        let (name, authorization) = split_credentials(&endpoint.url);
-        let route = locate(&name)
+        let (url, authorization) = split_credentials(&endpoint.url);
+        let route = locate(&url)
             .map_err(|error| format!("the URL is not usable: {error}"))
             .and_then(|(address, uri, path, host)| {
                 let origin = clients.origin(address, &endpoint.ca_certs)?;
@@ -53,7 +53,7 @@ impl Target {
                 Ok(Route { origin, tenant, uri, opening, authorization })
             });
         Self {
-            name,
+            name: switchyard_resources::DestinationUrl::from(&endpoint.url).to_string(),
             own_broker: endpoint.own_broker,
             is_ours: endpoint.own_broker || endpoint.own_sink,
             sink: endpoint.sink.clone(),

@@ -18,11 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 fn target_in(namespace: &str, clients: &Clients, url: &str, ca_certs: Option<&str>) -> Target {
     let ca_certs = ca_certs.map(str::to_owned);
-    Target::new(
-        &Endpoint { url: url.to_owned(), ca_certs, ..Endpoint::default() },
-        namespace,
-        clients,
-    )
+    Target::new(&Endpoint { url: url.into(), ca_certs, ..Endpoint::default() }, namespace, clients)
 }
 
 fn target(clients: &Clients, url: &str) -> Target {

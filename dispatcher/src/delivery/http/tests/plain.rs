@@ -46,7 +46,7 @@ async fn a_request_names_its_host_path_and_credentials() {
     let server = Server::start(None).await;
     let host = format!("localhost:{}", server.port);
     let target = target(&Clients::new(8), &format!("http://ann:p%40ss@{host}/a?b=c"));
-    assert_eq!(target.name, format!("http://{host}/a?b=c"));
+    assert_eq!(target.name, format!("http://{host}/a"));
     let target = target.named_by_origin();
     assert_eq!(target.name, format!("http://{host}/"));
     assert_eq!(
