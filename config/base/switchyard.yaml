@@ -261,6 +261,25 @@ rules:
     resources: [leases]
     verbs: [get, create, update]
 ---
+# The controller makes the Secret with the sealing key. It is no part of the release, so no upgrade
+# can change it, and like the topics that it opens it outlasts an uninstall.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: switchyard-sealing
+  namespace: "switchyard"
+  labels:
+    app.kubernetes.io/name: switchyard
+    app.kubernetes.io/instance: "switchyard"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["switchyard-sealing-key"]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -273,6 +292,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: switchyard-election
+subjects:
+  - kind: ServiceAccount
+    name: switchyard-controller
+    namespace: "switchyard"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: switchyard-sealing
+  namespace: "switchyard"
+  labels:
+    app.kubernetes.io/name: switchyard
+    app.kubernetes.io/instance: "switchyard"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: switchyard-sealing
 subjects:
   - kind: ServiceAccount
     name: switchyard-controller
@@ -486,6 +522,9 @@ spec:
         # The CPU profiler keeps samples in a temporary file.
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}
+        # The pod waits until a controller has made it.
+        - name: sealing
+          secret: {secretName: "switchyard-sealing-key"}
       containers:
         - name: switchyard
           image: "switchyard:0.1.0"
@@ -493,9 +532,12 @@ spec:
           args: [serve, --kubernetes, --roles=ingress]
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: sealing, mountPath: /etc/switchyard/sealing, readOnly: true}
           env:
             - name: SWITCHYARD_KAFKA
               value: "kafka.kafka:9092"
+            - name: SWITCHYARD_SEALING_KEY
+              value: /etc/switchyard/sealing/keys
             - name: SWITCHYARD_INSTALLATION
               value: "switchyard"
             - name: SWITCHYARD_BROKER_CLASS
@@ -608,6 +650,9 @@ spec:
         # The CPU profiler keeps samples in a temporary file.
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}
+        # The pod waits until a controller has made it.
+        - name: sealing
+          secret: {secretName: "switchyard-sealing-key"}
       containers:
         - name: switchyard
           image: "switchyard:0.1.0"
@@ -615,9 +660,12 @@ spec:
           args: [serve, --kubernetes, --roles=dispatcher]
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: sealing, mountPath: /etc/switchyard/sealing, readOnly: true}
           env:
             - name: SWITCHYARD_KAFKA
               value: "kafka.kafka:9092"
+            - name: SWITCHYARD_SEALING_KEY
+              value: /etc/switchyard/sealing/keys
             - name: SWITCHYARD_INSTALLATION
               value: "switchyard"
             - name: SWITCHYARD_BROKER_CLASS
@@ -665,3 +713,39 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+---
+# RBAC cannot limit `create` to a name, and a Secret of another type would be any account's token.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: switchyard-sealing
+  labels:
+    app.kubernetes.io/name: switchyard
+    app.kubernetes.io/instance: "switchyard"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [secrets]
+  matchConditions:
+    - name: controller
+      expression: >-
+        request.userInfo.username ==
+        'system:serviceaccount:switchyard:switchyard-controller'
+  validations:
+    - expression: object.metadata.name.endsWith('-sealing-key') && object.type == 'Opaque'
+      message: the controller may make only the Secret with its sealing key
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: switchyard-sealing
+  labels:
+    app.kubernetes.io/name: switchyard
+    app.kubernetes.io/instance: "switchyard"
+spec:
+  policyName: switchyard-sealing
+  validationActions: [Deny]

@@ -20,7 +20,7 @@ use crate::ControlConfig;
 use crate::blocking::off_thread;
 use crate::error::{ApiError, lines};
 use crate::key::Key;
-use crate::store::{Effect, Entry, Store, Verb, Write};
+use crate::store::{Effect, Store, Verb, Write};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CONCURRENT_WRITES: usize = 128;
@@ -28,7 +28,7 @@ const CONCURRENT_WRITES: usize = 128;
 /// Checks manifests as the server would, short of comparing them with what it holds.
 pub fn check_manifests(manifests: &[Manifest]) -> Result<(), Vec<ManifestError>> {
     let mut pending = Pending::default();
-    manifests.iter().for_each(|manifest| pending.add(manifest, |_| None));
+    manifests.iter().for_each(|manifest| pending.add(manifest, None));
     pending.checked().map(drop)
 }
 
@@ -45,9 +45,16 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    fn add(&mut self, manifest: &Manifest, stored: impl Fn(&Key) -> Option<Entry>) {
+    fn add(&mut self, manifest: &Manifest, store: Option<&Store>) {
         let key = Key::of(&manifest.object);
-        match Write::new(key.clone(), Verb::Apply, manifest.object.clone()).plan(stored(&key), 0) {
+        let write = Write::new(key.clone(), Verb::Apply, manifest.object.clone());
+        let effect = match store {
+            Some(store) => {
+                write.plan(store.get(&key), 0).and_then(|it| store.check_sealed(&key, it))
+            }
+            None => write.plan(None, 0),
+        };
+        match effect {
             Ok(Effect::Unchanged(_)) => {}
             Ok(_) => self.changed.push((key.clone(), manifest.object.to_string().into())),
             Err(error) => {
@@ -84,7 +91,7 @@ impl Files {
     fn load(&self) -> Reading {
         let mut pending = Pending::default();
         for path in &self.config.manifests {
-            let read = for_each(path, &mut |it| pending.add(&it, |key| self.store.get(key)));
+            let read = for_each(path, &mut |it| pending.add(&it, Some(&self.store)));
             pending.errors.extend(read.err().into_iter().flatten());
         }
         pending.checked()

@@ -1,13 +1,35 @@
-//! Keeping the values of Secrets out of answers.
+//! Keeping the values of Secrets out of answers, and out of storage that is not sealed.
 
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
+use switchyard_resources::FieldError;
 
+use crate::error::ApiError;
 use crate::key::Key;
+use crate::store::Entry;
 
 /// kubectl copies the whole object into this annotation.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const VALUE_FIELDS: [&str; 2] = ["data", "stringData"];
+
+/// For storage with no sealing key. Values that are already stored may stay.
+pub(crate) fn check_no_new_value(
+    key: &Key,
+    stored: Option<Entry>,
+    next: &Entry,
+) -> Result<(), ApiError> {
+    if !key.is("", "secrets") {
+        return Ok(());
+    }
+    let (stored, next) = (stored.map(|it| it.value()).unwrap_or_default(), next.value());
+    let has_new = |field: &&str| {
+        let mut entries = next[*field].as_object().into_iter().flatten();
+        entries.any(|(name, value)| stored[*field][name] != *value)
+    };
+    let Some(field) = VALUE_FIELDS.into_iter().find(has_new) else { return Ok(()) };
+    let message = "would be stored on Kafka in clear; start every node with --sealing-key";
+    Err(ApiError::invalid(key, vec![FieldError::new(field, message)]))
+}
 
 /// An object's JSON as a client may see it.
 pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {

@@ -7,17 +7,18 @@ use futures_util::{StreamExt, stream};
 use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
-use switchyard_control::PINNED_GROUP;
+use switchyard_control::{PINNED_GROUP, SealingSecret};
 use switchyard_dispatcher::positions::Positions;
 use switchyard_resources::{API_VERSION, BROKER_CLASS};
 use switchyard_routing::{BrokerRoute, Routes, RoutingTable, TriggerRoute};
-use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig};
+use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig, Sealing};
 use switchyard_storage::{Offset, Storage};
 
 use crate::client::output::{counted, remark, text};
 use crate::client::{Client, ClientArgs, table};
 use crate::server::flags::{installation, key_value};
 use crate::server::kafka_secret;
+use crate::server::sealing::SealingFlags;
 
 const KNATIVE_CLASS: &str = "Kafka";
 const CONCURRENT_TRIGGERS: usize = 4;
@@ -39,6 +40,8 @@ pub(crate) struct Args {
     #[arg(long, env = "SWITCHYARD_KAFKA_OPTION", hide_env_values = true)]
     #[arg(value_name = "K=V", value_parser = key_value)]
     kafka_option: Vec<(String, String)>,
+    #[command(flatten)]
+    sealing: SealingFlags,
     /// The installation, as given to `serve`.
     #[arg(long, env = "SWITCHYARD_INSTALLATION", value_name = "NAME")]
     #[arg(default_value = "switchyard", value_parser = installation)]
@@ -74,6 +77,7 @@ struct Rollback<'a> {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let client = args.client.client();
     let brokers = chosen_brokers(&args, &client).await?;
+    let sealing = sealing(&args, &client).await?;
     let config = KafkaConfig {
         bootstrap: args.kafka.clone(),
         credentials: kafka_secret::read(args.kafka_secret.as_deref())?,
@@ -85,7 +89,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     };
     let connections = Connections::new(&args.installation, MAX_RECORD_BYTES);
     let storage = Clusters::connect(config, connections.clone()).await;
-    let storage = storage.context("cannot connect to Kafka")?;
+    let storage = storage.context("cannot connect to Kafka")?.with_sealing(sealing);
     let handovers =
         Rollback { client: &client, storage: &storage, args: &args }.all(&brokers).await;
     storage.close().await;
@@ -95,6 +99,19 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let failed = handovers.iter().filter(|it| it.error.is_some()).count();
     ensure!(failed == 0, "{} could not be handed back", counted(failed, "Trigger"));
     Ok(())
+}
+
+/// It only reads, so the keys of a namesake in another namespace do no harm.
+async fn sealing(args: &Args, client: &Client) -> Result<Sealing> {
+    let mut keys = args.sealing.read()?;
+    if keys.is_empty() {
+        let name = SealingSecret::name(&args.installation);
+        match client.list(&format!("/api/v1/secrets?fieldSelector=metadata.name%3D{name}")).await {
+            Ok(secrets) => keys.extend(secrets.into_iter().flat_map(SealingSecret::keys_in)),
+            Err(error) => remark(format_args!("cannot look for the Secret {name}: {error}")),
+        }
+    }
+    Ok(Sealing::new(keys))
 }
 
 async fn chosen_brokers(args: &Args, client: &Client) -> Result<Vec<Value>> {

@@ -51,6 +51,8 @@ pub(crate) struct Flags {
     /// A librdkafka setting for every client of that cluster
     #[arg(long, value_name = "K=V", value_parser = key_value, env = "SWITCHYARD_KAFKA_OPTION", hide_env_values = true)]
     pub(crate) kafka_option: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(crate) sealing: super::sealing::SealingFlags,
     /// Prefix of topics and groups, so that installations can share a cluster
     #[arg(long, value_name = "NAME", default_value = "switchyard", value_parser = installation, env = "SWITCHYARD_INSTALLATION")]
     pub(crate) installation: String,

@@ -9,6 +9,7 @@ mod kubernetes;
 mod metrics;
 mod observability;
 mod quotas;
+pub(crate) mod sealing;
 mod subscribers;
 mod tenancy;
 mod threads;
@@ -31,7 +32,7 @@ use switchyard_intake::{Intake, LARGEST_EVENT};
 use switchyard_routing::{Routes, Sinks, dead_letter_limit};
 use switchyard_storage::Storage;
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig};
+use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig, Sealing};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -101,8 +102,9 @@ impl Server {
         let own_listeners = metrics_addr.into_iter().chain([admin_addr]);
         let policy = flags.subscribers.policy(kubernetes.is_some(), own_listeners, ingress_urls);
         let connections = Connections::within(policy, &flags.installation, max_record_bytes);
-        let storage = open_storage(&flags, &connections).await?;
+        let (storage, sealing) = open_storage(&flags, &connections).await?;
         let routes = Routes::follow(&*storage).await.context("cannot read the routing table")?;
+        sealing::follow(sealing, &routes);
         let config =
             control_config(&flags, &tls, kubernetes, connections.clone(), announced, admin_addr)?;
         tenancy::trust_own_tokens(&authenticator, &config, &routes);
@@ -280,12 +282,14 @@ async fn listen(addr: SocketAddr, flag: &str) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {addr} (choose another with {flag})"))
 }
 
-async fn open_storage(flags: &Flags, connections: &Connections) -> Result<Arc<dyn Storage>> {
+async fn open_storage(
+    flags: &Flags,
+    connections: &Connections,
+) -> Result<(Arc<dyn Storage>, Sealing)> {
     let Some(bootstrap) = flags.kafka.clone() else {
         let opened = EmbeddedStorage::open(&flags.data_dir).await;
-        return Ok(Arc::new(
-            opened.with_context(|| format!("cannot open {}", flags.data_dir.display()))?,
-        ));
+        let opened = opened.with_context(|| format!("cannot open {}", flags.data_dir.display()))?;
+        return Ok((Arc::new(opened), Sealing::default()));
     };
     let credentials = kafka_secret::follow(flags.kafka_secret.as_deref())?;
     let config = KafkaConfig {
@@ -300,7 +304,8 @@ async fn open_storage(flags: &Flags, connections: &Connections) -> Result<Arc<dy
     let connected = Clusters::connect(config, connections.clone()).await;
     let clusters = connected.context("cannot connect to Kafka")?;
     clusters.follow_credentials(credentials);
-    Ok(Arc::new(clusters))
+    let sealing = sealing::load(flags, &clusters).await?;
+    Ok((Arc::new(clusters.with_sealing(sealing.clone())), sealing))
 }
 
 fn control_config(

@@ -9,6 +9,8 @@ use switchyard_conformance::{Context, Inlet, Message, Subscriber, Target, ensure
 scenarios!(kafka: the_chart_grants_enough_and_no_more);
 scenarios!(embedded: the_plain_manifests_apply, the_crds_refuse_bad_objects);
 
+const SEALING_KEY: &str = "SWITCHYARD_SEALING_KEY";
+
 fn path(relative: &str) -> String {
     format!("{}/{relative}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -81,7 +83,17 @@ async fn the_chart_grants_enough_and_no_more(site: &Installation) -> Result<()> 
 
     let result = async {
         expect_rights(&cluster, name).await?;
-        serve_a_broker(site, &cluster).await
+        serve_a_broker(site, &cluster).await?;
+        let key = secret_entry(&cluster, name, &format!("{name}-sealing-key"), "keys").await?;
+        cluster
+            .run("helm", &["upgrade", name, &chart, "-n", name, "-f", &values])
+            .await?
+            .expect_success()?;
+        ensure!(
+            secret_entry(&cluster, name, &format!("{name}-sealing-key"), "keys").await? == key,
+            "the key has changed"
+        );
+        expect_no_other_secret(&cluster, name).await
     };
     let result = result.await;
     cluster.run("helm", &["uninstall", name, "-n", name]).await?.expect_success()?;
@@ -109,6 +121,47 @@ async fn expect_rights(cluster: &Kubernetes, release: &str) -> Result<()> {
             .await?;
     }
     Ok(())
+}
+
+async fn expect_no_other_secret(cluster: &Kubernetes, release: &str) -> Result<()> {
+    let account = format!("--as=system:serviceaccount:{release}:{release}-controller");
+    let create =
+        ["create", "secret", "generic", "other", "--dry-run=server", "-n", release, &account];
+    eventually("the admission policy", async || {
+        cluster
+            .run("kubectl", &create)
+            .await?
+            .expect_failure(&["only the Secret with its sealing key"])
+    })
+    .await
+}
+
+async fn secret_entry(
+    cluster: &Kubernetes,
+    namespace: &str,
+    name: &str,
+    entry: &str,
+) -> Result<String> {
+    let template = format!("--template={{{{.data.{entry} | base64decode}}}}");
+    cluster.kubectl(&["get", "secret", name, "-n", namespace, &template]).await
+}
+
+/// Copies what the pod finds at `path`, in a mounted Secret, and returns where the copy is.
+async fn mounted(
+    site: &Installation,
+    cluster: &Kubernetes,
+    pod: &Value,
+    path: &str,
+) -> Result<String> {
+    let (folder, entry) = path.rsplit_once('/').context("a path with no folder")?;
+    let find = |list: &Value, field: &str, value: &Value| {
+        let mut items = list.as_array().into_iter().flatten();
+        items.find(|it| it[field] == *value).cloned().context("nothing is mounted there")
+    };
+    let mount = find(&pod["containers"][0]["volumeMounts"], "mountPath", &folder.into())?;
+    let volume = find(&pod["volumes"], "name", &mount["name"])?;
+    let secret = volume["secret"]["secretName"].as_str().context("the volume is no Secret")?;
+    cluster.file(&secret_entry(cluster, &site.name, secret, entry).await?)
 }
 
 async fn serve_a_broker(site: &Installation, cluster: &Kubernetes) -> Result<()> {
@@ -153,7 +206,7 @@ async fn start_pod(site: &Installation, cluster: &Kubernetes, role: &str) -> Res
     let mut command = site.command(&list("args").filter_map(Value::as_str).collect::<Vec<_>>());
     command.args(["--ingress-addr=127.0.0.1:0", "--admin-addr=127.0.0.1:0"]);
     command.args(["--metrics-addr=127.0.0.1:0", "--admin-authentication"]);
-    command.arg("--allow-loopback-subscribers");
+    command.arg("--allow-loopback-subscribers").env_remove(SEALING_KEY);
 
     let mut variables: Vec<(&str, String)> = Vec::new();
     for variable in list("env") {
@@ -161,6 +214,9 @@ async fn start_pod(site: &Installation, cluster: &Kubernetes, role: &str) -> Res
         let mut value = variable["value"].as_str().unwrap_or(namespace).to_owned();
         for (earlier, text) in &variables {
             value = value.replace(&format!("$({earlier})"), text);
+        }
+        if variable["name"] == SEALING_KEY {
+            value = mounted(site, cluster, pod, &value).await?;
         }
         variables.push((variable["name"].as_str().context("a variable without a name")?, value));
     }

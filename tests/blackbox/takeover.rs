@@ -1,9 +1,11 @@
 //! Taking Brokers over from Knative's Kafka broker, and handing them back.
 
+use std::process::Command;
+
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::process::{
-    ConsumerGroup, Installation, Kafka, Kubernetes, Node, Output,
+    ConsumerGroup, Installation, Kafka, Kubernetes, Node, Output, Process,
 };
 use switchyard_conformance::{
     Context, Inlet, Message, Reply, Resource, Subscriber, Target, condition, ensure_eq, eventually,
@@ -226,13 +228,19 @@ impl<'a> Legacy<'a> {
     async fn serve(&self, class: &str) -> Result<Node> {
         let store = ["--kubernetes", "--kubeconfig", &self.kubeconfig];
         let scope = ["--broker-class", class, "--system-namespace", &self.cx.namespace];
-        self.site.start(&[&store[..], &scope].concat()).await
+        Node::attach(self.spawn(self.site.serve_command(&[&store[..], &scope].concat()))?).await
     }
 
     async fn rollback(&self, flags: &[&str]) -> Result<Output> {
         let cluster = ["rollback", "--kubeconfig", &self.kubeconfig, "-n", &self.cx.namespace];
         let storage = ["--kafka", &self.kafka.bootstrap, "--installation", &self.site.name];
-        self.site.run(&[&cluster[..], &storage, flags].concat()).await
+        self.spawn(self.site.command(&[&cluster[..], &storage, flags].concat()))?.finish().await
+    }
+
+    /// The process has to find its sealing key in the cluster.
+    fn spawn(&self, mut command: Command) -> Result<Process> {
+        command.env_remove("SWITCHYARD_SEALING_KEY");
+        self.site.spawn(command)
     }
 
     async fn refusal(&self, object: &Resource, reason: &str) -> Result<Value> {

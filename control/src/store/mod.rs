@@ -60,6 +60,7 @@ pub(crate) struct Store {
     /// Why this node last failed to lead, until it leads.
     failure: Mutex<Option<StorageError>>,
     forwarder: Forwarder,
+    lacks_sealing_key: bool,
     shutdown: CancellationToken,
 }
 
@@ -72,6 +73,7 @@ impl Store {
         tasks: &TaskTracker,
         shutdown: &CancellationToken,
     ) -> switchyard_storage::Result<Arc<Self>> {
+        let journal = storage.journal(JOURNAL).await?;
         let store = Arc::new(Self {
             state: RwLock::default(),
             commits: watch::Sender::new(0),
@@ -79,9 +81,9 @@ impl Store {
             loss: watch::Sender::new(None),
             failure: Mutex::default(),
             forwarder: Forwarder::new(authority),
+            lacks_sealing_key: journal.lacks_sealing_key(),
             shutdown: shutdown.clone(),
         });
-        let journal = storage.journal(JOURNAL).await?;
         let stored = journal.bounds().await?;
         let mut reader = LedgerReader::new(journal.clone());
         store.load(&mut reader, stored.end, installation).await?;
@@ -123,6 +125,16 @@ impl Store {
 
     pub(crate) fn get(&self, key: &Key) -> Option<Entry> {
         self.read().get(key)
+    }
+
+    /// Refuses a write that would put a secret where others can read it.
+    pub(crate) fn check_sealed(&self, key: &Key, effect: Effect) -> Result<Effect, ApiError> {
+        if self.lacks_sealing_key
+            && let Effect::Put(next) = &effect
+        {
+            crate::secret::check_no_new_value(key, self.get(key), next)?;
+        }
+        Ok(effect)
     }
 
     pub(crate) fn commits(&self) -> watch::Receiver<u64> {

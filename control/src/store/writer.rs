@@ -122,7 +122,7 @@ impl Group {
             (stored, _) => write.plan(stored, version),
         };
         let mut remains = None;
-        let (json, after) = match effect? {
+        let (json, after) = match store.check_sealed(&key, effect?)? {
             Effect::Unchanged(entry) => return Ok(entry.json()),
             Effect::Put(entry) => (entry.json(), Some(entry)),
             Effect::Deleted(entry) => {

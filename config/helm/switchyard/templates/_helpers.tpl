@@ -28,3 +28,7 @@ labels:
   name: {{ .Release.Name }}-controller
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{- define "switchyard.sealingSecret" -}}
+{{ printf "%s-sealing-key" (.Values.installation | toString | trimAll "-" | lower) | quote }}
+{{- end }}

@@ -61,6 +61,11 @@ spec:
         # The CPU profiler keeps samples in a temporary file.
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}
+        {{- if ne $role "controller" }}
+        # The pod waits until a controller has made it.
+        - name: sealing
+          secret: {secretName: {{ include "switchyard.sealingSecret" $ }}}
+        {{- end }}
         {{- with $.Values.kafkaSecret }}
         - name: kafka-secret
           secret: {secretName: {{ quote . }}}
@@ -76,6 +81,9 @@ spec:
           args: [serve, --kubernetes, --roles={{ $role }}]
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if ne $role "controller" }}
+            - {name: sealing, mountPath: /etc/switchyard/sealing, readOnly: true}
+            {{- end }}
             {{- if $.Values.kafkaSecret }}
             - {name: kafka-secret, mountPath: /etc/switchyard/kafka, readOnly: true}
             {{- end }}
@@ -85,6 +93,10 @@ spec:
           env:
             - name: SWITCHYARD_KAFKA
               value: {{ required "set `kafka` to Kafka's bootstrap servers" $.Values.kafka | quote }}
+            {{- if ne $role "controller" }}
+            - name: SWITCHYARD_SEALING_KEY
+              value: /etc/switchyard/sealing/keys
+            {{- end }}
             {{- if $.Values.kafkaSecret }}
             - name: SWITCHYARD_KAFKA_SECRET
               value: /etc/switchyard/kafka
