@@ -47,6 +47,8 @@ pub struct ControlConfig {
     pub manifests: Vec<PathBuf>,
     /// Delete what was applied from `manifests` and is no longer in them.
     pub prune: bool,
+    /// How long a pruned object's storage is kept, and the cursor of a Trigger that has vanished.
+    pub keep_missing: std::time::Duration,
     /// What the DNS names of Services end in.
     pub cluster_domain: String,
     /// Who may send where no EventPolicy says. `None` while senders are not authenticated.

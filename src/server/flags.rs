@@ -34,6 +34,9 @@ pub(crate) struct Flags {
     /// Delete resources that -f applied and no longer holds
     #[arg(long, env = "SWITCHYARD_PRUNE")]
     pub(crate) prune: bool,
+    /// How long a pruned object, or a Trigger that vanished unseen, may return with its backlog
+    #[arg(long, value_name = "DURATION", default_value = "P7D", env = "SWITCHYARD_KEEP_MISSING")]
+    pub(crate) keep_missing: switchyard_resources::IsoDuration,
     /// Where the embedded log and resources live; unused with --kafka
     #[arg(
         long,

@@ -342,6 +342,7 @@ fn control_config(
         controller: flags.roles.contains(&Role::Controller),
         manifests: flags.filename.clone(),
         prune: flags.prune,
+        keep_missing: flags.keep_missing.duration(),
         cluster_domain: flags.cluster_domain.clone(),
         authorization: (flags.identity.authentication_oidc)
             .then_some(flags.default_authorization_mode.unwrap_or_default()),

@@ -46,6 +46,7 @@ pub(crate) fn config() -> ControlConfig {
         controller: true,
         manifests: Vec::new(),
         prune: false,
+        keep_missing: Duration::from_secs(3600),
         cluster_domain: "cluster.local".into(),
         authorization: None,
         kubernetes: None,
