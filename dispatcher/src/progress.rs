@@ -76,6 +76,12 @@ pub enum Hindrance {
 }
 
 impl Report {
+    /// Also gives the revision that its owner had reached.
+    pub fn with_revision(checkpoint: &[u8]) -> Option<(Self, Revision)> {
+        let checkpoint = checkpoint::Checkpoint::decode(checkpoint).ok()?;
+        Some((checkpoint.report, checkpoint.revision))
+    }
+
     pub fn decode(checkpoint: &[u8]) -> Option<Self> {
         let (_, cuts, report): (_, _, Self) = checkpoint::decode_prefix(checkpoint).ok()?;
         Some(Self { cuts, ..report })

@@ -78,9 +78,11 @@ impl MoveRequest {
             Some(uid) => *uid == route.uid,
             None => route.namespace == broker.namespace,
         };
+        // A journal that has lost entries gives out numbers again, but the asker's table still tells.
+        let is_older = |last: &Move| last.number < number || last.revision <= self.as_of;
         let lacks_it = |route: &TriggerRoute| {
             route.rules.first().is_some_and(|first| first.revision <= self.as_of)
-                && route.moves.last().is_none_or(|last| last.number < number)
+                && route.moves.last().is_none_or(is_older)
         };
         let triggers = table.triggers_of(&self.broker);
         let routes = triggers.values().filter(|it| !it.deleted && is_meant(it) && lacks_it(it));

@@ -3,8 +3,6 @@
 //! A checkpoint drops the cursor of a Trigger that has no route. So dispatchers wait while theirs
 //! is ahead of the table, and a rebuilt table is stored whole, as one revision.
 
-#![expect(dead_code, reason = "the Trigger reconciler does not ask for lost rules yet")]
-
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
@@ -95,19 +93,11 @@ impl Rebuild {
         };
         let rule = rule.clone().ok().filter(|rule| !rule.matches_nothing);
         let rule = rule.map(|rule| following(rules, rule));
+        let known = RuleVersion { revision: LONG_AGO, ..RuleVersion::default() };
         match (rules.last_mut(), rule) {
-            (None, Some(rule)) => {
-                rules.push(RuleVersion { revision: LONG_AGO, rule, ..Default::default() });
-            }
+            (None, Some(rule)) => rules.push(RuleVersion { rule, ..known }),
             // This keeps its cursor, and its next rule covers the time between.
-            (None, None) => {
-                rules.push(RuleVersion {
-                    revision: LONG_AGO,
-                    from: floors,
-                    rule: nothing(),
-                    epochs: Vec::new(),
-                });
-            }
+            (None, None) => rules.push(RuleVersion { from: floors, rule: nothing(), ..known }),
             // An edit may be lost, and with it the offsets at which it began.
             (Some(last), Some(rule)) if had_present_filter && !last.rule.matches_nothing => {
                 last.rule = rule;
@@ -206,12 +196,7 @@ impl Ahead {
                 checkpoints => checkpoints?,
             };
             for (partition, stored) in checkpoints {
-                let Some((report, revision)) = Report::decode(&stored).map(|it| {
-                    let r = it.progress.revision;
-                    (it, r)
-                }) else {
-                    continue;
-                };
+                let Some((report, revision)) = Report::with_revision(&stored) else { continue };
                 if *report.progress.broker != *broker {
                     continue;
                 }

@@ -86,7 +86,8 @@ impl Reconciler {
             return Origin::At(StartAt::Latest);
         }
         let group = FormerGroup::of(trigger).filter(|_| asked == StartAt::Latest);
-        group.map_or(Origin::At(asked), Origin::Group)
+        let before_loss = self.rebuild.start_of(trigger).filter(|_| asked == StartAt::Latest);
+        group.map_or(Origin::At(before_loss.map_or(asked, StartAt::Time)), Origin::Group)
     }
 
     /// A time has no offsets until it has come. The Trigger is reconciled again then.

@@ -158,6 +158,9 @@ impl Reconciler {
         let broker = self.table.brokers().get(&state.uid).cloned();
         let stored = self.table.triggers().get(trigger.metadata.uid.as_str());
         let mut rules = stored.map(|route| route.rules.clone()).unwrap_or_default();
+        if broker.is_some() {
+            self.rebuild.mend(&trigger.metadata.uid, &rule, &mut rules);
+        }
         let start = start.filter(|start| {
             broker.as_ref().is_some_and(|it| {
                 it.uid == start.broker && may_be_same_log(&it.incarnation, &start.incarnation)

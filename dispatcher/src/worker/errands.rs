@@ -79,7 +79,15 @@ pub(super) async fn claim(services: Arc<Services>, grant: Grant) -> News {
         let stored = checkpoints.claim().await?;
         services.routes.catch_up().await?;
         let checkpoint = stored.map(|stored| Checkpoint::decode(&stored)).transpose();
-        checkpoint.map_err(|error| StorageError::Damaged(error.to_string()))
+        let checkpoint = checkpoint.map_err(|error| StorageError::Damaged(error.to_string()))?;
+        let stored = services.routes.current().revision;
+        match checkpoint.as_ref().map(|it| it.revision) {
+            // Going on would drop the cursors of Triggers whose routes are yet to be rebuilt.
+            Some(known) if known > stored => Err(StorageError::Lost(format!(
+                "the revisions end at {stored}, and the checkpoint knows {known}"
+            ))),
+            _ => Ok(checkpoint),
+        }
     };
     let claiming = async {
         loop {
