@@ -202,11 +202,10 @@ async fn inspect(cluster: &Cluster, topic: &str, partitions: u32) -> Result<LogI
     if settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
         risks.push(COMPACTED.into());
     }
-    let warnings = risks.iter().map(|risk| format!("topic {topic} {risk}"));
     Ok(LogInfo {
         partitions: description.partitions,
         incarnation: description.id.to_string(),
-        warnings: warnings.chain(cluster.own_warnings().await).collect(),
+        warnings: risks.iter().map(|risk| format!("topic {topic} {risk}")).collect(),
     })
 }
 

@@ -100,7 +100,10 @@ impl Clusters {
 impl Storage for Clusters {
     async fn ensure_log(&self, spec: &LogSpec) -> Result<LogInfo> {
         let topic = LogSpec { name: topic_of(&spec.name).into(), ..spec.clone() };
-        self.clients_of(&spec.name).await?.reached().await?.ensure(&topic).await
+        let mut info = self.clients_of(&spec.name).await?.reached().await?.ensure(&topic).await?;
+        // Its cursors and routes are at home, wherever its events are.
+        info.warnings.extend(self.home.current().cluster.own_warnings().await);
+        Ok(info)
     }
 
     async fn delete_log(&self, log: &str) -> Result<()> {
