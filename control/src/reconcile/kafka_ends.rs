@@ -252,10 +252,11 @@ impl Reconciler {
     fn is_in_use(&self, topic: &MadeTopic) -> bool {
         let writes_to_it = |sink: &Arc<SinkRoute>| {
             let template = sink.template.as_deref().and_then(|it| TopicTemplate::parse(it).ok());
-            let names_it = sink.topic == topic.name
-                || template.is_some_and(|it| topic.name.starts_with(it.prefix()));
+            // Nothing tells which cluster a template's address leads to, so it may be this one.
+            let may_fill_it = template.is_some_and(|it| topic.name.starts_with(it.prefix()));
             (sink.topic_id.as_ref() == Some(&topic.id)
-                || (names_it && share_an_address(&sink.access, &topic.access)))
+                || may_fill_it
+                || (sink.topic == topic.name && share_an_address(&sink.access, &topic.access)))
                 && self.resources.get(&Key::kafka_sink(&sink.namespace, &sink.name)).is_some()
         };
         self.table.sinks().values().any(writes_to_it)

@@ -62,6 +62,21 @@ impl Reconciler {
         Ok(taken)
     }
 
+    /// The sources with other credentials in the group, while `plan` has topics to bring to it.
+    pub(super) fn partners_in_group(&self, plan: &SourceRoute) -> Vec<(Access, Vec<String>)> {
+        let sources = self.table.kafka_sources();
+        if sources.get(&plan.uid).is_some_and(|stored| stored.topics == plan.topics) {
+            return Vec::new();
+        }
+        let partners = sources.values().filter(|other| {
+            other.uid != plan.uid
+                && other.group == plan.group
+                && other.access.credentials != plan.access.credentials
+                && share_an_address(&other.access, &plan.access)
+        });
+        partners.map(|other| (other.access.clone(), other.topics.clone())).collect()
+    }
+
     /// Refuses the object at `key` a connection that would be one too many for its namespace.
     pub(super) fn check_room_for(
         &self,

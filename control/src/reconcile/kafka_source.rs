@@ -112,13 +112,14 @@ impl Reconciler {
     ) -> Verdict<Probe> {
         self.check_room_for(key, &plan.access, dependencies)?;
         let taken = self.check_group_is_free(&plan, dependencies)?;
+        let partners = self.partners_in_group(&plan);
         let SourceRoute { access, topics, group, earliest, dead_letters, .. } = plan;
         let claim = Claim::empty(Holder::Source, &source.metadata);
         Ok(Probe {
             access,
             brokers_topics: self.brokers_topics(&topics, dependencies)?,
             topics,
-            purpose: Purpose::Read { group, earliest, taken },
+            purpose: Purpose::Read { group, earliest, taken, partners },
             claim: Claim { logs: vec![dead_letters.name], ..claim },
         })
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use switchyard_routing::Uid;
-use switchyard_storage::kafka::{Access, Connection, Connections};
+use switchyard_storage::kafka::{Access, Connection, Connections, is_denial};
 use switchyard_storage::{Result, Storage, StorageError};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -40,6 +40,8 @@ pub(super) enum Purpose {
         earliest: bool,
         /// The IDs of topics that other sources read in a group of this name.
         taken: Vec<String>,
+        /// The other logins in a group that it is about to join, each with its topics.
+        partners: Vec<(Access, Vec<String>)>,
     },
 }
 
@@ -148,12 +150,32 @@ impl Prober {
             }
         }
         failure.map_or(Ok(()), Err)?;
-        if let Purpose::Read { group, earliest, .. } = &probe.purpose
+        if let Purpose::Read { group, earliest, partners, .. } = &probe.purpose
             && !unpinned.is_empty()
         {
+            for (access, topics) in partners {
+                self.check_sees(&probe.access, topics, group).await?;
+                self.check_sees(access, unpinned, group).await?;
+            }
             connection.initialize_group(unpinned, group, *earliest).await.map_err(trouble)?;
         }
         Ok((connection, ids))
+    }
+
+    /// Any member may assign a group's partitions, and it leaves out the topics that it cannot see.
+    async fn check_sees(&self, access: &Access, topics: &[String], group: &str) -> Verdict {
+        // A login that fails is in no group.
+        let Ok(connection) = self.connections.get(access).await else { return Ok(()) };
+        for topic in topics {
+            if connection.topic_id(topic).await.is_err_and(|error| is_denial(&error)) {
+                let message = format!(
+                    "consumer group {group} is used by another KafkaSource, and their Kafka users \
+                     may not describe each other's topics"
+                );
+                return Err(Problem::new(GROUP_IN_USE, message));
+            }
+        }
+        Ok(())
     }
 
     fn usable(&self, probe: &Probe, topic: &str, id: Option<String>) -> Verdict<String> {

@@ -233,6 +233,7 @@ async fn a_sink_deletes_only_the_topic_it_made(site: &Installation) -> Result<()
     let sharer = sink(cx, &kcat, "sharer").spec("topic", json!(kcat.topic("shared")));
     cx.ready(&sharer.spec("bootstrapServers", other_address(&kcat))).await?;
     let router = sink(cx, &kcat, "router").spec("topic", json!(kcat.topic("found")));
+    let router = router.spec("bootstrapServers", other_address(&kcat));
     cx.ready(&router.option("topic-template", &(kcat.topic("templ") + "{type}"))).await?;
     for (sink, owner) in [(&sinks[0], "external"), (&sinks[2], "kafkasink-controller")] {
         let annotations = &cx.target.get(sink).await?["status"]["annotations"];
