@@ -16,7 +16,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const LOCK_POLL: Duration = Duration::from_millis(20);
 /// The folders that hold every event and credential.
 const STORES: [&str; 2] = ["logs", "journals"];
-const FILES: [&str; 2] = ["lock", "format"];
+const FILES: [&str; 3] = ["lock", "format", "reserve"];
 /// The mode bits of the group and of others.
 const NOT_THE_OWNERS: u32 = 0o077;
 
