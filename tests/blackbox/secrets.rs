@@ -1,1 +1,0 @@
-//! Secrets appear only where their owner put them.
