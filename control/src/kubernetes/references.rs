@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use switchyard_resources::{BrokerConfig, Reference, names};
+use switchyard_routing::Routes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::calls::Seen;
@@ -57,6 +58,7 @@ struct Watch {
 #[derive(Default)]
 pub(super) struct References {
     pub(super) system_namespace: String,
+    pub(super) routes: Option<Routes>,
     watches: HashMap<Scope, Watch>,
     by_holder: HashMap<Key, Vec<(Scope, Key)>>,
     /// Watches that are yet to be started, each with the token that ends it.
@@ -69,7 +71,8 @@ impl References {
         let references = Vec::from_iter(references.iter().filter(|it| self.may_read(it, holder)));
         let secrets: Vec<_> =
             references.iter().filter_map(|it| self.secret_in(it, holder)).collect();
-        let named = references.into_iter().chain(&secrets);
+        let in_use = self.secret_in_use(holder).filter(|_| !references.is_empty());
+        let named = references.into_iter().chain(&secrets).chain(&in_use);
         let named = named.map(|it| (it, Key::referred(it, holder.namespace())));
         let named = named.filter(|(_, key)| Kind::of(key).is_none());
         let named: Vec<_> = named.map(|(it, key)| (Scope::of(it, &key), key)).collect();
@@ -111,6 +114,15 @@ impl References {
         // The name goes into a field selector.
         let name = config.auth_secret.filter(|name| names::check_subdomain(name).is_ok())?;
         Some(core_reference("Secret", Some(key.namespace()), &name))
+    }
+
+    /// The one that a Broker's route logs in with. Its deletion must be seen even after its
+    /// ConfigMap's.
+    fn secret_in_use(&self, holder: &Key) -> Option<Reference> {
+        let table = self.routes.as_ref().filter(|_| holder.is_broker())?.current();
+        let cluster = table.broker_named(holder.namespace(), holder.name())?.cluster.as_ref()?;
+        let (namespace, name) = cluster.secret.as_ref()?;
+        Some(core_reference("Secret", Some(namespace), name))
     }
 
     pub(super) fn is_loading(&self, holder: &Key) -> bool {

@@ -95,6 +95,7 @@ impl Candidate {
         self.routes.catch_up_unless_lost().await?;
         cache.vacancies = Vacancies::of(&self.routes.current(), &claims.inherited);
         cache.classless.keep_routed(&self.routes.current());
+        cache.references.routes = Some(self.routes.clone());
         let cluster = Cluster::new(self.client.clone(), config.clone(), cache, claims, term);
         cluster.spawn(cluster.clone().watch_trust_bundles(!has_own_crds));
         cluster.watch_telemetry_configs();

@@ -8,7 +8,9 @@ use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use switchyard_conformance::process::{Installation, Kcat, Kubernetes, Node};
-use switchyard_conformance::{Context, Inlet, Message, Subscriber, Target, ensure_eq, noise};
+use switchyard_conformance::{
+    Context, Inlet, Message, Subscriber, Target, ensure_eq, eventually, noise,
+};
 
 use super::{
     SIGNING_KEY, broker_with_login, expect_hidden, login, password, signing_secret, sink_with_login,
@@ -18,7 +20,7 @@ scenarios!(kafka:
     logins_signing_keys_and_tokens_are_sealed,
     with_no_key_a_secret_is_refused,
     a_first_key_and_a_rotation_leave_nothing_behind,
-    kubernetes_keeps_the_key_in_a_secret,
+    kubernetes_keeps_the_key_and_the_logins_in_secrets,
 );
 scenarios!(embedded: the_data_folder_is_its_owners_alone);
 
@@ -139,7 +141,7 @@ async fn a_first_key_and_a_rotation_leave_nothing_behind(site: &Installation) ->
     node.terminate().await
 }
 
-async fn kubernetes_keeps_the_key_in_a_secret(site: &Installation) -> Result<()> {
+async fn kubernetes_keeps_the_key_and_the_logins_in_secrets(site: &Installation) -> Result<()> {
     let (cluster, name, password) = (Kubernetes::shared()?, site.name.as_str(), password()?);
     cluster.kubectl(&["create", "namespace", name]).await?;
     let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
@@ -154,8 +156,9 @@ async fn kubernetes_keeps_the_key_in_a_secret(site: &Installation) -> Result<()>
     cx.apply(&login(&cx, &password)).await?;
     cx.ready(&broker_with_login(&cx).await?).await?;
     cx.ready(&cx.trigger("main", &subscriber.url)).await?;
-    let inlet = format!("{}/{}/default", node.inlet()?.origin(), cx.namespace);
-    Inlet::new(inlet).send(Message::event("a")).await?;
+    let path = format!("/{}/default", cx.namespace);
+    let inlet_at = |node: &Node| anyhow::Ok(Inlet::new(node.inlet()?.origin() + &path));
+    inlet_at(&node)?.send(Message::event("a")).await?;
     subscriber.wait_for("a").await?;
     expect_sealed(site, &["revisions", "claims"], &[&password]).await?;
     tokio::try_join!(leader.terminate(), node.terminate())?;
@@ -171,6 +174,16 @@ async fn kubernetes_keeps_the_key_in_a_secret(site: &Installation) -> Result<()>
     ensure!(kubectl("get").await.is_err(), "a new key was made");
     cluster.kubectl(&["create", "-f", &cluster.file(&saved.to_string())?]).await?;
     let node = start(site, &flags).await?;
+
+    // The login is dropped although, without the ConfigMap, nothing names its Secret.
+    cx.target.delete(&cx.object("v1", "ConfigMap", "kafka")).await?;
+    cx.target.wait_condition(&cx.broker(), "Ready", "False").await?;
+    inlet_at(&node)?.send(Message::event("b")).await?;
+    cx.target.delete(&login(&cx, &password)).await?;
+    eventually("the Broker to refuse", async || {
+        inlet_at(&node)?.post(Message::event("c")).await?.expect_status(503)
+    })
+    .await?;
     cx.clean_up().await?;
     cx.target.wait_gone(&cx.broker()).await?;
     node.terminate().await?;
