@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use switchyard_resources::{Condition, Conditions, GROUP, SOURCES_GROUP, TopicTemplate};
 use switchyard_routing::{Change, SinkRoute, Uid};
 use switchyard_storage::kafka::{Access, Connections};
-use switchyard_storage::{Result, Storage, StorageError};
+use switchyard_storage::{Result, Storage, StorageError, may_be_same_log};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -260,7 +260,9 @@ impl Reconciler {
                 && self.resources.get(&Key::kafka_sink(&sink.namespace, &sink.name)).is_some()
         };
         self.table.sinks().values().any(writes_to_it)
-            || self.table.brokers().values().any(|broker| broker.incarnation == topic.id)
+            || self.table.brokers().values().any(|broker| {
+                broker.topic() == topic.name && may_be_same_log(&broker.incarnation, &topic.id)
+            })
     }
 
     pub(super) fn hear(

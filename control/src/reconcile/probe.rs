@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use switchyard_routing::Uid;
 use switchyard_storage::kafka::{Access, Connection, Connections, is_denial};
-use switchyard_storage::{Result, Storage, StorageError};
+use switchyard_storage::{Result, Storage, StorageError, may_be_same_log};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -180,7 +180,7 @@ impl Prober {
 
     fn usable(&self, probe: &Probe, topic: &str, id: Option<String>) -> Verdict<String> {
         let mut namesakes = probe.brokers_topics.iter().filter(|(name, _)| name == topic);
-        if namesakes.any(|(_, theirs)| id.as_ref().is_none_or(|id| id == theirs)) {
+        if namesakes.any(|(_, theirs)| id.as_ref().is_none_or(|id| may_be_same_log(id, theirs))) {
             return Err(Problem::new(RESERVED, format!("topic {topic} is a Broker's log")));
         }
         let id = identity(&probe.access, topic, id);
