@@ -59,3 +59,11 @@ async fn a_kafka_outage_gives_503_shows_in_status_and_heals() -> Result<()> {
     let _turn = shared().await;
     check(&[faults::kafka_outage(binary(), Duration::from_secs(12), seed()?).await?])
 }
+
+#[tokio::test]
+async fn a_log_cut_under_load_loses_nothing_that_kafka_still_holds() -> Result<()> {
+    let _turn = shared().await;
+    let plan =
+        Plan { events: 1000, faults: if full_size() { 3 } else { 1 }, rate: 300, seed: seed()? };
+    check(&[faults::kafka_cuts(&crate::scenario::binary(), plan).await?])
+}
