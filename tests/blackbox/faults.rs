@@ -55,6 +55,14 @@ pub(crate) async fn signal_replicas_and_kill_kafka_nodes() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_restore_under_load_loses_nothing() -> Result<()> {
+    let _turn = shared().await;
+    let faults = if full_size() { 3 } else { 2 };
+    let plan = Plan { events: 1000, faults, rate: 300, seed: seed()? };
+    check(&[faults::restores(&crate::scenario::binary(), plan).await?])
+}
+
+#[tokio::test]
 async fn a_kafka_outage_gives_503_shows_in_status_and_heals() -> Result<()> {
     let _turn = shared().await;
     check(&[faults::kafka_outage(binary(), Duration::from_secs(12), seed()?).await?])

@@ -81,7 +81,7 @@ impl Reconciler {
         // A Trigger has no finalizer, so it may well have been deleted while no controller led.
         if missing.until.is_none() && has_broker {
             let (now, stated) = (unix_now(), route.missing.and_then(|it| it.until));
-            let until = stated.unwrap_or(now + crate::reconcile::KEEP_MISSING);
+            let until = stated.unwrap_or(now + self.config.keep_missing.as_secs());
             if until <= now && self.resources.give_up(key, uid) {
                 return false;
             }

@@ -143,7 +143,7 @@ impl Candidate {
             requests,
             left_over: Default::default(),
             feed: term.feed.clone(),
-            keep_pruned: crate::reconcile::KEEP_MISSING,
+            keep_pruned: self.config.keep_missing.as_secs(),
         };
         let leader = Leader { url: self.config.advertise_url.clone(), term: term.id.clone() };
         let mut changes = keep_lost(&self.store.read(), &self.routes.current());

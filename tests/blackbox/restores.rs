@@ -1,1 +1,0 @@
-//! A log is deleted only because someone meant it.
