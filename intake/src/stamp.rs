@@ -19,10 +19,13 @@ pub(crate) fn records(
 ) -> Result<Vec<NewRecord>, Refusal> {
     let arrival = jiff::Timestamp::now().to_string();
     let record = |event| {
-        let event = match origin {
+        let mut event = match origin {
             Origin::Redrive { trigger } => addressed(event, broker, trigger),
             _ => arrived(event, table, broker, &arrival)?,
         };
+        if let Some(key) = &broker.note_key {
+            event = key.prove(event);
+        }
         let key = event.field(FieldKind::Attribute, &broker.partition_by);
         Ok(NewRecord { key: key.map(|key| event.packed_fields().slice_ref(key)), event })
     };

@@ -11,6 +11,7 @@ pub enum Feature {
     /// Checkpoints of version 3, and a topic id in the route of a Broker that had none.
     LogCuts,
     Sealing,
+    NoteProofs,
     /// Storing events that the SDKs take and the specification forbids.
     LenientEvents,
 }
@@ -19,6 +20,7 @@ impl Feature {
     /// Each with the reader version that it needs, and its name for users.
     const ALL: &[(Self, ReaderVersion, &str)] = &[
         (Self::LogCuts, 2, "finding log truncations after a restart"),
+        (Self::NoteProofs, 2, "proofs of notes"),
         (Self::Sealing, 2, "sealed credentials"),
         (Self::LenientEvents, 2, "events that only Knative's SDKs accept"),
     ];

@@ -66,6 +66,9 @@ pub struct BrokerRoute {
     /// While set, its name leads nowhere and its Triggers hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Missing>,
+    /// `None` on the embedded log, and until every replica can prove its notes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note_key: Option<Arc<crate::NoteKey>>,
 }
 
 impl BrokerRoute {
@@ -95,9 +98,18 @@ pub struct TriggerRoute {
     /// While set, it has no delivery and soon matches nothing, but keeps its lanes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Missing>,
+    /// When it last lost a dead-letter sink, which may have taken any event from before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letter_sink_until: Option<crate::Seconds>,
     /// Replays and skips, oldest first: the last, and any that an owner may have yet to apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<crate::Move>,
+}
+
+impl TriggerRoute {
+    pub fn has_dead_letter_sink(&self) -> bool {
+        self.delivery.as_ref().is_some_and(|delivery| delivery.dead_letter_sink.is_some())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

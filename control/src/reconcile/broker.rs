@@ -174,6 +174,7 @@ impl Reconciler {
     }
 
     fn route_broker(&mut self, mut route: BrokerRoute) {
+        route.note_key = self.note_key(&route);
         let stored = self.table.brokers().get(&route.uid);
         // An id is never given up. An older dispatcher would take a first one for a new log.
         if let Some(stored) = stored

@@ -172,6 +172,7 @@ impl LogPlan {
             max_hops: self.settings.max_hops,
             dead_letters: self.dead_letters.clone(),
             quota: None,
+            note_key: None,
             admission: None,
             tls_only: false,
             as_knative: false,

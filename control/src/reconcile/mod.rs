@@ -26,6 +26,7 @@ mod logins;
 mod minter;
 mod missing;
 mod moves;
+mod note_keys;
 mod observability;
 mod placement;
 mod prerequisites;

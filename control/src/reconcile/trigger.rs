@@ -220,7 +220,7 @@ impl Reconciler {
     ) {
         let stored = self.table.triggers().get(trigger.metadata.uid.as_str());
         let moves = stored.filter(|it| it.broker == broker.uid).map(|it| it.moves.clone());
-        let route = TriggerRoute {
+        let mut route = TriggerRoute {
             uid: trigger.metadata.uid.as_str().into(),
             broker: broker.uid.clone(),
             namespace: key.namespace().into(),
@@ -230,8 +230,12 @@ impl Reconciler {
             guest_quota: self.guest_quota(key, trigger),
             deleted: false,
             missing: None,
+            dead_letter_sink_until: stored.and_then(|it| it.dead_letter_sink_until),
             moves: moves.unwrap_or_default(),
         };
+        if stored.is_some_and(|it| it.has_dead_letter_sink()) && !route.has_dead_letter_sink() {
+            route.dead_letter_sink_until = Some(switchyard_routing::unix_now());
+        }
         if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.triggers.insert(key.clone(), route.uid.clone());
             self.stage(Change::PutTrigger(Arc::new(route)));

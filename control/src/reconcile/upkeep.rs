@@ -115,6 +115,7 @@ impl Reconciler {
             (places, incarnation)
         {
             let first = route.is_none();
+            self.require_proofs(&visit.uid, &bounds);
             if let Some(checkpoints) = checkpoints {
                 self.follow_cuts(&visit.uid, &checkpoints);
                 self.prune_rules(&visit.uid, &Horizon::new(&incarnation, &bounds, &checkpoints));

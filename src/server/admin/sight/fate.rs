@@ -43,8 +43,7 @@ impl Letters {
         broker: &BrokerRoute,
         stored: &Stored,
     ) -> Result<Self, ApiError> {
-        let (log, mut letters) =
-            (Log { storage, name: &broker.dead_letters.name }, Self::default());
+        let (log, mut letters) = (Log::of_dead_letters(storage, broker), Self::default());
         let bounds = match storage.bounds(log.name).await {
             Err(StorageError::NoSuchLog(_)) => return Ok(letters),
             bounds => bounds.map_err(unavailable)?,

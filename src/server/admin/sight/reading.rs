@@ -6,6 +6,7 @@ use bytes::Bytes;
 use switchyard_control::ApiError;
 use switchyard_dispatcher::dead_letters::READ_TURNS;
 use switchyard_event::Event;
+use switchyard_routing::{BrokerRoute, NoteKey};
 use switchyard_storage::{Offset, Storage};
 
 use super::unavailable;
@@ -34,9 +35,18 @@ impl Stored {
 pub(super) struct Log<'a> {
     pub(super) storage: &'a dyn Storage,
     pub(super) name: &'a str,
+    note_key: Option<&'a NoteKey>,
 }
 
-impl Log<'_> {
+impl<'a> Log<'a> {
+    pub(super) fn of(storage: &'a dyn Storage, broker: &'a BrokerRoute) -> Self {
+        Self { storage, name: &broker.log, note_key: broker.note_key.as_deref() }
+    }
+
+    pub(super) fn of_dead_letters(storage: &'a dyn Storage, broker: &'a BrokerRoute) -> Self {
+        Self { storage, name: &broker.dead_letters.name, note_key: None }
+    }
+
     pub(super) async fn bounds(self) -> Result<Vec<Range<Offset>>, ApiError> {
         self.storage.bounds(self.name).await.map_err(unavailable)
     }
@@ -49,7 +59,8 @@ impl Log<'_> {
     ) -> Result<(Vec<Stored>, u64), ApiError> {
         let _turn = READ_TURNS.acquire().await;
         let read = self.storage.read(self.name, partition, unread.start, READ_BYTES);
-        let batch = read.await.map_err(unavailable)?;
+        let mut batch = read.await.map_err(unavailable)?;
+        self.note_key.iter().for_each(|key| key.screen(partition, &mut batch));
         let gone = batch.start.min(unread.end).saturating_sub(unread.start);
         let wanted = batch.records.into_iter().filter(|record| unread.contains(&record.offset));
         let events = wanted.filter_map(|record| {

@@ -71,7 +71,7 @@ pub(super) async fn search(
         return Err(bad_request("since is later than until".into()));
     }
     let held = Arc::new(rights.hold(&SEARCHES, 1)?);
-    let unread = span(Log { storage: &*admin.storage, name: &broker.log }, &wanted).await?;
+    let unread = span(Log::of(&*admin.storage, &broker), &wanted).await?;
     let total = unread.iter().map(|it| it.end.saturating_sub(it.start)).sum();
     let (began, reported, searched, found) = (Instant::now(), Instant::now(), 0, 0);
     Ok(Lines::answer(held.clone(), |lines| {
@@ -136,8 +136,7 @@ impl Search {
 
     async fn scan(&mut self, partition: u32, mut stretch: Range<Offset>) -> Result<(), ApiError> {
         while !stretch.is_empty() && self.limit_reached().is_none() {
-            let (from, log) =
-                (stretch.start, Log { storage: &*self.admin.storage, name: &self.broker.log });
+            let (from, log) = (stretch.start, Log::of(&*self.admin.storage, &self.broker));
             let (mut events, _) = log.take(partition, &mut stretch).await?;
             self.searched += stretch.start - from;
             events.retain(|stored| self.wanted.is(stored));

@@ -76,7 +76,7 @@ pub(super) async fn tail(
     let held = rights.hold(&TAILS, 1)?;
     let (sieve, held) = aside(move || (Sieve::compile(&filters), held)).await?;
     let sieve = Arc::new(sieve?);
-    let bounds = Log { storage: &*admin.storage, name: &broker.log }.bounds().await?;
+    let bounds = Log::of(&*admin.storage, &broker).bounds().await?;
     Ok(Lines::answer(held, |lines| {
         Tail { admin, rights, broker, sieve, max_data, lines }.run(bounds, last)
     }))
@@ -84,7 +84,7 @@ pub(super) async fn tail(
 
 impl Tail {
     fn log(&self) -> Log<'_> {
-        Log { storage: &*self.admin.storage, name: &self.broker.log }
+        Log::of(&*self.admin.storage, &self.broker)
     }
 
     async fn run(self, bounds: Vec<Range<Offset>>, last: usize) -> Result<(), ApiError> {

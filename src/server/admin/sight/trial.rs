@@ -65,7 +65,7 @@ pub(super) async fn trial(
     // The hold goes along with the work, which runs on if the caller leaves.
     let held = rights.hold(&RUNNING, 1)?;
     let (sieve, held) = aside(move || (Sieve::compile(&text), held)).await?;
-    let (sieve, log) = (sieve?, Log { storage: &*admin.storage, name: &broker.log });
+    let (sieve, log) = (sieve?, Log::of(&*admin.storage, &broker));
     let events = log.newest(&log.bounds().await?, limit).await?;
     aside(move || {
         let trial = Trial::of(&sieve, &events, max_data);

@@ -84,7 +84,7 @@ fn judge(
             Some(letter) if !is_held => dead_lettered(explanation, letter),
             _ if explanation.matched => {
                 let error = standings.last_error(route);
-                on_its_way(explanation, route, standing, error, letters.doubt)
+                on_its_way(explanation, route, stored, standing, error, letters.doubt)
             }
             _ if starts_later(route) => Whereabouts::new(
                 explanation,
@@ -119,6 +119,7 @@ fn dead_lettered(explanation: Explanation, letter: Letter) -> Whereabouts {
 fn on_its_way(
     explanation: Explanation,
     route: &TriggerRoute,
+    stored: &Stored,
     standing: Standing,
     last_error: Option<&str>,
     doubt: Option<&str>,
@@ -127,7 +128,8 @@ fn on_its_way(
         None => Some("the Trigger is not Ready"),
         Some(delivery) => delivery.paused.then_some("the Trigger is paused"),
     };
-    let has_sink = route.delivery.as_ref().is_some_and(|it| it.dead_letter_sink.is_some());
+    let had_sink =
+        route.dead_letter_sink_until.is_some_and(|until| stored.timestamp / 1000 <= until);
     let at = |stage, detail: &str| Whereabouts::new(explanation, stage, detail);
     match standing {
         Standing::Unread => at(Stage::Waiting, hold.unwrap_or("in the Trigger's backlog")),
@@ -157,7 +159,7 @@ fn on_its_way(
         ),
         Standing::Passed { .. } => match doubt {
             Some(doubt) => at(Stage::Settled, &format!("delivered or dead-lettered: {doubt}")),
-            None if has_sink => {
+            None if had_sink || route.has_dead_letter_sink() => {
                 at(Stage::Settled, "taken by the subscriber or the dead-letter sink")
             }
             None => at(Stage::Delivered, ""),

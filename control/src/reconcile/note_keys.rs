@@ -1,0 +1,44 @@
+//! Giving each Broker on Kafka the key that proves its notes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use switchyard_auth::proof::ProofKey;
+use switchyard_routing::{BrokerRoute, Change, Feature, NoteKey, Required, Seconds, Uid, unix_now};
+use switchyard_storage::{Offset, may_be_same_log};
+
+use super::Reconciler;
+
+/// By then every process has a new key, and its appends from before have ended.
+const HANDOVER: Seconds = 30;
+
+impl Reconciler {
+    /// The key that the route has, or a new one. Only we can write to the embedded log.
+    pub(super) fn note_key(&self, route: &BrokerRoute) -> Option<Arc<NoteKey>> {
+        if self.config.kafka_bootstrap.is_none() || !self.table.allows(Feature::NoteProofs) {
+            return None;
+        }
+        let stored = self.table.brokers().get(&route.uid);
+        let stored = stored.filter(|it| may_be_same_log(&it.incarnation, &route.incarnation));
+        let required = match stored.map(|stored| &stored.note_key) {
+            Some(Some(known)) => return Some(known.clone()),
+            // Its backlog may hold notes that an earlier release wrote.
+            Some(None) => Required::NotYet(unix_now()),
+            None => Required::From(Vec::new()),
+        };
+        Some(Arc::new(NoteKey { key: ProofKey::generate()?, required }))
+    }
+
+    /// Ends the time without proofs at the log's present end, once that is safe.
+    pub(super) fn require_proofs(&mut self, broker: &Uid, bounds: &[Range<Offset>]) {
+        if let Some(route) = self.table.brokers().get(broker)
+            && let Some(NoteKey { key, required: Required::NotYet(made) }) =
+                route.note_key.as_deref()
+            && unix_now() >= made + HANDOVER
+        {
+            let required = Required::From(bounds.iter().map(|bounds| bounds.end).collect());
+            let note_key = Some(Arc::new(NoteKey { key: key.clone(), required }));
+            self.stage(Change::PutBroker(Arc::new(BrokerRoute { note_key, ..(**route).clone() })));
+        }
+    }
+}
