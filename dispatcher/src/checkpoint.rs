@@ -10,7 +10,7 @@ use switchyard_routing::{Revision, Uid};
 use switchyard_storage::{Offset, Position};
 
 use crate::clock::Millis;
-use crate::engine::{Destinations, Key, Leg, Moves, Owed, Unread};
+use crate::engine::{Destinations, Junk, Key, Leg, Moves, Owed, Unread};
 use crate::failure::Failure;
 use crate::progress::{LogCut, Report};
 
@@ -18,7 +18,7 @@ const FORMAT_VERSION: u8 = 1;
 /// The same, and then the moves. Written only while there are some, so that a release that knows
 /// only version 1 can still take over from one that nobody has asked to replay or skip.
 const WITH_MOVES: u8 = 2;
-/// The position and the cuts, and then all of version 2. Only a log on Kafka has those.
+/// The position and the cuts, all of version 2, and then the junk.
 const WITH_POSITION: u8 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub(crate) struct Checkpoint {
     /// That of the head, or the default if only its offset is known.
     #[serde(skip)]
     pub(crate) position: Position,
+    #[serde(skip)]
+    pub(crate) junk: Junk,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,9 +87,9 @@ pub(crate) enum Unreadable {
 
 impl Checkpoint {
     pub(crate) fn encode(&self) -> Bytes {
-        let Self { position, report: Report { cuts, .. }, moves, .. } = self;
-        let encoded = if *position != Position::default() || !cuts.is_empty() {
-            postcard::to_extend(&(position, cuts, self, moves), vec![WITH_POSITION])
+        let Self { position, report: Report { cuts, .. }, moves, junk, .. } = self;
+        let encoded = if *position != Position::default() || !cuts.is_empty() || !junk.is_empty() {
+            postcard::to_extend(&(position, cuts, self, moves, junk), vec![WITH_POSITION])
         } else if moves.is_empty() {
             postcard::to_extend(self, vec![FORMAT_VERSION])
         } else {
@@ -100,13 +102,24 @@ impl Checkpoint {
         if stored.first() == Some(&FORMAT_VERSION) {
             return decode_prefix(stored).map(|(.., checkpoint)| checkpoint);
         }
-        let (position, cuts, (checkpoint, moves)): (_, _, (Self, _)) = decode_prefix(stored)?;
-        Ok(Self { moves, position, report: Report { cuts, ..checkpoint.report }, ..checkpoint })
+        if stored.first() == Some(&WITH_MOVES) {
+            let (.., (checkpoint, moves)): (_, _, (Self, _)) = decode_prefix(stored)?;
+            return Ok(Self { moves, ..checkpoint });
+        }
+        let (position, cuts, (checkpoint, moves, junk)): (_, _, (Self, _, _)) =
+            decode_prefix(stored)?;
+        Ok(Self {
+            moves,
+            position,
+            junk,
+            report: Report { cuts, ..checkpoint.report },
+            ..checkpoint
+        })
     }
 
     /// Leaves out what a release that reads only versions 1 and 2 could not.
     pub(crate) fn keep_to_version_2(&mut self) {
-        (self.position, self.report.cuts) = Default::default();
+        (self.position, self.report.cuts, self.junk) = Default::default();
     }
 
     /// The lowest offset that some Trigger has not settled.

@@ -71,8 +71,8 @@ pub enum Hindrance {
     Failing,
     /// The subscriber or the dead-letter sink does not answer, and is only probed.
     Unreachable,
-    /// The backlog cannot be read from storage.
-    Unreadable,
+    /// Storage does not give the backlog, or does not take a dead letter. The last error says which.
+    Storage,
 }
 
 impl Report {

@@ -59,8 +59,15 @@ pub struct Record {
     /// When it was appended, in milliseconds since the Unix epoch.
     pub timestamp: u64,
     pub key: Option<Bytes>,
-    /// The event, or why a record that some other client wrote is not one.
-    pub event: std::result::Result<Event, String>,
+    pub event: std::result::Result<Event, Box<NoEvent>>,
+}
+
+/// A record that some other client wrote, and that is no event.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NoEvent {
+    pub cause: String,
+    pub value: Option<Bytes>,
+    pub headers: Vec<(String, Option<Bytes>)>,
 }
 
 /// Every durable record of a partition in `start..next`, in order.

@@ -30,6 +30,8 @@ pub(super) struct Sample {
     lags: Lags,
     inflow: Inflow,
     outage: Option<StorageError>,
+    /// The Broker's. Only its own Triggers are told the names of its topics.
+    namespace: String,
 }
 
 impl Sample {
@@ -58,13 +60,14 @@ impl Sample {
             Err(error) => (last.map(|last| last.totals.clone()).unwrap_or_default(), Some(error)),
         };
         let outage = bounds.and_then(Result::err).or(unread);
-        let incarnation = broker.incarnation.clone();
-        Self { incarnation, taken: Instant::now(), totals, cut, lags, inflow, outage }
+        let (incarnation, namespace) = (broker.incarnation.clone(), broker.namespace.clone());
+        Self { incarnation, taken: Instant::now(), totals, cut, lags, inflow, outage, namespace }
     }
 
     /// Why nothing moves, given the records that no dispatcher is getting to.
-    fn stall(&self, stuck: u64) -> Option<(DeliveryState, String)> {
+    fn stall(&self, stuck: u64, for_guest: bool) -> Option<(DeliveryState, String)> {
         let message = match (&self.outage, stuck) {
+            (Some(error), _) if for_guest => error.summary().into(),
             (Some(error), _) => error.to_string(),
             (None, 0) => return None,
             (None, 1) => "no dispatcher is making progress; 1 record is not yet matched".into(),
@@ -92,10 +95,13 @@ impl Sample {
             (DeliveryState::Paused, format!("the Trigger is missing; its backlog is kept {kept}"))
         });
         let (state, message) = missing
-            .or_else(|| self.stall(if stalled { unmatched } else { 0 }))
+            .or_else(|| {
+                self.stall(if stalled { unmatched } else { 0 }, trigger.namespace != self.namespace)
+            })
             .unwrap_or_else(|| {
                 let (state, message) = state_of(trigger, total.hindrance);
-                (state, message.to_owned())
+                let cause = total.last_error.as_ref().filter(|_| state == DeliveryState::Stalled);
+                (state, cause.map_or(message, |(_, cause)| cause).to_owned())
             });
         DeliveryStatus {
             state,
@@ -129,7 +135,7 @@ impl Survey {
             return Some(format!("the Broker is missing; its log is kept {}", how_long(missing)));
         }
         let sample = self.samples.get(broker)?;
-        sample.stall(sample.lags.stuck()).map(|(_, message)| message)
+        sample.stall(sample.lags.stuck(), false).map(|(_, message)| message)
     }
 
     /// How fast a Broker's log grows. It takes two surveys within a few seconds to tell.
@@ -140,7 +146,7 @@ impl Survey {
     /// The Broker's `Delivering` condition, or `None` if it has no route.
     pub(crate) fn broker(&self, uid: &str) -> Option<Condition> {
         let sample = self.samples.get(uid)?;
-        let stall = sample.stall(sample.lags.stuck());
+        let stall = sample.stall(sample.lags.stuck(), false);
         if let Some((_, message)) = sample.recent_cut().filter(|_| stall.is_none()) {
             return Some(Condition::failed(DELIVERING, "LogTruncated", message).warning());
         }
@@ -164,8 +170,8 @@ fn state_of(trigger: &TriggerRoute, hindrance: Option<Hindrance>) -> (DeliverySt
             DeliveryState::Unreachable,
             "the subscriber or the dead-letter sink does not answer, and is only probed",
         ),
-        (_, Some(Hindrance::Unreadable)) => {
-            (DeliveryState::Stalled, "its backlog cannot be read from storage")
+        (_, Some(Hindrance::Storage)) => {
+            (DeliveryState::Stalled, "storage does not give its backlog or take its dead letters")
         }
     }
 }
@@ -188,7 +194,10 @@ fn totals(reports: Reports, retained: &[Range<Offset>]) -> HashMap<Uid, TriggerR
         total.backlog = total.backlog.saturating_add(part.backlog);
         total.missed = total.missed.saturating_add(part.missed).saturating_add(overtaken);
         total.oldest = total.oldest.into_iter().chain(part.oldest).min();
-        total.last_error = total.last_error.take().max(part.last_error);
+        // What stalls one partition says more than a later error on another.
+        let is_stalled = |hindrance| hindrance == Some(Hindrance::Storage);
+        let known = (is_stalled(total.hindrance), total.last_error.take());
+        total.last_error = known.max((is_stalled(part.hindrance), part.last_error)).1;
         total.hindrance = total.hindrance.max(part.hindrance);
     }
     totals

@@ -27,6 +27,8 @@ const NOTES: [&str; 10] = [
     "status",
     "answer",
 ];
+/// On the letter of a record that is no event: its key and headers, as JSON.
+pub(super) const RECORD_NOTE: &str = "record";
 /// Ends the reason of a letter that lacks its event.
 const ONLY_POSITION_KEPT: &str = "; too large to store, so only the record's position is kept";
 /// The attributes that such a letter keeps, and how much of each.
@@ -53,6 +55,9 @@ pub struct DeadLetter {
     pub queued: bool,
     /// In the CloudEvents JSON format.
     pub event: Box<RawValue>,
+    /// The key and headers of a record that is no event. Its value is the event's data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<Box<RawValue>>,
 }
 
 pub(super) struct Letter {
@@ -62,11 +67,12 @@ pub(super) struct Letter {
 }
 
 /// A letter that is yet to be stored.
-pub(crate) struct NewLetter(Event);
+pub(crate) struct NewLetter(pub(super) Event);
 
 impl NewLetter {
     pub(crate) fn new(trigger: &TriggerRoute, event: &Event, failure: &Failure) -> Self {
-        let mut letter = event.edit(|kind, name| kind != FieldKind::Note || !NOTES.contains(&name));
+        let is_ours = |name: &str| NOTES.contains(&name) || name == RECORD_NOTE;
+        let mut letter = event.edit(|kind, name| kind != FieldKind::Note || !is_ours(name));
         letter
             .note(VERSION_NOTE, FORMAT_VERSION)
             .note("trigger", &trigger.name)
@@ -85,7 +91,7 @@ impl NewLetter {
     }
 
     /// What is stored of a letter that no store can hold: where to find its record.
-    pub(crate) fn position_only(&self) -> Self {
+    fn position_only(&self) -> Self {
         let mut letter = EventBuilder::default();
         for (name, value) in self.0.attributes().filter(|(name, _)| POSITION.contains(name)) {
             letter.attribute(name, &value[..value.floor_char_boundary(POSITION_VALUE_BYTES)]);
@@ -130,6 +136,28 @@ pub(crate) async fn store(
     }
 }
 
+/// For the letters of other clients' records, which no limit of ours bounds. Of one that the store
+/// cannot hold it keeps the position, since the record is still in its topic.
+pub(crate) async fn store_or_locate(
+    storage: &dyn Storage,
+    log: &LogSpec,
+    letters: &[NewLetter],
+) -> Result<()> {
+    match store(storage, log, letters).await {
+        Err(StorageError::TooLarge(_)) => {}
+        stored => return stored,
+    }
+    for letter in letters {
+        match store(storage, log, std::slice::from_ref(letter)).await {
+            Err(StorageError::TooLarge(_)) => {
+                store(storage, log, &[letter.position_only()]).await?
+            }
+            stored => stored?,
+        }
+    }
+    Ok(())
+}
+
 impl Letter {
     pub(super) fn of(record: &Record) -> Option<Self> {
         let event = record.event.as_ref().ok().filter(|it| it.note(VERSION_NOTE).is_some())?;
@@ -164,6 +192,7 @@ impl Letter {
             destination: self.note("destination").to_owned(),
             queued,
             event: RawValue::from_string(json).ok()?,
+            record: self.event.note(RECORD_NOTE).and_then(|it| serde_json::from_str(it).ok()),
         })
     }
 

@@ -5,6 +5,7 @@
 
 mod index;
 mod job;
+mod junk;
 mod letter;
 mod mark;
 mod queue;
@@ -21,7 +22,7 @@ use tokio::time::Instant;
 
 pub use self::job::{Estimate, Operation, Owner, job};
 pub use self::letter::DeadLetter;
-pub(crate) use self::letter::{NewLetter, store};
+pub(crate) use self::letter::{NewLetter, store, store_or_locate};
 pub use self::mark::{Job, JobState, Remedy};
 pub(crate) use self::queue::Queue;
 pub use self::selection::Selection;

@@ -2,7 +2,6 @@
 
 use switchyard_event::Event;
 use switchyard_intake::Refusal;
-use switchyard_storage::StorageError;
 
 use super::Courier;
 use crate::dead_letters::{self, NewLetter};
@@ -21,12 +20,9 @@ impl Courier {
     async fn store(&self, letter: NewLetter) -> Result<(), Refusal> {
         self.services.intake.quotas().check_dead_letters(&self.broker)?;
         let (storage, log) = (&*self.services.storage, &self.broker.dead_letters);
-        match dead_letters::store(storage, log, std::slice::from_ref(&letter)).await {
-            // No limit of ours bounds a source's record, and its own topic still has it.
-            Err(StorageError::TooLarge(_)) if self.is_source => {
-                Ok(dead_letters::store(storage, log, &[letter.position_only()]).await?)
-            }
-            stored => Ok(stored?),
-        }
+        Ok(match self.is_source {
+            true => dead_letters::store_or_locate(storage, log, &[letter]).await,
+            false => dead_letters::store(storage, log, &[letter]).await,
+        }?)
     }
 }

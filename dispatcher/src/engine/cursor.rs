@@ -95,6 +95,10 @@ impl Cursor {
         self.entries.values().any(|entry| entry.in_flight)
     }
 
+    pub(super) fn has_letters_to_store(&self) -> bool {
+        self.entries.values().any(|entry| entry.leg == Leg::DeadLetterStore)
+    }
+
     pub(super) fn oldest(&self) -> Option<Millis> {
         self.entries.values().next().map(|entry| entry.stored_at)
     }

@@ -8,6 +8,7 @@ mod cuts;
 mod debt;
 mod failures;
 mod gate;
+mod junk;
 mod keys;
 mod lane;
 mod limits;
@@ -34,6 +35,7 @@ use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
 
 pub(crate) use self::action::{Action, Attempt, Leg, Outcome, Ticket};
 pub(crate) use self::cuts::Remains;
+pub(crate) use self::junk::Junk;
 pub(crate) use self::keys::Key;
 use self::lane::Lane;
 pub(crate) use self::lane::{Destinations, Owed};
@@ -104,11 +106,17 @@ impl Engine {
         if matches!(outcome, Outcome::Replied) {
             self.repliers.insert(ticket.slot);
         }
-        if let Some(error) = outcome.error()
+        let error = outcome.error().map(|error| (now, error));
+        let is_letter = ticket.leg == Leg::DeadLetterStore;
+        if (error.is_some() || is_letter)
             && let Some(owned) =
                 ticket.positions.first().and_then(|it| self.partitions.get_mut(&partition_of(it.0)))
         {
-            owned.marks.entry(ticket.slot).or_default().last_error = Some((now, error));
+            let mark = owned.marks.entry(ticket.slot).or_default();
+            if is_letter {
+                mark.unstored.clone_from(&error);
+            }
+            mark.last_error = error.or(mark.last_error.take());
         }
         for &(id, offset) in ticket.positions.iter().rev() {
             self.change_lane(ticket.slot, id, |lane, room, route| {

@@ -7,6 +7,7 @@ use switchyard_routing::Revision;
 use switchyard_storage::{LeaderEpoch, Offset, Position};
 
 use super::Engine;
+use super::junk::Junk;
 use super::lane::Lane;
 use super::moves::{LaneId, Moves, REPLAY};
 use super::reading::ReadTurns;
@@ -24,6 +25,8 @@ pub(super) struct Mark {
     pub(super) missed: u64,
     /// Whether the last catch-up read for it failed.
     pub(super) unreadable: bool,
+    /// When and why its last dead letter could not be stored.
+    pub(super) unstored: Option<(Millis, String)>,
 }
 
 #[derive(Default)]
@@ -36,6 +39,7 @@ pub(super) struct Partition {
     /// The Triggers that have had a lane here since the last checkpoint.
     pub(super) lanes: BTreeSet<Slot>,
     pub(super) marks: BTreeMap<Slot, Mark>,
+    pub(super) junk: Junk,
     pub(super) moves: BTreeMap<Slot, Moves>,
     /// The Triggers waiting for a catch-up read, and the last to have had its turn.
     pub(super) readers: BTreeSet<Slot>,
@@ -52,17 +56,25 @@ impl Engine {
     /// Starts on a partition. The engine must know every revision that the checkpoint does.
     pub(crate) fn adopt(&mut self, partition: u32, checkpoint: Option<Checkpoint>, now: Millis) {
         let ours = checkpoint.filter(|saved| saved.report.progress.is_of(&self.broker));
-        let Checkpoint { report, revision, lanes, moves, position } = ours.unwrap_or_default();
+        let Checkpoint { report, revision, lanes, moves, position, junk } =
+            ours.unwrap_or_default();
         self.learn_cuts(partition, report.cuts);
         let marks = report.triggers.into_iter().filter_map(|it| {
             Some((
                 *self.slots.get(&it.uid)?,
-                Mark { last_error: it.last_error, missed: it.missed, unreadable: false },
+                Mark { last_error: it.last_error, missed: it.missed, ..Mark::default() },
             ))
         });
         let (head, marks) = (report.progress.head, marks.collect());
         let Position { epoch, last_record, .. } = position;
-        let owned = Partition { head, epoch, last_record, marks, ..Partition::default() };
+        let owned = Partition {
+            head,
+            epoch,
+            last_record,
+            marks,
+            junk: junk.before(head),
+            ..Partition::default()
+        };
         self.partitions.insert(partition, owned);
         for (uid, saved) in lanes {
             if let Some(&slot) = self.slots.get(&uid) {
@@ -134,6 +146,7 @@ impl Engine {
         owned.lanes.retain(|&slot| both(slot).next().is_some());
         owned.marks.retain(|&slot, mark| {
             mark.unreadable &= both(slot).any(Lane::needs_reading);
+            mark.unstored.take_if(|_| !both(slot).any(|it| it.cursor.has_letters_to_store()));
             mark.last_error.take_if(|(at, _)| now.saturating_sub(*at) > ERROR_MEMORY);
             *mark != Mark::default()
         });
@@ -150,20 +163,21 @@ impl Engine {
         let marked = owned.marks.keys().filter(|slot| !owned.lanes.contains(slot));
         let triggers = owned.lanes.iter().chain(marked).map(|&slot| {
             let (trigger, lane) = (&self.triggers[slot], lane_of(slot));
-            let Mark { last_error, missed, unreadable } =
+            let Mark { last_error, missed, unreadable, unstored } =
                 owned.marks.get(&slot).cloned().unwrap_or_default();
+            let is_stalled = unreadable || unstored.is_some();
             TriggerReport {
                 uid: trigger.route.uid.clone(),
                 backlog: both(slot).map(Lane::backlog).sum::<u64>()
                     + owned.moves.get(&slot).map_or(0, Moves::waiting),
                 oldest: lane.and_then(Lane::oldest),
-                last_error,
+                last_error: unstored.or(last_error),
                 missed,
                 unread_from: lane.and_then(|lane| lane.unread.behind()),
                 hindrance: trigger
                     .hindrance(partition)
                     .max(trigger.hindrance(partition | REPLAY))
-                    .max(unreadable.then_some(Hindrance::Unreadable)),
+                    .max(is_stalled.then_some(Hindrance::Storage)),
             }
         });
         let saved =
@@ -175,6 +189,7 @@ impl Engine {
             lanes: saved.collect(),
             moves,
             position,
+            junk: owned.junk.clone(),
         })
     }
 }

@@ -61,8 +61,9 @@ impl Engine {
         for record in records.by_ref().filter(|record| record.offset >= head) {
             let Prepared { subject, parcel } = match &record.event {
                 Ok(event) => Prepared::new(&record, event, partition, &self.tenant),
-                Err(cause) => {
-                    let (offset, cause) = (record.offset, cause.clone());
+                Err(junk) => {
+                    let (offset, cause) = (record.offset, junk.cause.clone());
+                    self.partitions.entry(partition).and_modify(|it| it.junk.meet_at_head(offset));
                     self.actions.push(Action::Discarded { partition, offset, cause });
                     continue;
                 }
@@ -110,6 +111,10 @@ impl Engine {
             Ok(batch) => batch,
             Err(cause) if self.triggers.contains(owned.last_reader) => {
                 let mark = owned.marks.entry(owned.last_reader).or_default();
+                // The cause names the Broker's topic, which is not for a guest to know.
+                let is_guest =
+                    self.triggers[owned.last_reader].route.namespace != self.broker.namespace;
+                let cause = if is_guest { "storage is unavailable" } else { &cause };
                 mark.last_error = Some((now, format!("cannot read the backlog: {cause}")));
                 (mark.unreadable, owned.dirty) = (true, true);
                 return;
@@ -118,6 +123,7 @@ impl Engine {
         };
         owned.marks.entry(owned.last_reader).and_modify(|mark| mark.unreadable = false);
         let head = owned.head;
+        owned.dirty |= owned.junk.meet_behind(&batch);
         let page = Page::new(partition, asked, batch, self.tenant.clone());
         // Lanes keep the matcher busy while they themselves are changed.
         let matcher = std::mem::take(&mut self.matcher);

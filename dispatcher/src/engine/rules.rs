@@ -129,6 +129,7 @@ impl Engine {
         // A record before the start with a later epoch than this would show a cut.
         let epoch = firsts().map(|version| version.epochs.get(partition as usize).copied()).min();
         if let Some(owned) = self.partitions.get_mut(&partition).filter(|it| it.head < start) {
+            owned.junk.skip(owned.head..start);
             (owned.head, owned.epoch, owned.last_record) = (start, epoch.flatten(), None);
         }
     }

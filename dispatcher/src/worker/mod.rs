@@ -4,7 +4,9 @@ mod attempts;
 mod cuts;
 mod effort;
 mod errands;
+mod junk;
 mod leases;
+mod notes;
 mod tenure;
 
 use std::collections::{BTreeMap, HashMap};
@@ -78,6 +80,7 @@ struct Worker {
     tenures: BTreeMap<u32, Tenure>,
     serial: u64,
     errands: FuturesUnordered<BoxFuture<'static, News>>,
+    junk_stores: FuturesUnordered<BoxFuture<'static, junk::Stored>>,
     attempts: Attempts,
     leases: Leases,
     backlogs: Backlogs,
@@ -110,6 +113,7 @@ impl Worker {
             tenures: BTreeMap::new(),
             serial: 0,
             errands: FuturesUnordered::new(),
+            junk_stores: FuturesUnordered::new(),
             attempts: Attempts::default(),
             leases: Leases::default(),
             couriers: HashMap::new(),
@@ -135,6 +139,7 @@ impl Worker {
             tokio::select! {
                 () = self.attempts.advance() => {}
                 Some(news) = self.errands.next() => self.on_news(news),
+                Some(stored) = self.junk_stores.next() => self.on_junk_stored(stored),
                 Some(grant) = grants.recv() => self.claim(grant),
                 () = &mut refresh => {
                     refresh.set(table_changed.notified());
@@ -208,6 +213,7 @@ impl Worker {
                     let records = batch.as_ref().map_or(0, |batch| batch.records.len());
                     self.effort
                         .at_once(records, || self.engine.on_read(tenure.partition, batch, now));
+                    self.store_junk(tenure);
                 }
             }
             News::Saved { tenure, result } => self.on_saved(tenure, result),
@@ -306,7 +312,8 @@ impl Worker {
             Action::Read { partition, offset } => {
                 let Some(tenure) = self.tenures.get(&partition) else { return };
                 let (services, log) = (self.services.clone(), self.log.clone());
-                self.errands.push(errands::read_back(services, tenure.id, log, offset).boxed());
+                let reading = errands::read_back(services, tenure.id, log, offset);
+                self.start_read(reading);
             }
             Action::Missed { slot, partition, records } => {
                 let Some(courier) = self.courier(slot) else { return };
@@ -347,7 +354,7 @@ impl Worker {
                         partition,
                         offset,
                         cause,
-                        "skipped a record that is no event"
+                        "a record is no event, and goes to the dead-letter store"
                     );
                 }
             }

@@ -26,6 +26,7 @@ pub(super) struct Tenure {
     /// Ends the read at the head, so that it starts again from where the head now is.
     pub(super) interrupt: CancellationToken,
     saving: bool,
+    pub(super) storing_junk: bool,
     /// A later owner has been here, so the partition must be claimed afresh.
     fenced: bool,
     /// Set once revoked.
@@ -47,6 +48,7 @@ impl Worker {
             release,
             interrupt: CancellationToken::new(),
             saving: false,
+            storing_junk: false,
             fenced: false,
             drain_deadline: None,
         };
@@ -87,10 +89,11 @@ impl Worker {
                 return self.errands.push(yield_now().map(|()| rest).boxed());
             }
         }
+        self.store_junk(id);
         if let Some(head) = self.engine.position(id.partition) {
             let reading =
                 errands::read_head(id, self.engine.broker().clone(), reader, head, interrupt);
-            self.errands.push(reading.boxed());
+            self.start_read(reading);
         }
     }
 
@@ -141,7 +144,8 @@ impl Worker {
             if now >= deadline {
                 self.postpone(|ticket| ticket.is_on(partition));
             }
-            let finished = !self.attempts.any_on(partition) && !self.save(partition);
+            let is_busy = self.attempts.any_on(partition) || self.tenures[&partition].storing_junk;
+            let finished = !is_busy && !self.save(partition);
             if finished || now >= deadline + LAST_SAVE_DEADLINE {
                 self.end_tenure(partition);
             }

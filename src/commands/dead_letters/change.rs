@@ -87,6 +87,8 @@ fn amount(estimate: &Value) -> String {
 fn left(count: u64) -> String {
     match count {
         0 => String::new(),
-        _ => format!(" {count} must stay: the Trigger is gone, or the event is too large."),
+        _ => {
+            format!(" {count} must stay: there is no Trigger for it, or the log refuses the event.")
+        }
     }
 }

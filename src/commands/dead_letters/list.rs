@@ -56,7 +56,10 @@ fn row(letter: &Value) -> Vec<String> {
     vec![
         letter["offset"].to_string(),
         time.map(|time| format!("{time:.0}")).unwrap_or_default(),
-        format!("{}/{}", text(letter, "/triggerNamespace"), text(letter, "/trigger")),
+        match text(letter, "/trigger") {
+            "" => "<none>".into(),
+            name => format!("{}/{name}", text(letter, "/triggerNamespace")),
+        },
         text(letter, "/event/id").into(),
         text(letter, "/event/type").into(),
         letter["attempts"].to_string(),

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use switchyard_event::Event;
 
-use crate::{NewRecord, Offset, Record};
+use crate::{NewRecord, NoEvent, Offset, Record};
 
 pub(super) const HEADER_BYTES: usize = 37;
 /// Keeps every length within its four bytes.
@@ -99,11 +99,15 @@ impl Header {
         let key = body.split_to(self.key_len as usize);
         let fields = body.split_to(self.fields_len as usize);
         let event = Event::from_packed(fields, (self.flags & HAS_DATA != 0).then_some(body));
+        let malformed = || {
+            let cause = "its stored fields are malformed".into();
+            Box::new(NoEvent { cause, ..NoEvent::default() })
+        };
         Record {
             offset: self.offset,
             timestamp: self.timestamp,
             key: (self.flags & HAS_KEY != 0).then_some(key),
-            event: event.ok_or_else(|| "its stored fields are malformed".to_owned()),
+            event: event.ok_or_else(malformed),
         }
     }
 }

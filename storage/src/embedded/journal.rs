@@ -44,8 +44,8 @@ impl Journal for EmbeddedJournal {
 
     async fn read_from(&self, mut offset: Offset) -> Result<Vec<(Offset, Bytes)>> {
         let entry = |record: Record| {
-            let data = record.event.map_err(StorageError::Damaged)?.data().cloned();
-            Ok((record.offset, data.unwrap_or_default()))
+            let event = record.event.map_err(|it| StorageError::Damaged(it.cause))?;
+            Ok((record.offset, event.data().cloned().unwrap_or_default()))
         };
         loop {
             let batch = self.partition.read_head(offset).await?;

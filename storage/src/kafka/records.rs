@@ -6,7 +6,7 @@ use switchyard_event::kafka;
 
 use super::ffi::Message;
 use super::producer::Encoded;
-use crate::{NewRecord, Record};
+use crate::{NewRecord, NoEvent, Record};
 
 /// A batch's header, and the most that a record's length, flags, time and offset can take.
 const FRAMING_BYTES: usize = 61 + 5 + 1 + 10 + 5;
@@ -31,13 +31,24 @@ pub(super) fn encode(record: &NewRecord) -> Encoded {
 /// A record and the memory that it takes.
 pub(super) fn decode(message: &Message<'_>) -> (Record, usize) {
     let headers = message.headers();
-    let headers = headers.iter().map(|(name, value)| (name.as_ref(), *value));
-    let event = kafka::decode(headers, message.value()).map_err(|error| error.to_string());
+    let named = headers.iter().map(|(name, value)| (name.as_ref(), *value));
+    let event = kafka::decode(named, message.value()).map_err(|error| {
+        let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);
+        let headers =
+            headers.iter().map(|(name, value)| (name.to_string(), copy(*value))).collect();
+        Box::new(NoEvent { cause: error.to_string(), value: copy(message.value()), headers })
+    });
     let key = message.key().map(Bytes::copy_from_slice);
     let size = HOLDING_BYTES
         + key.as_ref().map_or(0, Bytes::len)
-        + event.as_ref().map_or_else(String::len, |event| event.size());
+        + event.as_ref().map_or_else(|junk| held_by(junk), |event| event.size());
     (Record { offset: message.offset(), timestamp: message.timestamp(), key, event }, size)
+}
+
+fn held_by(junk: &NoEvent) -> usize {
+    let length = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
+    let headers = junk.headers.iter().map(|it| size_of_val(it) + it.0.len() + length(&it.1));
+    junk.cause.len() + length(&junk.value) + headers.sum::<usize>()
 }
 
 fn prefixed(length: usize) -> usize {

@@ -42,7 +42,7 @@ impl Partition {
         let data = Some(vec![0; bytes].into());
         let event = EventBuilder::default().attribute("type", fact.kind).data(data).build();
         let is_event = random.u8(..50) > 0;
-        let event = if is_event { Ok(event) } else { Err("junk".to_owned()) };
+        let event = if is_event { Ok(event) } else { Err(Box::default()) };
         let key = fact.key.map(|key| vec![key].into());
         self.records.push(Record { offset, timestamp: now, key, event });
         is_event.then(|| {

@@ -199,7 +199,7 @@ fn a_backlog_that_cannot_be_read_is_reported_until_it_can() {
     rig.failing_reads = 1;
     rig.run();
     let report = rig.report();
-    assert_eq!(report.hindrance, Some(Hindrance::Unreadable));
+    assert_eq!(report.hindrance, Some(Hindrance::Storage));
     assert_eq!(report.last_error.unwrap().1, "cannot read the backlog: a bad disk");
     rig.run();
     assert_eq!(rig.report().hindrance, None);
