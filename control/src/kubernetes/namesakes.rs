@@ -8,7 +8,7 @@ use switchyard_routing::{RoutingTable, Uid};
 
 use super::object::Object;
 use crate::key::Key;
-use crate::reconcile::{Claim, Holder};
+use crate::reconcile::Claim;
 
 /// What a missing object is known by.
 struct Former {
@@ -22,14 +22,12 @@ struct Former {
 pub(super) struct Vacancies(HashMap<Key, Former>);
 
 impl Vacancies {
-    /// Everything in storage is missing until it has been listed. A Broker's claim with no route
-    /// is left out: the Broker was deleted, or never took an event.
+    /// Everything in storage is missing until it has been listed. A claim counts even with no
+    /// route, which may have been lost.
     pub(super) fn of(table: &RoutingTable, claims: &[(Uid, Claim)]) -> Self {
         let mut all = HashMap::new();
         let mut add = |key, id: &Uid, broker| all.insert(key, Former { id: id.clone(), broker });
-        for (id, claim) in
-            claims.iter().filter(|(_, it)| it.holder != Holder::Broker && !it.deleted)
-        {
+        for (id, claim) in claims.iter().filter(|(_, claim)| !claim.deleted) {
             add(claim.key(), id, None);
         }
         for (id, sink) in table.sinks() {

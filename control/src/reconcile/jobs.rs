@@ -194,6 +194,8 @@ impl Jobs {
         turn: Arc<Mutex<()>>,
     ) -> Result<Done> {
         let _turn = turn.lock().await;
+        claim.deleted = true;
+        self.resources.set_claim(&uid, Some(&claim)).await?;
         self.sweep(&claim, FIRST_SWEEP_PATIENCE).await;
         if let Some(topic) = &claim.external {
             // From here on, the topic and its checkpoints may be another Broker's.

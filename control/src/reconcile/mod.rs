@@ -77,9 +77,7 @@ pub(crate) use self::minter::Applicant;
 pub(crate) use self::observability::{TELEMETRY_CONFIGS, TelemetryConfigs};
 use self::prerequisites::status_key;
 use self::queue::WorkQueue;
-pub(crate) use self::resources::{
-    ChangeFeed, Claim, Found, Holder, Resources, Standing, StatusUpdate,
-};
+pub(crate) use self::resources::{ChangeFeed, Claim, Found, Resources, Standing, StatusUpdate};
 use self::retire::Retired;
 pub(crate) use self::selection::{rule_of, source_of};
 use self::start::{Start, Ticket};

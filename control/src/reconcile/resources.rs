@@ -135,7 +135,7 @@ pub(crate) struct Claim {
     /// The topic that a sink made. Unlike a log it is claimed afterwards, as it may be another's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) topic: Option<MadeTopic>,
-    /// A sink or source was deleted. Its lack of a route does not tell, as a Broker's does.
+    /// Its holder was deleted. The lack of a route does not tell, since routes can be lost.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) deleted: bool,
 }
