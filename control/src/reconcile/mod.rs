@@ -90,7 +90,6 @@ use crate::key::{Key, prefix};
 
 /// How many objects are reconciled for one revision.
 const MAX_BATCH: usize = 256;
-pub(crate) const KEEP_MISSING: u64 = 7 * 24 * 3600;
 
 struct Reconciler {
     config: Arc<ControlConfig>,
