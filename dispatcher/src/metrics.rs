@@ -23,9 +23,8 @@ static DELIVERIES: LazyLock<CounterFamily> = LazyLock::new(|| {
 static ATTEMPTS: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter("switchyard_delivery_attempts_total", "Requests made to subscribers.", BY_OUTCOME)
 });
-static REPLIES: LazyLock<CounterFamily> = LazyLock::new(|| {
-    counter("switchyard_replies_total", "What subscribers answered with status 200.", BY_OUTCOME)
-});
+static REPLIES: LazyLock<CounterFamily> =
+    LazyLock::new(|| counter("switchyard_replies_total", "What became of replies.", BY_OUTCOME));
 static FILTER_ERRORS: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter(
         "switchyard_filter_errors_total",
@@ -75,6 +74,7 @@ pub(crate) enum Tally {
     AttemptSucceeded,
     AttemptFailed,
     ReplyRouted,
+    ReplyIgnored,
     ReplyNotAnEvent,
     ReplyMalformed,
 }
@@ -92,6 +92,7 @@ impl Tally {
             Self::AttemptSucceeded => (&ATTEMPTS, "success"),
             Self::AttemptFailed => (&ATTEMPTS, "failure"),
             Self::ReplyRouted => (&REPLIES, "routed"),
+            Self::ReplyIgnored => (&REPLIES, "ignored"),
             Self::ReplyNotAnEvent => (&REPLIES, "not_an_event"),
             Self::ReplyMalformed => (&REPLIES, "malformed"),
         }

@@ -239,8 +239,12 @@ impl Courier {
         let may_be_reply = !self.is_source
             && attempt.leg == Leg::Subscriber
             && response.status() == StatusCode::OK;
-        if may_be_reply && claims_event(response.headers()) {
-            return Box::pin(self.route_reply(target, attempt, response, deadline)).await;
+        if !self.is_source && claims_event(response.headers()) {
+            // Knative's Kafka broker takes a reply from any 2xx, even a dead-letter sink's.
+            if may_be_reply || self.broker.as_knative {
+                return Box::pin(self.route_reply(target, attempt, response, deadline)).await;
+            }
+            self.ignore_reply(attempt.leg, response.status());
         }
         if !response.body().is_finished() {
             let ignored = Box::pin(read_ignored(response.into_body())).await;

@@ -3,22 +3,42 @@
 use bytes::BytesMut;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderValue, Response, StatusCode};
-use switchyard_event::http::decode;
+use switchyard_event::http::decode_with;
 use switchyard_intake::{Origin, Recipient};
 use switchyard_routing::{HEAVY_BYTES, step_aside_if};
+use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, timeout_at};
 
 use super::chain::Chain;
 use super::http::{Body, NoAnswer, Target};
 use super::refusal::unroutable;
 use super::{Courier, unanswered};
-use crate::engine::{Attempt, Outcome};
+use crate::engine::{Attempt, Leg, Outcome};
 use crate::metrics::Tally;
 
 /// A longer reply waits for one of a few turns, so that replies cannot outgrow the budget.
 const SMALL_REPLY: usize = 32 * 1024;
 
 impl Courier {
+    /// The delivery succeeds, but whoever wrote the subscriber expects that event to go on.
+    pub(super) fn ignore_reply(&self, leg: Leg, status: StatusCode) {
+        self.count(Tally::ReplyIgnored, 1);
+        let why = match leg {
+            Leg::Subscriber => {
+                format!("it came with status {status}; answer 200 to have it routed")
+            }
+            _ => "it came from the dead-letter sink".into(),
+        };
+        let remark = format!("a reply was ignored: {why}");
+        // Not the Trigger's own throttle, or these would crowd out its failures.
+        static WARNINGS: Throttle = Throttle::new();
+        if WARNINGS.allows() {
+            let (namespace, trigger) = (&self.route.namespace, &self.route.name);
+            tracing::warn!(namespace, trigger, "{remark}");
+        }
+        self.meter.remark(&self.route.uid, remark);
+    }
+
     /// A delivery succeeds only once its reply is stored.
     pub(super) async fn route_reply(
         &self,
@@ -51,12 +71,19 @@ impl Courier {
             Ok(Err(NoAnswer(cause))) => return unanswered(target, cause),
             Err(_) => return unanswered(target, "the reply did not end in time".into()),
         };
+        // The policies of this moment apply, whatever this version of the Trigger began with.
+        let table = self.services.routes.current();
+        let broker = Recipient::Broker(
+            table.brokers().get(&self.broker.uid).unwrap_or(&self.broker).clone(),
+        );
+        drop(table);
+        let is_empty = body.is_empty();
         let decoded = match head.headers.get(CONTENT_ENCODING).filter(|it| is_compression(it)) {
             Some(coding) => {
                 Err(format!("it has Content-Encoding {coding:?}; send it uncompressed"))
             }
             None => step_aside_if(body.len() > HEAVY_BYTES, || {
-                decode(&head.headers, body, self.services.header_encoding)
+                decode_with(&head.headers, body, self.services.header_encoding, broker.extensions())
             })
             .map_err(|invalid| invalid.to_string()),
         };
@@ -64,6 +91,10 @@ impl Courier {
             Ok(replies) => replies,
             Err(invalid) => {
                 self.count(Tally::ReplyMalformed, 1);
+                // Knative takes stray headers with no body for no reply.
+                if is_empty && self.broker.as_knative {
+                    return Outcome::Settled;
+                }
                 return unroutable(
                     target,
                     StatusCode::BAD_GATEWAY,
@@ -89,12 +120,8 @@ impl Courier {
         if count > 0 {
             self.has_replied.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-        // The policies of this moment apply, whatever this version of the Trigger began with.
-        let table = self.services.routes.current();
-        let broker = table.brokers().get(&self.broker.uid).unwrap_or(&self.broker).clone();
-        drop(table);
         let origin = Origin::Reply { subject: &self.subject, trigger: &self.route };
-        let Err(refusal) = intake.admit(&Recipient::Broker(broker), origin, replies).await else {
+        let Err(refusal) = intake.admit(&broker, origin, replies).await else {
             self.count(Tally::ReplyRouted, count);
             return if count > 0 { Outcome::Replied } else { Outcome::Settled };
         };

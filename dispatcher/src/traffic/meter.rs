@@ -21,10 +21,7 @@ impl Meter {
     /// Notes the end of an attempt with so many events, at the subscriber or as dead letters.
     pub(crate) fn note(&self, trigger: &Uid, outcome: &Outcome, events: usize, is_letter: bool) {
         let mut cell = self.0.lock();
-        let counts = cell.get_or_insert_with(|| {
-            ACTIVE.lock().push((trigger.clone(), self.0.clone()));
-            Counts::default()
-        });
+        let counts = cell.get_or_insert_with(|| self.activate(trigger));
         if outcome.is_settled() {
             let count = if is_letter { &mut counts.dead_lettered } else { &mut counts.delivered };
             *count = count.saturating_add(events.try_into().unwrap_or(u32::MAX));
@@ -33,6 +30,18 @@ impl Meter {
             error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
             counts.last_error = Some((super::now(), error));
         }
+    }
+
+    /// Shows among the Trigger's last errors, though no attempt failed. It displaces no failure.
+    pub(crate) fn remark(&self, trigger: &Uid, remark: String) {
+        let mut cell = self.0.lock();
+        let counts = cell.get_or_insert_with(|| self.activate(trigger));
+        counts.last_error.get_or_insert((super::now(), remark));
+    }
+
+    fn activate(&self, trigger: &Uid) -> Counts {
+        ACTIVE.lock().push((trigger.clone(), self.0.clone()));
+        Counts::default()
     }
 }
 

@@ -23,6 +23,12 @@ pub fn claims_event(headers: &HeaderMap) -> bool {
     headers.contains_key("ce-specversion") || mode(headers) != Mode::Binary
 }
 
+/// Whether [`claims_event`] may hold for a message because of this header.
+pub fn is_mark_of_event(name: &str, value: &[u8]) -> bool {
+    name.eq_ignore_ascii_case("ce-specversion")
+        || (name.eq_ignore_ascii_case("content-type") && Mode::of(value) != Mode::Binary)
+}
+
 /// Reads the events of a message in any mode. Their data shares `body` where it can.
 pub fn decode(
     headers: &HeaderMap,

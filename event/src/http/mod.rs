@@ -6,7 +6,7 @@ mod header_value;
 mod headers;
 pub(crate) mod passed;
 
-pub use decode::{claims_event, decode, decode_with, mode};
+pub use decode::{claims_event, decode, decode_with, is_mark_of_event, mode};
 pub use encode::{encode_batch, encode_binary, encode_structured, header_of};
 pub use header_value::HeaderEncoding;
 pub(crate) use headers::is_header_value;

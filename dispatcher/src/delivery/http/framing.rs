@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use bytes::{Buf, BytesMut};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use httparse::{Header, Status};
+use switchyard_event::http::is_mark_of_event;
 
 use super::{MAX_RESPONSE_HEAD, NoAnswer};
 
@@ -70,7 +71,10 @@ fn parse_head(received: &[u8]) -> Result<Option<(usize, Head)>, NoAnswer> {
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(malformed)?;
     *response.status_mut() = status;
     // Only a reply or a refusal says anything in its headers.
-    if status == StatusCode::OK || !status.is_success() {
+    if status == StatusCode::OK
+        || !status.is_success()
+        || headers.iter().any(|it| is_mark_of_event(it.name, it.value))
+    {
         for Header { name, value } in headers {
             let name = HeaderName::from_bytes(name.as_bytes()).map_err(malformed)?;
             response.headers_mut().append(name, HeaderValue::from_bytes(value).map_err(malformed)?);
