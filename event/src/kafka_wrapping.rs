@@ -59,8 +59,14 @@ impl Wrapper {
         let key = record.key.as_deref().filter(|key| !key.is_empty());
         let Some(event) = own_event(record) else { return self.wrap(record, key) };
         // Whoever can write to the topic must not write our bookkeeping.
-        let mut trusted =
-            event.edit(|kind, _| matches!(kind, FieldKind::Attribute | FieldKind::Header));
+        let mut trusted = event.edit(|kind, name| match kind {
+            FieldKind::Attribute | FieldKind::Header => true,
+            // The bytes of a Latin-1 header.
+            FieldKind::WireForm => {
+                event.field(kind, name).is_some_and(|it| str::from_utf8(it).is_err())
+            }
+            FieldKind::Note => false,
+        });
         if let Some(key) = key.filter(|_| event.attribute(PARTITION_KEY).is_none()) {
             self.add_key(&mut trusted, &[PARTITION_KEY], key);
         }
@@ -236,6 +242,14 @@ mod tests {
                 assert_eq!(record_key(&rekeyed, PARTITION_KEY).unwrap(), "a");
             }
         }
+    }
+
+    #[test]
+    fn a_latin_1_header_keeps_its_bytes() {
+        let required =
+            ["ce_specversion", "ce_id", "ce_source", "ce_type"].map(|it| (it, &b"1.0"[..]));
+        let event = read(b"k", &[&required[..], &[("ce_subject", b"Zo\xeb")]].concat());
+        assert_eq!(event.field(FieldKind::WireForm, "subject"), Some(&b"Zo\xeb"[..]));
     }
 
     #[test]
