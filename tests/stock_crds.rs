@@ -3,22 +3,37 @@
 //!
 //! `KNATIVE_CRDS=DIR cargo test --test stock_crds`, with the services of `scripts/services`.
 
+#[path = "blackbox/knative_parity/beside.rs"]
+mod beside;
 #[path = "blackbox/kubernetes/policy_flow.rs"]
 mod policy_flow;
 #[path = "blackbox/kubernetes/topic_flow.rs"]
 mod topic_flow;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use switchyard_conformance::process::{Backend, Crds, Installation, Kubernetes};
 
-#[tokio::test]
-async fn every_check_passes_on_knatives_crds() -> Result<()> {
+async fn cluster_and_binary() -> Result<(Kubernetes, PathBuf)> {
     let crds = std::env::var_os("KNATIVE_CRDS").context("set KNATIVE_CRDS to a folder of CRDs")?;
     let cluster =
         Kubernetes::start_without_controllers(Crds::Knative(std::path::absolute(crds)?)).await?;
     let binary = std::env::var_os("SWITCHYARD_BIN");
     let binary = binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_switchyard").into());
-    let binary = std::path::absolute(binary)?;
+    Ok((cluster, std::path::absolute(binary)?))
+}
+
+#[tokio::test]
+async fn knatives_settings_are_followed_and_its_kinds_are_left() -> Result<()> {
+    let (cluster, binary) = cluster_and_binary().await?;
+    let site = Installation::new(binary, Backend::Embedded)?;
+    beside::run(&site, &cluster).await.with_context(|| site.log_excerpt(""))
+}
+
+#[tokio::test]
+async fn every_check_passes_on_knatives_crds() -> Result<()> {
+    let (cluster, binary) = cluster_and_binary().await?;
     let site = Installation::new(&binary, Backend::Kafka)?;
 
     let excuses = ["--no-admission", "only a webhook", "Knative's CRDs lack", "needs a standalone"];
@@ -28,7 +43,7 @@ async fn every_check_passes_on_knatives_crds() -> Result<()> {
 
     let site = Installation::new(binary, Backend::Embedded)?;
     let cx = topic_flow::context(&site, &cluster).await?;
-    let node = topic_flow::serve(&site, &cluster, &[]).await?;
+    let node = topic_flow::serve(&site, &cluster, &["--take-kinds=KafkaSink,KafkaSource"]).await?;
     topic_flow::run(&site, &cx).await.with_context(|| site.log_excerpt(""))?;
     node.terminate().await?;
     policy_flow::run(&site, &cluster, &cx).await

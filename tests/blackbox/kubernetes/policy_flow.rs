@@ -40,7 +40,9 @@ pub(crate) async fn run(site: &Installation, cluster: &Kubernetes, cx: &Context)
     for account in ["feed", "other"] {
         cx.apply(&cx.object("v1", "ServiceAccount", account)).await?;
     }
-    let node = serve(site, cluster, &["--authentication-oidc"]).await?;
+    let node =
+        serve(site, cluster, &["--authentication-oidc", "--take-kinds=KafkaSink,EventPolicy"])
+            .await?;
     let kcat = Kcat::new(site)?;
     let topic = kcat.create("guarded", 1).await?;
     let sink = sink("guarded", &topic, &kcat.kafka.bootstrap);
@@ -81,7 +83,7 @@ pub(crate) async fn run(site: &Installation, cluster: &Kubernetes, cx: &Context)
     // A policy that is left to another controller is still enforced, here on the sink too.
     let everything = json!({"to": null, "from": [{"sub": "system:serviceaccount:flow:f*"}]});
     cx.target.patch(&policy, &json!({ "spec": everything })).await?;
-    let flags = ["--authentication-oidc", "--leave-kinds", "EventPolicy"];
+    let flags = ["--authentication-oidc", "--take-kinds=KafkaSink", "--leave-kinds=EventPolicy"];
     let node = serve(site, cluster, &flags).await?;
     eventually("the sink to list the policy", async || {
         ensure_eq!(cx.target.get(&sink).await?["status"]["policies"][0]["name"], "orders");

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 use switchyard_conformance::process::{Installation, Node};
-use switchyard_conformance::{Context, Subscriber, condition, ensure_eq, eventually};
+use switchyard_conformance::{Context, Message, Subscriber, condition, ensure_eq, eventually};
 
 use super::holdings::{Connectors, Holdings};
 use super::{NO_GRACE, released_command, start_released};
@@ -95,6 +95,9 @@ async fn new_features_wait_for_an_ingress_that_cannot_be_seen(site: &Installatio
     let mut new = site.start(&[]).await?;
     new.process.wait_line("an older ingress may run").await?;
     expect_held_back(&new.context).await?;
+    // A released dispatcher would skip this one.
+    let lenient = Message::event("lenient").with("subject", "");
+    new.inlet()?.post(lenient).await?.expect_refusal(400, "upgraded")?;
     new.context.expect_only(&old_ingress.inlet()?, &subscriber, &[]).await?;
     old_ingress.terminate().await
 }

@@ -1,1 +1,0 @@
-//! What Knative accepts or delivers, we accept and deliver.
