@@ -48,6 +48,7 @@ impl ClientSettings {
         C: Diagnosed,
         T: FromClientConfigAndContext<C> + Native<Context = C>,
     {
+        super::ffi::keep_openssl_until_exit();
         let policy = self.address_policy.clone();
         if policy.is_none() {
             let client = self.config.create_with_context(context)?;

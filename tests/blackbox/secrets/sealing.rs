@@ -129,7 +129,10 @@ async fn a_first_key_and_a_rotation_leave_nothing_behind(site: &Installation) ->
     reseal_with(&[old]).await?;
     expect_sealed(site, &TOPICS, &["hush-hush"]).await?;
     let sealed = topic_text(site, "revisions").await?;
-    expect_no_start(site, &[], &["sealed with the key", "has none", "--sealing-key"]).await?;
+    // Many times, since such an early exit races with the threads of the Kafka clients.
+    for _ in 0..20 {
+        expect_no_start(site, &[], &["sealed with the key", "has none", "--sealing-key"]).await?;
+    }
     expect_no_start(site, &[new], &["sealed with the key", "--sealing-key"]).await?;
     ensure!(topic_text(site, "revisions").await? == sealed, "a refused process wrote");
 

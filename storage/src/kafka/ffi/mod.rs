@@ -16,6 +16,7 @@ mod group_members;
 mod group_offsets;
 mod guard;
 mod message;
+mod openssl;
 
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub(super) use group_members::list_group_members;
 pub(super) use group_offsets::{alter_group_offsets, list_group_offsets};
 pub(super) use guard::guard_and_bootstrap;
 pub(super) use message::{Content, Fetched, Message};
+pub(super) use openssl::keep_openssl_until_exit;
 
 /// A librdkafka object and the function that frees it.
 struct Owned<T> {
