@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use switchyard_auth::signature::SigningKey;
-use switchyard_resources::Filter;
+use switchyard_resources::{DestinationUrl, Filter};
 use switchyard_storage::{LeaderEpoch, LogSpec, Offset, Placement, topic_of};
 
 use crate::Admission;
@@ -227,7 +227,7 @@ pub struct Batching {
 /// A resolved destination.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
-    pub url: String,
+    pub url: DestinationUrl,
     /// PEM certificates to trust besides the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_certs: Option<String>,

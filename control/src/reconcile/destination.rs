@@ -151,8 +151,14 @@ impl Lookup<'_> {
         }
         token_for.as_deref().map_or(Ok(()), |it| check_not_reserved(it, self.config))?;
         let own_sink = is_own_sink(&url, self.config);
-        let endpoint =
-            Endpoint { url: text, ca_certs, own_broker, own_sink, sink, audience: token_for };
+        let endpoint = Endpoint {
+            url: text.into(),
+            ca_certs,
+            own_broker,
+            own_sink,
+            sink,
+            audience: token_for,
+        };
         Ok(Resolved { endpoint, audience })
     }
 
@@ -304,10 +310,6 @@ pub(super) fn shown(
     resolved: Option<&Resolved>,
 ) -> (Option<String>, Option<String>, Option<String>) {
     resolved.map_or((None, None, None), |Resolved { endpoint, audience }| {
-        (
-            Some(switchyard_resources::DestinationUrl::from(&endpoint.url).to_string()),
-            endpoint.ca_certs.clone(),
-            audience.clone(),
-        )
+        (Some(endpoint.url.to_string()), endpoint.ca_certs.clone(), audience.clone())
     })
 }

@@ -46,9 +46,9 @@ async fn service_flags_come_first_and_the_namespaced_one_wins() {
     node.create(broker("b")).await;
     node.create(object("v1", "Service", "api")).await;
     let web = with(reference("v1", "Service", "web"), "uri", json!("b?c=d"));
-    assert_eq!(endpoint(&node, "t", web).await.url, "http://own.test/a/b?c=d");
+    assert_eq!(endpoint(&node, "t", web).await.url.expose(), "http://own.test/a/b?c=d");
     assert_eq!(
-        endpoint(&node, "u", reference("v1", "Service", "api")).await.url,
+        endpoint(&node, "u", reference("v1", "Service", "api")).await.url.expose(),
         "http://api.test:1/"
     );
     for bad in ["web", "=http://a", "a/b/c=http://a", "/a=http://a", "a=ftp://a", "a=b"] {
@@ -81,7 +81,7 @@ async fn an_addressable_is_followed_and_its_certificates_are_checked() {
         (&json!("https://s.test/1"), &json!(pem))
     );
     assert_eq!(
-        endpoint(&node, "u", with(sink, "ref address", json!("http"))).await.url,
+        endpoint(&node, "u", with(sink, "ref address", json!("http"))).await.url.expose(),
         "http://s.test/2"
     );
 }
@@ -97,7 +97,7 @@ async fn our_own_brokers_are_known_by_reference_and_by_url() {
 
     let by_reference = endpoint(&node, "t", own("c")).await;
     assert_eq!(
-        (by_reference.url.as_str(), by_reference.own_broker),
+        (by_reference.url.expose(), by_reference.own_broker),
         ("http://ingress.test:8080/ns/c", true)
     );
     assert!(

@@ -24,7 +24,7 @@ async fn only_a_filter_edit_adds_a_version_and_it_starts_at_the_end() {
     let moved = node.reaches(&made, "True").await;
     let route = node.route(&made).unwrap();
     assert_eq!(moved["status"]["subscriberUri"], "http://moved.test/x");
-    assert_eq!(route.delivery.as_ref().unwrap().subscriber.url, "http://moved.test/x");
+    assert_eq!(route.delivery.as_ref().unwrap().subscriber.url.expose(), "http://moved.test/x");
     assert_eq!(route.rules, std::slice::from_ref(&first));
 
     node.reaches(&node.patch(&made, of_type("a")).await, "True").await;

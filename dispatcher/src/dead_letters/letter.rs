@@ -8,6 +8,7 @@ use switchyard_event::http::BUDGET_NOTE;
 use switchyard_event::{Event, EventBuilder, FieldKind};
 use switchyard_filter::{ADDRESSEE_NOTE, HOPS_NOTE};
 use switchyard_intake::LARGEST_EVENT;
+use switchyard_resources::DestinationUrl;
 use switchyard_routing::{MAX_FIELD_BYTES, TriggerRoute, dead_letter_limit};
 use switchyard_storage::{LogSpec, NewRecord, Offset, Record, Result, Storage, StorageError};
 
@@ -189,7 +190,8 @@ impl Letter {
             status: self.status(),
             answer: self.event.note("answer").map(str::to_owned),
             attempts: self.note("attempts").parse().unwrap_or_default(),
-            destination: self.note("destination").to_owned(),
+            // A letter of the first release has the whole URL.
+            destination: DestinationUrl::from(self.note("destination")).to_string(),
             queued,
             event: RawValue::from_string(json).ok()?,
             record: self.event.note(RECORD_NOTE).and_then(|it| serde_json::from_str(it).ok()),

@@ -121,8 +121,7 @@ impl Outlet {
     }
 
     fn outcome_of(&self, refusal: &Refusal) -> Outcome {
-        let destination =
-            switchyard_resources::DestinationUrl::from(&self.delivery.subscriber.url).to_string();
+        let destination = self.delivery.subscriber.url.to_string();
         let failure = Failure { destination, reason: refusal.to_string(), ..Failure::default() };
         Outcome::Failed { failure: Box::new(failure), retryable: false, retry_after: None }
     }

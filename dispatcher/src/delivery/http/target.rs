@@ -43,7 +43,7 @@ struct Route {
 impl Target {
     /// Its idle connections count against `namespace`.
     pub(crate) fn new(endpoint: &Endpoint, namespace: &str, clients: &Clients) -> Self {
-        let (url, authorization) = split_credentials(&endpoint.url);
+        let (url, authorization) = split_credentials(endpoint.url.expose());
         let route = locate(&url)
             .map_err(|error| format!("the URL is not usable: {error}"))
             .and_then(|(address, uri, path, host)| {
@@ -53,7 +53,7 @@ impl Target {
                 Ok(Route { origin, tenant, uri, opening, authorization })
             });
         Self {
-            name: switchyard_resources::DestinationUrl::from(&endpoint.url).to_string(),
+            name: endpoint.url.to_string(),
             own_broker: endpoint.own_broker,
             is_ours: endpoint.own_broker || endpoint.own_sink,
             sink: endpoint.sink.clone(),

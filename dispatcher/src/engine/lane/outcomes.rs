@@ -20,7 +20,7 @@ impl Destinations {
     fn of(delivery: &Delivery) -> Self {
         let mut sum = crc32fast::Hasher::new();
         for endpoint in [&delivery.subscriber].into_iter().chain(&delivery.dead_letter_sink) {
-            sum.update(endpoint.url.as_bytes());
+            sum.update(endpoint.url.expose().as_bytes());
             sum.update(endpoint.ca_certs.as_deref().unwrap_or("\n").as_bytes());
         }
         Self(sum.finalize())

@@ -71,7 +71,7 @@ impl Controller {
             3 | 4 => delivery.paused = true,
             5 => {
                 self.moved.insert(route.uid.clone());
-                delivery.subscriber.url = format!("moved-{}", self.revision());
+                delivery.subscriber.url = format!("moved-{}", self.revision()).into();
             }
             6 => {
                 self.reordered.insert(route.uid.clone());

@@ -60,9 +60,7 @@ pub(super) async fn details(
     let rates = rates.get(&route.uid).copied().unwrap_or_default();
     let parts = admin.observer.partitions(broker, &route.uid).await;
     let delivery = route.delivery.as_ref();
-    let sink = delivery
-        .and_then(|it| it.dead_letter_sink.as_ref())
-        .map(|it| switchyard_resources::DestinationUrl::from(&it.url).to_string());
+    let sink = delivery.and_then(|it| it.dead_letter_sink.as_ref()).map(|it| it.url.to_string());
     // A guest's dead-letter sink may be its host's.
     let origin = |url: String| Some(Url::parse(&url).ok()?.origin().ascii_serialization());
     Ok(Json(Details {

@@ -132,9 +132,7 @@ impl TriggerRow {
             uid: route.uid.clone(),
             broker: broker.name.clone(),
             broker_namespace: broker.namespace.clone(),
-            subscriber: route.delivery.as_ref().map(|it| {
-                switchyard_resources::DestinationUrl::from(&it.subscriber.url).to_string()
-            }),
+            subscriber: route.delivery.as_ref().map(|it| it.subscriber.url.to_string()),
             state,
             health,
             message,
