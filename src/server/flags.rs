@@ -13,7 +13,7 @@ use super::identity::IdentityFlags;
 use super::kubernetes::KubernetesFlags;
 
 /// The largest `--max-event-size`. Kafka's brokers refuse requests over 100 MiB by default.
-const LARGEST_EVENT: ByteSize = ByteSize::mib(64);
+const LARGEST_EVENT: ByteSize = ByteSize::b(switchyard_intake::LARGEST_EVENT as u64);
 const SMALLEST_BUDGET: ByteSize = ByteSize::kib(64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
