@@ -43,8 +43,9 @@ async fn only_a_filter_edit_adds_a_version_and_it_starts_at_the_end() {
 async fn a_trigger_that_waited_starts_in_the_revision_of_its_broker() {
     let (_disk, node) = start().await;
     let made = node.reaches(&node.create(trigger("t", "b")).await, "BrokerDoesNotExist").await;
+    let next = node.routes.current().revision + 1;
     node.ready(broker("b")).await;
-    assert_eq!(node.route(&made).unwrap().rules[0].revision, 1);
+    assert_eq!(node.route(&made).unwrap().rules[0].revision, next);
     node.reaches(&made, "True").await;
 }
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const CRATES: [&str; 8] =
-    [".", "auth", "control", "dispatcher", "ingress", "routing", "storage", "telemetry"];
+const CRATES: [&str; 9] =
+    [".", "auth", "control", "dispatcher", "ingress", "intake", "routing", "storage", "telemetry"];
 
 fn is_metric(name: &str) -> bool {
     ["switchyard_", "kn_eventing_", "process_"].iter().any(|start| name.starts_with(start))
