@@ -83,6 +83,9 @@ pub struct TriggerRoute {
     pub broker: Uid,
     pub namespace: String,
     pub name: String,
+    /// That of the Trigger which it was made from. A status of a later one shows a lost edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
     /// Oldest first, and never empty. Each is in force from its offsets until the next one's.
     pub rules: Vec<RuleVersion>,
     /// `None` while the Trigger cannot deliver; it then keeps its backlog.

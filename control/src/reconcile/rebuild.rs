@@ -15,12 +15,14 @@ use switchyard_storage::{Offset, Result, Storage, StorageError, qualified_log};
 use super::Reconciler;
 use super::resources::Resources;
 use super::selection::{following, nothing};
-use super::status::Verdict;
+use super::status::{Problem, Verdict};
 use super::takeover::PINNED_TOPIC;
 use crate::key::{Key, prefix, text};
 
 /// Every checkpoint has heard of this revision, so its rules send no cursor back.
 const LONG_AGO: Revision = 1;
+/// Tells the next leader, too, that the Trigger had a route.
+const ROUTE_LOST: &str = "RouteLost";
 
 /// The Triggers whose routes are lost or may be out of date, until each has been reconciled.
 #[derive(Default)]
@@ -48,25 +50,23 @@ impl Rebuild {
         table: &RoutingTable,
         brokers: &HashMap<Key, Option<Ahead>>,
     ) -> Self {
-        let routed = table.triggers().values().map(|it| Key::trigger(&it.namespace, &it.name));
-        let mut routed: HashSet<Key> = routed.collect();
-        if brokers.values().any(Option::is_some) {
-            routed.clear();
-        }
-        let keys = resources.keys(&prefix(GROUP, "triggers", None));
-        let lost = keys.iter().filter(|key| !routed.contains(key)).filter_map(|key| {
-            let trigger: Trigger = serde_json::from_slice(&resources.get(key)?).ok()?;
+        let lost = resources.keys(&prefix(GROUP, "triggers", None)).into_iter().filter_map(|key| {
+            let trigger: Trigger = serde_json::from_slice(&resources.get(&key)?).ok()?;
             let (uid, status) = (Uid::from(&*trigger.metadata.uid), &trigger.status);
-            let was_ready =
-                status.conditions.get("SubscriptionReady").is_some_and(|it| it.is_true());
-            let remains = match brokers.get(&Key::broker(trigger.broker().0, trigger.broker().1))? {
-                Some(ahead) if was_ready || ahead.behind.contains(&uid) => Remains::Cursor {
-                    floors: ahead.floors.clone(),
-                    had_present_filter: was_ready
-                        && status.observed_generation == trigger.metadata.generation,
-                },
-                None if was_ready && !table.triggers().contains_key(&uid) => {
-                    Remains::Created(trigger.metadata.creation_timestamp?)
+            let subscription = status.conditions.get("SubscriptionReady");
+            let was_ready = subscription.is_some_and(|it| it.is_true() || it.reason == ROUTE_LOST);
+            let had_present_filter =
+                was_ready && status.observed_generation == trigger.metadata.generation;
+            let broker = brokers.get(&Key::broker(trigger.broker().0, trigger.broker().1))?;
+            let remains = match (broker, table.triggers().get(&uid)) {
+                (Some(ahead), _) if was_ready || ahead.behind.contains(&uid) => {
+                    Remains::Cursor { floors: ahead.floors.clone(), had_present_filter }
+                }
+                (None, None) if was_ready => Remains::Created(trigger.metadata.creation_timestamp?),
+                (None, Some(route))
+                    if had_present_filter && route.generation? < status.observed_generation =>
+                {
+                    Remains::Cursor { floors: Vec::new(), had_present_filter }
                 }
                 _ => return None,
             };
@@ -136,9 +136,18 @@ impl Reconciler {
             self.revisions.begin_restore(self.table.revision.max(newest.unwrap_or(0)));
         } else if !self.rebuild.0.is_empty() {
             let triggers = self.rebuild.0.len();
-            tracing::error!(triggers, "Triggers that were Ready have no route; rebuilding theirs");
+            tracing::error!(triggers, "Triggers have lost their routes or edits; rebuilding those");
         }
         Ok(())
+    }
+
+    /// Why a Trigger is not subscribed, put so that it shows if its route is yet to be rebuilt.
+    pub(super) fn note_lost_route(&self, trigger: &Trigger, why: Problem) -> Problem {
+        let uid = trigger.metadata.uid.as_str();
+        if !self.rebuild.0.contains_key(uid) || self.table.triggers().contains_key(uid) {
+            return why;
+        }
+        Problem::new(ROUTE_LOST, format!("its lost route cannot be rebuilt yet: {}", why.message))
     }
 
     /// Whether to store nothing yet, since a Broker's route must come with those of its Triggers.

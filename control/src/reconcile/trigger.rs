@@ -114,6 +114,7 @@ impl Reconciler {
         if let Subscription::Decided(subscribed) =
             self.subscribe(key, &trigger, &broker_key, start, &wanted, delivery)
         {
+            let subscribed = subscribed.map_err(|why| self.note_lost_route(&trigger, why));
             let mut status =
                 trigger_status(&trigger, &broker_ready, &subscribed, wanted, &dispatch, identity);
             // The address may hold credentials, which are the Broker's owner's.
@@ -225,6 +226,7 @@ impl Reconciler {
             broker: broker.uid.clone(),
             namespace: key.namespace().into(),
             name: key.name().into(),
+            generation: Some(trigger.metadata.generation),
             rules,
             delivery,
             guest_quota: self.guest_quota(key, trigger),

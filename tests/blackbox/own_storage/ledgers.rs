@@ -1,6 +1,7 @@
 //! Ledgers that lose their end to a cut, or everything to retention.
 
 use anyhow::{Context as _, Result, ensure};
+use serde_json::json;
 use switchyard_conformance::faults::{Cluster, LogMark};
 use switchyard_conformance::process::{Backend, Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Inlet, Message, Resource, Subscriber, Target, eventually};
@@ -10,9 +11,12 @@ use crate::scenario::binary;
 scenarios!(kafka:
     expired_revisions_are_rebuilt_with_every_backlog,
     expired_ledgers_are_rebuilt_from_kubernetes,
+    a_rebuild_that_must_wait_outlasts_its_leader,
     expired_resources_are_restored_or_refused_by_name,
 );
 scenarios!(embedded: a_cut_in_the_ledgers_loses_no_backlog);
+
+const NO_DISPATCHER: &[&str] = &["--roles", "ingress,controller"];
 
 /// A Trigger that has had every event, and a paused one that has had none.
 struct Routes {
@@ -77,6 +81,32 @@ async fn expired_revisions_are_rebuilt_with_every_backlog(site: &Installation) -
     let node = site.start(&[]).await?;
     routes.expect_whole(&node.context, &node.inlet()?).await?;
     expect_logged(site, "rebuilding the routes")
+}
+
+async fn a_rebuild_that_must_wait_outlasts_its_leader(site: &Installation) -> Result<()> {
+    let (node, subscriber) = (site.start(&[]).await?, Subscriber::accepting()?);
+    let cx = &node.context;
+    let data = json!({ "default.topic.partitions": "1" });
+    let config = cx.object("v1", "ConfigMap", "kafka").field("data", data);
+    let trigger = cx.trigger("main", &subscriber.url);
+    cx.apply(&config).await?;
+    let inlet = cx.open(&cx.broker().spec("config", config.reference())).await?;
+    cx.ready(&trigger).await?;
+    cx.expect_only(&inlet, &subscriber, &[]).await?;
+    node.terminate().await?;
+
+    let node = site.start(NO_DISPATCHER).await?;
+    node.inlet()?.send(Message::event("waiting")).await?;
+    node.target().delete(&config).await?;
+    node.terminate().await?;
+    expire(site, &["revisions"]).await?;
+    let node = site.start(&[]).await?;
+    node.target().wait_condition(&trigger, "SubscriptionReady", "False").await?;
+    node.terminate().await?;
+
+    let node = site.start(&[]).await?;
+    node.context.apply(&config).await?;
+    subscriber.expect_exactly(&["sentinel", "waiting"]).await
 }
 
 async fn expired_ledgers_are_rebuilt_from_kubernetes(site: &Installation) -> Result<()> {
@@ -146,6 +176,20 @@ impl Victim {
     }
 }
 
+/// Edits a filter and sends an event that only the edit matches, with no checkpoint to show it.
+async fn edit_unseen(cluster: &Cluster) -> Result<(Installation, Subscriber, LogMark)> {
+    let site = Installation::new(binary(), Backend::Embedded)?;
+    let node = site.start(&[&["--kafka", &cluster.bootstrap()], NO_DISPATCHER].concat()).await?;
+    let (cx, subscriber) = (&node.context, Subscriber::accepting()?);
+    let trigger = |id| cx.trigger("main", &subscriber.url).filter(json!({ "id": id }));
+    let inlet = cx.open_with(&trigger("before")).await?;
+    let mark = cluster.mark(&format!("{}.revisions", site.name), 0)?;
+    cx.ready(&trigger("edited")).await?;
+    inlet.send(Message::event("edited")).await?;
+    node.terminate().await?;
+    Ok((site, subscriber, mark))
+}
+
 async fn a_cut_in_the_ledgers_loses_no_backlog(_: &Installation) -> Result<()> {
     let mut cluster = Cluster::start(1).await?;
     let (running, stopped, forgetful) = tokio::try_join!(
@@ -159,7 +203,8 @@ async fn a_cut_in_the_ledgers_loses_no_backlog(_: &Installation) -> Result<()> {
     replay(&running.node, &running.site).await?;
     replayed.wait_count(4 + 4).await?;
     tokio::try_join!(stopped.node.terminate(), forgetful.node.terminate())?;
-    let marks = [running.marks, stopped.marks, forgetful.marks];
+    let (edited, subscriber, mark) = edit_unseen(&cluster).await?;
+    let marks = [running.marks, stopped.marks, forgetful.marks, vec![mark]];
     cluster.cut(&Vec::from_iter(marks.into_iter().flatten())).await?;
 
     let flags = ["--kafka", &cluster.bootstrap()];
@@ -185,7 +230,9 @@ async fn a_cut_in_the_ledgers_loses_no_backlog(_: &Installation) -> Result<()> {
     );
     explain(&running.site, ran, "running")?;
     explain(&stopped.site, restarted, "stopped")?;
-    explain(&forgetful.site, reapplied, "forgetful")
+    explain(&forgetful.site, reapplied, "forgetful")?;
+    let _node = edited.start(&flags).await?;
+    explain(&edited, subscriber.expect_exactly(&["edited"]).await, "edited")
 }
 
 async fn replay(node: &Node, site: &Installation) -> Result<()> {
