@@ -6,7 +6,7 @@ use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage, StorageError};
 
 /// Apart from the other ledgers, so that a controller that is refused fences no rightful leader.
-const JOURNAL: &str = "cluster";
+pub(crate) const JOURNAL: &str = "cluster";
 const KEY: &str = "v1/uid";
 /// In place of a cluster's UID.
 pub(crate) const STANDALONE: &str = "standalone";

@@ -1,6 +1,6 @@
 //! What Knative's `config-features` demands of senders. It can tighten the flags, never loosen them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use switchyard_routing::RoutingTable;
 
 use crate::{AuthorizationMode, ControlConfig};
@@ -62,6 +62,17 @@ impl Features {
         Self { oidc, default_mode, encryption }
     }
 
+    /// As [`Self::read`] takes them.
+    pub(crate) fn data(self) -> Value {
+        let encryption = match self.encryption {
+            Encryption::Disabled => "disabled",
+            Encryption::Permissive => "permissive",
+            Encryption::Strict => "strict",
+        };
+        let oidc = if self.oidc { "enabled" } else { "disabled" };
+        json!({OIDC: oidc, DEFAULT_MODE: self.default_mode.to_string(), ENCRYPTION: encryption})
+    }
+
     /// Those that the stored routes were made under.
     pub(crate) fn stored_in(table: &RoutingTable) -> Self {
         let brokers = table.brokers().values().map(|it| (&it.admission, it.tls_only));
@@ -117,8 +128,6 @@ impl ControlConfig {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

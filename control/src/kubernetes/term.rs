@@ -16,7 +16,7 @@ use super::calls::{self, Retries};
 use super::claims::Claims;
 use super::classless::is_own_crd;
 use super::cluster::Cluster;
-use super::features::FeatureWatch;
+use super::features::{self, FeatureWatch};
 use super::kinds::RECONCILED;
 use super::lease::Election;
 use super::namesakes::Vacancies;
@@ -70,7 +70,8 @@ impl Candidate {
         }
         loop {
             self.routes.catch_up_unless_lost().await?;
-            let mut features = FeatureWatch::start(self.client.clone(), &self.routes).await;
+            let mut features =
+                FeatureWatch::start(self.client.clone(), &*self.storage, &self.routes).await?;
             let config = Arc::new(self.config.under(features.in_force));
             tokio::select! {
                 led = self.lead(config, false) => return led,
@@ -91,6 +92,9 @@ impl Candidate {
         let identity = identity(&self.client).await?;
         let rebind_from = self.kubernetes.rebind_from.as_deref();
         binding::bind(&*self.storage, &self.routes.current(), &identity, rebind_from).await?;
+        if !has_own_crds {
+            features::remember(&*self.storage, config.features()).await?;
+        }
         let claims = Claims::take_over(&*self.storage).await?;
         self.routes.catch_up_unless_lost().await?;
         cache.vacancies = Vacancies::of(&self.routes.current(), &claims.inherited);

@@ -151,9 +151,12 @@ impl Beside<'_> {
         cx.apply(&features(oidc("deny-all"))).await?;
         comes_to_get(&to, &neighbour, 403, "").await?;
 
-        // Uninstalling Knative opens nothing, even for the next leader.
+        // Uninstalling Knative opens nothing, even for a leader that has lost the routes.
         cx.target.delete(&features(Value::Null)).await?;
         node.terminate().await?;
+        if let Some(kafka) = self.site.kafka() {
+            kafka.expire(&format!("{}.revisions", self.site.name), 0).await?;
+        }
         let node = self.serve(&[]).await?;
         let later = cx.open(&cx.named_broker("later")).await?;
         later.post(nobody.clone()).await?.expect_status(401)?;

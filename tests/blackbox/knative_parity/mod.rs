@@ -9,8 +9,8 @@ use serde_json::json;
 use switchyard_conformance::process::{Crds, Installation, Kubernetes};
 use switchyard_conformance::{Context, Message, Target, condition, ensure_eq, eventually};
 
+scenarios!(kafka: beside_knative_its_settings_are_followed_and_its_kinds_are_left);
 scenarios!(embedded:
-    beside_knative_its_settings_are_followed_and_its_kinds_are_left,
     a_broker_that_a_policy_covers_takes_nothing_unchecked,
     a_ref_to_a_service_uses_its_port,
 );
