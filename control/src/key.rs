@@ -104,6 +104,10 @@ impl Key {
         self.is(SOURCES_GROUP, "kafkasources")
     }
 
+    pub(crate) fn is_secret(&self) -> bool {
+        self.is("", "secrets")
+    }
+
     pub(crate) fn is_event_policy(&self) -> bool {
         self.is(GROUP, "eventpolicies")
     }

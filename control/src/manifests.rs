@@ -157,8 +157,16 @@ impl Files {
             let dropped = state
                 .list("")
                 .filter(|(key, it)| it.is_from_manifest() && !places.contains_key(key));
-            prunes
-                .extend(dropped.map(|(key, _)| Write::new(key.clone(), Verb::Prune, Value::Null)));
+            for (key, _) in dropped {
+                // Were the file only cut short, its Secret would have it refused ever after.
+                if self.store.could_restore(key) {
+                    prunes.push(Write::new(key.clone(), Verb::Prune, Value::Null));
+                } else {
+                    tracing::warn!(
+                        "{key} is not pruned, as it could not return with no --sealing-key"
+                    );
+                }
+            }
         }
         let pruned = self.write_all(prunes.into_iter()).await?;
         tracing::info!(objects = places.len(), changed, pruned, "applied the manifests");

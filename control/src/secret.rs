@@ -18,7 +18,7 @@ pub(crate) fn check_no_new_value(
     stored: Option<Entry>,
     next: &Entry,
 ) -> Result<(), ApiError> {
-    if !key.is("", "secrets") {
+    if !key.is_secret() {
         return Ok(());
     }
     let (stored, next) = (stored.map(|it| it.value()).unwrap_or_default(), next.value());

@@ -137,6 +137,11 @@ impl Store {
         Ok(effect)
     }
 
+    /// Whether an object could be stored again once it is removed.
+    pub(crate) fn could_restore(&self, key: &Key) -> bool {
+        !(self.lacks_sealing_key && key.is_secret())
+    }
+
     pub(crate) fn commits(&self) -> watch::Receiver<u64> {
         self.commits.subscribe()
     }

@@ -6,13 +6,17 @@ mod rolling;
 use std::process::Command;
 
 use anyhow::{Context as _, Result};
+use serde_json::json;
 use switchyard_conformance::process::{Installation, Kubernetes, Node};
-use switchyard_conformance::{Context, Target};
+use switchyard_conformance::{Context, Resource, Target};
 
 use self::holdings::{Connectors, Holdings};
 
 scenarios!(both: what_the_release_stored_opens_whole);
-scenarios!(kafka: what_the_release_stored_for_a_cluster_opens_whole);
+scenarios!(kafka:
+    what_the_release_stored_for_a_cluster_opens_whole,
+    with_no_key_a_file_with_a_secret_outlasts_being_empty,
+);
 
 const NO_GRACE: &[&str] = &["--upgrade-grace", "0"];
 
@@ -68,4 +72,22 @@ async fn what_the_release_stored_for_a_cluster_opens_whole(site: &Installation) 
     let left: Vec<_> = topics.keys().filter(|topic| topic.contains(&cx.namespace)).collect();
     anyhow::ensure!(left.is_empty(), "the deleted Broker left {left:?}");
     new.terminate().await
+}
+
+async fn with_no_key_a_file_with_a_secret_outlasts_being_empty(site: &Installation) -> Result<()> {
+    let broker = Resource::broker("test", "default");
+    let secret =
+        Resource::new("v1", "Secret", "test", "old").field("stringData", json!({"a": "b"}));
+    let file = format!("{}\n---\n{}\n", broker.0, secret.0);
+    site.write("all.yaml", &file)?;
+    let flags = ["-f", "all.yaml", "--prune"];
+    start_released(site, &flags).await?.terminate().await?;
+
+    let mut keyless = site.serve_command(&flags);
+    keyless.env_remove("SWITCHYARD_SEALING_KEY");
+    let node = Node::attach(site.spawn(keyless)?).await?;
+    site.write("all.yaml", "")?;
+    node.target().wait_gone(&broker).await?;
+    site.write("all.yaml", &file)?;
+    node.target().wait_ready(&broker).await.map(drop)
 }
