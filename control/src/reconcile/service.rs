@@ -44,7 +44,7 @@ pub(super) fn service_url(service: &Value, host: &str, tls: bool) -> Verdict<Str
     // Each of the two usual ports implies its scheme, but TLS is never given up.
     Ok(match port {
         HTTPS => format!("https://{host}"),
-        HTTP => format!("{scheme}://{host}"),
+        HTTP if !tls => format!("http://{host}"),
         _ => format!("{scheme}://{host}:{port}"),
     })
 }
@@ -67,7 +67,7 @@ mod tests {
             (json!({"ports": [named("a", 9090), named("http", 8080)]}), false, "http://s:8080"),
             (json!({"ports": [named("http", 80), named("https", 8443)]}), true, "https://s:8443"),
             (json!({"ports": [named("a", 443)]}), false, "https://s"),
-            (json!({"ports": [named("a", 80)]}), true, "https://s"),
+            (json!({"ports": [named("a", 80)]}), true, "https://s:80"),
             (json!({"ports": [forwarded]}), false, "http://s"),
             (json!({"ports": [forwarded], "clusterIP": "None"}), false, "http://s:8080"),
             (json!({"ports": [named("a", 1), named("b", 2)]}), false, "AmbiguousServicePort"),
