@@ -24,6 +24,8 @@ impl Reconciler {
             Some(Some(known)) => return Some(known.clone()),
             // Its backlog may hold notes that an earlier release wrote.
             Some(None) => Required::NotYet(unix_now()),
+            // Or notes that a lost key proved.
+            None if self.may_lack_routes() => Required::NotYet(unix_now()),
             None => Required::From(Vec::new()),
         };
         Some(Arc::new(NoteKey { key: ProofKey::generate()?, required }))

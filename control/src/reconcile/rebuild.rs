@@ -150,6 +150,11 @@ impl Reconciler {
         Problem::new(ROUTE_LOST, format!("its lost route cannot be rebuilt yet: {}", why.message))
     }
 
+    /// Whether an object with no route may have had one.
+    pub(super) fn may_lack_routes(&self) -> bool {
+        self.revisions.is_restoring() || !self.rebuild.0.is_empty()
+    }
+
     /// Whether to store nothing yet, since a Broker's route must come with those of its Triggers.
     pub(super) fn is_rebuilding(&self) -> bool {
         if self.revisions.is_restoring() {

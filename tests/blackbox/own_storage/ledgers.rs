@@ -6,12 +6,14 @@ use switchyard_conformance::faults::{Cluster, LogMark};
 use switchyard_conformance::process::{Backend, Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Inlet, Message, Resource, Subscriber, Target, eventually};
 
+use crate::cli::client;
 use crate::scenario::binary;
 
 scenarios!(kafka:
     expired_revisions_are_rebuilt_with_every_backlog,
     expired_ledgers_are_rebuilt_from_kubernetes,
     a_rebuild_that_must_wait_outlasts_its_leader,
+    redriven_copies_keep_their_trigger_through_a_rebuild,
     expired_resources_are_restored_or_refused_by_name,
 );
 scenarios!(embedded: a_cut_in_the_ledgers_loses_no_backlog);
@@ -107,6 +109,36 @@ async fn a_rebuild_that_must_wait_outlasts_its_leader(site: &Installation) -> Re
     let node = site.start(&[]).await?;
     node.context.apply(&config).await?;
     subscriber.expect_exactly(&["sentinel", "waiting"]).await
+}
+
+async fn redriven_copies_keep_their_trigger_through_a_rebuild(site: &Installation) -> Result<()> {
+    let front_flags = [NO_DISPATCHER, &["--partitions", "1"]].concat();
+    let front = site.start(&front_flags).await?;
+    let _dispatcher = site.start(&["--roles", "dispatcher"]).await?;
+    let subscriber = Subscriber::answering(&[400, 202])?;
+    let trigger = front.context.trigger("main", &subscriber.url);
+    let inlet = front.context.open_with(&trigger).await?;
+    inlet.send_all(["before", "after"].map(Message::event)).await?;
+    front.context.dead_letters("main", 2).await?;
+    let redrive = async |node: &Node, id| {
+        let words = format!("dead-letters redrive test/main --id {id}");
+        client(site, node, &words).await?.expect_success()
+    };
+
+    // Only its note can take a copy past this filter.
+    let trigger = trigger.filter(json!({ "type": "another" }));
+    front.context.ready(&trigger.clone().option("paused", "true")).await?;
+    front.target().wait_delivery(&trigger, json!({ "state": "Paused" })).await?;
+    redrive(&front, "before").await?;
+    front.target().wait_delivery(&trigger, json!({ "backlog": 1 })).await?;
+    front.terminate().await?;
+    expire(site, &["revisions"]).await?;
+
+    let front = site.start(&front_flags).await?;
+    front.context.ready(&trigger.option("paused", "false")).await?;
+    subscriber.wait_count(3).await.context("the copy under the lost key")?;
+    redrive(&front, "after").await?;
+    subscriber.expect_exactly(&["before", "before", "after", "after"]).await
 }
 
 async fn expired_ledgers_are_rebuilt_from_kubernetes(site: &Installation) -> Result<()> {
