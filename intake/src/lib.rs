@@ -156,7 +156,10 @@ impl Intake {
     ) -> Result<(), Refusal> {
         let table = self.0.routes.current();
         if !table.allows(Feature::LenientEvents) {
-            events.iter().try_for_each(check_strictly).map_err(Refusal::AwaitsUpgrade)?;
+            events.iter().try_for_each(check_strictly).map_err(match origin {
+                Origin::Source { .. } => Refusal::NoUpgradeYet,
+                _ => Refusal::AwaitsUpgrade,
+            })?;
         }
         let mut records = stamp::records(&table, broker, origin, &events)?;
         drop((events, table));

@@ -22,6 +22,9 @@ pub enum Refusal {
     /// A dispatcher of the last release would skip the stored event.
     #[error("{0}, until every replica has been upgraded")]
     AwaitsUpgrade(InvalidEvent),
+    /// The same for a KafkaSource's record, which can wait in its topic.
+    #[error("{0}; it waits until every replica has been upgraded")]
+    NoUpgradeYet(InvalidEvent),
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -38,7 +41,9 @@ impl Refusal {
             Self::HopLimit | Self::AwaitsUpgrade(_) | Self::Storage(StorageError::Rejected(_)) => {
                 StatusCode::BAD_REQUEST
             }
-            Self::NoPolicyYet(_) | Self::Storage(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::NoPolicyYet(_) | Self::NoUpgradeYet(_) | Self::Storage(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         }
     }
 

@@ -2,13 +2,14 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
+use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{Context, Message, Subscriber, condition, ensure_eq, eventually};
 
 use super::holdings::{Connectors, Holdings};
 use super::{NO_GRACE, released_command, start_released};
 use crate::fleet::DELIVERIES;
 use crate::load::Load;
+use crate::topics::source;
 
 scenarios!(kafka:
     old_and_new_replicas_share_the_work,
@@ -99,7 +100,19 @@ async fn new_features_wait_for_an_ingress_that_cannot_be_seen(site: &Installatio
     let lenient = Message::event("lenient").with("subject", "");
     new.inlet()?.post(lenient).await?.expect_refusal(400, "upgraded")?;
     new.context.expect_only(&old_ingress.inlet()?, &subscriber, &[]).await?;
-    old_ingress.terminate().await
+
+    // A source's record can wait for the upgrade, so it is no dead letter.
+    let (cx, kcat) = (&new.context, Kcat::new(site)?);
+    let topic = kcat.create("lenient", 1).await?;
+    let headers = [("ce_specversion", "1.0"), ("ce_id", "record"), ("ce_source", "/")];
+    let headers = [&headers[..], &[("ce_type", "t"), ("ce_dataschema", "#")]].concat();
+    kcat.kafka.produce(&topic, &headers, None).await?;
+    let to_broker = json!({ "ref": cx.broker().reference() });
+    cx.ready(&source(cx, &kcat, "lenient", &topic, to_broker)).await?;
+    new.process.wait_line("until every replica has been upgraded").await?;
+    tokio::try_join!(old_ingress.terminate(), new.terminate())?;
+    let _upgraded = site.start(NO_GRACE).await?;
+    subscriber.expect_exactly(&["sentinel", "record"]).await
 }
 
 async fn wait_delivering(node: &Node, trigger: &str) -> Result<()> {
