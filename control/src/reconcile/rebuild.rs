@@ -33,6 +33,8 @@ enum Remains {
     Cursor { floors: Vec<Offset>, had_present_filter: bool },
     /// No checkpoint knows it. It was Ready some time after this.
     Created(Timestamp),
+    /// Its route lacks an edit. No checkpoint shows that, so dispatchers have not waited.
+    Edited,
 }
 
 /// What the checkpoints of one Broker say, where they know more than the table.
@@ -66,7 +68,7 @@ impl Rebuild {
                 (None, Some(route))
                     if had_present_filter && route.generation? < status.observed_generation =>
                 {
-                    Remains::Cursor { floors: Vec::new(), had_present_filter }
+                    Remains::Edited
                 }
                 _ => return None,
             };
@@ -79,30 +81,42 @@ impl Rebuild {
     pub(super) fn start_of(&self, trigger: &Trigger) -> Option<Timestamp> {
         match self.0.get(trigger.metadata.uid.as_str())? {
             Remains::Created(time) => Some(*time),
-            Remains::Cursor { .. } => None,
+            Remains::Cursor { .. } | Remains::Edited => None,
         }
     }
 
     /// Puts back what was lost of a Trigger's rules. Call it once its Broker has a route.
-    pub(super) fn mend(&mut self, uid: &str, rule: &Verdict<Rule>, rules: &mut Vec<RuleVersion>) {
+    pub(super) fn mend(
+        &mut self,
+        uid: &str,
+        rule: &Verdict<Rule>,
+        rules: &mut Vec<RuleVersion>,
+        next: Revision,
+    ) {
         if rules.is_empty() && matches!(self.0.get(uid), Some(Remains::Created(_))) {
             return;
         }
-        let Some(Remains::Cursor { floors, had_present_filter }) = self.0.remove(uid) else {
-            return;
-        };
+        let Some(remains) = self.0.remove(uid) else { return };
         let rule = rule.clone().ok().filter(|rule| !rule.matches_nothing);
         let rule = rule.map(|rule| following(rules, rule));
         let known = RuleVersion { revision: LONG_AGO, ..RuleVersion::default() };
-        match (rules.last_mut(), rule) {
-            (None, Some(rule)) => rules.push(RuleVersion { rule, ..known }),
+        match (remains, rules.last_mut(), rule) {
+            (Remains::Cursor { .. }, None, Some(rule)) => rules.push(RuleVersion { rule, ..known }),
             // This keeps its cursor, and its next rule covers the time between.
-            (None, None) => rules.push(RuleVersion { from: floors, rule: nothing(), ..known }),
+            (Remains::Cursor { floors, .. }, None, None) => {
+                rules.push(RuleVersion { from: floors, rule: nothing(), ..known });
+            }
+            (_, Some(last), _) if last.rule.matches_nothing => {}
             // An edit may be lost, and with it the offsets at which it began.
-            (Some(last), Some(rule)) if had_present_filter && !last.rule.matches_nothing => {
+            (Remains::Cursor { had_present_filter: true, .. }, Some(last), Some(rule)) => {
                 last.rule = rule;
             }
-            (Some(_), _) => {}
+            // As a late revision, it has dispatchers look again at what they have passed over.
+            (Remains::Edited, Some(last), Some(rule)) if last.rule != rule => {
+                let late = RuleVersion { revision: next, rule, ..last.clone() };
+                rules.push(late);
+            }
+            _ => {}
         }
     }
 }

@@ -160,7 +160,8 @@ impl Reconciler {
         let stored = self.table.triggers().get(trigger.metadata.uid.as_str());
         let mut rules = stored.map(|route| route.rules.clone()).unwrap_or_default();
         if broker.is_some() {
-            self.rebuild.mend(&trigger.metadata.uid, &rule, &mut rules);
+            let next = self.revisions.next_revision();
+            self.rebuild.mend(&trigger.metadata.uid, &rule, &mut rules, next);
         }
         let start = start.filter(|start| {
             broker.as_ref().is_some_and(|it| {
