@@ -22,6 +22,7 @@ pub(super) struct Object {
     /// What its routes and claim are keyed by: `uid`, unless it took the place of a missing object.
     pub(super) id: Uid,
     pub(super) version: u64,
+    pub(super) generation: i64,
     pub(super) deleting: bool,
     /// It is being deleted only because its CRD is.
     pub(super) goes_with_crd: bool,
@@ -54,7 +55,7 @@ impl Object {
         let Parts { mut metadata, spec, status, .. } = parts;
         let key = kind.key(&metadata.namespace, &metadata.name);
         let version = std::mem::take(&mut metadata.resource_version).parse().unwrap_or(0);
-        let finalizers = metadata.finalizers.clone();
+        let (generation, finalizers) = (metadata.generation, metadata.finalizers.clone());
         // Knative's tell the reconcilers of a takeover. A change to any other is no edit.
         metadata.finalizers.retain(|name| name.ends_with(".knative.dev"));
         metadata.annotations.remove(LAST_APPLIED);
@@ -81,6 +82,7 @@ impl Object {
             uid: metadata.uid.as_str().into(),
             id: metadata.uid.as_str().into(),
             version,
+            generation,
             goes_with_crd: false,
             body_by_id: None,
             deleting: metadata.deletion_timestamp.is_some(),

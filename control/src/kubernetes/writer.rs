@@ -157,11 +157,13 @@ impl Cluster {
     }
 
     /// An answer must not bring back an object whose deletion the watch has told of meanwhile.
-    /// Nor may it be the first to tell of one, since only the watch asks why.
+    /// Nor may it be the first to tell of one, since only the watch asks why, or of an edit, which
+    /// would overtake earlier changes to other objects.
     fn take_answer(&self, object: Object) {
         self.change(|cache| match cache.entries.get(&object.key) {
             Some(Entry { object: known, .. })
-                if known.uid == object.uid && known.deleting == object.deleting =>
+                if (&known.uid, known.deleting, known.generation)
+                    == (&object.uid, object.deleting, object.generation) =>
             {
                 cache.update(object)
             }
