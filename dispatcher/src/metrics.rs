@@ -119,8 +119,8 @@ pub(crate) fn count_discarded(broker: &BrokerRoute) {
     }
 }
 
-pub(crate) fn count_cut(broker: &BrokerRoute) {
-    CUTS.with_label_values(&[&broker.namespace, &broker.name]).inc();
+pub(crate) fn count_cuts(broker: &BrokerRoute, cuts: u64) {
+    CUTS.with_label_values(&[&broker.namespace, &broker.name]).inc_by(cuts);
 }
 
 pub(crate) fn count_filter_errors(broker: &BrokerRoute, route: &TriggerRoute, events: u64) {

@@ -21,7 +21,7 @@ impl Worker {
         let Some(Remains { checkpoint, news, missed }) = remains else { return };
         if let Some(cut) = news {
             let broker = self.engine.broker();
-            metrics::count_cut(broker);
+            metrics::count_cuts(broker, 1);
             tracing::error!(
                 namespace = broker.namespace,
                 broker = broker.name,

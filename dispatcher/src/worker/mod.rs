@@ -104,6 +104,8 @@ struct Worker {
 
 impl Worker {
     fn new(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
+        // A series that starts at zero shows its first rise.
+        metrics::count_cuts(&broker, 0);
         Self {
             log: broker.log.as_str().into(),
             backlogs: Backlogs::new(services.routes.clone(), broker.uid.clone()),
