@@ -91,6 +91,10 @@ impl Cursor {
         self.entries.keys().next().copied()
     }
 
+    pub(super) fn last(&self) -> Option<Offset> {
+        self.entries.keys().next_back().copied()
+    }
+
     pub(super) fn has_in_flight(&self) -> bool {
         self.entries.values().any(|entry| entry.in_flight)
     }

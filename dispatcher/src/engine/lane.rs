@@ -77,6 +77,17 @@ impl Lane {
         lane
     }
 
+    /// Leaves all from `from` on for catch-up, as far as the lane holds nothing of it. Unlike a
+    /// second look, that keeps new events from overtaking it.
+    pub(super) fn fall_back_to(&mut self, from: Offset, head: Offset) {
+        let held = self.cursor.keys.deferred().map(|(_, at)| at).chain(self.cursor.last());
+        let from = held.map(|at| at + 1).chain(self.unread.end()).fold(from, Offset::max);
+        if from < head && self.unread.behind().is_none() {
+            self.unread.fall_behind(from);
+            self.owed.counted_from = head;
+        }
+    }
+
     pub(super) fn restore(saved: SavedLane) -> Self {
         let mut cursor = Cursor::restore(saved.entries, saved.first_stored_at);
         saved.deferred.into_iter().for_each(|(key, from)| cursor.keys.defer(key, from));

@@ -108,6 +108,12 @@ impl Engine {
                 });
                 continue;
             }
+            // A Trigger that was missing, or that waited for its selector, has taken nothing since.
+            let last_known =
+                self.triggers[slot].route.rules.iter().rfind(|it| it.revision <= known);
+            if last_known.is_some_and(|it| it.rule.matches_nothing && it.start(partition) <= from) {
+                self.change_lane(slot, partition, |lane, _, _| lane.fall_back_to(from, head));
+            }
             again.insert(slot, from);
         }
         // What an edited Trigger no longer claims may now be another's.

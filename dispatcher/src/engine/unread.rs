@@ -48,6 +48,11 @@ impl Unread {
         self.stretches.last().filter(|last| last.to.is_none()).map(|last| last.from)
     }
 
+    /// Where the last stretch ends, unless it runs to the head.
+    pub(super) fn end(&self) -> Option<Offset> {
+        self.stretches.last()?.to
+    }
+
     /// Leaves `offset` and all after it for catch-up.
     pub(super) fn fall_behind(&mut self, offset: Offset) {
         if self.behind().is_none() {

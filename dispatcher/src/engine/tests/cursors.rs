@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use switchyard_routing::Order;
+use switchyard_routing::{Order, RuleVersion};
 
 use super::rig::*;
 use crate::engine::*;
@@ -161,6 +161,24 @@ fn a_key_that_fails_on_what_a_late_edit_added_repeats_nothing() {
     rig.restart();
     rig.now += 60_001;
     assert_eq!(rig.deliver("only"), [0, 1]);
+}
+
+#[test]
+fn a_trigger_that_returns_gets_the_time_between_before_what_is_new() {
+    let mut rig = Rig::with(|delivery| delivery.order = Order::Key);
+    rig.append_keyed(["k"; 2]);
+    rig.run();
+    let change_last = |rig: &mut Rig, change: fn(&mut RuleVersion)| {
+        rig.define("only", "a");
+        rig.edit("only", |route| change(route.rules.last_mut().unwrap()));
+    };
+    change_last(&mut rig, |version| version.rule.matches_nothing = true);
+    rig.append_keyed(["k"; 200]);
+    rig.run();
+    change_last(&mut rig, |version| version.from = vec![2]);
+    assert_eq!(rig.report().backlog, 202);
+    rig.append_keyed(["k"; 2]);
+    assert_eq!(rig.deliver("only"), Vec::from_iter(0..204));
 }
 
 #[test]
