@@ -15,6 +15,8 @@ pub(super) enum Function {
     Concat,
     ConcatWs,
     Int,
+    IsBool,
+    IsInt,
     Left,
     Length,
     Lower,
@@ -28,12 +30,14 @@ pub(super) enum Function {
 const ANY: usize = usize::MAX;
 
 /// Each function's name, and the fewest and most arguments that it takes.
-const SIGNATURES: [(&str, Function, usize, usize); 13] = [
+const SIGNATURES: [(&str, Function, usize, usize); 15] = [
     ("ABS", Function::Abs, 1, 1),
     ("BOOL", Function::Bool, 1, 1),
     ("CONCAT", Function::Concat, 0, ANY),
     ("CONCAT_WS", Function::ConcatWs, 1, ANY),
     ("INT", Function::Int, 1, 1),
+    ("IS_BOOL", Function::IsBool, 1, 1),
+    ("IS_INT", Function::IsInt, 1, 1),
     ("LEFT", Function::Left, 2, 2),
     ("LENGTH", Function::Length, 1, 1),
     ("LOWER", Function::Lower, 1, 1),
@@ -66,7 +70,7 @@ impl Function {
 
     pub(super) fn zero(self) -> Value<'static> {
         match self {
-            Self::Bool => false.into(),
+            Self::Bool | Self::IsBool | Self::IsInt => false.into(),
             Self::Abs | Self::Int | Self::Length => 0.into(),
             _ => "".into(),
         }
@@ -82,6 +86,14 @@ pub(super) fn call<'a>(
     let text = match function {
         Function::Bool => return Ok(arguments.next()?.to_boolean()?.into()),
         Function::Int => return Ok(arguments.integer()?.into()),
+        Function::IsBool => {
+            let value = arguments.next()?;
+            return Ok((!matches!(value, Value::Integer(_)) && value.to_boolean().is_ok()).into());
+        }
+        Function::IsInt => {
+            let value = arguments.next()?;
+            return Ok((!matches!(value, Value::Boolean(_)) && value.to_integer().is_ok()).into());
+        }
         Function::Abs => {
             let overflow = || Failure::overflow().yielding(i32::MAX);
             return arguments.integer()?.checked_abs().map(Value::Integer).ok_or_else(overflow);

@@ -37,6 +37,8 @@ fn equality_casts_to_the_right_operand_and_in_to_the_left() {
         "rush = TRUE AND TRUE != rush",
         "total > '9' AND total >= 42 AND total <= 42 AND total < 43",
         "7 AND BOOL(-1) AND STRING(1 < 2) = 'true'",
+        "IS_INT(total) AND IS_INT(3) AND NOT IS_INT('a') AND NOT IS_INT(TRUE)",
+        "IS_BOOL('TRUE') AND IS_BOOL(FALSE) AND NOT IS_BOOL('a') AND NOT IS_BOOL(1)",
     ]);
 }
 
