@@ -13,7 +13,7 @@ mod topic_flow;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use switchyard_conformance::process::{Backend, Crds, Installation, Kubernetes};
+use switchyard_testkit::process::{Backend, Crds, Installation, Kubernetes};
 
 async fn cluster_and_binary() -> Result<(Kubernetes, PathBuf)> {
     let crds = std::env::var_os("KNATIVE_CRDS").context("set KNATIVE_CRDS to a folder of CRDs")?;

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kubernetes, Node};
 use switchyard_conformance::{
     Client, Message, Resource, Response, ensure_eq, envelope, eventually,
 };
+use switchyard_testkit::process::{Installation, Kubernetes, Node};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 

@@ -2,7 +2,7 @@
 //! these waits for all others to end, so keeping them together makes that one wait.
 
 use anyhow::Result;
-use switchyard_conformance::process::exclusive;
+use switchyard_testkit::process::exclusive;
 
 use crate::faults;
 use crate::isolation::a_healthy_trigger_gets_everything_beside_350_broken_ones;

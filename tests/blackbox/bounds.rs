@@ -4,8 +4,8 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Inlet, Message, Reply, Subscriber, envelope};
+use switchyard_testkit::process::{Installation, Node};
 
 use crate::limits::sized;
 use crate::wire::{Wire, gzip};

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use serde_json::Value;
-use switchyard_conformance::process::{Crds, Installation, Kubernetes, expect_nothing_left};
 use switchyard_conformance::{ClosedPort, ensure_eq, eventually};
+use switchyard_testkit::process::{Crds, Installation, Kubernetes, expect_nothing_left};
 
 const STANDALONE_EXCUSES: &[&str] = &["it needs Kubernetes"];
 

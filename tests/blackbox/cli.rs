@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Node, Output};
 use switchyard_conformance::{ClosedPort, Message, Subscriber, ensure_eq};
+use switchyard_testkit::process::{Installation, Node, Output};
 
 use crate::manifests::{BROKER, trigger};
 

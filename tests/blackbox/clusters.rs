@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use switchyard_conformance::faults::Cluster;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{
     Context, Inlet, Message, Reply, Resource, Subscriber, condition, ensure_eq, eventually,
     numbered,
 };
+use switchyard_testkit::faults::Cluster;
+use switchyard_testkit::process::{Installation, Node};
 
 use crate::kafka::topic_of;
 use crate::scenario::full_size;

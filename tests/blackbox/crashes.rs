@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Subscriber, numbered};
+use switchyard_testkit::process::Installation;
 
 use crate::load::Load;
 

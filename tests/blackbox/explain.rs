@@ -4,8 +4,8 @@ use std::fs::File;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Client, Message, Subscriber, ensure_eq, envelope};
+use switchyard_testkit::process::Installation;
 
 use crate::cli::{client, expect_parts};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use switchyard_conformance::faults::{self, Cluster, Layout, Plan, Report};
-use switchyard_conformance::process::shared;
+use switchyard_testkit::faults::{self, Cluster, Layout, Plan, Report};
+use switchyard_testkit::process::shared;
 
 use crate::scenario::full_size;
 

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Context, Inlet, Resource, Subscriber, eventually, numbered};
+use switchyard_testkit::process::{Installation, Node};
 
 const FLAGS: &[&str] = &["--partitions", "6"];
 const WITNESS: &str = "witness";

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{Context, Message, Reply, Subscriber, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kcat};
 
 use crate::cli::{client, expect_parts};
 use crate::kafka::topic_of;

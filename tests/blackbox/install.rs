@@ -3,8 +3,8 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Inlet, Message, Subscriber, Target, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kubernetes, Node};
 
 scenarios!(kafka: the_chart_grants_enough_and_no_more);
 scenarios!(embedded: the_plain_manifests_apply, the_crds_refuse_bad_objects);

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{
     ClosedPort, Context, Message, Reply, Resource, Subscriber, ensure_eq, eventually, numbered,
 };
+use switchyard_testkit::process::Installation;
 
 use crate::fleet::DELIVERIES;
 use crate::scenario::scaled;

@@ -4,10 +4,10 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kafka};
 use switchyard_conformance::{
     Context, Message, Resource, Subscriber, condition, ensure_eq, envelope, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kafka};
 
 use crate::limits::sized;
 

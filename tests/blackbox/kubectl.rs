@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use switchyard_conformance::process::{Installation, Kafka, Kubernetes, Node, Output, Process};
 use switchyard_conformance::{ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kafka, Kubernetes, Node, Output, Process};
 
 use crate::cli::expect_parts;
 

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq, noise, numbered};
+use switchyard_testkit::process::{Installation, Node};
 
 scenarios!(both:
     events_up_to_the_limit_arrive_whole_and_larger_get_413,

@@ -6,8 +6,8 @@ mod power_cut;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{Subscriber, ensure_eq, eventually, numbered};
+use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use self::old_kafka::OldKafka;
 use crate::topics::source;

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Context, Message, Reply, Subscriber, count_down, ensure_eq};
+use switchyard_testkit::process::Installation;
 
 use crate::fleet::DELIVERIES;
 use crate::scenario::scaled;

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Subscriber, ensure_eq, eventually};
+use switchyard_testkit::process::Installation;
 
 scenarios!(both: edits_apply_without_a_restart_and_invalid_ones_change_nothing);
 scenarios!(embedded:

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Context, Inlet, Message, Subscriber, ensure_eq, envelope};
+use switchyard_testkit::process::Installation;
 
 scenarios!(both: the_metrics_router_example_sends_each_sample_where_it_says);
 

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{
     Client, Context, Message, Reply, Subscriber, ensure_eq, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Node};
 
 use crate::cli::{client, expect_parts};
 

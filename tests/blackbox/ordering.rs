@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{
     Inlet, Message, Reply, Request, Resource, Subscriber, ensure_eq, envelope, eventually, numbered,
 };
+use switchyard_testkit::process::Installation;
 use tokio::time::sleep;
 
 use crate::fleet::Fleet;

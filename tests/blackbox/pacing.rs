@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Reply, Subscriber, ensure_eq, numbered};
+use switchyard_testkit::process::Installation;
 use tokio::time::Instant;
 
 use crate::fleet::{DELIVERIES, Fleet};

@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{
     Context, Inlet, Message, Reply, Resource, Subscriber, ensure_eq, envelope, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kcat};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::limits::sized;

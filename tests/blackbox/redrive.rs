@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{
     Client, Message, Reply, Subscriber, ensure_eq, envelope, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use crate::cli::{client, expect_parts};
 use crate::scenario::scaled;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Reply, Subscriber, ensure_eq, numbered};
+use switchyard_testkit::process::Installation;
 
 use crate::fleet::{DELIVERIES, Fleet};
 use crate::load::Load;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq, numbered};
+use switchyard_testkit::process::Installation;
 
 scenarios!(both:
     sigterm_loses_and_repeats_nothing,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use switchyard_conformance::process::{Backend, Installation, exclusive, shared};
+use switchyard_testkit::process::{Backend, Installation, exclusive, shared};
 
 /// Declares the test `NAME::embedded`, `NAME::kafka` or both for each scenario named.
 /// With `, alone` after the back end, no other test runs beside them.
@@ -27,7 +27,7 @@ macro_rules! scenarios {
     (@test $test:ident, $backend:ident, $alone:literal, $name:ident) => {
         #[test]
         fn $test() {
-            let backend = switchyard_conformance::process::Backend::$backend;
+            let backend = switchyard_testkit::process::Backend::$backend;
             crate::scenario::run(backend, $alone, super::$name);
         }
     };

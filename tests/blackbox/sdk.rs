@@ -5,8 +5,8 @@ use cloudevents::binding::http::to_event;
 use cloudevents::message::BinaryDeserializer;
 use cloudevents::{Event, EventBuilder, EventBuilderV03, EventBuilderV10};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Subscriber, ensure_eq};
+use switchyard_testkit::process::Installation;
 
 scenarios!(both: the_sdk_reads_back_what_it_wrote_in_every_mode);
 

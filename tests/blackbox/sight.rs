@@ -5,10 +5,10 @@ use http::Method;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{
     Client, Message, Reply, Resource, Response, Subscriber, ensure_eq, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Node};
 
 use crate::cli::{client, expect_parts};
 use crate::scenario::full_size;

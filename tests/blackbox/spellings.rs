@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Subscriber, ensure_eq, envelope};
+use switchyard_testkit::process::Installation;
 
 use crate::wire::{Wire, gzip};
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Subscriber, condition, ensure_eq, eventually, numbered};
+use switchyard_testkit::process::Installation;
 
 use crate::crashes::NO_DISPATCHER;
 use crate::fleet::DELIVERIES;

@@ -7,11 +7,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{
     ClosedPort, Context, Message, Reply, Request, Resource, Subscriber, condition, ensure_eq,
     eventually,
 };
+use switchyard_testkit::process::{Installation, Kcat};
 
 scenarios!(embedded: tenants_reach_only_what_the_policy_allows, deliveries_are_signed);
 

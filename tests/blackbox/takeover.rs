@@ -4,11 +4,11 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{
-    ConsumerGroup, Installation, Kafka, Kubernetes, Node, Output, Process,
-};
 use switchyard_conformance::{
     Context, Inlet, Message, Reply, Resource, Subscriber, Target, condition, ensure_eq, eventually,
+};
+use switchyard_testkit::process::{
+    ConsumerGroup, Installation, Kafka, Kubernetes, Node, Output, Process,
 };
 
 scenarios!(kafka: a_takeover_and_its_rollback_lose_nothing);

@@ -7,11 +7,11 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Process};
 use switchyard_conformance::{
     Authority, Client, Context, Inlet, Message, Resource, Response, Subscriber, Target, ensure_eq,
     eventually,
 };
+use switchyard_testkit::process::{Installation, Process};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 

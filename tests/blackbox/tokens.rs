@@ -4,11 +4,11 @@ use anyhow::{Context as _, Result, ensure};
 use jsonwebtoken::jwk::JwkSet;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kubernetes};
 use switchyard_conformance::{
     Client, ClosedPort, Context, Inlet, Message, Request, Resource, Subscriber, Target, condition,
     ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Installation, Kubernetes};
 
 scenarios!(embedded: subscribers_verify_what_the_installation_signs, the_api_server_vouches_for_a_trigger);
 

@@ -2,11 +2,11 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{
-    Authority, Collector, Context, Inlet, Message, Reply, Span, Subscriber, ensure_eq, eventually,
-    numbered,
+    Authority, Context, Inlet, Message, Reply, Subscriber, ensure_eq, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kcat, Node};
+use switchyard_testkit::{Collector, Span};
 
 scenarios!(kafka: one_trace_follows_an_event_from_process_to_process);
 scenarios!(embedded:

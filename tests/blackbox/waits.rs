@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq, eventually, numbered};
+use switchyard_testkit::process::Installation;
 
 use crate::scenario::{full_size, scaled};
 

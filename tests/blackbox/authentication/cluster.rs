@@ -2,8 +2,8 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kubernetes};
 use switchyard_conformance::{Context, Target, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kubernetes};
 
 use super::policy;
 

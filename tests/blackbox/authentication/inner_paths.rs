@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::Kcat;
 use switchyard_conformance::{
     Context, Message, Reply, Resource, Subscriber, ensure_eq, envelope, eventually,
 };
 use switchyard_resources::Sender;
+use switchyard_testkit::process::Kcat;
 
 use super::{EVENTING_ALPHA, from, only_type, policy, send_once_allowed};
 

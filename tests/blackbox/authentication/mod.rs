@@ -5,10 +5,10 @@ mod inner_paths;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{
     Context, Inlet, Message, Resource, Subscriber, ensure_eq, envelope, eventually,
 };
+use switchyard_testkit::process::{Installation, Kcat};
 
 scenarios!(embedded: static_tokens_and_policies_decide_who_sends_what);
 

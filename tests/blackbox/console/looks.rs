@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Message, Resource, ensure_eq, envelope};
+use switchyard_testkit::process::{Installation, Node};
 
 use super::page::Page;
 use super::shop::Shop;

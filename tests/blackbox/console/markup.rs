@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchyard_conformance::process::Node;
 use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq, envelope};
+use switchyard_testkit::process::Node;
 
 use super::page::Page;
 

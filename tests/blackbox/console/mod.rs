@@ -8,8 +8,8 @@ mod shop;
 mod webdriver;
 
 use anyhow::{Result, ensure};
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Resource, ensure_eq};
+use switchyard_testkit::process::{Installation, Node};
 
 use self::page::Page;
 use self::shop::{REFUND_ERROR, Shop};

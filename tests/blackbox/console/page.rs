@@ -2,8 +2,8 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Node};
 
 use super::webdriver::{Browser, TAB};
 

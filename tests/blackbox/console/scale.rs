@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Message, Resource, Subscriber, numbered};
+use switchyard_testkit::process::{Installation, Node};
 
 use super::page::Page;
 use crate::scenario::scaled;

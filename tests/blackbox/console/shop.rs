@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use switchyard_conformance::process::Node;
 use switchyard_conformance::{Context, Inlet, Message, Reply, Resource, Subscriber};
+use switchyard_testkit::process::Node;
 
 pub(super) const REFUND_ERROR: &str = "the payment provider rejected our API key";
 

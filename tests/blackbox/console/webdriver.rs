@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Process};
 use switchyard_conformance::{Client, Message};
+use switchyard_testkit::process::{Installation, Process};
 
 pub(super) const TAB: &str = "\u{e004}";
 pub(super) const ENTER: &str = "\u{e007}";

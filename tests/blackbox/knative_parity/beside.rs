@@ -3,11 +3,11 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat, Kubernetes, Node};
 use switchyard_conformance::{
     Authority, Context, Inlet, Message, Resource, Subscriber, Target, condition, ensure_eq,
     eventually,
 };
+use switchyard_testkit::process::{Installation, Kcat, Kubernetes, Node};
 
 const NAMESPACE: &str = "beside";
 const KNATIVE: &str = "knative-eventing";

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Context, Inlet, Message, Reply, Subscriber, ensure_eq, envelope};
+use switchyard_testkit::process::Installation;
 
 scenarios!(embedded:
     the_class_kafka_routes_every_reply,

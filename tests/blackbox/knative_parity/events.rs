@@ -3,8 +3,8 @@
 use anyhow::Result;
 use http::HeaderValue;
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq};
+use switchyard_testkit::process::{Installation, Kcat};
 
 scenarios!(both: what_an_sdk_takes_is_accepted_in_posts_and_replies);
 scenarios!(kafka: what_an_sdk_takes_is_read_from_topics);

@@ -6,8 +6,8 @@ mod events;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Crds, Installation, Kubernetes};
 use switchyard_conformance::{Context, Message, Target, condition, ensure_eq, eventually};
+use switchyard_testkit::process::{Crds, Installation, Kubernetes};
 
 scenarios!(kafka: beside_knative_its_settings_are_followed_and_its_kinds_are_left);
 scenarios!(embedded:

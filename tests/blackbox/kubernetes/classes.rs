@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kubernetes};
 use switchyard_conformance::{Context, Message, Resource, Subscriber, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kubernetes};
 
 use super::Tenancy;
 

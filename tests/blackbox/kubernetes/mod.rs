@@ -10,8 +10,8 @@ mod topic_flow;
 mod topics;
 
 use anyhow::{Context as _, Result};
-use switchyard_conformance::process::{Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Target};
+use switchyard_testkit::process::{Installation, Kubernetes, Node};
 
 use crate::moves::a_trigger_is_paused_and_skipped_in_a_cluster;
 use crate::operations::a_replica_follows_config_maps;

@@ -3,10 +3,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Kafka, Kubernetes};
 use switchyard_conformance::{
     Context, Inlet, Message, Resource, Subscriber, condition, ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Kafka, Kubernetes};
 
 use crate::kafka::topic_of;
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use switchyard_conformance::process::{Crds, Installation, Kubernetes};
 use switchyard_conformance::{Context, Message, Subscriber, eventually, numbered};
+use switchyard_testkit::process::{Crds, Installation, Kubernetes};
 
 use super::Tenancy;
 use super::objects::wait_refused;

@@ -3,10 +3,10 @@
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat, Kubernetes};
 use switchyard_conformance::{
     Context, Inlet, Message, TEST_KINDS, condition, ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Installation, Kcat, Kubernetes};
 
 use super::topic_flow::{NAMESPACE, serve, sink};
 

@@ -3,8 +3,8 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kafka, Kcat, Kubernetes, Node};
 use switchyard_conformance::{Context, Resource, Target, condition, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kafka, Kcat, Kubernetes, Node};
 
 pub(crate) const NAMESPACE: &str = "flow";
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Crds, Installation, Kafka, Kcat, Kubernetes, Node};
 use switchyard_conformance::{
     Context, Inlet, Message, Resource, Subscriber, ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Crds, Installation, Kafka, Kcat, Kubernetes, Node};
 
 use super::objects::wait_refused;
 use super::topic_flow::{self, NAMESPACE, owning, serve, sink, source};

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 use serde_json::json;
-use switchyard_conformance::faults::{Cluster, LogMark};
-use switchyard_conformance::process::{Backend, Installation, Kafka, Kcat, Node, shared};
 use switchyard_conformance::{
     Inlet, Message, Reply, Subscriber, condition, ensure_eq, eventually, numbered,
 };
+use switchyard_testkit::faults::{Cluster, LogMark};
+use switchyard_testkit::process::{Backend, Installation, Kafka, Kcat, Node, shared};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use super::{topic_of_broker, wait_bodies};

@@ -8,11 +8,11 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{
-    Collector, Message, PATIENCE, Reply, Resource, Subscriber, ensure_eq, eventually, numbered,
-    with_patience,
+    Message, PATIENCE, Reply, Resource, Subscriber, ensure_eq, eventually, numbered, with_patience,
 };
+use switchyard_testkit::Collector;
+use switchyard_testkit::process::{Installation, Node};
 
 use self::prometheus::Prometheus;
 use crate::fleet::DELIVERIES;

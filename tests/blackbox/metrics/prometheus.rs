@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Node, Process};
 use switchyard_conformance::{Client, eventually};
+use switchyard_testkit::process::{Installation, Node, Process};
 
 pub(super) struct Prometheus {
     url: String,

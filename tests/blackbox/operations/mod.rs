@@ -6,10 +6,11 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Backend, Installation, Node};
 use switchyard_conformance::{
-    Client, Collector, Context, Inlet, Message, Resource, Subscriber, ensure_eq, eventually,
+    Client, Context, Inlet, Message, Resource, Subscriber, ensure_eq, eventually,
 };
+use switchyard_testkit::Collector;
+use switchyard_testkit::process::{Backend, Installation, Node};
 
 use crate::cli::client;
 

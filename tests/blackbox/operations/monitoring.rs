@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Message, Reply, Subscriber, eventually};
+use switchyard_testkit::process::Installation;
 
 scenarios!(embedded: promtool_accepts_alerts_and_dashboard, every_name_in_a_query_is_emitted);
 

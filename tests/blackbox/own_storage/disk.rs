@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Process};
 use switchyard_conformance::{Inlet, Message, Subscriber, ensure_eq, envelope, eventually};
+use switchyard_testkit::process::{Installation, Process};
 
 scenarios!(embedded: a_full_disk_is_named_and_freed_by_deleting_a_broker);
 

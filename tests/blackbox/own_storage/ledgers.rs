@@ -2,9 +2,9 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::faults::{Cluster, LogMark};
-use switchyard_conformance::process::{Backend, Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Inlet, Message, Resource, Subscriber, Target, eventually};
+use switchyard_testkit::faults::{Cluster, LogMark};
+use switchyard_testkit::process::{Backend, Installation, Kubernetes, Node};
 
 use crate::cli::client;
 use crate::scenario::binary;

@@ -2,9 +2,9 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::faults::Cluster;
-use switchyard_conformance::process::{Installation, Kafka};
 use switchyard_conformance::{Message, Subscriber, condition, ensure_eq};
+use switchyard_testkit::faults::Cluster;
+use switchyard_testkit::process::{Installation, Kafka};
 
 scenarios!(kafka: topics_made_by_hand_are_kept_from_expiring);
 scenarios!(embedded: three_nodes_with_default_settings_hold_three_copies);

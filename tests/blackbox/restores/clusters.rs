@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Crds, Installation, Kcat, Kubernetes, Node};
 use switchyard_conformance::{
     Context, Inlet, Message, Reply, Resource, Subscriber, Target, ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Crds, Installation, Kcat, Kubernetes, Node};
 
 use super::{wait_closed, wait_missing};
 use crate::kafka::topic_of;

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Message, Resource, Subscriber, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Node};
 
 use super::{MISSING, wait_closed, wait_missing};
 use crate::kafka::topic_of;

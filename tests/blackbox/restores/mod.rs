@@ -4,8 +4,8 @@ mod clusters;
 mod files;
 
 use anyhow::Result;
-use switchyard_conformance::process::Node;
 use switchyard_conformance::{Inlet, Message, ensure_eq, eventually};
+use switchyard_testkit::process::Node;
 
 const MISSING: &str = "switchyard_missing_resource";
 

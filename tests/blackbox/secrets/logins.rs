@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{
     Context, Inlet, Message, Resource, Subscriber, ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::{
     broker_with_login, login, password, secured_listener, signing_secret, sink_with_login,

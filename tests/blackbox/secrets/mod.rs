@@ -8,8 +8,8 @@ mod urls;
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use switchyard_conformance::process::Kcat;
 use switchyard_conformance::{Context, Resource};
+use switchyard_testkit::process::Kcat;
 
 use crate::topics::creating_sink;
 

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Node};
 use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Node};
 
 scenarios!(embedded:
     an_address_outlasts_a_failing_resolver_but_not_its_name,

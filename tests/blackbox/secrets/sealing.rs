@@ -7,10 +7,10 @@ use std::process::Command;
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat, Kubernetes, Node};
 use switchyard_conformance::{
     Context, Inlet, Message, Subscriber, Target, ensure_eq, eventually, noise,
 };
+use switchyard_testkit::process::{Installation, Kcat, Kubernetes, Node};
 
 use super::{
     SIGNING_KEY, broker_with_login, expect_hidden, login, password, signing_secret, sink_with_login,

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{Message, Subscriber, ensure_eq, envelope, eventually};
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::expect_hidden;
 use crate::topics::source;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{Context, Subscriber};
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::source;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::{all_ready, creating_sink, source, to, trigger_to};
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Node, Record};
 use switchyard_conformance::{Reply, Subscriber, eventually, numbered};
+use switchyard_testkit::process::{Installation, Kcat, Node, Record};
 
 use super::{all_ready, creating_sink, source, to, trigger_to};
 use crate::fleet::DELIVERIES;

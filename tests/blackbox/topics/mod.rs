@@ -14,8 +14,8 @@ pub(crate) use self::security::logins::Login;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use switchyard_conformance::process::Kcat;
 use switchyard_conformance::{Context, Resource};
+use switchyard_testkit::process::Kcat;
 
 const SINKS: &str = "eventing.knative.dev/v1alpha1";
 const SOURCES: &str = "sources.knative.dev/v1";

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Record};
 use switchyard_conformance::{Context, ensure_eq};
+use switchyard_testkit::process::{Installation, Kcat, Record};
 
 use super::{SINKS, SOURCES};
 use crate::fleet::DELIVERIES;

@@ -5,8 +5,8 @@ use std::fs;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{Message, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use super::{all_ready, creating_sink, trigger_to};
 use crate::fleet::DELIVERIES;

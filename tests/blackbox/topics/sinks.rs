@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Record};
 use switchyard_conformance::{
     Context, Message, Subscriber, ensure_eq, envelope, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kcat, Record};
 
 use super::{all_ready, creating_sink, sink, to, trigger_to};
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{
     Context, Event, Reply, Subscriber, ensure_eq, envelope, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::{all_ready, creating_sink, source, to};
 

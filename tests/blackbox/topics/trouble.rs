@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat};
 use switchyard_conformance::{
     ClosedPort, Context, Resource, Subscriber, condition, ensure_eq, eventually,
 };
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::{all_ready, creating_sink, sink, source, to, trigger_to};
 

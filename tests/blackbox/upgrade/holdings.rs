@@ -3,10 +3,10 @@
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{
     Context, Inlet, Message, Resource, Subscriber, ensure_eq, eventually, numbered,
 };
+use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use crate::cli::client;
 use crate::subscribers::signatures_by;

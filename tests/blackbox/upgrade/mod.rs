@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kubernetes, Node};
 use switchyard_conformance::{Context, Resource, Target};
+use switchyard_testkit::process::{Installation, Kubernetes, Node};
 
 use self::holdings::{Connectors, Holdings};
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{Context, Message, Subscriber, condition, ensure_eq, eventually};
+use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use super::holdings::{Connectors, Holdings};
 use super::{NO_GRACE, released_command, start_released};

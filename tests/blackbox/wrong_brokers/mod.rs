@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::future::join_all;
-use switchyard_conformance::process::{Installation, shared};
 use switchyard_conformance::{
     Check, Outcome, PATIENCE, Profile, Target, Verdict, checks, run_checks, with_patience,
 };
+use switchyard_testkit::process::{Installation, shared};
 
 use self::fake::Fake;
 

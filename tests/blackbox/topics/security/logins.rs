@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
-use switchyard_conformance::process::Installation;
 use switchyard_conformance::{Context, Message, Reply, Resource, Subscriber, eventually};
+use switchyard_testkit::process::Installation;
 
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
 

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context as _, Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::json;
-use switchyard_conformance::process::{Installation, Kcat, Node};
 use switchyard_conformance::{ClosedPort, Context, Inlet, Message, Subscriber, eventually};
+use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use self::logins::{HOUR, Issuer, Login, file, path_of, token_until};
 use super::{all_ready, creating_sink, sink, source, trigger_to};

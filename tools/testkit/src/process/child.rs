@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::eventually;
+use switchyard_conformance::eventually;
 
 pub struct Process {
     child: Child,

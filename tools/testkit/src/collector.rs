@@ -13,7 +13,7 @@ use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Number;
 use opentelemetry_proto::tonic::trace::v1 as proto;
 use prost::Message;
 
-use crate::{Authority, Reply, Request, Subscriber};
+use switchyard_conformance::{Authority, Reply, Request, Subscriber};
 
 /// Stops when dropped.
 pub struct Collector {

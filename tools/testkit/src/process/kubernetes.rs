@@ -12,9 +12,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Output, Process};
-use crate::eventually;
+use switchyard_conformance::eventually;
 
-const OWN_CRDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/crds");
+const OWN_CRDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/crds");
 const CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,clusterrole-aggregation";
 
 pub enum Crds {

@@ -10,7 +10,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::{PATIENCE, eventually};
+use switchyard_conformance::{PATIENCE, eventually};
 
 pub struct Kafka {
     pub bootstrap: String,

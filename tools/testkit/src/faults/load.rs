@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::sink::{self, ORDERED_PATH, Sink};
 use super::tally::{SENDERS, Tally, is_ordered};
-use crate::{Context, Inlet, Message, PATIENCE, Resource};
+use switchyard_conformance::{Context, Inlet, Message, PATIENCE, Resource};
 
 const POLL: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);

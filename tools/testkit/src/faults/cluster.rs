@@ -17,8 +17,8 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::eventually;
 use crate::process::Process;
+use switchyard_conformance::eventually;
 
 /// Below the ports that the system hands out, so that a node finds its own free after a restart.
 const PORTS: Range<u16> = 10_000..20_000;

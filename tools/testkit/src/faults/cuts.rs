@@ -13,8 +13,8 @@ use super::load::Load;
 use super::run::{Run, Subject};
 use super::tally::{Bitmap, SENDERS};
 use super::{Cluster, Plan, Report};
-use crate::PATIENCE;
 use crate::process::{Backend, Installation, Node};
+use switchyard_conformance::PATIENCE;
 
 const PARTITIONS: u32 = 2;
 /// How many events are accepted between the marks and the cut.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{Installation, Kubernetes};
-use crate::{Target, with_patience};
+use switchyard_conformance::{Target, with_patience};
 
 const WHOLE_RUN: Duration = Duration::from_secs(400);
 
@@ -74,7 +74,7 @@ impl Installation {
 
 pub async fn expect_nothing_left(target: &Target) -> Result<()> {
     for plural in ["brokers", "triggers"] {
-        crate::eventually(&format!("the {plural} to go"), async || {
+        switchyard_conformance::eventually(&format!("the {plural} to go"), async || {
             let list = target.fetch(&format!("/apis/eventing.knative.dev/v1/{plural}")).await?;
             let items = &list.expect_status(200)?.json()["items"];
             ensure!(items.as_array().is_some_and(Vec::is_empty), "these are left: {items}");

@@ -17,7 +17,7 @@ use super::sink::DATA_BYTES;
 use super::tally::SENDERS;
 use super::{Plan, Report};
 use crate::process::{Backend, Installation, Node};
-use crate::{Inlet, Message, Subscriber, ensure_eq};
+use switchyard_conformance::{Inlet, Message, Subscriber, ensure_eq};
 
 const BYSTANDER: &str = "bystander";
 const UNWRITTEN_BLOCK_BYTES: u64 = 4096;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use switchyard_conformance::faults::{self, Cluster, Layout, Plan, Report};
+use switchyard_testkit::faults::{self, Cluster, Layout, Plan, Report};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Percent of the events and faults for each layout on Kafka, where both cost more time.

@@ -7,7 +7,7 @@ const REGENERATE: &str = "UPDATE_CRDS=1 cargo test -p switchyard-resources crds"
 
 #[test]
 fn the_files_match_the_types() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../config/crds");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/crds");
     for mut definition in crd::definitions() {
         definition.sort_all_objects();
         let plural = definition["spec"]["names"]["plural"].as_str().unwrap();

@@ -12,7 +12,7 @@ use super::load::Load;
 use super::run::{Run, Subject};
 use super::{Cluster, Plan, Report};
 use crate::process::{Backend, Installation, Node};
-use crate::{condition, ensure_eq, eventually};
+use switchyard_conformance::{condition, ensure_eq, eventually};
 
 const PLAN: Plan = Plan { events: 1000, faults: 2, rate: 300, seed: 0 };
 /// Thousands of sends fail, so a line for each would be far more.

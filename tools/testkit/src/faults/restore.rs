@@ -11,7 +11,7 @@ use super::run::{Run, Subject};
 use super::tally::SENDERS;
 use super::{Cluster, Plan, Report};
 use crate::process::{Backend, Crds, Installation, Kubernetes, Node};
-use crate::{Context, Resource, Target, ensure_eq};
+use switchyard_conformance::{Context, Resource, Target, ensure_eq};
 
 const NAMESPACE: &str = "test";
 /// What the API server sets on a new object.

@@ -14,8 +14,8 @@ use super::load::Load;
 use super::run::{Run, Subject};
 use super::tally::SENDERS;
 use super::{Cluster, Plan, Report};
-use crate::eventually;
 use crate::process::{Backend, Installation, Node};
+use switchyard_conformance::eventually;
 
 /// Half the default, so that more faults fit in a run.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(4);

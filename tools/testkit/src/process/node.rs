@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 
 use super::Process;
-use crate::{Context, Inlet, Target, eventually};
+use switchyard_conformance::{Context, Inlet, Target, eventually};
 
 /// Every node of an installation is tested in this namespace, so that it outlasts restarts.
 const NAMESPACE: &str = "test";

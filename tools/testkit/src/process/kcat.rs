@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{Installation, Kafka};
-use crate::eventually;
+use switchyard_conformance::eventually;
 
 /// Works on any back end. Dropping it deletes the topics that [`Self::topic`] named.
 pub struct Kcat<'a> {

@@ -9,7 +9,7 @@ use rdkafka::message::Headers;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::Kafka;
-use crate::PATIENCE;
+use switchyard_conformance::PATIENCE;
 
 const POLL: Duration = Duration::from_millis(50);
 
