@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use switchyard_event::Event;
 use switchyard_filter::{Candidate, Explanation, Subject};
-use switchyard_routing::RoutingTable;
+use switchyard_model::RoutingTable;
 
 /// The largest event that can be explained, in the JSON format.
 pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;

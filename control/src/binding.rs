@@ -1,7 +1,7 @@
 //! Tying an installation's storage to the one store that holds its resources. Seen from any other,
 //! all its objects would be missing, and their senders would be turned away.
 
-use switchyard_routing::RoutingTable;
+use switchyard_model::RoutingTable;
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage, StorageError};
 
@@ -60,7 +60,7 @@ pub(crate) async fn bind(
 
 #[cfg(test)]
 mod tests {
-    use switchyard_routing::Change;
+    use switchyard_model::Change;
     use switchyard_storage::embedded::EmbeddedStorage;
 
     use super::*;

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use switchyard_auth::address::AddressPolicy;
+use switchyard_kafka::Connections;
 use switchyard_resources::DestinationUrl;
-use switchyard_storage::kafka::Connections;
 use url::Url;
 
 use crate::KubernetesConfig;

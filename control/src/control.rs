@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use http::StatusCode;
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;

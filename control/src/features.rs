@@ -1,7 +1,7 @@
 //! What Knative's `config-features` demands of senders. It can tighten the flags, never loosen them.
 
 use serde_json::{Value, json};
-use switchyard_routing::RoutingTable;
+use switchyard_model::RoutingTable;
 
 use crate::{AuthorizationMode, ControlConfig};
 

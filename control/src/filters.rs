@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 use switchyard_filter::{Extractor, FilterError};
+use switchyard_model::Rule;
 use switchyard_resources::{
     EXTRACT, EventPolicy, FieldError, Filter, KafkaSource, KafkaSourceSettings, Trigger,
     TriggerSettings, field_path,
 };
-use switchyard_routing::Rule;
 
 /// Beyond this, all are forgotten.
 const MAX_REMEMBERED: usize = 100_000;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
+use switchyard_model::{Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::manifest::Manifest;
 use switchyard_resources::{
     BROKER_CLASS, FieldError, Guests, Trigger, TriggerSettings, admit, from_value,
 };
-use switchyard_routing::{Rule, RuleVersion, TriggerRoute};
 
 use crate::key::Key;
 use crate::reconcile::{is_knatives_class, rule_of, source_of};

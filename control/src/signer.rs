@@ -7,7 +7,7 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use serde_json::json;
-use switchyard_routing::{PublicKey, Seconds, Token, unix_now};
+use switchyard_model::{PublicKey, Seconds, Token, unix_now};
 
 pub(crate) struct Signer {
     pub(crate) issuer: String,

@@ -4,22 +4,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use switchyard_routing::{Revision, Uid};
-use switchyard_storage::{Offset, Position};
+use switchyard_model::progress::Report;
+use switchyard_model::progress::format::{
+    FORMAT_VERSION, Unreadable, WITH_MOVES, WITH_POSITION, decode_prefix,
+};
+use switchyard_model::{Offset, Position, Revision, Uid};
 
 use crate::clock::Millis;
 use crate::engine::{Destinations, Junk, Key, Leg, Moves, Owed, Unread};
 use crate::failure::Failure;
-use crate::progress::{LogCut, Report};
-
-const FORMAT_VERSION: u8 = 1;
-/// The same, and then the moves. Written only while there are some, so that a release that knows
-/// only version 1 can still take over from one that nobody has asked to replay or skip.
-const WITH_MOVES: u8 = 2;
-/// The position and the cuts, all of version 2, and then the junk.
-const WITH_POSITION: u8 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -77,14 +71,6 @@ pub(crate) struct SavedEntry {
     pub(crate) failure: Option<Arc<Failure>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Unreadable {
-    #[error("the checkpoint has format version {0}, from a newer Switchyard")]
-    Version(u8),
-    #[error("the checkpoint is malformed: {0}")]
-    Malformed(#[from] postcard::Error),
-}
-
 impl Checkpoint {
     pub(crate) fn encode(&self) -> Bytes {
         let Self { position, report: Report { cuts, .. }, moves, junk, .. } = self;
@@ -126,18 +112,5 @@ impl Checkpoint {
     pub(crate) fn floor(&self) -> Offset {
         let first_entries = self.lanes.iter().filter_map(|(_, lane)| lane.entries.first());
         first_entries.map(|entry| entry.step).fold(self.report.progress.rematch_from, Offset::min)
-    }
-}
-
-pub(crate) fn decode_prefix<T: DeserializeOwned>(
-    stored: &[u8],
-) -> Result<(Position, Vec<LogCut>, T), Unreadable> {
-    match stored.split_first() {
-        Some((&(FORMAT_VERSION | WITH_MOVES), body)) => {
-            Ok((Position::default(), Vec::new(), postcard::from_bytes(body)?))
-        }
-        Some((&WITH_POSITION, body)) => Ok(postcard::from_bytes(body)?),
-        Some((&version, _)) => Err(Unreadable::Version(version)),
-        None => Err(postcard::Error::DeserializeUnexpectedEnd.into()),
     }
 }

@@ -1,8 +1,9 @@
 //! The way in for `fuzz/` to the readers of checkpoints and responses.
 
+use switchyard_model::progress::{Progress, Report};
+
 use crate::checkpoint::Checkpoint;
 pub use crate::delivery::fuzz_response as response;
-use crate::progress::{Progress, Report};
 
 /// What can be read can be saved and read again, and its first part alone tells the same.
 pub fn checkpoint(input: &[u8]) {

@@ -14,7 +14,6 @@ mod failure;
 pub mod fuzz;
 mod metrics;
 pub mod positions;
-pub mod progress;
 #[cfg(test)]
 mod seeds;
 mod shares;

@@ -6,7 +6,7 @@ mod requests;
 
 use std::sync::{LazyLock, OnceLock};
 
-use switchyard_routing::{BrokerRoute, TriggerRoute};
+use switchyard_model::{BrokerRoute, TriggerRoute};
 use switchyard_telemetry::{Counter, CounterFamily, counter};
 
 pub(crate) use self::backlogs::Backlogs;

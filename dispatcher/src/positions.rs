@@ -6,12 +6,12 @@ mod moves;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use switchyard_routing::{BrokerRoute, TriggerRoute};
-use switchyard_storage::{Offset, Result, Storage, StorageError};
+use switchyard_model::progress::LogCut;
+use switchyard_model::{BrokerRoute, Offset, TriggerRoute};
+use switchyard_storage::{Result, Storage, StorageError};
 
 pub use self::moves::{MoveProgress, MoveState};
 use crate::checkpoint::Checkpoint;
-use crate::progress::LogCut;
 
 /// A Broker's checkpoints at one moment.
 pub struct Positions {
@@ -58,7 +58,7 @@ fn floor(checkpoint: Option<&Checkpoint>, trigger: &TriggerRoute, partition: u32
 
 #[cfg(test)]
 mod tests {
-    use switchyard_routing::RuleVersion;
+    use switchyard_model::RuleVersion;
 
     use super::*;
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
-use switchyard_storage::{Offset, Result, Storage, StorageError};
+use switchyard_model::{BrokerRoute, Offset, Revision, TriggerRoute, Uid};
+use switchyard_storage::{Result, Storage, StorageError};
 
 use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
 use crate::engine::{Key, Leg};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use switchyard_event::EventBuilder;
 use switchyard_filter::{Candidate, Found, Matcher, Selection, Subject};
-use switchyard_routing::{RuleVersion, TriggerRoute};
+use switchyard_model::{RuleVersion, TriggerRoute};
 
 const TRIGGER_COUNTS: [usize; 4] = [1, 100, 10_000, 100_000];
 /// Each is for a Trigger picked at random, so large indexes do not stay in the nearest cache.

@@ -1,7 +1,7 @@
 //! A stored event as filters and subscribers see it.
 
 use switchyard_event::Event;
-use switchyard_routing::HOPS_LEFT;
+use switchyard_model::HOPS_LEFT;
 
 const PARTITION: &str = "knativekafkapartition";
 const OFFSET: &str = "knativekafkaoffset";

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use switchyard_routing::Claim;
+use switchyard_model::Claim;
 
 use crate::Slot;
 

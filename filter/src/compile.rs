@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use switchyard_model::Rule;
 use switchyard_resources::{AttributeTests, Filter, MAX_FILTER_DEPTH};
-use switchyard_routing::Rule;
 
 use crate::guard::Test;
 use crate::pattern::Pattern;

@@ -1,6 +1,6 @@
 //! What a Trigger's filters cost, as quotas count it.
 
-use switchyard_routing::Rule;
+use switchyard_model::Rule;
 
 use crate::guard::Guard;
 use crate::selection::source_guard;

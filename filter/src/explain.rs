@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use switchyard_routing::{Revision, Source, TriggerRoute};
+use switchyard_model::{Revision, Source, TriggerRoute};
 
 use crate::claims::Standing;
 use crate::guard::{Key, Test};

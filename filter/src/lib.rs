@@ -22,6 +22,8 @@ mod subject;
 mod tests;
 mod tree;
 
+pub use switchyard_model::ADDRESSEE_NOTE;
+
 pub use candidate::{Candidate, HOPS_NOTE};
 pub use compile::{FilterError, check, check_all};
 pub use cost::cost;
@@ -32,4 +34,3 @@ pub use matcher::{Found, Matcher, Slot, address_of};
 pub use permit::{Forbidden, Permit};
 pub use selection::Selection;
 pub use subject::Subject;
-pub use switchyard_routing::ADDRESSEE_NOTE;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use switchyard_routing::{ADDRESSEE_NOTE, Revision, TriggerRoute};
+use switchyard_model::{ADDRESSEE_NOTE, Revision, TriggerRoute};
 
 use crate::claims::{Claims, Entry, Standing};
 use crate::index::Index;

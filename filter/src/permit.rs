@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
 
 use switchyard_event::Event;
-use switchyard_routing::Admission;
+use switchyard_model::Admission;
 
 use crate::steps::Steps;
 use crate::tree::{Outcome, Tree};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use switchyard_routing::{Revision, Rule, SOURCE_ID_NOTE, Source, TriggerRoute};
+use switchyard_model::{Revision, Rule, SOURCE_ID_NOTE, Source, TriggerRoute};
 
 use crate::guard::{Guard, Key, Test};
 use crate::steps::Steps;

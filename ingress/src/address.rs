@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use http::header::HOST;
 use http::{HeaderMap, Uri};
 use switchyard_intake::Recipient;
-use switchyard_routing::RoutingTable;
+use switchyard_model::RoutingTable;
 
 /// Ends the name of the Service that stands for one Broker.
 const SERVICE_SUFFIX: &str = "-kn-broker";
@@ -85,7 +85,7 @@ fn lower_case(label: &str) -> Cow<'_, str> {
 
 #[cfg(test)]
 mod tests {
-    use switchyard_routing::{BrokerRoute, Change, SinkRoute};
+    use switchyard_model::{BrokerRoute, Change, SinkRoute};
 
     use super::*;
 

@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Body;
 use switchyard_event::http::{BUDGET_HEADER, Mode, decode_with, mode};
 use switchyard_intake::{Origin, Recipient, Refusal};
-use switchyard_routing::{HEAVY_BYTES, step_aside_if};
+use switchyard_runtime::{HEAVY_BYTES, step_aside_if};
 use switchyard_storage::StorageError;
 use switchyard_telemetry::trace;
 use tokio::time::timeout;

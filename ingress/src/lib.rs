@@ -20,7 +20,7 @@ use switchyard_auth::identity::Authenticator;
 use switchyard_auth::tls::Acceptor;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_intake::Intake;
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 
 pub use connections::ConnectionLimits;
 pub use plain::fuzz::request as fuzz_request;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use switchyard_event::http::Mode;
-use switchyard_routing::MAX_FIELD_BYTES;
+use switchyard_model::MAX_FIELD_BYTES;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use switchyard_routing::BrokerRoute;
+use switchyard_model::BrokerRoute;
 use switchyard_telemetry::{
     CounterFamily, HistogramFamily, REQUEST_BUCKETS, counter, histogram, metrics_enabled,
 };

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use http::Method;
 use serde_json::Value;
 use switchyard_event::Event;
-use switchyard_routing::{Change, RoutingTable};
+use switchyard_model::{Change, RoutingTable};
 
 use crate::client::output::counted;
 use crate::client::{ClientArgs, files, input, table};

@@ -9,10 +9,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use switchyard_control::{PINNED_GROUP, SealingSecret};
 use switchyard_dispatcher::positions::Positions;
+use switchyard_kafka::{Clusters, Connections, KafkaConfig, Sealing};
+use switchyard_model::{BrokerRoute, Offset, RoutingTable, TriggerRoute};
 use switchyard_resources::{API_VERSION, BROKER_CLASS};
-use switchyard_routing::{BrokerRoute, Routes, RoutingTable, TriggerRoute};
-use switchyard_storage::kafka::{Clusters, Connections, KafkaConfig, Sealing};
-use switchyard_storage::{Offset, Storage};
+use switchyard_revisions::Routes;
+use switchyard_storage::Storage;
 
 use crate::client::output::{counted, remark, text};
 use crate::client::{Client, ClientArgs, table};

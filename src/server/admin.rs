@@ -23,7 +23,7 @@ use axum::routing::{get, post};
 use switchyard_control::{ApiError, Observer};
 use switchyard_dispatcher::traffic::Traffic;
 use switchyard_intake::Intake;
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 
 pub(crate) use self::flags::AdminFlags;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use switchyard_storage::kafka::Credentials;
+use switchyard_model::Credentials;
 use tokio::sync::watch;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(500);

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use switchyard_routing::{Routes, RoutingTable};
+use switchyard_model::RoutingTable;
+use switchyard_revisions::Routes;
 use switchyard_telemetry::{
     Labels, MetricsPusher, OTHER, declare_process_metrics, retire_metrics, set_metrics_enabled,
 };

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_routing::{Collector, Observability, Routes, RoutingTable};
+use switchyard_model::{Collector, Observability, RoutingTable};
+use switchyard_revisions::Routes;
 use switchyard_telemetry::otlp::{self, Signal};
 use switchyard_telemetry::trace::{self, Sampler};
 use switchyard_telemetry::{

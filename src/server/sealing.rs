@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use switchyard_auth::sealing::SealingKey;
 use switchyard_control::{KubernetesAccess, SealingSecret};
-use switchyard_routing::{Feature, Routes, RoutingTable};
+use switchyard_kafka::Sealing;
+use switchyard_model::{Feature, RoutingTable};
+use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
-use switchyard_storage::kafka::Sealing;
 
 use super::flags::Flags;
 

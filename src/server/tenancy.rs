@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use switchyard_auth::identity::Authenticator;
 use switchyard_control::{ControlConfig, TopicGrant, TopicGrants};
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 
 use super::flags::Flags;
 

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use switchyard_model::Uid;
 use switchyard_resources::{Condition, DELIVERING};
-use switchyard_routing::Uid;
 
 use crate::key::{Key, text};
 use crate::live::{Observer, Survey};

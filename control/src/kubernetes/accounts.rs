@@ -7,8 +7,8 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use switchyard_model::{Seconds, Token, unix_now};
 use switchyard_resources::{API_VERSION, SOURCE_BETA_API_VERSION, Sender};
-use switchyard_routing::{Seconds, Token, unix_now};
 use tokio::sync::OnceCell;
 
 use super::calls::{Failure, call};

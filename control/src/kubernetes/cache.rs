@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
-use switchyard_routing::Uid;
+use switchyard_model::Uid;
 
 use super::KubernetesConfig;
 use super::classless::Classless;

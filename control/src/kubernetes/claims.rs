@@ -2,7 +2,7 @@
 //! finalizer was taken off by hand.
 
 use bytes::Bytes;
-use switchyard_routing::Uid;
+use switchyard_model::Uid;
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage, StorageError};
 use tokio::sync::Mutex;

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use kube::Client;
-use switchyard_routing::{RoutingTable, Uid};
+use switchyard_model::{RoutingTable, Uid};
 
 use super::KubernetesConfig;
 use super::calls::{self, Failure};

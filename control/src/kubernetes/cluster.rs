@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use kube::Client;
 use parking_lot::Mutex;
+use switchyard_model::{Missing, Uid};
 use switchyard_resources::Reference;
-use switchyard_routing::{Missing, Uid};
 use switchyard_storage::Result;
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,7 @@
 
 use kube::runtime::watcher;
 use kube::{Api, Client};
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage};
 use switchyard_telemetry::Throttle;

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use switchyard_routing::{RoutingTable, Uid};
+use switchyard_model::{RoutingTable, Uid};
 
 use super::object::Object;
 use crate::key::Key;

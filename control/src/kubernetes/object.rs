@@ -4,11 +4,11 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use switchyard_model::Uid;
 use switchyard_resources::{
     BROKER_CLASS, BROKER_LABEL, DELIVERING, FieldError, KafkaSource, ObjectMeta, Reference, admit,
     names,
 };
-use switchyard_routing::Uid;
 
 use super::kinds::{Kind, Ownership};
 use super::raw::{Parts, parsed};

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use switchyard_resources::{BrokerConfig, Reference, names};
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::calls::Seen;

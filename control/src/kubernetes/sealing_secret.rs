@@ -8,7 +8,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use serde_json::Value;
 use switchyard_auth::sealing::SealingKey;
-use switchyard_storage::kafka::Sealing;
+use switchyard_kafka::Sealing;
 use switchyard_storage::{Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::time::sleep;

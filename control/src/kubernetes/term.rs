@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::Client;
 use switchyard_resources::{DEFAULT_BROKER_CLASS, GROUP};
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::time::timeout;

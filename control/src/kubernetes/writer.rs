@@ -7,8 +7,8 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
+use switchyard_model::Uid;
 use switchyard_resources::{READY, names};
-use switchyard_routing::Uid;
 use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, sleep_until};
 

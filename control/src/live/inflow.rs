@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 use tokio::time::Instant;
 
 const WINDOW: Duration = Duration::from_secs(11);

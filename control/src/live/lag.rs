@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use switchyard_routing::{BrokerRoute, TriggerRoute, Triggers};
-use switchyard_storage::Offset;
+use switchyard_model::{BrokerRoute, Offset, TriggerRoute, Triggers};
 use tokio::time::{Instant, sleep};
 
 use super::probe::{Probe, Reports};

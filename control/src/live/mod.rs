@@ -13,9 +13,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use switchyard_dispatcher::progress::TriggerReport;
-use switchyard_routing::{BrokerRoute, Routes, RoutingTable, Uid};
-use switchyard_storage::{Storage, may_be_same_log};
+use switchyard_model::progress::TriggerReport;
+use switchyard_model::{BrokerRoute, RoutingTable, Uid, may_be_same_log};
+use switchyard_revisions::Routes;
+use switchyard_storage::Storage;
 
 use self::probe::Probe;
 use self::sample::Sample;

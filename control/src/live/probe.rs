@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use switchyard_dispatcher::progress::Report;
-use switchyard_routing::BrokerRoute;
-use switchyard_storage::{Offset, Result, Storage, StorageError};
+use switchyard_model::progress::Report;
+use switchyard_model::{BrokerRoute, Offset};
+use switchyard_storage::{Result, Storage, StorageError};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 

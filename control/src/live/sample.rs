@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use switchyard_dispatcher::progress::{Hindrance, LogCut, TriggerReport};
+use switchyard_model::progress::{Hindrance, LogCut, TriggerReport};
+use switchyard_model::{BrokerRoute, Offset, RoutingTable, TriggerRoute, Triggers, Uid};
 use switchyard_resources::{Condition, DELIVERING, DeliveryState, DeliveryStatus, LastError};
-use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Triggers, Uid};
-use switchyard_storage::{Offset, StorageError};
+use switchyard_storage::StorageError;
 use tokio::time::Instant;
 
 use super::inflow::Inflow;
@@ -209,7 +209,7 @@ fn time(millis: u64) -> Option<Timestamp> {
 
 #[cfg(test)]
 mod tests {
-    use switchyard_dispatcher::progress::{Progress, Report};
+    use switchyard_model::progress::{Progress, Report};
 
     use super::*;
 

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
+use switchyard_model::{Admission, AdmissionRule, BrokerRoute, Change, SinkRoute};
 use switchyard_resources::{
     Addressable, AppliedPolicy, Condition, GROUP, ObjectMeta, POLICY_API_VERSION, Reference,
     audience_of,
 };
-use switchyard_routing::{Admission, AdmissionRule, BrokerRoute, Change, SinkRoute};
 
 use super::Reconciler;
 use super::event_policy::Grant;

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use switchyard_model::{
+    BrokerRoute, Change, Feature, RuleVersion, TriggerRoute, Uid, is_topic_id, may_be_same_log,
+    topic_of,
+};
 use switchyard_resources::{Broker, BrokerSpec, BrokerStatus, Condition, Guests, READY};
-use switchyard_routing::{BrokerRoute, Change, Feature, RuleVersion, TriggerRoute, Uid};
-use switchyard_storage::{is_topic_id, may_be_same_log, topic_of};
 
 use super::Reconciler;
 use super::addresses::Addresses;

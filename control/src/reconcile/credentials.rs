@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
+use switchyard_model::Credentials;
 use switchyard_resources::{Net, SecretKeyRef};
-use switchyard_storage::kafka::Credentials;
 
 use super::destination::{Lookup, core_reference};
 use super::status::{Problem, Verdict};

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_routing::{Change, Rule, RuleVersion, TriggerRoute, Uid};
+use switchyard_model::{Change, Rule, RuleVersion, TriggerRoute, Uid};
 
 use super::Reconciler;
 use super::selection::nothing;

@@ -5,10 +5,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::Value;
+use switchyard_model::{Endpoint, RoutingTable, Uid};
 use switchyard_resources::{
     Addressable, ConditionStatus, Conditions, Destination, READY, Reference,
 };
-use switchyard_routing::{Endpoint, RoutingTable, Uid};
 use url::Url;
 
 use super::addresses::Addresses;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde_json::Value;
+use switchyard_model::AdmissionRule;
 use switchyard_resources::{
     EventPolicy, EventPolicyStatus, PolicyTarget, Reference, admit, from_value, names,
 };
-use switchyard_routing::AdmissionRule;
 
 use super::Reconciler;
 use super::admission::{MAX_ADMISSION_BYTES, policies_key};

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use switchyard_model::{Change, Issuer, Token, Tokens, Uid, unix_now};
 use switchyard_resources::{AuthStatus, Conditions, ObjectMeta, Sender};
-use switchyard_routing::{Change, Issuer, Token, Tokens, Uid, unix_now};
 use switchyard_storage::{Result, StorageError};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
-use switchyard_routing::{Missing, Seconds, Uid};
+use switchyard_model::{Missing, Seconds, Uid};
 use switchyard_telemetry::{Samples, computed_gauge};
 
 use crate::key::Key;

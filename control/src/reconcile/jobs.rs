@@ -8,11 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use switchyard_routing::{BrokerRoute, Uid};
-use switchyard_storage::kafka::Access;
-use switchyard_storage::{
-    Grant, LeaderEpoch, LogInfo, Offset, Placement, Result, Storage, topic_of, with_epochs,
+use switchyard_model::{
+    Access, BrokerRoute, LeaderEpoch, LogInfo, Offset, Placement, Uid, topic_of,
 };
+use switchyard_storage::{Grant, Result, Storage, with_epochs};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use switchyard_kafka::Connections;
+use switchyard_model::{Access, Change, SinkRoute, Uid, may_be_same_log};
 use switchyard_resources::{Condition, Conditions, GROUP, SOURCES_GROUP, TopicTemplate};
-use switchyard_routing::{Change, SinkRoute, Uid};
-use switchyard_storage::kafka::{Access, Connections};
-use switchyard_storage::{Result, Storage, StorageError, may_be_same_log};
+use switchyard_storage::{Result, Storage, StorageError};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};

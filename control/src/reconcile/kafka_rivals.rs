@@ -3,8 +3,7 @@
 
 use std::collections::HashSet;
 
-use switchyard_routing::SourceRoute;
-use switchyard_storage::kafka::Access;
+use switchyard_model::{Access, SourceRoute};
 
 use super::Reconciler;
 use super::probe::group_in_use;
@@ -23,7 +22,7 @@ impl Reconciler {
         dependencies: &mut Vec<Key>,
     ) -> Verdict {
         let is_it = |theirs: Option<&String>| {
-            theirs.is_some_and(|theirs| theirs == id || !switchyard_routing::is_topic_id(id))
+            theirs.is_some_and(|theirs| theirs == id || !switchyard_model::is_topic_id(id))
         };
         let sinks = self.table.sinks().values();
         let sinks = sinks.filter(|sink| sink.topic == topic && is_it(sink.topic_id.as_ref()));

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use switchyard_model::{Access, Change, Credentials, SinkRoute, Uid};
 use switchyard_resources::{
     ContentMode, KafkaSink, KafkaSinkSettings, KafkaSinkStatus, TOPIC_OWNER, TOPIC_TEMPLATE,
 };
-use switchyard_routing::{Change, SinkRoute, Uid};
-use switchyard_storage::kafka::{Access, Credentials};
 
 use super::addresses::Addresses;
 use super::admission::Applied;

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use switchyard_model::{Access, Change, SourceRoute, Uid};
 use switchyard_resources::{
     DeliveryOrder, Destination, InitialOffset, KafkaSource, KafkaSourceStatus, Pacing,
     SourceOrdering,
 };
-use switchyard_routing::{Change, SourceRoute, Uid};
-use switchyard_storage::kafka::Access;
 
 use super::destination::shown;
 use super::identity::{IDENTITY_CREATED, Identity};

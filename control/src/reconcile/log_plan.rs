@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use switchyard_model::{
+    BrokerRoute, LogInfo, LogSpec, Placement, dead_letter_limit, qualified_log, record_limit,
+    topic_of,
+};
 use switchyard_resources::{
     Broker, BrokerConfig, BrokerSettings, DEFAULT_RETENTION, ObjectMeta, Reference,
 };
-use switchyard_routing::{BrokerRoute, dead_letter_limit, record_limit};
-use switchyard_storage::{LogInfo, LogSpec, Placement, qualified_log, topic_of};
 
 use super::destination::Lookup;
 use super::placement::{WantedLog, is_home, is_move, placement_of};

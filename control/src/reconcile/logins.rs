@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
+use switchyard_model::{
+    Access, BrokerRoute, Change, Credentials, Placement, SinkRoute, SourceRoute,
+};
 use switchyard_resources::{KafkaSink, KafkaSource};
-use switchyard_routing::{BrokerRoute, Change, SinkRoute, SourceRoute};
-use switchyard_storage::Placement;
-use switchyard_storage::kafka::{Access, Credentials};
 
 use super::credentials::{INVALID, NOT_FOUND};
 use super::status::Verdict;

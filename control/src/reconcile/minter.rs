@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use switchyard_model::{Seconds, Tokens, Uid};
 use switchyard_resources::Sender;
-use switchyard_routing::{Seconds, Tokens, Uid};
 use tokio::sync::Semaphore;
 
 use super::audience::reserved;

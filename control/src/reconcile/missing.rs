@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_routing::{BrokerRoute, Change, Missing, TriggerRoute, Uid, unix_now};
+use switchyard_model::{BrokerRoute, Change, Missing, TriggerRoute, Uid, unix_now};
 
 use super::Reconciler;
 use super::broker::BrokerState;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use switchyard_routing::{Change, MOVES_JOURNAL, MoveRequest, Routes};
-use switchyard_storage::{Journal, Offset, Result, Storage};
+use switchyard_model::{Change, Offset};
+use switchyard_revisions::{MOVES_JOURNAL, Routes, decode_move};
+use switchyard_storage::{Journal, Result, Storage};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -116,7 +117,7 @@ impl Reconciler {
         let Some((_, (entries, stored))) = self.moves.held.take() else { return };
         let revision = self.revisions.next_revision();
         for (offset, entry) in entries {
-            match MoveRequest::decode(&entry) {
+            match decode_move(&entry) {
                 Ok(request) => {
                     let changes = request.changes(offset + 1, revision, &self.table);
                     changes.into_iter().for_each(|change| self.stage(change));
@@ -128,7 +129,7 @@ impl Reconciler {
     }
 
     fn awaits_edit(&self, offset: Offset, entry: &[u8]) -> bool {
-        let Ok(request) = MoveRequest::decode(entry) else { return false };
+        let Ok(request) = decode_move(entry) else { return false };
         let changes = request.changes(offset + 1, self.revisions.next_revision(), &self.table);
         changes.iter().any(|change| {
             let Change::PutTrigger(route) = change else { return false };

@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use switchyard_auth::proof::ProofKey;
-use switchyard_routing::{BrokerRoute, Change, Feature, NoteKey, Required, Seconds, Uid, unix_now};
-use switchyard_storage::{Offset, may_be_same_log};
+use switchyard_model::{
+    BrokerRoute, Change, Feature, NoteKey, Offset, Required, Seconds, Uid, may_be_same_log,
+    unix_now,
+};
 
 use super::Reconciler;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use serde_json::Value;
-use switchyard_routing::{Change, Collector, Observability};
+use switchyard_model::{Change, Collector, Observability};
 use switchyard_telemetry::check_log_level;
 use switchyard_telemetry::otlp::{self, Signal};
 

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use switchyard_resources::{Broker, BrokerConfig};
-use switchyard_routing::BrokerRoute;
-use switchyard_storage::kafka::{Access, Credentials};
-use switchyard_storage::{
-    LogInfo, LogSpec, Placement, Storage, StorageError, may_be_same_log, topic_of,
+use switchyard_model::{
+    Access, BrokerRoute, Credentials, LogInfo, LogSpec, Placement, may_be_same_log, topic_of,
 };
+use switchyard_resources::{Broker, BrokerConfig};
+use switchyard_storage::{Storage, StorageError};
 
 use super::credentials;
 use super::destination::Lookup;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use switchyard_auth::signature::SigningKey;
+use switchyard_model::{Rule, Source};
 use switchyard_resources::{Pacing, Reference, Trigger, TriggerSettings, from_value, group_of};
-use switchyard_routing::{Rule, Source};
 
 use super::destination::Lookup;
 use super::selection::{dependency_ready, rule_of, source_of};

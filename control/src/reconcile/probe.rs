@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use switchyard_routing::Uid;
-use switchyard_storage::kafka::{Access, Connection, Connections, is_denial};
-use switchyard_storage::{Result, Storage, StorageError, may_be_same_log};
+use switchyard_kafka::{Connection, Connections, is_denial};
+use switchyard_model::{Access, Uid, may_be_same_log};
+use switchyard_storage::{Result, Storage, StorageError};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 

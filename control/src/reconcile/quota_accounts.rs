@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use switchyard_routing::Uid;
+use switchyard_model::Uid;
 
 use crate::key::Key;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use switchyard_model::{Allowances, BrokerRoute, Change, Rule, SinkRoute, TriggerRoute, Uid};
 use switchyard_resources::{ObjectMeta, Quota, Trigger};
-use switchyard_routing::{Allowances, BrokerRoute, Change, Rule, SinkRoute, TriggerRoute, Uid};
 
 use super::quota_accounts::{Account, Counted};
 use super::status::{Problem, Verdict};

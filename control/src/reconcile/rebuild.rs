@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde_json::Value;
-use switchyard_dispatcher::progress::Report;
+use switchyard_model::progress::Report;
+use switchyard_model::{Offset, Revision, RoutingTable, Rule, RuleVersion, Uid, qualified_log};
 use switchyard_resources::{GROUP, Trigger};
-use switchyard_routing::{Revision, RoutingTable, Rule, RuleVersion, Uid};
-use switchyard_storage::{Offset, Result, Storage, StorageError, qualified_log};
+use switchyard_storage::{Result, Storage, StorageError};
 
 use super::Reconciler;
 use super::resources::Resources;

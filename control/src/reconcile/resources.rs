@@ -8,10 +8,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use switchyard_model::{Access, Missing, Placement, Uid};
 use switchyard_resources::{FieldError, ObjectMeta, Reference};
-use switchyard_routing::{Missing, Uid};
-use switchyard_storage::kafka::Access;
-use switchyard_storage::{Placement, Result};
+use switchyard_storage::Result;
 use tokio::sync::{Notify, watch};
 
 use super::observability::{TELEMETRY_CONFIGS, TelemetryConfigs};

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use switchyard_routing::{Change, Uid};
-use switchyard_storage::Placement;
+use switchyard_model::{Change, Placement, Uid};
 use tokio::sync::Mutex;
 
 use super::Reconciler;

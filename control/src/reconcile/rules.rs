@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use switchyard_dispatcher::progress::Progress;
-use switchyard_routing::{Revision, RuleVersion};
-use switchyard_storage::{Offset, may_be_same_log};
+use switchyard_model::progress::Progress;
+use switchyard_model::{Offset, Revision, RuleVersion, may_be_same_log};
 
 /// Beyond this a filter edit waits, since forgetting a version would change a backlog.
 pub(super) const MAX_RULE_VERSIONS: usize = 64;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use switchyard_model::{Claim, Rule, RuleVersion, Source};
 use switchyard_resources::{READY, Reference, Trigger, TriggerSettings};
-use switchyard_routing::{Claim, Rule, RuleVersion, Source};
 
 use super::event_policy::subjects_of;
 use super::status::{Problem, Verdict};

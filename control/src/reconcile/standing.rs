@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use switchyard_model::{Change, TriggerRoute};
 use switchyard_resources::{Broker, BrokerStatus, KafkaSink, KafkaSource, Trigger, TriggerStatus};
-use switchyard_routing::{Change, TriggerRoute};
 
 use super::Reconciler;
 use super::resources::Standing;

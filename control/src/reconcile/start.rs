@@ -5,9 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use switchyard_model::{LeaderEpoch, Offset, Rule, Uid};
 use switchyard_resources::{StartAt, Trigger};
-use switchyard_routing::{Rule, Uid};
-use switchyard_storage::{LeaderEpoch, Offset};
 use tokio::time::Instant;
 
 use super::Reconciler;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use switchyard_model::Offset;
 use switchyard_resources::{BROKER_CLASS, ObjectMeta, Trigger, from_value};
-use switchyard_storage::Offset;
 
 use super::destination::Lookup;
 use crate::ControlConfig;

@@ -1,8 +1,7 @@
 //! Whether a Broker may have the existing topic that it names.
 
+use switchyard_model::{BrokerRoute, Placement, topic_of};
 use switchyard_resources::{Broker, GROUP};
-use switchyard_routing::BrokerRoute;
-use switchyard_storage::{Placement, topic_of};
 
 use super::Reconciler;
 use super::log_plan::LogPlan;

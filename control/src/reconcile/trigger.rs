@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use switchyard_model::{
+    Batching, BrokerRoute, Change, Delivery, Order, RetryPolicy, Rule, RuleVersion, TriggerRoute,
+    may_be_same_log,
+};
 use switchyard_resources::{
     BackoffPolicy, Broker, DeliveryFormat, DeliveryOrder, EffectiveDelivery, Pacing, Trigger,
     TriggerStatus,
 };
-use switchyard_routing::{
-    Batching, BrokerRoute, Change, Delivery, Order, RetryPolicy, Rule, RuleVersion, TriggerRoute,
-};
-use switchyard_storage::may_be_same_log;
 
 use super::Reconciler;
 use super::audience::check_chosen_by;
@@ -237,7 +237,7 @@ impl Reconciler {
             moves: moves.unwrap_or_default(),
         };
         if stored.is_some_and(|it| it.has_dead_letter_sink()) && !route.has_dead_letter_sink() {
-            route.dead_letter_sink_until = Some(switchyard_routing::unix_now());
+            route.dead_letter_sink_until = Some(switchyard_model::unix_now());
         }
         if self.table.triggers().get(&route.uid).is_none_or(|stored| **stored != route) {
             self.triggers.insert(key.clone(), route.uid.clone());

@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 use switchyard_auth::tls::{certificates_in, roots};
+use switchyard_model::Change;
 use switchyard_resources::{GROUP, SOURCES_GROUP};
-use switchyard_routing::Change;
 
 use super::Reconciler;
 use crate::key::{Key, prefix};

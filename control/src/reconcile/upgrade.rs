@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use switchyard_model::{Change, FIRST_READER_VERSION, Feature, READER_VERSION, RoutingTable};
 use switchyard_resources::Condition;
-use switchyard_routing::{Change, Feature, RoutingTable};
-use switchyard_storage::{FIRST_READER_VERSION, READER_VERSION, Storage};
+use switchyard_storage::Storage;
 use tokio::time::{Instant, sleep};
 
 use super::Reconciler;

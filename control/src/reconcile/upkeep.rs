@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use switchyard_dispatcher::progress::{LogCut, Report};
-use switchyard_routing::{Change, TriggerRoute, Uid};
-use switchyard_storage::LogInfo;
+use switchyard_model::progress::{LogCut, Report};
+use switchyard_model::{Change, LogInfo, TriggerRoute, Uid};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 

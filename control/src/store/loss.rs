@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use bytes::Bytes;
-use switchyard_routing::{RoutingTable, Uid};
+use switchyard_model::{RoutingTable, Uid};
 use switchyard_storage::Result;
 use switchyard_storage::ledger::{Change, LedgerWriter};
 

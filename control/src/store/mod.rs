@@ -17,8 +17,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use switchyard_model::Offset;
 use switchyard_storage::ledger::{Commit, LedgerReader};
-use switchyard_storage::{Journal, Offset, Storage, StorageError};
+use switchyard_storage::{Journal, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};

@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use switchyard_model::{Seconds, Uid};
 use switchyard_resources::PAUSED;
-use switchyard_routing::{Seconds, Uid};
 
 use crate::key::{Key, text};
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use switchyard_routing::{Seconds, unix_now};
+use switchyard_model::{Seconds, unix_now};
 use switchyard_storage::ledger::{Commit, LedgerWriter};
 use switchyard_storage::{Result, StorageError};
 use tokio::sync::{mpsc, oneshot};

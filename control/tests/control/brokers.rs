@@ -3,7 +3,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use switchyard_control::ControlConfig;
-use switchyard_storage::{LogSpec, Storage};
+use switchyard_model::LogSpec;
+use switchyard_storage::Storage;
 
 use crate::rig::*;
 

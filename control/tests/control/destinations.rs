@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use switchyard_control::{ControlConfig, ServiceAddress};
-use switchyard_routing::Endpoint;
+use switchyard_model::Endpoint;
 
 use crate::rig::*;
 

@@ -7,11 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
+use switchyard_model::{Batch, LogInfo, LogSpec, NewRecord, Offset};
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::{
-    Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
-    StorageError,
-};
+use switchyard_storage::{Journal, Leadership, Membership, Result, Storage, StorageError};
 use tokio_util::sync::CancellationToken;
 
 /// Each text selects the logs whose names contain it.

@@ -1,6 +1,6 @@
 use serde_json::json;
 use switchyard_control::ControlConfig;
-use switchyard_routing::RevisionWriter;
+use switchyard_revisions::RevisionWriter;
 use switchyard_storage::Storage;
 use switchyard_storage::ledger::LedgerWriter;
 use tokio::net::TcpListener;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use switchyard_routing::{Batching, Order};
+use switchyard_model::{Batching, Order};
 use switchyard_storage::Storage;
 
 use crate::rig::*;

@@ -9,11 +9,12 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use switchyard_control::{Control, ControlConfig, ControlError};
+use switchyard_kafka::Connections;
+use switchyard_model::{BrokerRoute, NewRecord, TriggerRoute};
 use switchyard_resources::{collection_path, plural_of};
-use switchyard_routing::{BrokerRoute, Routes, TriggerRoute};
+use switchyard_revisions::Routes;
+use switchyard_storage::Storage;
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::kafka::Connections;
-use switchyard_storage::{NewRecord, Storage};
 use tempfile::TempDir;
 use tower::ServiceExt;
 

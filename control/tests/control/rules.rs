@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use switchyard_control::{check_manifests, preview};
+use switchyard_model::Claim;
 use switchyard_resources::manifest;
-use switchyard_routing::Claim;
 
 use crate::rig::*;
 

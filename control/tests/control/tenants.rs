@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use switchyard_control::{AuthorizationMode, ControlConfig, TopicGrants};
-use switchyard_storage::{LogSpec, Storage};
+use switchyard_model::LogSpec;
+use switchyard_storage::Storage;
 
 use crate::rig::*;
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use switchyard_routing::RetryPolicy;
+use switchyard_model::RetryPolicy;
 
 use crate::rig::*;
 

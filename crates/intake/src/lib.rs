@@ -1,24 +1,27 @@
 //! The one way into a Broker's log or a KafkaSink's topics: policy, size, quota, stamp, append.
 
 mod origin;
+mod quota;
 mod refusal;
+mod sinks;
 mod stamp;
+pub mod traces;
 
 use std::sync::{Arc, LazyLock};
 
 use switchyard_event::{Event, check_strictly};
 use switchyard_filter::{HOPS_NOTE, Permit};
-use switchyard_routing::traces::Appending;
-use switchyard_routing::{
-    Admission, BrokerRoute, Feature, MAX_FIELD_BYTES, Outbound, Quotas, Routes, SinkRoute, Sinks,
-    Usage,
-};
+use switchyard_model::{Admission, BrokerRoute, Feature, MAX_FIELD_BYTES, SinkRoute};
+use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 use switchyard_telemetry::{CounterFamily, counter, metrics_enabled, trace};
 use tokio::task::yield_now;
 
 pub use self::origin::{Origin, Recipient};
+pub use self::quota::{OverQuota, Payer, Quotas, Usage};
 pub use self::refusal::Refusal;
+pub use self::sinks::{Outbound, Sinks};
+use crate::traces::Appending;
 
 /// The most data that any process lets one event carry, in bytes.
 pub const LARGEST_EVENT: usize = 64 << 20;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use switchyard_event::json::Extensions;
-use switchyard_routing::{Admission, BrokerRoute, Payer, SinkRoute, TriggerRoute, Uid};
+use switchyard_model::{Admission, BrokerRoute, SinkRoute, TriggerRoute, Uid};
+
+use crate::Payer;
 
 /// A `subject` is who the recipient's policies take the sender for.
 #[derive(Clone, Copy)]

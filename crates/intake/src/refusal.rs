@@ -3,8 +3,10 @@
 use http::StatusCode;
 use switchyard_event::InvalidEvent;
 use switchyard_filter::Forbidden;
-use switchyard_routing::{HOPS_LEFT, OverQuota};
+use switchyard_model::HOPS_LEFT;
 use switchyard_storage::StorageError;
+
+use crate::OverQuota;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

@@ -2,10 +2,10 @@
 
 use switchyard_event::{Event, FieldKind};
 use switchyard_filter::address_of;
-use switchyard_routing::{
-    ADDRESSEE_NOTE, BrokerRoute, HOPS_LEFT, RoutingTable, SOURCE_ID, SOURCE_ID_NOTE, TriggerRoute,
+use switchyard_model::{
+    ADDRESSEE_NOTE, BrokerRoute, HOPS_LEFT, NewRecord, RoutingTable, SOURCE_ID, SOURCE_ID_NOTE,
+    TriggerRoute,
 };
-use switchyard_storage::NewRecord;
 
 use crate::{Origin, Refusal};
 
@@ -65,7 +65,7 @@ fn addressed(event: &Event, broker: &BrokerRoute, trigger: &TriggerRoute) -> Eve
 #[cfg(test)]
 mod tests {
     use switchyard_event::EventBuilder;
-    use switchyard_routing::{Change, Rule, RuleVersion, Source};
+    use switchyard_model::{Change, Rule, RuleVersion, Source};
 
     use super::*;
 

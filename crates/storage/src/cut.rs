@@ -1,32 +1,9 @@
 //! A log can lose its tail, and then gives the lost offsets to new records. Kafka does so after a
 //! power cut or an unclean election. A reader finds that out by remembering more than its offset.
 
-use serde::{Deserialize, Serialize};
+use switchyard_model::{LeaderEpoch, Offset};
 
-use crate::{Offset, Result, Storage};
-
-/// Kafka's count of a partition's elections, which each record carries. A node that restarts is
-/// elected anew, so records written after a cut have a later epoch than those lost. It is -1 on a
-/// cluster that keeps none.
-pub type LeaderEpoch = i32;
-
-/// Where a reader is, and what it knows of the records before that. Checkpoints store it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    /// The next offset to read.
-    pub offset: Offset,
-    /// No record before `offset` had a later one.
-    pub epoch: Option<LeaderEpoch>,
-    /// The offset and timestamp of the last record read, for when the epoch cannot tell.
-    pub last_record: Option<(Offset, u64)>,
-}
-
-impl Position {
-    /// With nothing known of the records before it.
-    pub fn at(offset: Offset) -> Self {
-        Self { offset, ..Self::default() }
-    }
-}
+use crate::{Result, Storage};
 
 /// The log no longer holds what a reader had passed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,15 +38,4 @@ pub async fn with_epochs<T, F: Future<Output = Result<T>>>(
             return Ok((offsets, epochs));
         }
     }
-}
-
-/// Whether an incarnation tells a log from its namesakes. A topic with no id gives all zeros.
-pub fn is_topic_id(incarnation: &str) -> bool {
-    incarnation.contains(|c| !matches!(c, '0' | '-'))
-}
-
-/// Whether two incarnations can be of one log. No id means unknown: an upgrade of the cluster
-/// gives ids to topics that had none.
-pub fn may_be_same_log(one: &str, other: &str) -> bool {
-    one == other || !is_topic_id(one) || !is_topic_id(other)
 }

@@ -2,10 +2,9 @@
 
 pub use crate::embedded::fuzz::segment;
 
-/// Checkpoints as both back ends frame them, and ledger entries in clear and sealed.
+/// Checkpoints as the embedded log frames them, and ledger entries in clear and sealed.
 pub fn checkpoint(input: &[u8]) {
     crate::embedded::fuzz::checkpoint_file(input);
-    crate::kafka::fuzz_checkpoint_record(input);
     crate::ledger::fuzz_entry(input);
     drop(switchyard_auth::sealing::open(&[], "revisions", input));
 }

@@ -1,11 +1,13 @@
 //! An ordered log of small entries that every process can follow, and the election of its writer.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 use bytes::Bytes;
-use std::ops::Range;
+use switchyard_model::Offset;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Offset, Result};
+use crate::Result;
 
 /// The longest journal entry, in bytes, which Kafka takes at its default settings.
 pub const MAX_JOURNAL_ENTRY: usize = 512 * 1024;

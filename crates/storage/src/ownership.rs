@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use switchyard_model::{Batch, Offset, Position};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Batch, Found, Offset, Position, Result};
+use crate::{Found, Result};
 
 /// This process's place among those that read logs.
 #[async_trait]

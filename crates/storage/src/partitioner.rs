@@ -1,6 +1,6 @@
 //! Chooses the partition of a key as Kafka's Java client does.
 
-pub(crate) fn partition_of(key: &[u8], partitions: u32) -> u32 {
+pub fn partition_of(key: &[u8], partitions: u32) -> u32 {
     (murmur2(key) & 0x7FFF_FFFF) % partitions
 }
 

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 
-use switchyard_storage::{Offset, Record, Result};
+use switchyard_model::{Offset, Record};
+use switchyard_storage::Result;
 
 use super::TriggerName;
 use super::letter::Letter;

@@ -11,8 +11,9 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 use switchyard_intake::{Intake, Origin, Recipient};
-use switchyard_routing::{BrokerRoute, Routes, TriggerRoute, Uid};
-use switchyard_storage::{Offset, Result, Storage, StorageError};
+use switchyard_model::{BrokerRoute, Offset, TriggerRoute, Uid};
+use switchyard_revisions::Routes;
+use switchyard_storage::{Result, Storage, StorageError};
 use tokio::time::{Instant, sleep};
 
 use super::letter::Letter;

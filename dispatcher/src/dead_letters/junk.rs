@@ -5,8 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use serde_json::json;
 use switchyard_event::EventBuilder;
-use switchyard_routing::{BrokerRoute, TriggerRoute};
-use switchyard_storage::Record;
+use switchyard_model::{BrokerRoute, Record, TriggerRoute};
 
 use super::letter::{NewLetter, RECORD_NOTE};
 use crate::failure::Failure;

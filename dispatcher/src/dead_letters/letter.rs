@@ -8,9 +8,11 @@ use switchyard_event::http::BUDGET_NOTE;
 use switchyard_event::{Event, EventBuilder, FieldKind};
 use switchyard_filter::{ADDRESSEE_NOTE, HOPS_NOTE};
 use switchyard_intake::LARGEST_EVENT;
+use switchyard_model::{
+    LogSpec, MAX_FIELD_BYTES, NewRecord, Offset, Record, TriggerRoute, dead_letter_limit,
+};
 use switchyard_resources::DestinationUrl;
-use switchyard_routing::{MAX_FIELD_BYTES, TriggerRoute, dead_letter_limit};
-use switchyard_storage::{LogSpec, NewRecord, Offset, Record, Result, Storage, StorageError};
+use switchyard_storage::{Result, Storage, StorageError};
 
 use crate::failure::Failure;
 

@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 use switchyard_event::EventBuilder;
-use switchyard_storage::{NewRecord, Offset, Record, Result, StorageError};
+use switchyard_model::{NewRecord, Offset, Record};
+use switchyard_storage::{Result, StorageError};
 
 const FORMAT_VERSION: &str = "1";
 const VERSION_NOTE: &str = "dead-letter-mark";

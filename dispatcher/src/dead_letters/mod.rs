@@ -17,7 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use switchyard_storage::{Offset, Result, Storage};
+use switchyard_model::Offset;
+use switchyard_storage::{Result, Storage};
 use tokio::time::Instant;
 
 pub use self::job::{Estimate, Operation, Owner, job};

@@ -1,7 +1,8 @@
 //! The letters that a redrive has handed to a KafkaSource, which has no log to copy them to.
 
 use switchyard_event::Event;
-use switchyard_storage::{Offset, Result, Storage};
+use switchyard_model::Offset;
+use switchyard_storage::{Result, Storage};
 
 use super::mark::{Mark, Step};
 use super::walk::Store;

@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use switchyard_filter::{Candidate, Matcher, Subject};
+use switchyard_model::{Offset, Revision, Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::Filter;
-use switchyard_routing::{Revision, Rule, RuleVersion, TriggerRoute};
-use switchyard_storage::Offset;
 
 use super::TriggerName;
 use super::letter::Letter;

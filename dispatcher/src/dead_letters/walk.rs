@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use switchyard_storage::{Batch, LeaderEpoch, Offset, Result, Storage, StorageError};
+use switchyard_model::{Batch, LeaderEpoch, Offset};
+use switchyard_storage::{Result, Storage, StorageError};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, Semaphore};
 use tokio::time::{Instant, timeout};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use switchyard_event::http::BUDGET_NOTE;
 use switchyard_event::{Event, FieldKind};
 use switchyard_filter::HOPS_NOTE;
-use switchyard_routing::HOPS_LEFT;
+use switchyard_model::HOPS_LEFT;
 
 use crate::budget::Parcel;
 

@@ -17,15 +17,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ::http::{HeaderValue, Response, StatusCode};
 use bytes::{Bytes, BytesMut};
 use switchyard_auth::signature::Signer;
 use switchyard_event::http::{
     BUDGET_HEADER, HeaderLines, Headers, claims_event, encode_batch, encode_binary,
     encode_structured,
 };
+use switchyard_model::{BrokerRoute, Delivery, TriggerRoute};
 use switchyard_resources::Sender;
-use switchyard_routing::{BrokerRoute, Delivery, HEAVY_BYTES, TriggerRoute, step_aside_if};
+use switchyard_runtime::{HEAVY_BYTES, step_aside_if};
 use switchyard_telemetry::{Throttle, trace};
 use tokio::time::{Instant, timeout_at};
 
@@ -42,6 +42,7 @@ use crate::failure::{Failure, MAX_ERROR_BODY};
 use crate::metrics::{Tallies, Tally, Timings};
 use crate::supervisor::Services;
 use crate::traffic::Meter;
+use ::http::{HeaderValue, Response, StatusCode};
 
 /// A body that is no reply is read this far, and for this long, so that its connection can be
 /// used again.

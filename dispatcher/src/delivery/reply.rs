@@ -5,7 +5,7 @@ use http::header::CONTENT_ENCODING;
 use http::{HeaderValue, Response, StatusCode};
 use switchyard_event::http::decode_with;
 use switchyard_intake::{Origin, Recipient};
-use switchyard_routing::{HEAVY_BYTES, step_aside_if};
+use switchyard_runtime::{HEAVY_BYTES, step_aside_if};
 use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, timeout_at};
 
@@ -50,7 +50,7 @@ impl Courier {
         let intake = &self.services.intake;
         let (head, mut body) = response.into_parts();
         // Base64 and the envelope make a structured reply larger than its record.
-        let limit = switchyard_routing::record_limit(intake.max_event_size()).saturating_mul(2);
+        let limit = switchyard_model::record_limit(intake.max_event_size()).saturating_mul(2);
         let mut read = BytesMut::new();
         let mut ending = timeout_at(deadline, body.read(&mut read, SMALL_REPLY)).await;
         let _turn;

@@ -1,7 +1,7 @@
 //! An attempt at a KafkaSink, which is written to with no HTTP between.
 
 use switchyard_intake::{Origin, Recipient};
-use switchyard_routing::Delivery;
+use switchyard_model::Delivery;
 use tokio::time::timeout;
 
 use super::http::Target;

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use switchyard_event::http::Headers;
-use switchyard_routing::traces::{context_of, describe, name_broker};
+use switchyard_intake::traces::{context_of, describe, name_broker};
 use switchyard_telemetry::trace::{self, Kind, Span, TRACEPARENT};
 
 use super::Courier;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use switchyard_filter::{RuntimeError, Slot};
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 use super::moves::{LaneId, partition_of};
 use crate::budget::Parcel;

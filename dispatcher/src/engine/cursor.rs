@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 use super::Leg;
 use super::keys::{Key, Keys, WHOLE_PARTITION};

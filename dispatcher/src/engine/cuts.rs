@@ -4,13 +4,12 @@
 use std::sync::Arc;
 
 use switchyard_filter::{Selection, Slot};
-use switchyard_routing::{MoveKind, TriggerRoute};
-use switchyard_storage::{Batch, LeaderEpoch, Offset, Position};
+use switchyard_model::progress::LogCut;
+use switchyard_model::{Batch, LeaderEpoch, MoveKind, Offset, Position, TriggerRoute};
 
 use super::Engine;
 use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
 use crate::clock::Millis;
-use crate::progress::LogCut;
 
 /// For each partition. The controller corrects the routes within minutes of each.
 const MAX_CUTS: usize = 16;

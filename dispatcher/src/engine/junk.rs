@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use switchyard_storage::{Batch, Offset};
+use switchyard_model::{Batch, Offset};
 
 use super::Engine;
 
@@ -89,7 +89,7 @@ impl Engine {
 
 #[cfg(test)]
 mod tests {
-    use switchyard_storage::Record;
+    use switchyard_model::Record;
 
     use super::*;
 

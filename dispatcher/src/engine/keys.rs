@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
-use switchyard_routing::Order;
-use switchyard_storage::Offset;
+use switchyard_model::{Offset, Order};
 
 use crate::budget::Parcel;
 

@@ -8,8 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use switchyard_routing::Order;
-use switchyard_storage::Offset;
+use switchyard_model::{Offset, Order};
 
 pub(super) use self::catch_up::Reading;
 pub(crate) use self::outcomes::Destinations;

@@ -1,6 +1,6 @@
 //! `max-in-flight` and `rate-limit`, of which each replica holds a share.
 
-use switchyard_routing::Delivery;
+use switchyard_model::Delivery;
 
 use super::debt::Debt;
 use super::gate::NotBefore;

@@ -31,7 +31,8 @@ use std::sync::Arc;
 
 use slab::Slab;
 use switchyard_filter::{Matcher, RuntimeError, Slot};
-use switchyard_routing::{BrokerRoute, Revision, TriggerRoute, Uid};
+use switchyard_model::progress::LogCut;
+use switchyard_model::{BrokerRoute, Revision, TriggerRoute, Uid};
 
 pub(crate) use self::action::{Action, Attempt, Leg, Outcome, Ticket};
 pub(crate) use self::cuts::Remains;
@@ -49,7 +50,6 @@ use self::trigger::Trigger;
 pub(crate) use self::unread::Unread;
 use crate::budget::{Budget, Room, Tenant};
 use crate::clock::Millis;
-use crate::progress::LogCut;
 
 /// How often a lane with a backlog looks at its share, which other Brokers change unannounced.
 const ROOM_RECHECK: Millis = 250;

@@ -9,8 +9,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use switchyard_filter::Slot;
-use switchyard_routing::{Claim, Move, MoveKind, Revision, Uid};
-use switchyard_storage::Offset;
+use switchyard_model::{Claim, Move, MoveKind, Offset, Revision, Uid};
 
 use super::lane::Lane;
 use super::{Action, Engine};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use switchyard_filter::Slot;
-use switchyard_routing::Revision;
-use switchyard_storage::{LeaderEpoch, Offset, Position};
+use switchyard_model::progress::{Hindrance, Progress, Report, TriggerReport};
+use switchyard_model::{LeaderEpoch, Offset, Position, Revision};
 
 use super::Engine;
 use super::junk::Junk;
@@ -13,7 +13,6 @@ use super::moves::{LaneId, Moves, REPLAY};
 use super::reading::ReadTurns;
 use crate::checkpoint::{Checkpoint, SavedLane};
 use crate::clock::Millis;
-use crate::progress::{Hindrance, Progress, Report, TriggerReport};
 
 /// How long a partition goes on reporting a Trigger's last error.
 const ERROR_MEMORY: Millis = 10 * 60 * 1000;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use switchyard_event::Event;
 use switchyard_filter::{Candidate, Subject};
-use switchyard_storage::{Batch, Offset, Record};
+use switchyard_model::{Batch, Offset, Record};
 
 use crate::budget::{Parcel, Tenant};
 

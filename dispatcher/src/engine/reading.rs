@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use switchyard_filter::{Found, Matcher, Slot, Subject};
-use switchyard_routing::{Order, TriggerRoute};
-use switchyard_storage::{Batch, Offset};
+use switchyard_model::{Batch, Offset, Order, TriggerRoute};
 
 use super::lane::{Lane, Reading};
 use super::moves::{Moves, REPLAY};

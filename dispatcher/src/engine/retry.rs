@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_routing::{Delivery, RetryPolicy};
+use switchyard_model::{Delivery, RetryPolicy};
 
 use super::{Leg, Outcome};
 use crate::failure::Failure;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use switchyard_filter::{Selection, Slot};
-use switchyard_routing::{BrokerRoute, Delivery, Revision, TriggerRoute, Triggers, Uid};
-use switchyard_storage::Offset;
+use switchyard_model::{BrokerRoute, Delivery, Offset, Revision, TriggerRoute, Triggers, Uid};
 
 use super::Engine;
 use super::lane::Lane;

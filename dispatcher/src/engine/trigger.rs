@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use switchyard_routing::{Delivery, Order, TriggerRoute};
-use switchyard_storage::Offset;
+use switchyard_model::progress::Hindrance;
+use switchyard_model::{Delivery, Offset, Order, TriggerRoute};
 
 use super::appetite::Appetite;
 use super::failures::Failures;
@@ -18,7 +18,6 @@ use super::moves::{LaneId, REPLAY, partition_of};
 use super::{Leg, Outcome, Ticket};
 use crate::budget::{Account, Room};
 use crate::clock::Millis;
-use crate::progress::Hindrance;
 
 pub(super) struct Trigger {
     pub(super) route: Arc<TriggerRoute>,

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use switchyard_routing::Revision;
-use switchyard_storage::Offset;
+use switchyard_model::{Offset, Revision};
 
 /// Offsets that this lane still has to look at, in order and disjoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,12 +6,13 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use switchyard_routing::{Routes, TriggerRoute, Uid};
+use switchyard_model::progress::Report;
+use switchyard_model::{TriggerRoute, Uid};
+use switchyard_revisions::Routes;
 use switchyard_telemetry::{Samples, computed_gauge};
 
 use super::BY_TRIGGER;
 use crate::clock::{Millis, millis};
-use crate::progress::Report;
 
 static BROKERS: LazyLock<Mutex<Vec<Weak<Shared>>>> = LazyLock::new(|| {
     computed_gauge(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use http::StatusCode;
 use parking_lot::Mutex;
-use switchyard_routing::{BrokerRoute, TriggerRoute};
+use switchyard_model::{BrokerRoute, TriggerRoute};
 use switchyard_telemetry::{
     Gauge, GaugeFamily, Histogram, HistogramFamily, OTHER, REQUEST_BUCKETS, gauge, histogram,
     metrics_enabled,

@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Serialize;
-use switchyard_routing::{MoveKind, Revision, TriggerRoute, Uid};
-use switchyard_storage::Offset;
+use switchyard_model::{MoveKind, Offset, Revision, TriggerRoute, Uid};
 
 use super::Positions;
 use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};

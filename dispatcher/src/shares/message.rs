@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 const VERSION: u8 = 1;
 /// The most claims in a message, which then always fits a journal entry.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 use super::division::Claimant;
 use super::message::{Claim, Key, Message, ReplicaId};

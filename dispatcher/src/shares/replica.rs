@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 use super::Allotment;
 use super::division::{Claimant, portion};

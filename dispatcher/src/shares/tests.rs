@@ -1,9 +1,9 @@
 use bytes::Bytes;
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions};
+use switchyard_kafka::{KafkaConfig, KafkaStorage};
 use switchyard_storage::MAX_JOURNAL_ENTRY;
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::kafka::{KafkaConfig, KafkaStorage};
 use tokio::time::timeout;
 
 use super::exchange::JOURNAL;

@@ -2,8 +2,7 @@
 
 use switchyard_event::Event;
 use switchyard_intake::{Origin, Recipient, Refusal};
-use switchyard_routing::Uid;
-use switchyard_storage::Offset;
+use switchyard_model::{Offset, Uid};
 use tokio::task::coop::consume_budget;
 use tokio_util::sync::CancellationToken;
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use switchyard_event::kafka_wrapping::{RawRecord, Wrapper};
 use switchyard_event::{Event, check_attribute};
 use switchyard_filter::Extractor;
-use switchyard_routing::SourceRoute;
+use switchyard_model::SourceRoute;
 
 pub(super) const TOPIC: &str = "kafkatopic";
 pub(super) const SOURCE_ID: &str = "sourceid";
@@ -72,7 +72,7 @@ impl Iterator for Events {
 
 #[cfg(test)]
 mod tests {
-    use switchyard_storage::kafka::Access;
+    use switchyard_model::Access;
 
     use super::*;
 
@@ -88,7 +88,7 @@ mod tests {
             group: String::new(),
             earliest: false,
             consumers: 1,
-            key_type: switchyard_routing::KeyType::String,
+            key_type: switchyard_model::KeyType::String,
             overrides: overrides.map(|(name, value)| (name.into(), value.into())).into(),
             extract: BTreeMap::new(),
             influx: true,

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use switchyard_event::Event;
 use switchyard_event::kafka_wrapping::RawRecord;
-use switchyard_storage::kafka::PartitionClaim;
-use switchyard_storage::{Found, Offset};
+use switchyard_kafka::PartitionClaim;
+use switchyard_model::Offset;
+use switchyard_storage::Found;
 use switchyard_telemetry::{Counter, trace};
 
 use super::conversion::{Converter, Events};

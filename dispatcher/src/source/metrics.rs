@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use switchyard_routing::SourceRoute;
+use switchyard_model::SourceRoute;
 use switchyard_telemetry::{Counter, CounterFamily, counter};
 
 use crate::engine::Leg;

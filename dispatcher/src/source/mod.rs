@@ -15,8 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use switchyard_filter::Extractor;
-use switchyard_routing::{SourceRoute, Uid};
-use switchyard_storage::kafka::{PartitionClaim, SourceFetchers, SourceMember};
+use switchyard_kafka::{PartitionClaim, SourceFetchers, SourceMember};
+use switchyard_model::{SourceRoute, Uid};
 use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;

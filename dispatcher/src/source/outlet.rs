@@ -5,9 +5,8 @@ use std::sync::Arc;
 use switchyard_event::Event;
 use switchyard_filter::{Candidate, HOPS_NOTE};
 use switchyard_intake::Refusal;
+use switchyard_model::{BrokerRoute, Delivery, HOPS_LEFT, Offset, SourceRoute, TriggerRoute};
 use switchyard_resources::Sender;
-use switchyard_routing::{BrokerRoute, Delivery, HOPS_LEFT, SourceRoute, TriggerRoute};
-use switchyard_storage::Offset;
 use tokio_util::sync::CancellationToken;
 
 use super::pause;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use switchyard_event::Event;
-use switchyard_storage::{Offset, Result};
+use switchyard_model::Offset;
+use switchyard_storage::Result;
 use tokio_util::sync::CancellationToken;
 
 use super::{Source, appending, pause};

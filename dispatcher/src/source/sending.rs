@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use switchyard_routing::Order;
+use switchyard_model::Order;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

@@ -1,10 +1,9 @@
 //! Reading an event from a topic as a span, so that all that follows is in one trace.
 
 use switchyard_event::Event;
-use switchyard_routing::SourceRoute;
-use switchyard_routing::traces::{context_of, describe, placed_at};
-use switchyard_storage::Offset;
-use switchyard_storage::kafka::PartitionClaim;
+use switchyard_intake::traces::{context_of, describe, placed_at};
+use switchyard_kafka::PartitionClaim;
+use switchyard_model::{Offset, SourceRoute};
 use switchyard_telemetry::trace::{Context, Kind, Span};
 
 /// Where the header ends up if its record is not a CloudEvent.

@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use switchyard_event::EventBuilder;
-use switchyard_routing::Uid;
-use switchyard_storage::{NewRecord, Record};
+use switchyard_model::{NewRecord, Record, Uid};
 
 use crate::clock::Millis;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use switchyard_routing::Uid;
+use switchyard_model::Uid;
 
 use super::digest::{Counts, MAX_ERROR_BYTES};
 use crate::engine::Outcome;

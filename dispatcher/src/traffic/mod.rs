@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use switchyard_routing::Uid;
-use switchyard_storage::{LogSpec, Offset, Result, Storage, StorageError};
+use switchyard_model::{LogSpec, Offset, Uid};
+use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 

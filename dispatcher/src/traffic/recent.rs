@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use switchyard_routing::Uid;
+use switchyard_model::Uid;
 
 use super::digest::Digest;
 use crate::clock::Millis;

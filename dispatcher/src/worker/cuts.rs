@@ -1,6 +1,7 @@
 //! What a worker does when Kafka has lost a partition's tail.
 
-use switchyard_storage::{HeadReader, LeaderEpoch, Offset};
+use switchyard_model::{LeaderEpoch, Offset};
+use switchyard_storage::HeadReader;
 
 use super::Worker;
 use super::errands::Claim;

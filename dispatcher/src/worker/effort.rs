@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use switchyard_routing::step_aside_if;
+use switchyard_runtime::step_aside_if;
 
 /// Matching at the head pauses after this long. What cannot pause and may take longer steps aside.
 const SLICE: Duration = Duration::from_millis(2);

@@ -6,10 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use switchyard_filter::Slot;
-use switchyard_routing::{BrokerRoute, Revision, Triggers};
-use switchyard_storage::{
-    Batch, Checkpoints, Found, Grant, HeadReader, Offset, Position, StorageError, may_be_same_log,
-};
+use switchyard_model::{Batch, BrokerRoute, Offset, Position, Revision, Triggers, may_be_same_log};
+use switchyard_storage::{Checkpoints, Found, Grant, HeadReader, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};

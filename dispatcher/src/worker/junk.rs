@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use switchyard_routing::BrokerRoute;
-use switchyard_storage::{Offset, Result, Storage, StorageError};
+use switchyard_model::{BrokerRoute, Offset};
+use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 
 use super::Worker;

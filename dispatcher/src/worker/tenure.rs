@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use switchyard_routing::Feature;
+use switchyard_model::Feature;
 use switchyard_storage::{Checkpoints, Found, Grant, HeadReader, StorageError};
 use tokio::task::yield_now;
 use tokio_util::sync::{CancellationToken, DropGuard};

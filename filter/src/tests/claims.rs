@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use switchyard_routing::{Claim, Rule, RuleVersion, TriggerRoute};
+use switchyard_model::{Claim, Rule, RuleVersion, TriggerRoute};
 
 use super::{event, event_at, find, matcher, trigger};
 use crate::claims::Claims;

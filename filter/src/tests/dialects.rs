@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use switchyard_event::EventBuilder;
-use switchyard_routing::SOURCE_ID_NOTE;
+use switchyard_model::SOURCE_ID_NOTE;
 
 use super::{event, find, matcher, trigger};
 use crate::{Candidate, Subject, check, explain};

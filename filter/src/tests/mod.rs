@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use switchyard_event::EventBuilder;
-use switchyard_routing::{RuleVersion, TriggerRoute};
+use switchyard_model::{RuleVersion, TriggerRoute};
 
 use crate::{Candidate, Found, Matcher, Selection, Subject};
 

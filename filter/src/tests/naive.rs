@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use regex::Regex;
+use switchyard_model::{Claim, Revision, Rule, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
-use switchyard_routing::{Claim, Revision, Rule, TriggerRoute};
 
 use crate::{Slot, Subject, cel, cesql};
 

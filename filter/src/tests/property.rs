@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
+use switchyard_model::Revision;
 use switchyard_resources::Filter;
-use switchyard_routing::Revision;
 
 use super::find;
 use super::naive::{Naive, Triggers, winners};

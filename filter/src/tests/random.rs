@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use switchyard_model::{Claim, Rule, RuleVersion, Source, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
-use switchyard_routing::{Claim, Rule, RuleVersion, Source, TriggerRoute};
 
 use super::event_at;
 use crate::Subject;

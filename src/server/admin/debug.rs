@@ -11,7 +11,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Action, ApiError, Rights, read_body};
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use switchyard_telemetry::{LevelSource, Profiler, log_level, set_log_level};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;

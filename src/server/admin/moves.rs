@@ -14,9 +14,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
 use switchyard_dispatcher::positions::{MoveProgress, Positions};
-use switchyard_routing::{MOVES_JOURNAL, MoveKind, MoveRequest, RoutingTable};
-use switchyard_storage::with_epochs;
-use switchyard_storage::{Offset, StorageError};
+use switchyard_model::{MoveKind, MoveRequest, Offset, RoutingTable};
+use switchyard_revisions::{MOVES_JOURNAL, encode_move};
+use switchyard_storage::{StorageError, with_epochs};
 
 use self::scope::{Scope, Subject};
 use super::{Admin, refuse};
@@ -200,8 +200,8 @@ async fn store(admin: &Admin, request: &MoveRequest) -> Result<u64, StorageError
     let table = admin.routes.current();
     let numbers = table.triggers().values().filter_map(|route| Some(route.moves.last()?.number));
     let taken = numbers.max().unwrap_or(0).saturating_sub(journal.bounds().await?.end);
-    let filler = MoveRequest { broker: "".into(), ..request.clone() }.encode()?;
-    let entries = (0..taken).map(|_| filler.clone()).chain([request.encode()?]);
+    let filler = encode_move(&MoveRequest { broker: "".into(), ..request.clone() })?;
+    let entries = (0..taken).map(|_| filler.clone()).chain([encode_move(request)?]);
     Ok(journal.append(entries.collect()).await? + 1)
 }
 

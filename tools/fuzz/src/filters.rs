@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use switchyard_event::EventBuilder;
 use switchyard_filter::{Candidate, Found, Matcher, Selection, Subject, check};
+use switchyard_model::{Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
-use switchyard_routing::{Rule, RuleVersion, TriggerRoute};
 
 pub(crate) fn cesql(input: &[u8]) {
     match_with(input, |text| Filter::Cesql(text.into()));

@@ -23,6 +23,7 @@ pub const TARGETS: [(&str, Target); 11] = [
 
 fn checkpoint(input: &[u8]) {
     switchyard_storage::fuzz::checkpoint(input);
+    switchyard_kafka::fuzz_checkpoint_record(input);
     switchyard_dispatcher::fuzz::checkpoint(input);
 }
 

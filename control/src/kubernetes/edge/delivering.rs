@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use switchyard_model::{RoutingTable, Uid};
 use switchyard_resources::{Condition, DELIVERING, DeliveryStatus};
-use switchyard_routing::{Routes, RoutingTable, Uid};
+use switchyard_revisions::Routes;
 use tokio::time::Instant;
 
 use super::seen::Status;

@@ -10,7 +10,7 @@ mod services;
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_routing::Routes;
+use switchyard_revisions::Routes;
 use tokio::sync::watch;
 use tokio::time::sleep;
 

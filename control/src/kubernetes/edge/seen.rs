@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Deserialize;
+use switchyard_model::Uid;
 use switchyard_resources::{Conditions, DeliveryStatus, ObjectMeta};
-use switchyard_routing::Uid;
 
 use crate::key::Key;
 use crate::kubernetes::cache::Owner;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use dashmap::DashMap;
+use switchyard_model::LogSpec;
 
 use super::disk::{self, Disk};
 use super::files::{self, AtPath};
 use super::log::Log;
 use super::partition::{Content, Partition};
 use super::settings::{self, Settings};
-use crate::{LogSpec, Result, StorageError};
+use crate::{Result, StorageError};
 
 /// Logs being made or deleted lie in here, under a name that no log can have.
 const SCRATCH: &str = "+scratch";

@@ -2,8 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use switchyard_event::Event;
-
-use crate::{NewRecord, NoEvent, Offset, Record};
+use switchyard_model::{NewRecord, NoEvent, Offset, Record};
 
 pub(super) const HEADER_BYTES: usize = 37;
 /// Keeps every length within its four bytes.

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use bytes::Bytes;
 use switchyard_event::EventBuilder;
+use switchyard_model::NewRecord;
 
 use super::checkpoint;
 use super::frame::{self, Salt};
 use super::index::{Index, Target};
 use super::recovery::recover;
 use super::segment::{Scanner, Segment};
-use crate::NewRecord;
 
 /// The input is edits, a zero byte, and the records' data, one per line. Whatever the edits,
 /// recovery yields only records that were written, and keeps those before the first changed byte.

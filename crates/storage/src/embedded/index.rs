@@ -1,9 +1,9 @@
 //! A segment's sparse index: where to start scanning for an offset or a time.
 
 use bytes::{Buf, BufMut};
+use switchyard_model::Offset;
 
 use super::frame::{Header, Salt};
-use crate::Offset;
 
 const VERSION: u8 = 1;
 /// The distance between entries, and so about the most that a read scans in vain.

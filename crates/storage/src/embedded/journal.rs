@@ -6,11 +6,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use switchyard_event::EventBuilder;
+use switchyard_model::{LogSpec, NewRecord, Offset, Record};
 
 use super::catalog::Catalog;
 use super::log::Log;
 use super::partition::Partition;
-use crate::{Journal, LogSpec, MAX_JOURNAL_ENTRY, NewRecord, Offset, Record, Result, StorageError};
+use crate::{Journal, MAX_JOURNAL_ENTRY, Result, StorageError};
 
 pub(super) struct EmbeddedJournal {
     catalog: Arc<Catalog>,

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use switchyard_model::{NewRecord, Offset};
 
 use super::disk::Disk;
 use super::frame::{self, HEADER_BYTES, Salt};
@@ -11,7 +12,7 @@ use super::partition::{Content, Partition, Receipt};
 use super::pool::within_deadline;
 use super::settings::Settings;
 use crate::partitioner::partition_of;
-use crate::{NewRecord, Offset, Result, StorageError};
+use crate::{Result, StorageError};
 
 /// Records without a key stay on a busy partition for this long, so that they share its syncs.
 const STICKY_BYTES: usize = 512 * 1024;

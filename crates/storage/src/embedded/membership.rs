@@ -9,12 +9,13 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use switchyard_model::{Batch, Offset};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::catalog::Catalog;
 use super::checkpoint::next_ticket;
-use crate::{Batch, Checkpoints, Grant, HeadReader, Membership, Offset, Result, StorageError};
+use crate::{Checkpoints, Grant, HeadReader, Membership, Result, StorageError};
 
 /// A log and one of its partitions.
 type Key = (String, u32);

@@ -28,6 +28,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use switchyard_model::{Batch, LogInfo, LogSpec, NewRecord, Offset};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -40,10 +41,7 @@ use self::journal::EmbeddedJournal;
 use self::membership::SoleMember;
 use self::partition::Content;
 use self::reserve::Reserve;
-use crate::{
-    Batch, Journal, Leadership, LogInfo, LogSpec, Membership, NewRecord, Offset, Result, Storage,
-    StorageError,
-};
+use crate::{Journal, Leadership, Membership, Result, Storage, StorageError};
 
 /// The embedded back end.
 pub struct EmbeddedStorage {

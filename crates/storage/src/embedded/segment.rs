@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use switchyard_model::Offset;
+
 use super::files::{self, AtPath};
 use super::frame::{HEADER_BYTES, Header, Salt};
 use super::index::{Index, Place};
-use crate::{Offset, Result, StorageError};
+use crate::{Result, StorageError};
 
 const READ_BUFFER_BYTES: usize = 64 * 1024;
 

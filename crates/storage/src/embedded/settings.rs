@@ -5,10 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use switchyard_model::LogSpec;
 
 use super::files::{self, AtPath};
 use super::frame::MAX_RECORD_BYTES;
-use crate::{LogSpec, Result, StorageError};
+use crate::{Result, StorageError};
 
 /// Covers this file and the log's segments.
 const VERSION: u32 = 1;

@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use switchyard_model::{Batch, Offset};
 
 use super::frame;
-use crate::{Batch, Offset};
 
 /// The size of the cache for all logs together.
 const CACHE_BYTES: usize = 4 * 1024 * 1024;

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use switchyard_model::Offset;
 
 use super::entry::Entry;
-use crate::{Journal, Offset, Result};
+use crate::{Journal, Result};
 
 pub(super) struct Cursor {
     pub journal: Arc<dyn Journal>,

@@ -2,9 +2,10 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use switchyard_auth::sealing::SEAL_BYTES;
+use switchyard_model::Offset;
 
 use super::Change;
-use crate::{MAX_JOURNAL_ENTRY, Offset, Result, StorageError};
+use crate::{MAX_JOURNAL_ENTRY, Result, StorageError};
 
 const VERSION: u8 = 1;
 const CLAIM: u8 = 0;

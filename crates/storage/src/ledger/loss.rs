@@ -4,9 +4,9 @@
 //! mark, and the ledger counts as lost for all until a writer restores it with a snapshot.
 
 use bytes::Bytes;
+use switchyard_model::Offset;
 
 use super::entry::{self, Entry, Header, Kind};
-use crate::Offset;
 
 /// A commit with the number 0, which readers of the first release pass over.
 const MARK: Header = Header { kind: Kind::Commit, epoch: 0, number: 0, checked: 0 };

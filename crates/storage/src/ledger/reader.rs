@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use switchyard_model::Offset;
+
 use super::Commit;
 use super::cursor::Cursor;
 use super::entry::{self, Entry, Header, Kind, MAX_BODY_BYTES, Part};
 use super::loss::{self, Loss};
-use crate::{Journal, Offset, Result, StorageError};
+use crate::{Journal, Result, StorageError};
 
 /// Follows a ledger from its beginning.
 pub struct LedgerReader {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use switchyard_model::Offset;
 
 use super::cursor::Cursor;
 use super::entry::{self, Header, Kind, MAX_BODY_BYTES, change_size};
 use super::loss::Loss;
 use super::{Change, LedgerReader};
-use crate::{Journal, Offset, Result, StorageError};
+use crate::{Journal, Result, StorageError};
 
 /// A snapshot is due when the journal holds twice the map and this much more.
 const SNAPSHOT_SLACK_BYTES: u64 = 256 * 1024;

@@ -8,9 +8,10 @@ use futures_util::FutureExt;
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::client::DefaultClientContext;
+use switchyard_kafka::{KafkaConfig, KafkaStorage};
+use switchyard_model::LogSpec;
+use switchyard_storage::Storage;
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::kafka::{KafkaConfig, KafkaStorage};
-use switchyard_storage::{LogSpec, Storage};
 use tempfile::TempDir;
 
 use crate::support::{MAX_RECORD_BYTES, PATIENCE, spec};

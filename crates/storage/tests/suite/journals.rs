@@ -1,7 +1,8 @@
 //! Journals of opaque entries.
 
 use bytes::Bytes;
-use switchyard_storage::{Journal, MAX_JOURNAL_ENTRY, Offset};
+use switchyard_model::Offset;
+use switchyard_storage::{Journal, MAX_JOURNAL_ENTRY};
 
 use crate::backend::Backend;
 use crate::support::{assert_waits, noise, soon};

@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::Mutex;
+use switchyard_model::Offset;
 use switchyard_storage::ledger::{Change, LedgerReader, LedgerWriter};
-use switchyard_storage::{Journal, Offset, Result, StorageError};
+use switchyard_storage::{Journal, Result, StorageError};
 
 use crate::ledger::{Replica, apply, set};
 

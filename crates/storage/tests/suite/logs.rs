@@ -1,6 +1,7 @@
 //! Creating, changing and deleting logs.
 
-use switchyard_storage::{LogSpec, StorageError};
+use switchyard_model::LogSpec;
+use switchyard_storage::StorageError;
 
 use crate::backend::Backend;
 use crate::support::{eventually, ids, keyed, read_all, record, sized};

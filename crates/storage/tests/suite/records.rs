@@ -6,7 +6,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use switchyard_event::{Event, FieldKind};
-use switchyard_storage::{Batch, NewRecord, StorageError};
+use switchyard_model::{Batch, NewRecord};
+use switchyard_storage::StorageError;
 
 use crate::backend::Backend;
 use crate::support::*;

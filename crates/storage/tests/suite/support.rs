@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use switchyard_event::EventBuilder;
-use switchyard_storage::{Grant, LogSpec, Membership, NewRecord, Record, Storage};
+use switchyard_model::{LogSpec, NewRecord, Record};
+use switchyard_storage::{Grant, Membership, Storage};
 
 pub(crate) const MAX_RECORD_BYTES: usize = 2 * 1024 * 1024;
 /// How long to wait for something that must happen.

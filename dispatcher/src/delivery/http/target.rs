@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Response, Uri};
 use http_body_util::Full;
 use percent_encoding::percent_decode_str;
 use switchyard_event::http::{HeaderLines, Headers};
-use switchyard_routing::{Endpoint, Uid};
+use switchyard_model::{Endpoint, Uid};
 use url::Url;
 
 use super::origin::{Address, Line, Origin};

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use switchyard_filter::Subject;
-use switchyard_routing::{Order, Revision};
-use switchyard_storage::Offset;
+use switchyard_model::{Offset, Order, Revision};
 
 use super::{Admission, LONGEST_LOADED_WAIT, Lane};
 use crate::budget::Room;

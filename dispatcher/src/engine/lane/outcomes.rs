@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use switchyard_routing::{Delivery, Order};
-use switchyard_storage::Offset;
+use switchyard_model::{Delivery, Offset, Order};
 
 use super::{LONGEST_LOADED_WAIT, Lane};
 use crate::budget::Room;

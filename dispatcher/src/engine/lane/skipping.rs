@@ -1,6 +1,6 @@
 //! Giving up a lane's events before an offset. Those left in the log are read, to count them.
 
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 use super::Lane;
 

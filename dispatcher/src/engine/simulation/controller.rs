@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use switchyard_routing::{
-    Batching, Claim, Delivery, Endpoint, Order, RetryPolicy, Revision, Rule, RuleVersion,
+use switchyard_model::{
+    Batching, Claim, Delivery, Endpoint, Offset, Order, RetryPolicy, Revision, Rule, RuleVersion,
     TriggerRoute, Triggers, Uid,
 };
-use switchyard_storage::Offset;
 
 use super::EventId;
 use super::log::{Fact, KINDS};

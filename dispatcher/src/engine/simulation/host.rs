@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use switchyard_filter::Slot;
-use switchyard_routing::{Order, Revision};
+use switchyard_model::{Order, Revision};
 
 use super::model::Stage;
 use super::moves::is_skipped;

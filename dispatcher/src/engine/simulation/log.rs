@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use switchyard_event::EventBuilder;
-use switchyard_routing::Revision;
-use switchyard_storage::{Batch, Offset, Record};
+use switchyard_model::{Batch, Offset, Record, Revision};
 
 use crate::clock::Millis;
 

@@ -11,8 +11,7 @@ mod subscribers;
 mod tenure;
 mod world;
 
-use switchyard_routing::{Order, Uid};
-use switchyard_storage::Offset;
+use switchyard_model::{Offset, Order, Uid};
 
 use self::host::Host;
 use self::subscribers::{BAD_KEY, BadKey};

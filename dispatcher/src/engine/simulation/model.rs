@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use switchyard_routing::{Delivery, Order, Uid};
+use switchyard_model::{Delivery, Order, Uid};
 
 use super::EventId;
 use super::controller::Controller;

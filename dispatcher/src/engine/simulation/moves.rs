@@ -1,7 +1,6 @@
 //! Replays and skips at random, and what they change in the model. A move's number is its revision.
 
-use switchyard_routing::{Move, MoveKind, TriggerRoute};
-use switchyard_storage::Offset;
+use switchyard_model::{Move, MoveKind, Offset, TriggerRoute};
 
 use super::{EventId, World};
 use crate::checkpoint::Checkpoint;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use switchyard_routing::Uid;
+use switchyard_model::Uid;
 
 use crate::clock::Millis;
 use crate::engine::{Leg, Outcome};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use switchyard_storage::Offset;
+use switchyard_model::Offset;
 
 use super::host::Host;
 use super::model::{Stage, Stages};

@@ -1,8 +1,7 @@
 //! All that surrounds the replicas, and how harsh one seed makes it.
 
 use fastrand::Rng;
-use switchyard_routing::{Revision, Uid};
-use switchyard_storage::{Batch, Offset};
+use switchyard_model::{Batch, Offset, Revision, Uid};
 
 use super::EventId;
 use super::controller::Controller;

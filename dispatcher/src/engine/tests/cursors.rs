@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use switchyard_routing::{Order, RuleVersion};
+use switchyard_model::progress::Hindrance;
+use switchyard_model::{Order, RuleVersion};
 
 use super::rig::*;
 use crate::engine::*;
-use crate::progress::Hindrance;
 
 #[test]
 fn a_stuck_lane_falls_behind_alone_and_rejoins_without_gap_or_repeat() {

@@ -1,8 +1,7 @@
 //! A log that loses its tail and gives the offsets out again.
 
-use switchyard_routing::MoveKind::{Replay, Skip};
-use switchyard_routing::Order;
-use switchyard_storage::{Batch, Offset, Position};
+use switchyard_model::MoveKind::{Replay, Skip};
+use switchyard_model::{Batch, Offset, Order, Position};
 
 use super::rig::{Rig, unavailable};
 use crate::checkpoint::Checkpoint;

@@ -1,7 +1,7 @@
 //! Replays and skips.
 
-use switchyard_routing::MoveKind::{Replay, Skip};
-use switchyard_routing::Order;
+use switchyard_model::MoveKind::{Replay, Skip};
+use switchyard_model::Order;
 
 use super::rig::{Rig, unavailable};
 

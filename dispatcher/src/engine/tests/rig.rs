@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use switchyard_event::EventBuilder;
-use switchyard_routing::{
-    Delivery, Endpoint, Move, MoveKind, RetryPolicy, Rule, RuleVersion, Triggers,
+use switchyard_model::progress::TriggerReport;
+use switchyard_model::{
+    Batch, Delivery, Endpoint, Move, MoveKind, Offset, Record, RetryPolicy, Rule, RuleVersion,
+    Triggers,
 };
-use switchyard_storage::{Batch, Offset, Record};
 
 use crate::checkpoint::Checkpoint;
 use crate::engine::*;
 use crate::failure::Failure;
-use crate::progress::TriggerReport;
 
 pub(super) const BUDGET: usize = 256 * 1024;
 

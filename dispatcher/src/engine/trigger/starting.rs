@@ -4,7 +4,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use switchyard_filter::Slot;
-use switchyard_routing::{Batching, Delivery};
+use switchyard_model::{Batching, Delivery};
 
 use super::{Trigger, active};
 use crate::budget::Parcel;

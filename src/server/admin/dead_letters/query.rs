@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use switchyard_control::ApiError;
 use switchyard_dispatcher::dead_letters::{Paging, Selection, TriggerName};
+use switchyard_model::Offset;
 use switchyard_resources::Filter;
-use switchyard_storage::Offset;
 
 use super::refuse;
 

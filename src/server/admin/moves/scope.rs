@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use switchyard_control::{Action, ApiError};
+use switchyard_model::{
+    BrokerRoute, LeaderEpoch, MoveKind, MoveRequest, Offset, Revision, TriggerRoute,
+};
 use switchyard_resources::GROUP;
-use switchyard_routing::{BrokerRoute, MoveKind, MoveRequest, Revision, TriggerRoute};
-use switchyard_storage::{LeaderEpoch, Offset};
 
 use super::unavailable;
 use crate::server::admin::{Admin, no_broker, refuse};

@@ -9,9 +9,9 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use serde_json::{Value, json};
 use switchyard_control::{Action, ApiError, Rights};
-use switchyard_dispatcher::progress::TriggerReport;
+use switchyard_model::progress::TriggerReport;
+use switchyard_model::{Delivery, Order, Rule};
 use switchyard_resources::{GROUP, LastError};
-use switchyard_routing::{Delivery, Order, Rule};
 use url::Url;
 
 use super::rows::{TriggerRow, count_letters};

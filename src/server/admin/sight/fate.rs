@@ -6,8 +6,8 @@ use std::time::Duration;
 use switchyard_control::ApiError;
 use switchyard_dispatcher::dead_letters::{self, Paging, Selection};
 use switchyard_event::Event;
-use switchyard_routing::BrokerRoute;
-use switchyard_storage::{Offset, Storage, StorageError};
+use switchyard_model::{BrokerRoute, Offset};
+use switchyard_storage::{Storage, StorageError};
 use tokio::time::Instant;
 
 use super::reading::{Log, Stored};

@@ -23,8 +23,8 @@ use axum::routing::{get, post};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use switchyard_control::{Action, ApiError, Rights};
+use switchyard_model::BrokerRoute;
 use switchyard_resources::GROUP;
-use switchyard_routing::BrokerRoute;
 use switchyard_storage::StorageError;
 
 use super::{Admin, explain, no_broker, refuse};

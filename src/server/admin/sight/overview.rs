@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Allowance, ApiError, Rights, Survey};
 use switchyard_dispatcher::traffic::Rates;
-use switchyard_routing::{BrokerRoute, RoutingTable, TriggerRoute, Uid};
+use switchyard_model::{BrokerRoute, RoutingTable, TriggerRoute, Uid};
 use tokio::time::{Instant, timeout_at};
 
 use super::rows::{BrokerRow, Health, LetterCounts, Sums, TriggerRow, count_letters};

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use switchyard_control::ApiError;
 use switchyard_dispatcher::dead_letters::READ_TURNS;
 use switchyard_event::Event;
-use switchyard_routing::{BrokerRoute, NoteKey};
-use switchyard_storage::{Offset, Storage};
+use switchyard_model::{BrokerRoute, NoteKey, Offset};
+use switchyard_storage::Storage;
 
 use super::unavailable;
 

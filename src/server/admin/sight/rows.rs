@@ -10,8 +10,8 @@ use serde::Serialize;
 use switchyard_control::Survey;
 use switchyard_dispatcher::dead_letters;
 use switchyard_dispatcher::traffic::Rates;
+use switchyard_model::{BrokerRoute, TriggerRoute, Uid};
 use switchyard_resources::{DeliveryState, DeliveryStatus, LastError};
-use switchyard_routing::{BrokerRoute, TriggerRoute, Uid};
 use switchyard_storage::Storage;
 
 /// An event that has waited this many seconds is worth a look.

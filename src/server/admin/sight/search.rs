@@ -11,8 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use switchyard_control::{Allowance, ApiError, Held, Rights};
-use switchyard_routing::{ADDRESSEE_NOTE, BrokerRoute};
-use switchyard_storage::Offset;
+use switchyard_model::{ADDRESSEE_NOTE, BrokerRoute, Offset};
 use tokio::time::Instant;
 
 use super::lines::Lines;

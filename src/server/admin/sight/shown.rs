@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use switchyard_routing::{ADDRESSEE_NOTE, HOPS_LEFT};
-use switchyard_storage::Offset;
+use switchyard_model::{ADDRESSEE_NOTE, HOPS_LEFT, Offset};
 
 use super::reading::Stored;
 

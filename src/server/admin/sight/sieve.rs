@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use switchyard_control::ApiError;
 use switchyard_filter::{Candidate, Selection, Subject};
+use switchyard_model::{Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::{MAX_ANNOTATION_BYTES, parse_filters};
-use switchyard_routing::{Rule, RuleVersion, TriggerRoute};
 
 use super::reading::Stored;
 use super::{at_most, bad_request};

@@ -12,8 +12,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::json;
 use switchyard_control::{Allowance, ApiError, Rights};
-use switchyard_routing::BrokerRoute;
-use switchyard_storage::{Offset, may_be_same_log};
+use switchyard_model::{BrokerRoute, Offset, may_be_same_log};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 

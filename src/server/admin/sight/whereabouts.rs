@@ -7,7 +7,7 @@ use serde::Serialize;
 use switchyard_control::{ApiError, Held, Rights};
 use switchyard_dispatcher::standing::{Standing, Standings};
 use switchyard_filter::{ADDRESSEE_NOTE, Explanation, address_of, explain};
-use switchyard_routing::{BrokerRoute, TriggerRoute};
+use switchyard_model::{BrokerRoute, TriggerRoute};
 
 use super::fate::{Letter, Letters};
 use super::reading::Stored;

@@ -5,16 +5,17 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use switchyard_model::{NewRecord, Offset};
 use tokio::runtime::Handle;
 use tokio::sync::{SemaphorePermit, SetOnce};
 
 use super::pace::Pace;
 use super::{Content, Partition};
+use crate::Result;
 use crate::embedded::files::AtPath;
 use crate::embedded::recovery::Active;
 use crate::embedded::segment::Segment;
 use crate::embedded::{frame, now_millis};
-use crate::{NewRecord, Offset, Result};
 
 /// The most that a new group allocates before it needs to.
 const MAX_INITIAL_GROUP_BYTES: usize = 256 * 1024;

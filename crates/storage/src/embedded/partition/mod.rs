@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use switchyard_model::Offset;
 use tokio::sync::Notify;
 
 use super::checkpoint::CheckpointFiles;
@@ -19,8 +20,7 @@ use super::frame::Salt;
 use super::recovery::{self, Active};
 use super::segment::Segment;
 use super::tail::Tail;
-use crate::{Offset, Result, StorageError};
-
+use crate::{Result, StorageError};
 pub(super) use append::Receipt;
 use append::{Group, Writer};
 

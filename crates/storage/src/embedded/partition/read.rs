@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use switchyard_model::{Batch, Offset};
+
 use super::{Partition, State};
+use crate::Result;
 use crate::embedded::frame::Header;
 use crate::embedded::index::{Index, Place, Target};
 use crate::embedded::segment::{Scanner, Segment};
 use crate::embedded::tail;
-use crate::{Batch, Offset, Result};
 
 /// About the most that one read at the head returns.
 const HEAD_BATCH_BYTES: usize = 256 * 1024;

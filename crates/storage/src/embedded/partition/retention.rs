@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
+use switchyard_model::Offset;
 
 use super::{Partition, State};
+use crate::Result;
 use crate::embedded::files;
 use crate::embedded::segment::Segment;
-use crate::{Offset, Result};
 
 impl State {
     /// Whether the oldest segment may go, which `may_start` judges by the one after it.

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use switchyard_storage::{NewRecord, Storage};
+use switchyard_model::NewRecord;
+use switchyard_storage::Storage;
 
 use super::{Folder, LOG, assert_damaged, edit};
 use crate::support::*;

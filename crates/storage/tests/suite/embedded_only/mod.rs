@@ -8,8 +8,9 @@ mod segments;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use switchyard_model::NewRecord;
 use switchyard_storage::embedded::EmbeddedStorage;
-use switchyard_storage::{NewRecord, Storage, StorageError};
+use switchyard_storage::{Storage, StorageError};
 use tempfile::TempDir;
 
 use crate::support::spec;

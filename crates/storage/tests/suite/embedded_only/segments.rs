@@ -4,7 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use switchyard_storage::{Batch, LogSpec, Record, Storage};
+use switchyard_model::{Batch, LogSpec, Record};
+use switchyard_storage::Storage;
 
 use super::{Folder, LOG, assert_damaged, edit};
 use crate::support::*;

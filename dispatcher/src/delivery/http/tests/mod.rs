@@ -10,7 +10,7 @@ mod server;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use switchyard_routing::Endpoint;
+use switchyard_model::Endpoint;
 
 use super::{Clients, NoAnswer, Target};
 

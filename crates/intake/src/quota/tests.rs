@@ -1,0 +1,57 @@
+use switchyard_event::EventBuilder;
+use switchyard_resources::Quota;
+use switchyard_storage::embedded::EmbeddedStorage;
+use tempfile::TempDir;
+
+use super::*;
+
+async fn quotas() -> (Quotas, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let storage = Arc::new(EmbeddedStorage::open(folder.path()).await.unwrap());
+    let routes = Routes::follow(&*storage).await.unwrap();
+    (Quotas::new(storage, routes), folder)
+}
+
+fn per_namespace(interval: Duration) -> Option<Arc<Allowances>> {
+    Allowances::of(Quota { event_interval: Some(interval), ..Quota::default() }, Quota::default())
+}
+
+fn host(interval: Duration) -> BrokerRoute {
+    BrokerRoute { namespace: "host".into(), quota: per_namespace(interval), ..Default::default() }
+}
+
+fn events(count: usize) -> Vec<Event> {
+    vec![EventBuilder::default().attribute("id", "1").build(); count]
+}
+
+#[tokio::test]
+async fn a_refund_makes_room_again() {
+    let ((quotas, _folder), broker) = (quotas().await, host(Duration::from_secs(1000)));
+    let payer = Payer::Broker(&broker);
+    let charged = quotas.admit(payer, &events(3)).unwrap();
+    assert!(quotas.check(payer).is_err());
+    quotas.refund(payer, charged);
+    quotas.check(payer).unwrap();
+}
+
+#[tokio::test]
+async fn a_guests_replies_use_its_own_namespaces_rate() {
+    let slow = Duration::from_secs(1000);
+    let ((quotas, _folder), broker) = (quotas().await, host(slow));
+    let own = TriggerRoute { namespace: "host".into(), ..Default::default() };
+    let guest =
+        TriggerRoute { namespace: "guest".into(), guest_quota: per_namespace(slow), ..own.clone() };
+    // Neither has a route in the table, so only this keeps a new meter from evicting the other.
+    for namespace in ["host", "guest"] {
+        quotas.namespaces.insert(namespace.into(), Meters::default());
+    }
+
+    let charged = quotas.charge_replies(&broker, &guest, &events(5));
+    assert!(quotas.check_replies(&broker, &guest).is_err());
+    quotas.check(Payer::Broker(&broker)).unwrap();
+    quotas.refund_replies(&broker, &guest, charged);
+
+    quotas.charge_replies(&broker, &own, &events(5));
+    assert!(quotas.check_replies(&broker, &own).is_err());
+    quotas.check_replies(&broker, &guest).unwrap();
+}

@@ -1,0 +1,105 @@
+//! A topic's id and partitions.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::bindings as sys;
+use rdkafka::client::Client;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use uuid::Uuid;
+
+use super::{Owned, check, millis};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Description {
+    /// Nil on clusters older than Kafka 2.8.
+    pub id: Uuid,
+    pub partitions: u32,
+    pub all_have_leaders: bool,
+    /// The fewest replicas that any partition has.
+    pub replicas: usize,
+}
+
+/// Blocks until the cluster answers. It never creates the topic, and leaves nothing in the client
+/// but an entry of its metadata cache.
+pub(crate) fn describe_topic<C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+    timeout: Duration,
+) -> Result<Description, Code> {
+    let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
+    let client = client.native_ptr();
+    // SAFETY: the client outlives this call, the request copies its arguments, and the result is
+    // read while the event that owns it is alive.
+    unsafe {
+        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
+        let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy);
+        let options =
+            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
+        let (Some(queue), Some(topics), Some(options)) = (queue, topics, options) else {
+            return Err(Code::Fail);
+        };
+        sys::rd_kafka_AdminOptions_set_request_timeout(
+            options.get(),
+            millis(timeout),
+            null_mut(),
+            0,
+        );
+        sys::rd_kafka_DescribeTopics(client, topics.get(), options.get(), queue.get());
+
+        let event = queue.poll(timeout + Duration::from_secs(1)).ok_or(Code::OperationTimedOut)?;
+        check(sys::rd_kafka_event_error(event.get()).into())?;
+        let result = sys::rd_kafka_event_DescribeTopics_result(event.get());
+        if result.is_null() {
+            return Err(Code::BadMessage);
+        }
+        let mut count = 0;
+        let described = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        if count == 0 {
+            return Err(Code::BadMessage);
+        }
+        read_description(*described)
+    }
+}
+
+/// # Safety
+/// `topic` points into a live result.
+unsafe fn read_description(
+    topic: *const sys::rd_kafka_TopicDescription_t,
+) -> Result<Description, Code> {
+    // SAFETY: the accessors return parts of `topic`, and arrays come with their lengths.
+    unsafe {
+        check(sys::rd_kafka_error_code(sys::rd_kafka_TopicDescription_error(topic)).into())?;
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let mut count = 0;
+        let partitions = sys::rd_kafka_TopicDescription_partitions(topic, &mut count);
+        let mut description = Description {
+            id: Uuid::from_u64_pair(
+                sys::rd_kafka_Uuid_most_significant_bits(id).cast_unsigned(),
+                sys::rd_kafka_Uuid_least_significant_bits(id).cast_unsigned(),
+            ),
+            partitions: u32::try_from(count).map_err(|_| Code::BadMessage)?,
+            all_have_leaders: count > 0,
+            replicas: usize::MAX,
+        };
+        for index in 0..count {
+            let partition = *partitions.add(index);
+            let leader = sys::rd_kafka_TopicPartitionInfo_leader(partition);
+            description.all_have_leaders &= !leader.is_null() && sys::rd_kafka_Node_id(leader) >= 0;
+            let mut replicas = 0;
+            sys::rd_kafka_TopicPartitionInfo_replicas(partition, &mut replicas);
+            description.replicas = description.replicas.min(replicas);
+        }
+        Ok(description)
+    }
+}
+
+/// Empties the main queue of an admin client, where connection errors would pile up unread.
+pub(crate) fn discard_events<C: ClientContext>(client: &Client<C>) {
+    // SAFETY: the client is live and has no callbacks.
+    unsafe { sys::rd_kafka_poll(client.native_ptr(), 0) };
+}

@@ -1,0 +1,123 @@
+//! The committed offsets of a consumer group, read and written without joining it.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::client::Client;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{ClientContext, TopicPartitionList};
+
+use super::message::bytes;
+use super::{Owned, check, millis};
+
+/// librdkafka 2.16 aborts the process if a coordinator comes back after a request for it has timed
+/// out. So we stop waiting by ourselves, and the caller drops the client. This is its longest.
+const NO_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Each partition's number, offset and metadata. The offset is negative where the group has none.
+type Offsets = Vec<(i32, i64, String)>;
+
+/// Blocks until the group's coordinator answers.
+pub(crate) fn list_group_offsets<C: ClientContext>(
+    client: &Client<C>,
+    group: &str,
+    partitions: &TopicPartitionList,
+    timeout: Duration,
+) -> Result<Offsets, Code> {
+    let group = CString::new(group).map_err(|_| Code::InvalidGroupId)?;
+    // SAFETY: the request copies its arguments, and the result is read while its event is alive.
+    unsafe {
+        let request = sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), partitions.ptr());
+        let request = Owned::new(request, sys::rd_kafka_ListConsumerGroupOffsets_destroy);
+        let request = request.ok_or(Code::Fail)?;
+        let event = ask(client, request.get(), sys::rd_kafka_ListConsumerGroupOffsets, timeout)?;
+        let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event.get());
+        read(result, sys::rd_kafka_ListConsumerGroupOffsets_result_groups)
+    }
+}
+
+/// Blocks until the group's coordinator answers, which refuses if the group has members.
+pub(crate) fn alter_group_offsets<C: ClientContext>(
+    client: &Client<C>,
+    group: &str,
+    offsets: &TopicPartitionList,
+    timeout: Duration,
+) -> Result<(), Code> {
+    let group = CString::new(group).map_err(|_| Code::InvalidGroupId)?;
+    // SAFETY: as in `list_group_offsets`.
+    unsafe {
+        let request = sys::rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), offsets.ptr());
+        let request = Owned::new(request, sys::rd_kafka_AlterConsumerGroupOffsets_destroy);
+        let request = request.ok_or(Code::Fail)?;
+        let event = ask(client, request.get(), sys::rd_kafka_AlterConsumerGroupOffsets, timeout)?;
+        let result = sys::rd_kafka_event_AlterConsumerGroupOffsets_result(event.get());
+        read(result, sys::rd_kafka_AlterConsumerGroupOffsets_result_groups).map(drop)
+    }
+}
+
+/// librdkafka's function that sends requests of one type.
+type Sender<T> = unsafe extern "C" fn(
+    *mut sys::rd_kafka_t,
+    *mut T,
+    usize,
+    *const sys::rd_kafka_AdminOptions_t,
+    *mut sys::rd_kafka_queue_t,
+);
+
+/// # Safety
+/// `request` is a live pointer of the kind that `send` takes.
+pub(super) unsafe fn ask<C: ClientContext, T>(
+    client: &Client<C>,
+    mut request: T,
+    send: Sender<T>,
+    timeout: Duration,
+) -> Result<Owned<sys::rd_kafka_event_t>, Code> {
+    let client = client.native_ptr();
+    // SAFETY: the client outlives this call, and `send` copies the request and the options.
+    unsafe {
+        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
+        let options =
+            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
+        let (Some(queue), Some(options)) = (queue, options) else {
+            return Err(Code::Fail);
+        };
+        let millis = millis(NO_TIMEOUT);
+        sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, null_mut(), 0);
+        send(client, &mut request, 1, options.get(), queue.get());
+        let event = queue.poll(timeout).ok_or(Code::OperationTimedOut)?;
+        check(sys::rd_kafka_event_error(event.get()).into())?;
+        Ok(event)
+    }
+}
+
+/// # Safety
+/// `result` is null or points into a live event, and `groups` is its accessor.
+unsafe fn read<T>(
+    result: *const T,
+    groups: unsafe extern "C" fn(*const T, *mut usize) -> *mut *const sys::rd_kafka_group_result_t,
+) -> Result<Offsets, Code> {
+    if result.is_null() {
+        return Err(Code::BadMessage);
+    }
+    // SAFETY: the accessors return parts of `result`, and arrays come with their lengths.
+    unsafe {
+        let mut count = 0;
+        let groups = groups(result, &mut count);
+        if count == 0 {
+            return Err(Code::BadMessage);
+        }
+        check(sys::rd_kafka_error_code(sys::rd_kafka_group_result_error(*groups)).into())?;
+        let list = sys::rd_kafka_group_result_partitions(*groups);
+        let list = list.as_ref().ok_or(Code::BadMessage)?;
+        let entry = |index: usize| {
+            let entry = &*list.elems.add(index);
+            let metadata = bytes(entry.metadata, entry.metadata_size).unwrap_or_default();
+            let metadata = String::from_utf8_lossy(metadata).into_owned();
+            check(entry.err.into()).map(|()| (entry.partition, entry.offset, metadata))
+        };
+        (0..usize::try_from(list.cnt).unwrap_or(0)).map(entry).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! The parts of librdkafka that its Rust wrapper lacks. All `unsafe` code is in this module.
+//!
+//! The wrapper cannot give a topic's id or another group's offsets, does not say which topic an
+//! error or an end of partition belongs to, hides the outcome of a commit that does not block, has
+//! no say in where a client connects, and panics on a header name that is not UTF-8.
+
+#![allow(unsafe_code)]
+
+mod authenticated;
+mod commit;
+mod describe;
+mod doorbell;
+mod epochs;
+mod fetcher;
+mod group_members;
+mod group_offsets;
+mod guard;
+mod message;
+mod openssl;
+
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+pub(crate) use authenticated::{Authenticated, Native};
+pub(crate) use commit::start_commit;
+pub(crate) use describe::{Description, describe_topic, discard_events};
+pub(crate) use doorbell::Doorbell;
+pub(crate) use epochs::leader_epochs;
+pub(crate) use fetcher::{Fetcher, Waker};
+pub(crate) use group_members::list_group_members;
+pub(crate) use group_offsets::{alter_group_offsets, list_group_offsets};
+pub(crate) use guard::guard_and_bootstrap;
+pub(crate) use message::{Content, Fetched, Message};
+pub(crate) use openssl::keep_openssl_until_exit;
+
+/// A librdkafka object and the function that frees it.
+struct Owned<T> {
+    pointer: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T),
+}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `pointer` is null, or owned by the caller and to be freed by `destroy`.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        NonNull::new(pointer).map(|pointer| Self { pointer, destroy })
+    }
+
+    fn get(&self) -> *mut T {
+        self.pointer.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the contract of `new`.
+        unsafe { (self.destroy)(self.get()) }
+    }
+}
+
+// SAFETY: librdkafka's objects are not tied to the thread that made them.
+unsafe impl<T> Send for Owned<T> {}
+
+impl Owned<sys::rd_kafka_queue_t> {
+    fn poll(&self, timeout: Duration) -> Option<Owned<sys::rd_kafka_event_t>> {
+        // SAFETY: the queue is live, and the event that it gives is ours to destroy.
+        unsafe {
+            let event = sys::rd_kafka_queue_poll(self.get(), millis(timeout));
+            Owned::new(event, sys::rd_kafka_event_destroy)
+        }
+    }
+}
+
+fn check(code: Code) -> Result<(), Code> {
+    if code == Code::NoError { Ok(()) } else { Err(code) }
+}
+
+fn millis(timeout: Duration) -> i32 {
+    i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,154 @@
+//! One partition of a source, while it is this process's.
+
+use std::sync::Arc;
+use std::thread::Thread;
+
+use parking_lot::Mutex;
+use switchyard_event::kafka_wrapping::RawRecord;
+use switchyard_model::{Offset, Position};
+use switchyard_storage::{Cut, Found, Result};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::bookmark::Bookmark;
+use super::fetchers::Lease;
+use super::topic_ids::{TopicId, TopicIds};
+use crate::cluster::Cluster;
+use crate::foreign_groups;
+use crate::group::Partition;
+use crate::tail::{CheckedTail, Chunk};
+
+/// Dropping it commits the offset last settled, and lets the partition move.
+pub struct PartitionClaim {
+    pub topic: String,
+    pub partition: u32,
+    /// Cancelled when the claim must be dropped, within [`switchyard_storage::Grant::RELEASE_DEADLINE`].
+    pub revoked: CancellationToken,
+    tail: CheckedTail<RawRecord>,
+    /// Where to read next, once the group has said.
+    place: Option<Place>,
+    progress: Arc<Mutex<Progress>>,
+    origin: Arc<Origin>,
+    steward: Thread,
+}
+
+struct Place {
+    position: Position,
+    /// That of the topic that the position is in. Nil if it has none.
+    topic_id: Uuid,
+    latest_id: Arc<TopicId>,
+}
+
+/// What the claims of one member share.
+pub(super) struct Origin {
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) lease: Lease,
+    pub(super) group: Arc<str>,
+    pub(super) topic_ids: TopicIds,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    pub(super) settled: Option<Bookmark>,
+    pub(super) released: bool,
+}
+
+pub struct RawBatch {
+    pub records: Vec<RawRecord>,
+    /// The offset after these.
+    pub next: Offset,
+    /// How many offsets retention removed before they were read.
+    pub missed: u64,
+}
+
+impl PartitionClaim {
+    /// Called on the thread that is to be woken at its release.
+    pub(super) fn new(
+        origin: Arc<Origin>,
+        (topic, partition): Partition,
+        progress: Arc<Mutex<Progress>>,
+    ) -> Self {
+        Self {
+            tail: origin.lease.open(&topic, partition),
+            topic,
+            partition,
+            revoked: CancellationToken::new(),
+            place: None,
+            progress,
+            origin,
+            steward: std::thread::current(),
+        }
+    }
+
+    /// Waits for the next records, first those at the group's offset. Safe to cancel.
+    pub async fn read(&mut self) -> Result<Found<RawBatch>> {
+        let place = match &mut self.place {
+            Some(place) => place,
+            empty => empty.insert(self.origin.start(&self.topic, self.partition).await?),
+        };
+        if place.topic_id.is_nil() {
+            place.topic_id = *place.latest_id.borrow();
+        }
+        let (mut ids, known) = (place.latest_id.subscribe(), place.topic_id);
+        let made_again = async { drop(ids.wait_for(|&id| is_another(id, known)).await) };
+        let cut = tokio::select! {
+            biased;
+            () = made_again => None,
+            found = self.tail.read(place.position) => match found? {
+                Found::Cut(cut) => Some(cut.at),
+                Found::Records(Chunk { start, next, items, .. }) => {
+                    let missed = start.saturating_sub(place.position.offset);
+                    place.position = self.tail.position();
+                    return Ok(Found::Records(RawBatch { records: items, next, missed }));
+                }
+            },
+        };
+        // With another topic, or no epoch to find the cut by, only the beginning is safe.
+        let cluster = &self.origin.cluster;
+        let topic_id = cluster.describe(&self.topic).await?.id;
+        let at =
+            match cut.filter(|_| place.position.epoch.is_some() && !is_another(topic_id, known)) {
+                Some(at) => at,
+                None => cluster.partition_bounds(&self.topic, self.partition).await?.start,
+            };
+        self.tail.forget();
+        place.latest_id.send_replace(topic_id);
+        (place.position, place.topic_id) = (Position::at(at), topic_id);
+        Ok(Found::Cut(Cut { at, epoch: None, incarnation: topic_id.to_string() }))
+    }
+
+    /// Says that every record before `offset` is dealt with. The group hears within a second.
+    pub fn settle(&self, offset: Offset) {
+        let Some(Place { topic_id, position, .. }) = self.place else { return };
+        self.progress.lock().settled = Some(Bookmark { offset, topic_id, epoch: position.epoch });
+    }
+}
+
+impl Origin {
+    async fn start(&self, topic: &str, partition: u32) -> Result<Place> {
+        let Self { cluster, group, .. } = self;
+        let (id, latest_id) =
+            (cluster.describe(topic).await?.id, self.topic_ids.watch(cluster, topic));
+        latest_id.send_replace(id);
+        let bookmark = match foreign_groups::commits(cluster, topic, group).await?.get(&partition) {
+            Some((offset, metadata)) => Bookmark::of_commit(*offset, metadata),
+            None => {
+                Bookmark::of_commit(cluster.partition_bounds(topic, partition).await?.start, "")
+            }
+        };
+        let topic_id = if bookmark.topic_id.is_nil() { id } else { bookmark.topic_id };
+        Ok(Place { position: bookmark.position(), topic_id, latest_id })
+    }
+}
+
+/// No id means unknown.
+fn is_another(id: Uuid, known: Uuid) -> bool {
+    id != known && !id.is_nil() && !known.is_nil()
+}
+
+impl Drop for PartitionClaim {
+    fn drop(&mut self) {
+        self.progress.lock().released = true;
+        self.steward.unpark();
+    }
+}

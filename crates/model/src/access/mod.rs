@@ -1,0 +1,159 @@
+//! Which cluster to reach, and as whom. docs/kafka-security.md lists the keys of a Secret.
+
+mod secret;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+const MAX_TOKEN_BYTES: usize = 32 * 1024;
+
+/// Clients are shared among all who have equal access.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Access {
+    /// `host:port`, sorted and in lower case.
+    pub bootstrap: Vec<String>,
+    #[serde(default, skip_serializing_if = "Credentials::is_plain_text")]
+    pub credentials: Credentials,
+}
+
+impl Access {
+    /// Each of `servers` may itself be a list separated by commas.
+    pub fn new(
+        servers: impl IntoIterator<Item = impl AsRef<str>>,
+        credentials: Credentials,
+    ) -> Self {
+        let mut bootstrap = Vec::new();
+        for list in servers {
+            let named = list.as_ref().split(',').map(str::trim).filter(|it| !it.is_empty());
+            bootstrap.extend(named.map(str::to_ascii_lowercase));
+        }
+        bootstrap.sort();
+        bootstrap.dedup();
+        Self { bootstrap, credentials }
+    }
+
+    /// The bootstrap servers, separated by commas.
+    pub fn servers(&self) -> String {
+        self.bootstrap.join(",")
+    }
+}
+
+/// The default is plain text with no login. The serialized form holds the secrets themselves.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Credentials {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Arc<Tls>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sasl: Option<Arc<Sasl>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    revoked: bool,
+}
+
+/// All in PEM.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tls {
+    /// `None` trusts the system's roots.
+    pub authorities: Option<String>,
+    pub identity: Option<Identity>,
+}
+
+/// Each write looks its connection up, so only the ends are hashed, where the signatures are.
+impl Hash for Tls {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let own = self.identity.as_ref().map(|identity| &identity.certificate);
+        for pem in self.authorities.iter().chain(own) {
+            pem.as_bytes().rchunks(96).next().hash(hasher);
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sasl {
+    Password { mechanism: Mechanism, user: String, password: String },
+    Bearer { source: TokenSource, extensions: Vec<(String, String)> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mechanism {
+    Plain,
+    ScramSha256,
+    ScramSha512,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TokenSource {
+    Fixed(String),
+    Endpoint(TokenEndpoint),
+}
+
+/// An OAuth 2.0 client that is granted tokens for its own credentials.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TokenEndpoint {
+    pub url: String,
+    pub client_id: String,
+    pub client_secret: String,
+    pub scope: Option<String>,
+    /// Trusted besides the system's roots.
+    pub authorities: Option<String>,
+}
+
+impl Credentials {
+    /// Stands for a login that its Secret no longer holds. Nothing connects with it.
+    pub fn revoked() -> Self {
+        Self { revoked: true, ..Self::default() }
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.revoked
+    }
+
+    pub fn is_plain_text(&self) -> bool {
+        self.tls.is_none() && self.sasl.is_none() && !self.revoked
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        match (self.tls.is_some(), self.sasl.is_some()) {
+            (false, false) => "PLAINTEXT",
+            (true, false) => "SSL",
+            (false, true) => "SASL_PLAINTEXT",
+            (true, true) => "SASL_SSL",
+        }
+    }
+}
+
+impl Sasl {
+    pub fn mechanism(&self) -> &'static str {
+        match self {
+            Self::Password { mechanism: Mechanism::Plain, .. } => "PLAIN",
+            Self::Password { mechanism: Mechanism::ScramSha256, .. } => "SCRAM-SHA-256",
+            Self::Password { mechanism: Mechanism::ScramSha512, .. } => "SCRAM-SHA-512",
+            Self::Bearer { .. } => "OAUTHBEARER",
+        }
+    }
+}
+
+/// Shows the protocol and the mechanism, and nothing else.
+impl fmt::Debug for Credentials {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.protocol())?;
+        self.sasl.iter().try_for_each(|sasl| write!(formatter, "/{}", sasl.mechanism()))
+    }
+}
+
+pub fn is_token(text: &str) -> bool {
+    (1..=MAX_TOKEN_BYTES).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+}

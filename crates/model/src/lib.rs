@@ -1,0 +1,48 @@
+//! What the controller and the data plane tell each other, with no I/O: routes and their table in
+//! one direction, and the reports in checkpoints in the other.
+
+pub mod access;
+mod admission;
+mod allowance;
+mod attribution;
+mod log;
+mod moves;
+mod named;
+mod notes;
+mod observability;
+mod placement;
+pub mod progress;
+mod readers;
+mod route;
+mod sink_route;
+mod source_route;
+mod sources;
+mod stamps;
+mod table;
+mod tokens;
+mod topics;
+
+pub use access::{Access, Credentials};
+pub use admission::{Admission, AdmissionRule};
+pub use allowance::{Allowance, Allowances};
+pub use log::{
+    Batch, LeaderEpoch, LogInfo, LogSpec, NewRecord, NoEvent, Offset, Position, Record,
+    is_topic_id, may_be_same_log,
+};
+pub use moves::{Move, MoveKind, MoveRequest};
+pub use notes::{NoteKey, Required};
+pub use observability::{Collector, Observability};
+pub use placement::{Placement, qualified_log, topic_of};
+pub use readers::{FIRST_READER_VERSION, Feature, READER_VERSION, ReaderVersion};
+pub use route::{
+    Batching, BrokerRoute, Claim, Delivery, Endpoint, Missing, Order, RetryPolicy, Revision, Rule,
+    RuleVersion, Source, TriggerRoute, Uid,
+};
+pub use sink_route::SinkRoute;
+pub use source_route::{KeyType, SourceRoute};
+pub use stamps::{
+    ADDRESSEE_NOTE, HOPS_LEFT, MAX_FIELD_BYTES, SOURCE_ID, SOURCE_ID_NOTE, dead_letter_limit,
+    record_limit,
+};
+pub use table::{Change, RoutingTable, Triggers};
+pub use tokens::{Issuer, PublicKey, Seconds, Token, Tokens, unix_now};

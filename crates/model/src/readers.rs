@@ -1,0 +1,42 @@
+//! Features that wait for every replica to be upgraded.
+//!
+//! The revisions hold a minimum reader version, and a process below it stops. The controller
+//! raises it once it knows of no such process, so a feature is safe to use from then on.
+
+/// Counts the releases that stored something which earlier ones cannot read or obey.
+pub type ReaderVersion = u32;
+
+/// This release's.
+pub const READER_VERSION: ReaderVersion = 2;
+/// That of the first release, whose processes do not say theirs.
+pub const FIRST_READER_VERSION: ReaderVersion = 1;
+
+/// Something that an older process could not read, or would not obey.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// Checkpoints of version 3, and a topic id in the route of a Broker that had none.
+    LogCuts,
+    Sealing,
+    NoteProofs,
+    /// Storing events that the SDKs take and the specification forbids.
+    LenientEvents,
+}
+
+impl Feature {
+    /// Each with the reader version that it needs, and its name for users.
+    const ALL: &[(Self, ReaderVersion, &str)] = &[
+        (Self::LogCuts, 2, "finding log truncations after a restart"),
+        (Self::NoteProofs, 2, "proofs of notes"),
+        (Self::Sealing, 2, "sealed credentials"),
+        (Self::LenientEvents, 2, "events that only Knative's SDKs accept"),
+    ];
+
+    pub(crate) fn is_allowed(self, minimum_reader: ReaderVersion) -> bool {
+        Self::ALL.iter().any(|&(feature, needs, _)| feature == self && needs <= minimum_reader)
+    }
+
+    /// The names of those that must wait.
+    pub fn held_back(minimum_reader: ReaderVersion) -> impl Iterator<Item = &'static str> {
+        Self::ALL.iter().filter(move |(_, needs, _)| *needs > minimum_reader).map(|row| row.2)
+    }
+}

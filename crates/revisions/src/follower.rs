@@ -1,0 +1,192 @@
+//! Following the revisions, as every process does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use switchyard_model::{Offset, RoutingTable};
+use switchyard_storage::ledger::{Commit, LedgerReader};
+use switchyard_storage::{Journal, Placements, Result, Storage, StorageError};
+use switchyard_telemetry::Throttle;
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::format::{JOURNAL, decode_changes};
+
+const CATCH_UP_DEADLINE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// This process's view of the routing table, kept current while any clone lives.
+#[derive(Clone)]
+pub struct Routes(Arc<Shared>);
+
+struct Shared {
+    journal: Arc<dyn Journal>,
+    published: Arc<Published>,
+    /// When the journal's end was last asked for, and the answer.
+    last_end: Mutex<Option<(Instant, Result<Offset>)>>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+struct Published {
+    /// For the ingress, which reads it on every request without taking a lock.
+    current: ArcSwap<RoutingTable>,
+    changes: watch::Sender<Arc<RoutingTable>>,
+    /// How far the journal has been read, or why it cannot be read further. A loss passes once the
+    /// controller has rebuilt the routes, and damage does not.
+    position: watch::Sender<Result<Offset>>,
+    /// Set before the table, so that storage can find every log that a reader sees there.
+    placements: Placements,
+}
+
+impl Routes {
+    /// Starts following, and returns once the table is current or the revisions prove lost.
+    pub async fn follow(storage: &dyn Storage) -> Result<Self> {
+        let journal = storage.journal(JOURNAL).await?;
+        storage.join_replicas(JOURNAL);
+        let published = Arc::new(Published {
+            current: ArcSwap::default(),
+            changes: watch::Sender::default(),
+            position: watch::Sender::new(Ok(0)),
+            placements: storage.placements(),
+        });
+        let follower = tokio::spawn(publish(LedgerReader::new(journal.clone()), published.clone()));
+        let routes = Self(Arc::new(Shared {
+            journal,
+            published,
+            last_end: Mutex::default(),
+            _follower: AbortOnDropHandle::new(follower),
+        }));
+        tokio::select! {
+            reached = routes.reach_end() => reached?,
+            _ = routes.lost() => {}
+        }
+        Ok(routes)
+    }
+
+    pub fn current(&self) -> Arc<RoutingTable> {
+        self.0.published.current.load_full()
+    }
+
+    /// Cheaper than [`Self::current`], for a short look.
+    pub fn with_current<T>(&self, look: impl FnOnce(&RoutingTable) -> T) -> T {
+        look(&self.0.published.current.load())
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<RoutingTable>> {
+        self.0.published.changes.subscribe()
+    }
+
+    /// Waits until the table holds every revision stored before this call.
+    pub async fn catch_up(&self) -> Result<()> {
+        tokio::time::timeout(CATCH_UP_DEADLINE, self.reach_end()).await.unwrap_or_else(|_| {
+            self.0.published.position.borrow().clone()?;
+            Err(StorageError::Unavailable("cannot read the latest routing table".into()))
+        })
+    }
+
+    /// The same for a controller, which has to go on if revisions are lost, and rebuild them.
+    pub async fn catch_up_unless_lost(&self) -> Result<()> {
+        tokio::select! {
+            caught_up = self.catch_up() => caught_up,
+            _ = self.lost() => Ok(()),
+        }
+    }
+
+    /// Resolves if the revisions can no longer be read, as when a newer release wrote one.
+    pub async fn broken(&self) -> StorageError {
+        self.failure(is_final).await
+    }
+
+    /// Resolves while revisions are lost. The table then stays as it was.
+    pub async fn lost(&self) -> StorageError {
+        self.failure(|error| !is_final(error)).await
+    }
+
+    async fn failure(&self, is_it: impl Fn(&StorageError) -> bool) -> StorageError {
+        let mut position = self.0.published.position.subscribe();
+        let failed = position.wait_for(|read| read.as_ref().is_err_and(&is_it)).await.ok();
+        let cause = failed.and_then(|position| position.clone().err());
+        cause.unwrap_or_else(|| StorageError::Unavailable("the follower has stopped".into()))
+    }
+
+    async fn reach_end(&self) -> Result<()> {
+        let end = self.journal_end().await?;
+        let mut position = self.0.published.position.subscribe();
+        let reached =
+            position.wait_for(|read| read.as_ref().map_or_else(is_final, |&at| at >= end));
+        let reached =
+            reached.await.map_err(|error| StorageError::Unavailable(error.to_string()))?;
+        reached.clone().map(drop)
+    }
+
+    /// Callers that wait together share the first answer that was asked for after they came.
+    async fn journal_end(&self) -> Result<Offset> {
+        let arrived = Instant::now();
+        let mut last_end = self.0.last_end.lock().await;
+        if let Some((asked, end)) = &*last_end
+            && *asked > arrived
+        {
+            return end.clone();
+        }
+        let asked = Instant::now();
+        let end = self.0.journal.bounds().await.map(|bounds| bounds.end);
+        *last_end = Some((asked, end.clone()));
+        end
+    }
+
+    /// The `Authorization` header with which `sender` may now post to `audience`.
+    pub fn authorization(&self, sender: &str, audience: &str) -> Option<String> {
+        self.with_current(|table| table.tokens().get(sender)?.authorization(audience))
+    }
+}
+
+fn is_final(error: &StorageError) -> bool {
+    !matches!(error, StorageError::Lost(_))
+}
+
+async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
+    let throttle = Throttle::new();
+    loop {
+        let read = reader.next().await;
+        match read.and_then(|commit| commit.map_or(Ok(()), |commit| published.apply(&commit))) {
+            Ok(()) if reader.is_lost() => {}
+            Ok(()) => drop(published.position.send_replace(Ok(reader.position()))),
+            Err(error @ (StorageError::Damaged(_) | StorageError::MissingKey(_))) => {
+                drop(published.position.send_replace(Err(error)));
+                return;
+            }
+            Err(error @ StorageError::Lost(_)) => {
+                tracing::error!(%error, "routing stays as it is until the revisions are rebuilt");
+                drop(published.position.send_replace(Err(error)));
+            }
+            Err(error) => {
+                if throttle.allows() {
+                    tracing::warn!(%error, "cannot read revisions; routing stays as it is");
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+impl Published {
+    fn apply(&self, commit: &Commit) -> Result<()> {
+        let mut table =
+            if commit.reset { RoutingTable::default() } else { (**self.current.load()).clone() };
+        for change in decode_changes(&commit.changes)? {
+            table.apply(change);
+        }
+        table.revision = commit.number;
+        if !table.brokers().ptr_eq(self.current.load().brokers()) {
+            self.placements.replace(table.brokers().values().flat_map(|broker| {
+                [&*broker.log, &*broker.dead_letters.name].map(|log| (log, broker.cluster.as_ref()))
+            }));
+        }
+        let table = Arc::new(table);
+        self.current.store(table.clone());
+        self.changes.send_replace(table);
+        Ok(())
+    }
+}

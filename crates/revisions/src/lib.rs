@@ -1,0 +1,11 @@
+//! How the routing table gets from the controller to every process: as numbered revisions in a
+//! ledger, which one writer appends to and all others follow.
+
+mod follower;
+mod format;
+mod moves;
+mod writer;
+
+pub use follower::Routes;
+pub use moves::{MOVES_JOURNAL, decode_move, encode_move};
+pub use writer::RevisionWriter;
