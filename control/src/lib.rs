@@ -4,9 +4,7 @@
 mod access;
 mod api;
 mod authorization;
-mod backoff;
 mod binding;
-mod blocking;
 mod config;
 mod control;
 mod error;

@@ -12,12 +12,12 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use switchyard_resources::FieldError;
 use switchyard_resources::manifest::{self, Manifest, ManifestError};
+use switchyard_runtime::off_thread;
 use switchyard_telemetry::Throttle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::ControlConfig;
-use crate::blocking::off_thread;
 use crate::error::{ApiError, lines};
 use crate::key::Key;
 use crate::store::{Effect, Store, Verb, Write};

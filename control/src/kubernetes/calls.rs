@@ -7,10 +7,10 @@ use http::header::CONTENT_TYPE;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use serde_json::Value;
+use switchyard_runtime::Backoff;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::raw::{Parts, Raw};
-use crate::backoff::Backoff;
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// A watch that lasts this long shows that earlier failures are over.

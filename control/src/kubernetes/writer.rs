@@ -9,6 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use switchyard_model::Uid;
 use switchyard_resources::{READY, names};
+use switchyard_runtime::Backoff;
 use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, sleep_until};
 
@@ -18,7 +19,6 @@ use super::cluster::Cluster;
 use super::kinds::Kind;
 use super::object::{Object, serialized, value_of};
 use super::{metadata, object_name};
-use crate::backoff::Backoff;
 use crate::key::Key;
 
 const MAX_IN_FLIGHT: usize = 8;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use switchyard_model::{Change, Issuer, Token, Tokens, Uid, unix_now};
 use switchyard_resources::{AuthStatus, Conditions, ObjectMeta, Sender};
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Result, StorageError};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
@@ -14,7 +15,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Reconciler;
 use super::minter::{Applicant, Authority, Minter};
 use super::status::{Problem, Verdict};
-use crate::backoff::Backoff;
 use crate::key::Key;
 use crate::signer::Signer;
 

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use switchyard_model::{
     Access, BrokerRoute, LeaderEpoch, LogInfo, Offset, Placement, Uid, topic_of,
 };
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Grant, Result, Storage, with_epochs};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
@@ -20,7 +21,6 @@ use super::placement::WantedLog;
 use super::resources::{Claim, Resources};
 use super::start::Ticket;
 use super::status::Verdict;
-use crate::backoff::Backoff;
 use crate::key::Key;
 
 /// Calls that a user is waiting for.

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use switchyard_kafka::Connections;
 use switchyard_model::{Access, Change, SinkRoute, Uid, may_be_same_log};
 use switchyard_resources::{Condition, Conditions, GROUP, SOURCES_GROUP, TopicTemplate};
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Result, Storage, StorageError};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -19,7 +20,6 @@ use super::kafka_rivals::share_an_address;
 use super::probe::{Holdings, Probe, Prober, RESERVED, says_the_same};
 use super::resources::{Claim, Holder, MadeTopic, Resources, Standing};
 use super::status::{Problem, Verdict, condition};
-use crate::backoff::Backoff;
 use crate::key::{Key, prefix, text};
 
 /// How often a healthy end is probed, on average.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Grant, Result, StorageError};
 use tokio::time::{Instant, sleep};
 
 use super::probe::{Holdings, Prober, identity};
 use super::resources::{Claim, MadeTopic};
-use crate::backoff::Backoff;
 
 /// The cluster may be gone for good, or the credentials revoked, and a finalizer is waiting.
 const TOPIC_PATIENCE: Duration = Duration::from_secs(300);

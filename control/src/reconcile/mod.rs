@@ -60,6 +60,7 @@ use switchyard_auth::tls::Authority;
 use switchyard_model::{Change, RoutingTable, Uid};
 use switchyard_resources::{GROUP, ObjectMeta};
 use switchyard_revisions::{RevisionWriter, Routes};
+use switchyard_runtime::off_thread;
 use switchyard_storage::{Result, Storage, StorageError};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
@@ -86,7 +87,6 @@ pub use self::takeover::PINNED_GROUP;
 pub(crate) use self::takeover::is_knatives_class;
 pub(crate) use self::trust::{Bundles, TRUST_BUNDLE};
 use crate::ControlConfig;
-use crate::blocking::off_thread;
 use crate::key::{Key, prefix};
 
 /// How many objects are reconciled for one revision.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use switchyard_model::progress::{LogCut, Report};
 use switchyard_model::{Change, LogInfo, TriggerRoute, Uid};
+use switchyard_runtime::Backoff;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -17,7 +18,6 @@ use super::resources::Claim;
 use super::rules::{Horizon, MAX_RULE_VERSIONS};
 use super::start::{Start, Ticket};
 use super::status::Problem;
-use crate::backoff::Backoff;
 use crate::key::Key;
 
 /// How often a healthy log is checked, on average, and old filter versions are pruned.

@@ -18,6 +18,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use switchyard_model::Offset;
+use switchyard_runtime::Backoff;
 use switchyard_storage::ledger::{Commit, LedgerReader};
 use switchyard_storage::{Journal, Storage, StorageError};
 use switchyard_telemetry::Throttle;
@@ -37,7 +38,6 @@ pub(crate) use self::term::Candidate;
 use self::term::Term;
 pub(crate) use self::write::{Effect, MAX_OBJECT_BYTES, Verb, Write};
 use self::writer::{Attempt, Operation};
-use crate::backoff::Backoff;
 use crate::error::ApiError;
 use crate::key::Key;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use switchyard_model::{Seconds, unix_now};
+use switchyard_runtime::off_thread;
 use switchyard_storage::ledger::{Commit, LedgerWriter};
 use switchyard_storage::{Result, StorageError};
 use tokio::sync::{mpsc, oneshot};
@@ -14,7 +15,6 @@ use super::entry::{Entry, OBJECTS, PRUNED};
 use super::pruned::Pruned;
 use super::state::VERSIONS_PER_COMMIT;
 use super::write::{Effect, Verb, Write};
-use crate::blocking::off_thread;
 use crate::error::ApiError;
 use crate::key::Key;
 use crate::ordering::check_growth;

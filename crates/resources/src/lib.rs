@@ -16,6 +16,7 @@ mod error;
 mod filter;
 mod filter_shape;
 mod kafka;
+mod kinds;
 pub mod manifest;
 mod meta;
 pub mod names;
@@ -50,6 +51,7 @@ pub use kafka::{
     SecretKeyRef, SecretValue, SinkAuth, SourceOrdering, TOPIC_OWNER, TOPIC_TEMPLATE, Tls,
     TopicTemplate,
 };
+pub use kinds::Kind;
 pub use meta::{MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
 pub use pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, PAUSED, Pacing, StartAt};
