@@ -3,7 +3,7 @@
 //!
 //! `KNATIVE_CRDS=DIR cargo test --test stock_crds`, with the services of `scripts/services`.
 
-#[path = "blackbox/knative_parity/beside.rs"]
+#[path = "blackbox/knative/parity/beside.rs"]
 mod beside;
 #[path = "blackbox/kubernetes/policy_flow.rs"]
 mod policy_flow;

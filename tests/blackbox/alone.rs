@@ -4,10 +4,10 @@
 use anyhow::Result;
 use switchyard_testkit::process::exclusive;
 
-use crate::faults;
-use crate::isolation::a_healthy_trigger_gets_everything_beside_350_broken_ones;
-use crate::pacing::max_in_flight_is_reached_and_never_passed;
-use crate::replicas::a_rolling_restart_under_load_loses_and_repeats_nothing;
+use crate::delivery::isolation::a_healthy_trigger_gets_everything_beside_350_broken_ones;
+use crate::delivery::pacing::max_in_flight_is_reached_and_never_passed;
+use crate::recovery::faults;
+use crate::recovery::replicas::a_rolling_restart_under_load_loses_and_repeats_nothing;
 
 scenarios!(both, alone:
     a_healthy_trigger_gets_everything_beside_350_broken_ones,

@@ -8,7 +8,7 @@ use switchyard_conformance::{Message, Resource, Subscriber, numbered};
 use switchyard_testkit::process::{Installation, Node};
 
 use super::page::Page;
-use crate::scenario::scaled;
+use crate::support::scenario::scaled;
 
 scenarios!(embedded: pages_stay_small_with_thousands_of_triggers);
 

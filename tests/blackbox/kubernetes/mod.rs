@@ -2,6 +2,7 @@
 
 mod classes;
 mod edges;
+mod install;
 mod objects;
 mod outages;
 mod policy_flow;
@@ -13,9 +14,9 @@ use anyhow::{Context as _, Result};
 use switchyard_conformance::{Context, Target};
 use switchyard_testkit::process::{Installation, Kubernetes, Node};
 
-use crate::moves::a_trigger_is_paused_and_skipped_in_a_cluster;
-use crate::operations::a_replica_follows_config_maps;
-use crate::tls::trust_follows_the_bundles;
+use crate::admin::moves::a_trigger_is_paused_and_skipped_in_a_cluster;
+use crate::security::tls::trust_follows_the_bundles;
+use crate::telemetry::operations::a_replica_follows_config_maps;
 
 scenarios!(kafka: one_controller_serves_its_class_in_a_shared_cluster);
 

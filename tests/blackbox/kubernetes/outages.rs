@@ -10,8 +10,8 @@ use switchyard_testkit::process::{Crds, Installation, Kubernetes};
 
 use super::Tenancy;
 use super::objects::wait_refused;
-use crate::load::Load;
-use crate::scenario::{full_size, scaled};
+use crate::support::load::Load;
+use crate::support::scenario::{full_size, scaled};
 
 scenarios!(kafka: nothing_is_lost_with_the_leader_or_the_api_server);
 

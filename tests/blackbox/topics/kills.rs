@@ -11,9 +11,9 @@ use switchyard_conformance::{Reply, Subscriber, eventually, numbered};
 use switchyard_testkit::process::{Installation, Kcat, Node, Record};
 
 use super::{all_ready, creating_sink, source, to, trigger_to};
-use crate::fleet::DELIVERIES;
-use crate::load::Load;
-use crate::scenario::scaled;
+use crate::support::fleet::DELIVERIES;
+use crate::support::load::Load;
+use crate::support::scenario::scaled;
 
 scenarios!(kafka: killing_a_replica_loses_nothing_in_either_direction);
 

@@ -8,8 +8,8 @@ use switchyard_conformance::{Context, ensure_eq};
 use switchyard_testkit::process::{Installation, Kcat, Record};
 
 use super::{SINKS, SOURCES};
-use crate::fleet::DELIVERIES;
-use crate::scenario::scaled;
+use crate::support::fleet::DELIVERIES;
+use crate::support::scenario::scaled;
 
 scenarios!(both: the_kafka_router_example_routes_by_pod_and_keeps_each_hosts_order);
 

@@ -9,7 +9,7 @@ use switchyard_conformance::{Message, ensure_eq, eventually};
 use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use super::{all_ready, creating_sink, trigger_to};
-use crate::fleet::DELIVERIES;
+use crate::support::fleet::DELIVERIES;
 
 scenarios!(embedded: fifty_routes_to_topics_use_the_connections_of_one);
 

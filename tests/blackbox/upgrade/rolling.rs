@@ -7,8 +7,8 @@ use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use super::holdings::{Connectors, Holdings};
 use super::{NO_GRACE, released_command, start_released};
-use crate::fleet::DELIVERIES;
-use crate::load::Load;
+use crate::support::fleet::DELIVERIES;
+use crate::support::load::Load;
 use crate::topics::source;
 
 scenarios!(kafka:

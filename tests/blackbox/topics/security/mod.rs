@@ -13,7 +13,7 @@ use switchyard_testkit::process::{Installation, Kcat, Node};
 
 use self::logins::{HOUR, Issuer, Login, file, path_of, token_until};
 use super::{all_ready, creating_sink, sink, source, trigger_to};
-use crate::scenario::{full_size, scaled};
+use crate::support::scenario::{full_size, scaled};
 
 scenarios!(embedded: sinks_and_sources_log_in, the_installation_logs_in);
 

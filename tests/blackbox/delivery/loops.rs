@@ -1,0 +1,102 @@
+//! Chains of events that feed themselves stop, and say why.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use switchyard_conformance::{Context, Message, Reply, Subscriber, count_down, ensure_eq};
+use switchyard_testkit::process::Installation;
+
+use crate::support::fleet::DELIVERIES;
+use crate::support::scenario::scaled;
+
+scenarios!(both:
+    one_echo_stops_at_the_hop_limit,
+    two_echoes_stop_after_bounded_work,
+    a_chain_that_branches_through_two_brokers_stops,
+);
+
+const DESCENDANTS: u64 = 10_000;
+const FEW_DESCENDANTS: u64 = 500;
+const FIRST_DESCENDANTS: u64 = 6;
+
+/// A budget below the default is stated as another Broker would pass it on.
+fn with_budget(descendants: u64) -> Message {
+    match descendants {
+        DESCENDANTS => Message::event("a"),
+        _ => Message::event("a").with_header("switchyard-budget", &descendants.to_string()),
+    }
+}
+
+fn echoing() -> Result<Subscriber> {
+    Subscriber::start(|_| Reply::new(200, Message::event("echo").without("partitionkey")))
+}
+
+/// Waits until each stored event is settled for its `matches` Triggers, and expects that the first
+/// had at most so many `descendants`. Returns the number of deliveries.
+async fn wait_until_quiet(cx: &Context, matches: u64, descendants: u64) -> Result<u64> {
+    let (mut settled, too_many) = (0, matches * (1 + descendants) + 1);
+    count_down("the chain to stop", async || {
+        // A delivery stores its offspring before it settles, so the order of reading matters.
+        settled = cx.counter(DELIVERIES, &[]).await?;
+        let stored = cx.counter("switchyard_events_produced_total", &[]).await?;
+        let quiet = settled == stored * matches;
+        Ok(if quiet { 0 } else { too_many.saturating_sub(settled) as usize })
+    })
+    .await?;
+    ensure!(settled < too_many, "the chain goes on after {settled} deliveries");
+    println!("the chain stopped after {settled} deliveries");
+    Ok(settled)
+}
+
+async fn expect_reason(cx: &Context, brokers: &[&str], cause: &str) -> Result<()> {
+    let mut letters = Vec::new();
+    for broker in brokers {
+        letters.extend(cx.list_dead_letters(broker, "limit=20").await?);
+    }
+    ensure!(!letters.is_empty(), "the chain ended with no dead letter");
+    for letter in letters {
+        ensure!(letter["reason"].to_string().contains(cause), "{letter}");
+    }
+    Ok(())
+}
+
+async fn one_echo_stops_at_the_hop_limit(site: &Installation) -> Result<()> {
+    let (node, echo) = (site.start(&[]).await?, echoing()?);
+    node.context.route(&echo).await?.send(Message::event("a")).await?;
+    ensure_eq!(wait_until_quiet(&node.context, 1, 254).await?, 255);
+    expect_reason(&node.context, &["default"], "hop").await
+}
+
+async fn two_echoes_stop_after_bounded_work(site: &Installation) -> Result<()> {
+    let (node, echo) = (site.start(&[]).await?, echoing()?);
+    let inlet = node.context.route(&echo).await?;
+    node.context.ready(&node.context.trigger("second", &echo.url)).await?;
+    // Until both are known to reply, each hop can branch with a whole budget.
+    inlet.send(with_budget(FIRST_DESCENDANTS)).await?;
+    let earlier = wait_until_quiet(&node.context, 2, 2 << FIRST_DESCENDANTS).await? / 2;
+    let budget = scaled(FEW_DESCENDANTS, DESCENDANTS);
+    inlet.send(with_budget(budget)).await?;
+    ensure_eq!(wait_until_quiet(&node.context, 2, earlier + budget).await?, echo.count() as u64);
+    expect_reason(&node.context, &["default"], "descendants").await
+}
+
+async fn a_chain_that_branches_through_two_brokers_stops(site: &Installation) -> Result<()> {
+    let node = site.start(&[]).await?;
+    let cx = &node.context;
+    let [left, right] = ["left", "right"].map(|name| cx.named_broker(name));
+    let inlet = cx.open(&left).await?;
+    let right_url = cx.open(&right).await?.url;
+    // One Trigger of each pair names the other Broker by reference, and one by its address.
+    for (from, to, url) in [(&left, &right, &right_url), (&right, &left, &inlet.url)] {
+        for (how, subscriber) in [("ref", to.reference()), ("uri", json!(url))] {
+            let trigger = cx.trigger(&format!("{}-by-{how}", to.name()), "");
+            let trigger = trigger.spec("broker", json!(from.name()));
+            cx.ready(&trigger.spec("subscriber", json!({ how: subscriber }))).await?;
+        }
+    }
+    // The embedded log is quick enough to show the default budget in any build.
+    let budget =
+        if site.kafka().is_some() { scaled(FEW_DESCENDANTS, DESCENDANTS) } else { DESCENDANTS };
+    inlet.send(with_budget(budget)).await?;
+    wait_until_quiet(cx, 2, budget).await?;
+    expect_reason(cx, &["left", "right"], "descendants").await
+}

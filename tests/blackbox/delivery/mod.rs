@@ -1,0 +1,11 @@
+//! From the log to the subscriber: routing, order, pace, retries and dead letters.
+
+mod hopeless;
+pub(crate) mod isolation;
+mod loops;
+mod metrics_router;
+mod ordering;
+pub(crate) mod pacing;
+mod routing;
+mod status;
+mod waits;

@@ -1,0 +1,4 @@
+//! Beside Knative, and in its place.
+
+mod parity;
+mod takeover;

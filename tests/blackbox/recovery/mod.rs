@@ -1,0 +1,7 @@
+//! Nothing accepted is lost to a stop, a crash, a fault or a restore.
+
+pub(crate) mod crashes;
+pub(crate) mod faults;
+pub(crate) mod replicas;
+mod restarts;
+mod restores;

@@ -1,0 +1,5 @@
+//! Metrics, traces, logs and the other tools of an operator.
+
+mod metrics;
+pub(crate) mod operations;
+mod traces;
