@@ -3,7 +3,7 @@
 use anyhow::bail;
 use serde_json::Value;
 use switchyard_resources::{
-    API_VERSION, KINDS, collection_path, group_of, is_namespaced, nearest, plural_of,
+    API_VERSION, Kind, collection_path, group_of, is_namespaced, nearest, plural_of,
 };
 
 use super::Client;
@@ -13,14 +13,14 @@ const SHORT_NAMES: [(&str, &str); 3] =
     [("cm", "configmaps"), ("ns", "namespaces"), ("svc", "services")];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Kind {
+pub(crate) struct ApiResource {
     pub(crate) api_version: String,
     pub(crate) name: String,
     pub(crate) plural: String,
     pub(crate) namespaced: bool,
 }
 
-impl Kind {
+impl ApiResource {
     pub(crate) fn new(api_version: &str, name: &str) -> Self {
         Self {
             api_version: api_version.to_owned(),
@@ -30,11 +30,9 @@ impl Kind {
         }
     }
 
-    pub(crate) fn is_ours(&self, name: &str) -> bool {
-        let is_it = |(kind, versions): (&str, &[&str])| {
-            kind == name && versions.contains(&self.api_version.as_str())
-        };
-        self.name == name && KINDS.into_iter().any(is_it)
+    /// Which of Switchyard's own kinds this is, if any.
+    pub(crate) fn ours(&self) -> Option<Kind> {
+        Kind::of(&self.api_version, &self.name)
     }
 
     /// The collection in one namespace or, with `None`, in all.
@@ -57,8 +55,8 @@ impl Kind {
 }
 
 /// The kinds in a list such as `brokers,Trigger`. `all` stands for Switchyard's own.
-pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<Kind>> {
-    let ours = ["Broker", "Trigger"].map(|name| Kind::new(API_VERSION, name));
+pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<ApiResource>> {
+    let ours = ["Broker", "Trigger"].map(|name| ApiResource::new(API_VERSION, name));
     let mut kinds = Vec::new();
     for word in words.to_lowercase().split(',') {
         match ours.iter().find(|kind| kind.answers_to(word)) {
@@ -71,10 +69,10 @@ pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<
 }
 
 /// A cluster may lack the CRDs of sinks, sources and policies.
-async fn all(client: &Client) -> anyhow::Result<Vec<Kind>> {
+async fn all(client: &Client) -> anyhow::Result<Vec<ApiResource>> {
     let mut kinds = Vec::new();
-    for (name, api_versions) in KINDS {
-        let kind = Kind::new(api_versions[0], name);
+    for kind in Kind::ALL {
+        let kind = ApiResource::new(kind.api_versions()[0], kind.name());
         if kind.api_version == API_VERSION || is_served(client, &kind).await? {
             kinds.push(kind);
         }
@@ -82,7 +80,7 @@ async fn all(client: &Client) -> anyhow::Result<Vec<Kind>> {
     Ok(kinds)
 }
 
-async fn is_served(client: &Client, kind: &Kind) -> anyhow::Result<bool> {
+async fn is_served(client: &Client, kind: &ApiResource) -> anyhow::Result<bool> {
     // Kubernetes answers for a version that it lacks with no `Status`, so its list is asked first.
     let groups = client.get("/apis").await?;
     let mut versions = list(&groups, "/groups").iter().flat_map(|group| list(group, "/versions"));
@@ -93,7 +91,7 @@ async fn is_served(client: &Client, kind: &Kind) -> anyhow::Result<bool> {
     Ok(served(&kind.api_version, &resources.unwrap_or_default()).contains(kind))
 }
 
-fn choose(known: &[Kind], word: &str) -> anyhow::Result<Kind> {
+fn choose(known: &[ApiResource], word: &str) -> anyhow::Result<ApiResource> {
     let matching: Vec<_> = known.iter().filter(|kind| kind.answers_to(word)).collect();
     // The core API comes first, and has no group by which to ask for it.
     match matching[..] {
@@ -110,10 +108,10 @@ fn choose(known: &[Kind], word: &str) -> anyhow::Result<Kind> {
     }
 }
 
-async fn discover(client: &Client) -> anyhow::Result<Vec<Kind>> {
+async fn discover(client: &Client) -> anyhow::Result<Vec<ApiResource>> {
     let mut kinds = served("v1", &client.get("/api/v1").await?);
     for group in list(&client.get("/apis").await?, "/groups") {
-        let mut in_group: Vec<Kind> = Vec::new();
+        let mut in_group: Vec<ApiResource> = Vec::new();
         for version in list(group, "/versions") {
             let api_version = text(version, "/groupVersion");
             let resources = client.find(&format!("/apis/{api_version}")).await?;
@@ -126,11 +124,11 @@ async fn discover(client: &Client) -> anyhow::Result<Vec<Kind>> {
     Ok(kinds)
 }
 
-fn served(api_version: &str, resources: &Value) -> Vec<Kind> {
+fn served(api_version: &str, resources: &Value) -> Vec<ApiResource> {
     list(resources, "/resources")
         .iter()
         .filter(|resource| !text(resource, "/name").contains('/'))
-        .map(|resource| Kind {
+        .map(|resource| ApiResource {
             api_version: api_version.to_owned(),
             name: text(resource, "/kind").to_owned(),
             plural: text(resource, "/name").to_owned(),
@@ -146,10 +144,10 @@ mod tests {
     #[test]
     fn a_kind_is_found_by_any_of_its_names() {
         let known = [
-            Kind::new("v1", "Service"),
-            Kind::new("serving.knative.dev/v1", "Service"),
-            Kind::new("a.example/v1", "Queue"),
-            Kind::new("b.example/v1", "Queue"),
+            ApiResource::new("v1", "Service"),
+            ApiResource::new("serving.knative.dev/v1", "Service"),
+            ApiResource::new("a.example/v1", "Queue"),
+            ApiResource::new("b.example/v1", "Queue"),
         ];
         for word in ["service", "services", "svc"] {
             assert_eq!(choose(&known, word).unwrap(), known[0]);

@@ -5,13 +5,13 @@ pub(crate) use switchyard_resources::columns::age;
 use switchyard_resources::columns::{self, NAMESPACE};
 use switchyard_resources::text::printable;
 
-use super::kinds::Kind;
+use super::kinds::ApiResource;
 
 const GAP: usize = 3;
 /// A longer cell is shown whole, but does not widen its column.
 const MAX_COLUMN_WIDTH: usize = 120;
 
-pub(crate) fn of_objects(kind: &Kind, objects: &[Value], with_namespace: bool) -> String {
+pub(crate) fn of_objects(kind: &ApiResource, objects: &[Value], with_namespace: bool) -> String {
     let any_has = |pointer: &str| objects.iter().any(|object| object.pointer(pointer).is_some());
     let mut columns = columns::of(&kind.api_version, &kind.name, any_has);
     if with_namespace && kind.namespaced {
@@ -50,7 +50,7 @@ mod tests {
         let oldest = Timestamp::now() - std::time::Duration::from_secs(3 * 3600);
         let delivery = json!({"backlog": 12, "oldestUnsettledTime": oldest, "state": "Failing"});
         let trigger = json!({"metadata": {"name": "a"}, "status": {"delivery": delivery}});
-        let kind = Kind::new(switchyard_resources::API_VERSION, "Trigger");
+        let kind = ApiResource::new(switchyard_resources::API_VERSION, "Trigger");
         let expected = [
             "NAME   BROKER   SUBSCRIBER_URI   BACKLOG   OLDEST   STATE     AGE   READY   REASON",
             "a                                12        3h       Failing",
@@ -71,7 +71,7 @@ mod tests {
             r"            longer         False   \u{1b}[2J\n",
         ];
         assert_eq!(
-            of_objects(&Kind::new("a.example/v1", "Q"), &objects, true),
+            of_objects(&ApiResource::new("a.example/v1", "Q"), &objects, true),
             expected.join("\n")
         );
     }

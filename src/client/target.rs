@@ -5,14 +5,15 @@ use std::fmt;
 use anyhow::bail;
 use serde_json::{Value, json};
 use switchyard_resources::text::printable;
+use switchyard_resources::{Kind, Role};
 
-use super::kinds::{self, Kind};
+use super::kinds::{self, ApiResource};
 use super::output::{print, text};
 use super::{Client, ClientArgs, Output};
 
 /// One object.
 pub(crate) struct Target {
-    pub(crate) kind: Kind,
+    pub(crate) kind: ApiResource,
     pub(crate) namespace: String,
     pub(crate) name: String,
 }
@@ -20,13 +21,13 @@ pub(crate) struct Target {
 impl Target {
     pub(crate) fn of(object: &Value) -> Self {
         Self {
-            kind: Kind::new(text(object, "/apiVersion"), text(object, "/kind")),
+            kind: ApiResource::new(text(object, "/apiVersion"), text(object, "/kind")),
             namespace: text(object, "/metadata/namespace").to_owned(),
             name: text(object, "/metadata/name").to_owned(),
         }
     }
 
-    pub(crate) fn named(kind: &Kind, name: &str, args: &ClientArgs) -> anyhow::Result<Self> {
+    pub(crate) fn named(kind: &ApiResource, name: &str, args: &ClientArgs) -> anyhow::Result<Self> {
         if !kind.namespaced && name.contains('/') {
             bail!("a {} is in no namespace: give its name alone", kind.name);
         }
@@ -45,13 +46,13 @@ impl Target {
 
     /// What others refer to has a lower stage: it is applied first and deleted last.
     pub(crate) fn stage(&self) -> u8 {
-        match &self.kind {
-            kind if !kind.namespaced => 0,
-            kind if kind.is_ours("Broker") => 2,
-            kind if kind.is_ours("Trigger") => 3,
+        match self.kind.ours().map(|kind| (kind, kind.role())) {
+            _ if !self.kind.namespaced => 0,
+            Some((Kind::Broker, _)) => 2,
+            Some((_, Role::Subscription)) => 3,
             // A Trigger gets only the events that come after it.
-            kind if kind.is_ours("KafkaSource") => 4,
-            _ => 1,
+            Some((_, Role::Source)) => 4,
+            Some((_, Role::Addressable | Role::Policy)) | None => 1,
         }
     }
 
@@ -75,7 +76,7 @@ pub(crate) async fn kinds_and_names<'a>(
     client: &Client,
     kind: &'a str,
     names: &'a [String],
-) -> anyhow::Result<(Vec<Kind>, Vec<&'a str>)> {
+) -> anyhow::Result<(Vec<ApiResource>, Vec<&'a str>)> {
     let (kind, first) = kind.split_once('/').map_or((kind, None), |(k, name)| (k, Some(name)));
     let names = first.into_iter().chain(names.iter().map(String::as_str)).collect();
     Ok((kinds::resolve(client, kind).await?, names))
@@ -105,7 +106,7 @@ impl Selection {
         &self,
         client: &Client,
         args: &ClientArgs,
-    ) -> anyhow::Result<Vec<(Kind, Vec<Value>)>> {
+    ) -> anyhow::Result<Vec<(ApiResource, Vec<Value>)>> {
         let (kinds, names) = kinds_and_names(client, &self.kind, &self.names).await?;
         if self.all_namespaces && names.iter().any(|name| !name.contains('/')) {
             bail!("a name belongs to one namespace: write NS/NAME, or leave out -A");

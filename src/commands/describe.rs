@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use switchyard_resources::manifest::to_yaml;
-use switchyard_resources::{API_VERSION, DeliveryStatus, DestinationUrl, from_value};
+use switchyard_resources::{
+    API_VERSION, DeliveryStatus, DestinationUrl, Kind, LAST_APPLIED, from_value,
+};
 
-use crate::client::kinds::Kind;
+use crate::client::kinds::ApiResource;
 use crate::client::output::{list, print, remark, text};
 use crate::client::target::Selection;
 use crate::client::{Client, ClientArgs, Output, table};
@@ -23,8 +25,6 @@ const HEADING: [(&str, &str); 6] = [
 /// Where objects name a destination's URL.
 const URLS: [&str; 3] =
     ["/spec/subscriber/uri", "/spec/sink/uri", "/spec/delivery/deadLetterSink/uri"];
-/// kubectl copies the whole object into this annotation.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,7 +44,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     for (kind, objects) in args.selection.fetch(&client, &args.client).await? {
         for object in objects {
             let mut description = describe(&without_secrets(object.clone()));
-            if kind.is_ours("Broker") {
+            if kind.ours() == Some(Kind::Broker) {
                 description += &section("Triggers", &triggers.table(&client, &object).await?);
             }
             descriptions.push(description);
@@ -141,7 +141,7 @@ struct Triggers(HashMap<String, Vec<Value>>);
 
 impl Triggers {
     async fn table(&mut self, client: &Client, broker: &Value) -> anyhow::Result<String> {
-        let kind = Kind::new(API_VERSION, "Trigger");
+        let kind = ApiResource::new(API_VERSION, "Trigger");
         let namespace = text(broker, "/metadata/namespace");
         if !self.0.contains_key(namespace) {
             self.0.insert(namespace.to_owned(), client.list(&kind.path(Some(namespace))).await?);

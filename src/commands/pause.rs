@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use switchyard_resources::{GROUP, PAUSED};
 
 use super::moves::Triggers;
-use crate::client::kinds::Kind;
+use crate::client::kinds::ApiResource;
 use crate::client::output::text;
 use crate::client::target::{Report, Target};
 use crate::client::{CONCURRENT_REQUESTS, Client, ClientArgs};
@@ -56,6 +56,6 @@ async fn triggers_of(client: &Client, namespace: &str, name: &str) -> anyhow::Re
     Ok(triggers.iter().filter(is_its).map(target).collect())
 }
 
-fn kind(name: &str) -> Kind {
-    Kind::new(&format!("{GROUP}/v1"), name)
+fn kind(name: &str) -> ApiResource {
+    ApiResource::new(&format!("{GROUP}/v1"), name)
 }

@@ -16,7 +16,7 @@ use switchyard_resources::API_VERSION;
 use switchyard_resources::text::printable;
 use uuid::Uuid;
 
-use crate::client::kinds::Kind;
+use crate::client::kinds::ApiResource;
 use crate::client::output::text;
 use crate::client::target::Target;
 use crate::client::{ClientArgs, input};
@@ -105,7 +105,8 @@ async fn locate(args: &Args) -> anyhow::Result<(Uri, Option<String>)> {
         let url = args.broker.parse().with_context(|| format!("{:?} is not a URL", args.broker))?;
         return Ok((url, None));
     }
-    let target = Target::named(&Kind::new(API_VERSION, "Broker"), &args.broker, &args.client)?;
+    let target =
+        Target::named(&ApiResource::new(API_VERSION, "Broker"), &args.broker, &args.client)?;
     let broker = args.client.client().find(&target.path()).await?;
     let broker = broker.with_context(|| target.not_found())?;
     let url = text(&broker, "/status/address/url");

@@ -20,7 +20,8 @@ const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+pro
 /// A document whose only field is the first, `swagger`.
 const EMPTY_V2: &[u8] = b"\x0a\x032.0";
 
-static DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(switchyard_resources::crd::definitions);
+static DEFINITIONS: LazyLock<Vec<Value>> =
+    LazyLock::new(|| switchyard_resources::Kind::ALL.map(|kind| kind.definition()).into());
 
 /// kubectl needs this to validate a `List`. It describes nothing, so the server's checks decide.
 pub(super) async fn v2(headers: HeaderMap) -> Response {

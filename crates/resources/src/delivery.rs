@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Problems;
-use crate::{Broker, Destination, IsoDuration, Trigger};
+use crate::{Destination, IsoDuration};
 
 const DEFAULT_BROKER_RETRIES: u32 = 10;
 const DEFAULT_BACKOFF_MILLIS: u32 = 200;
@@ -93,19 +93,13 @@ pub struct EffectiveDelivery {
 }
 
 impl EffectiveDelivery {
-    /// A Trigger's own `delivery` replaces its Broker's whole, dead-letter sink included.
-    pub fn of(trigger: &Trigger, broker: &Broker) -> Self {
-        let chosen = trigger.spec.delivery.as_ref().or(broker.spec.delivery.as_ref());
-        Self::of_spec(chosen.cloned().unwrap_or_else(DeliverySpec::broker_default))
-    }
-
     pub(crate) fn of_source(mut spec: DeliverySpec) -> Self {
         spec.retry.get_or_insert(DEFAULT_SOURCE_RETRIES);
         spec.backoff_delay.get_or_insert(IsoDuration::from_millis(DEFAULT_SOURCE_BACKOFF_MILLIS));
         Self::of_spec(spec)
     }
 
-    fn of_spec(spec: DeliverySpec) -> Self {
+    pub(crate) fn of_spec(spec: DeliverySpec) -> Self {
         let length = |field: Option<IsoDuration>| field.map(|given| given.duration());
         Self {
             retries: spec.retry.unwrap_or(0),

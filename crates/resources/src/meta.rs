@@ -11,6 +11,9 @@ use crate::names;
 /// Keys and values together, as in Kubernetes.
 pub const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
+/// Where kubectl keeps a copy of the whole object.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// The fields that Switchyard reads. The others stay in the object's JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,15 +43,11 @@ impl ObjectMeta {
         self.annotations.get(key).map(String::as_str)
     }
 
-    pub(crate) fn validate(&self, api_version: &str, kind: &str, problems: &mut Problems) {
-        let check_name = match (api_version, kind) {
-            ("v1", "Namespace" | "Service") => names::check_label,
-            ("v1", _) | (crate::API_VERSION, _) | (_, "KafkaSink" | "KafkaSource") => {
-                names::check_subdomain
-            }
-            (crate::POLICY_API_VERSION, "EventPolicy") => names::check_subdomain,
-            _ => names::check_path_segment,
-        };
+    pub(crate) fn validate(
+        &self,
+        check_name: fn(&str) -> Result<(), String>,
+        problems: &mut Problems,
+    ) {
         problems.check("metadata.name", check_name(&self.name));
         if !self.namespace.is_empty() {
             problems.check("metadata.namespace", names::check_label(&self.namespace));

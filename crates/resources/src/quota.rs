@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use crate::annotations::{Annotations, number};
 use crate::error::hint;
-use crate::settings::{Annotations, number};
 use crate::{FieldError, ObjectMeta};
 
 const PREFIX: &str = "switchyard.dev/";

@@ -1,21 +1,10 @@
-//! The identity under which a Trigger or a KafkaSource sends.
+//! The identity under which a Trigger or a source sends.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use crate::{GROUP, SOURCES_GROUP};
+use crate::Kind;
 
 const MAX_ACCOUNT_NAME: usize = 63;
 /// What the 32 digits of a hash leave of that.
 const KEPT_OF_LONG_NAME: usize = 31;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AuthStatus {
-    /// The account that its tokens name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_account_name: Option<String>,
-}
 
 /// The kinds that send events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,17 +15,27 @@ pub enum Sender {
 
 impl Sender {
     pub fn kind(self) -> &'static str {
-        match self {
-            Self::Trigger => "Trigger",
-            Self::KafkaSource => "KafkaSource",
-        }
+        self.typed().name()
     }
 
+    fn typed(self) -> Kind {
+        if self == Self::Trigger { Kind::Trigger } else { Kind::KafkaSource }
+    }
+
+    pub fn account(self, name: &str) -> String {
+        self.typed().account(name)
+    }
+
+    pub fn subject(self, namespace: &str, name: &str) -> String {
+        self.typed().subject(namespace, name)
+    }
+}
+
+impl Kind {
     /// The ServiceAccount of the object with this name. It is the one that Knative would give it,
     /// MD5 and all, so that what subscribers allow still holds after a takeover.
     pub fn account(self, name: &str) -> String {
-        let group = if self == Self::Trigger { GROUP } else { SOURCES_GROUP };
-        let mut account = format!("{name}-oidc-{group}-{}", self.kind());
+        let mut account = format!("{name}-oidc-{}-{}", self.group(), self.name());
         if account.len() > MAX_ACCOUNT_NAME {
             let (start, hash) =
                 (name.floor_char_boundary(KEPT_OF_LONG_NAME), md5::compute(&account));
@@ -58,12 +57,12 @@ mod tests {
 
     #[test]
     fn a_name_is_hashed_only_when_it_would_be_too_long() {
-        let account = |length| Sender::Trigger.account(&"a".repeat(length));
+        let account = |length| Kind::Trigger.account(&"a".repeat(length));
         assert_eq!(account(29), "a".repeat(29) + "-oidc-eventing.knative.dev-trigger");
         assert_eq!(account(30), "a".repeat(30) + "27637eeef263f5da107802d5564fa0d0");
         assert_eq!(account(200), "a".repeat(31) + "cf8164b05bd20b7e86b01058674842f4");
         assert_eq!(
-            Sender::KafkaSource.subject("ns", "in"),
+            Kind::KafkaSource.subject("ns", "in"),
             "system:serviceaccount:ns:in-oidc-sources.knative.dev-kafkasource"
         );
     }

@@ -22,11 +22,11 @@ impl JsonSchema for IsoDuration {
 }
 
 impl Schema {
-    pub(super) fn reference(&mut self, path: &str) {
+    pub(crate) fn reference(&mut self, path: &str) {
         self.require(path, &["apiVersion", "kind", "name"]);
     }
 
-    pub(super) fn destination(&mut self, path: &str) {
+    pub(crate) fn destination(&mut self, path: &str) {
         self.reference(&format!("{path}.ref"));
         self.at(&format!("{path}.uri"))["maxLength"] = json!(MAX_URI_BYTES);
         self.rule(path, "has(self.ref) || has(self.uri)", "needs `uri`, `ref` or both");
@@ -42,19 +42,19 @@ impl Schema {
         );
     }
 
-    pub(super) fn delivery(&mut self) {
+    pub(crate) fn delivery(&mut self) {
         self.keep_unknown("delivery");
         self.destination("delivery.deadLetterSink");
         self.at("delivery.retry")["maximum"] = json!(i32::MAX);
         self.rule("delivery.timeout", "self.matches('[1-9]')", "must be longer than zero");
     }
 
-    pub(super) fn bootstrap_servers(&mut self) {
+    pub(crate) fn bootstrap_servers(&mut self) {
         self.list_of("bootstrapServers", MAX_BOOTSTRAP_SERVERS);
     }
 
     /// The status of a kind with conditions.
-    pub(super) fn status_of<T: JsonSchema>() -> Self {
+    pub(crate) fn status_of<T: JsonSchema>() -> Self {
         let mut status = Self::of::<T>();
         status.at("conditions")["items"]["required"] = json!(["type", "status"]);
         status

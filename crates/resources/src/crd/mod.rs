@@ -1,48 +1,28 @@
-//! Switchyard's own CustomResourceDefinitions, made from the types. `config/crds` holds them as
-//! files. Another kind needs a module that fills in a [`Definition`], and a line in
-//! [`definitions`].
+//! The parts of a CustomResourceDefinition. Each kind makes its own from its types, and
+//! `config/crds` holds them as files.
 
-mod broker;
 mod common;
-mod event_policy;
-mod kafka_sink;
-mod kafka_source;
 mod schema;
-mod trigger;
 
 use serde_json::{Value, json};
 
 use crate::{group_of, plural_of};
-use schema::Schema;
+pub(crate) use schema::Schema;
 
-/// Every definition, as the API server takes it.
-pub fn definitions() -> Vec<Value> {
-    let all = [
-        broker::definition,
-        trigger::definition,
-        kafka_sink::definition,
-        kafka_source::definition,
-        event_policy::definition,
-    ];
-    all.into_iter().map(|definition| definition().into_json()).collect()
-}
-
-struct Definition {
-    /// The first is stored.
-    api_versions: &'static [&'static str],
-    kind: &'static str,
-    description: &'static str,
+pub(crate) struct Definition {
+    pub(crate) description: &'static str,
     /// Knative's duck types that the kind implements.
-    ducks: &'static [&'static str],
-    spec: Schema,
-    status: Schema,
-    scale: Option<Value>,
-    columns: Vec<Value>,
+    pub(crate) ducks: &'static [&'static str],
+    pub(crate) spec: Schema,
+    pub(crate) status: Schema,
+    pub(crate) scale: Option<Value>,
+    pub(crate) columns: Vec<Value>,
 }
 
 impl Definition {
-    fn into_json(self) -> Value {
-        let (group, plural) = (group_of(self.api_versions[0]), plural_of(self.kind));
+    /// The last of `api_versions` is stored.
+    pub(crate) fn into_json(self, kind: &str, api_versions: &[&str]) -> Value {
+        let (group, plural) = (group_of(api_versions[0]), plural_of(kind));
         let mut labels = json!({"app.kubernetes.io/name": "switchyard"});
         for duck in self.ducks {
             labels[format!("duck.knative.dev/{duck}")] = json!("true");
@@ -65,7 +45,7 @@ impl Definition {
             json!({
                 "name": api_version.rsplit('/').next(),
                 "served": true,
-                "storage": *api_version == self.api_versions[0],
+                "storage": api_versions.last() == Some(api_version),
                 "subresources": subresources,
                 "additionalPrinterColumns": self.columns,
                 "schema": {"openAPIV3Schema": schema},
@@ -79,33 +59,33 @@ impl Definition {
                 "group": group,
                 "scope": "Namespaced",
                 "names": {
-                    "kind": self.kind,
+                    "kind": kind,
                     "plural": plural,
-                    "singular": self.kind.to_lowercase(),
+                    "singular": kind.to_lowercase(),
                     "categories": categories,
                 },
-                "versions": self.api_versions.iter().map(version).collect::<Vec<_>>(),
+                "versions": api_versions.iter().rev().map(version).collect::<Vec<_>>(),
             },
         })
     }
 }
 
-fn column(name: &str, kind: &str, path: &str) -> Value {
+pub(crate) fn column(name: &str, kind: &str, path: &str) -> Value {
     json!({"name": name, "type": kind, "jsonPath": path})
 }
 
 /// A column that only `-o wide` shows.
-fn wide(mut column: Value) -> Value {
+pub(crate) fn wide(mut column: Value) -> Value {
     column["priority"] = json!(1);
     column
 }
 
-fn condition_column(name: &str, condition: &str, field: &str) -> Value {
+pub(crate) fn condition_column(name: &str, condition: &str, field: &str) -> Value {
     column(name, "string", &format!(".status.conditions[?(@.type==\"{condition}\")].{field}"))
 }
 
 /// The columns of a kind, around the three that Knative shows for every kind.
-fn columns(first: &[Value], last: &[Value]) -> Vec<Value> {
+pub(crate) fn columns(first: &[Value], last: &[Value]) -> Vec<Value> {
     let usual = [
         column("Age", "date", ".metadata.creationTimestamp"),
         condition_column("Ready", crate::READY, "status"),

@@ -5,10 +5,10 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 /// Its methods take a field's path, joined by dots; the empty path is the whole.
-pub(super) struct Schema(pub Value);
+pub(crate) struct Schema(pub Value);
 
 impl Schema {
-    pub(super) fn of<T: JsonSchema>() -> Self {
+    pub(crate) fn of<T: JsonSchema>() -> Self {
         let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
         let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
         make_structural(&mut schema);
@@ -16,12 +16,12 @@ impl Schema {
     }
 
     /// A path that names no field leaves a schema without a type, which the API server refuses.
-    pub(super) fn at(&mut self, path: &str) -> &mut Value {
+    pub(crate) fn at(&mut self, path: &str) -> &mut Value {
         let names = path.split('.').filter(|name| !name.is_empty());
         names.fold(&mut self.0, |parent, name| &mut parent["properties"][name])
     }
 
-    pub(super) fn require(&mut self, path: &str, fields: &[&str]) {
+    pub(crate) fn require(&mut self, path: &str, fields: &[&str]) {
         self.at(path)["required"] = json!(fields);
         for field in fields {
             let field = &mut self.at(path)["properties"][field];
@@ -31,19 +31,19 @@ impl Schema {
         }
     }
 
-    pub(super) fn range(&mut self, path: &str, least: u32, most: u32) {
+    pub(crate) fn range(&mut self, path: &str, least: u32, most: u32) {
         self.at(path)["minimum"] = json!(least);
         self.at(path)["maximum"] = json!(most);
     }
 
     /// A list with from one item to `most`.
-    pub(super) fn list_of(&mut self, path: &str, most: usize) {
+    pub(crate) fn list_of(&mut self, path: &str, most: usize) {
         self.at(path)["minItems"] = json!(1);
         self.at(path)["maxItems"] = json!(most);
     }
 
     /// Adds a CEL rule.
-    pub(super) fn rule(&mut self, path: &str, rule: &str, message: &str) {
+    pub(crate) fn rule(&mut self, path: &str, rule: &str, message: &str) {
         let rules = &mut self.at(path)["x-kubernetes-validations"];
         let mut all = rules.as_array().cloned().unwrap_or_default();
         all.push(json!({"rule": rule, "message": message}));
@@ -51,7 +51,7 @@ impl Schema {
     }
 
     /// A top-level field can be neither changed, added nor removed.
-    pub(super) fn immutable(&mut self, field: &str, kind: &str) {
+    pub(crate) fn immutable(&mut self, field: &str, kind: &str) {
         let (now, before) = (format!("self.{field}"), format!("oldSelf.{field}"));
         self.rule(
             "",
@@ -61,7 +61,7 @@ impl Schema {
     }
 
     /// Keeps a misspelt field for the controller to report, where dropping it would do harm.
-    pub(super) fn keep_unknown(&mut self, path: &str) {
+    pub(crate) fn keep_unknown(&mut self, path: &str) {
         self.at(path)["x-kubernetes-preserve-unknown-fields"] = json!(true);
     }
 }

@@ -1,14 +1,14 @@
 use std::fs;
 use std::path::Path;
 
-use switchyard_resources::{crd, manifest};
+use switchyard_resources::{Kind, manifest};
 
 const REGENERATE: &str = "UPDATE_CRDS=1 cargo test -p switchyard-resources crds";
 
 #[test]
 fn the_files_match_the_types() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/crds");
-    for mut definition in crd::definitions() {
+    for mut definition in Kind::ALL.map(Kind::definition) {
         definition.sort_all_objects();
         let plural = definition["spec"]["names"]["plural"].as_str().unwrap();
         let path = folder.join(format!("{plural}.yaml"));
