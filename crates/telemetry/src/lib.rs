@@ -1,4 +1,4 @@
-//! Logs and metrics. Each crate declares its own metrics through [`counter`].
+//! Logs, metrics and traces. Each crate declares its own metrics through [`counter`].
 
 mod log_fields;
 mod log_json;
@@ -8,10 +8,11 @@ mod logs;
 mod metrics;
 pub mod otlp;
 mod profile;
+mod throttle;
 pub mod trace;
 
 pub use log_level::{LevelSource, check_log_level, log_level, set_log_level};
-pub use logs::{LogFormat, Throttle, init_logs, report_dropped_logs};
+pub use logs::{LogFormat, init_logs, report_dropped_logs};
 pub use metrics::{
     Counter, CounterFamily, Family, Gauge, GaugeFamily, Histogram, HistogramFamily, Labels,
     MetricsPush, MetricsPusher, OTHER, REQUEST_BUCKETS, Samples, computed_gauge, counter,
@@ -19,3 +20,4 @@ pub use metrics::{
     retire_metrics, set_metrics_enabled,
 };
 pub use profile::Profiler;
+pub use throttle::Throttle;

@@ -1,9 +1,8 @@
-//! Log output, and keeping it short while a fault lasts.
+//! Log output.
 
 use std::io::{IsTerminal, stderr};
 use std::str::FromStr;
-use std::sync::{LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
 
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -48,25 +47,4 @@ pub fn init_logs(level: &str, format: LogFormat) -> Result<(), String> {
 /// Logs how many lines the rate limit has left out since the last call, if any.
 pub fn report_dropped_logs() {
     LIMIT.report();
-}
-
-/// Lets a repeating message through once every [`Throttle::PERIOD`].
-#[derive(Debug, Default)]
-pub struct Throttle(Mutex<Option<Instant>>);
-
-impl Throttle {
-    pub const PERIOD: Duration = Duration::from_secs(10);
-
-    pub const fn new() -> Self {
-        Self(Mutex::new(None))
-    }
-
-    pub fn allows(&self) -> bool {
-        let Ok(mut last) = self.0.lock() else { return true };
-        let allowed = last.is_none_or(|at| at.elapsed() >= Self::PERIOD);
-        if allowed {
-            *last = Some(Instant::now());
-        }
-        allowed
-    }
 }

@@ -4,8 +4,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use prost::Message;
+use switchyard_runtime::off_thread;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::{CounterFamily, counter, read_all, to_otlp};
@@ -89,9 +90,8 @@ impl MetricsPusher {
 
     async fn export(&self) {
         let Some(sender) = &self.sender else { return };
-        let requests = spawn_blocking(|| to_otlp::requests(read_all())).await;
-        for request in requests.unwrap_or_default() {
-            if let Err(error) = sender.send(&request).await {
+        for request in off_thread(|| to_otlp::requests(read_all())).await {
+            if let Err(error) = sender.send(request.encode_to_vec()).await {
                 if WARNINGS.allows() {
                     tracing::warn!(error, "cannot export metrics");
                 }

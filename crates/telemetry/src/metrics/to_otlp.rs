@@ -3,6 +3,7 @@
 
 use std::time::SystemTime;
 
+use opentelemetry::KeyValue;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::AsDouble;
@@ -13,7 +14,7 @@ use opentelemetry_proto::tonic::metrics::v1::{
 
 use super::process::STARTED;
 use super::reading::{Description, Kind, Point, Reading, Value};
-use crate::otlp::{resource, scope, text, unix_nanos};
+use crate::otlp::{RESOURCE, scope, unix_nanos};
 
 /// Keeps a request to about a megabyte with usual names. Collectors refuse large ones.
 pub(super) const MAX_POINTS: usize = 2000;
@@ -55,8 +56,13 @@ pub(super) fn requests(
 }
 
 fn request(metrics: Vec<Metric>) -> ExportMetricsServiceRequest {
-    let scope_metrics = vec![ScopeMetrics { scope: Some(scope()), metrics, ..Default::default() }];
-    let all = ResourceMetrics { resource: Some(resource()), scope_metrics, ..Default::default() };
+    let scope_metrics =
+        vec![ScopeMetrics { scope: Some((scope(), None).into()), metrics, ..Default::default() }];
+    let all = ResourceMetrics {
+        resource: Some((&*RESOURCE).into()),
+        scope_metrics,
+        ..Default::default()
+    };
     ExportMetricsServiceRequest { resource_metrics: vec![all] }
 }
 
@@ -65,7 +71,8 @@ fn metric(description: &Description, points: &[Point], now: u64) -> Metric {
     let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
     for point in points {
         let labels = keys.iter().zip(&point.labels).filter(|(_, value)| !value.is_empty());
-        let attributes = labels.map(|(&key, value)| text(key, value.as_str())).collect();
+        let attributes =
+            labels.map(|(&key, value)| (&KeyValue::new(key, value.clone())).into()).collect();
         let start_time_unix_nano = unix_nanos(point.since.unwrap_or(*STARTED));
         match &point.value {
             &Value::Number(value) => numbers.push(NumberDataPoint {

@@ -1,61 +1,48 @@
 //! OTLP over HTTP, for traces and metrics alike.
+//!
+//! `opentelemetry-otlp` cannot take its place. It exports only the SDK's own metrics, and it sends
+//! the environment's headers to every endpoint, including one that a ConfigMap names.
 
 mod collector;
 mod sender;
 pub(crate) mod variables;
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue};
-use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry::{InstrumentationScope, KeyValue};
+use opentelemetry_sdk::Resource;
 
 pub use self::collector::{Collector, Signal, is_set_by_env};
-pub use self::sender::Sender;
+pub(crate) use self::sender::Sender;
 use self::variables::{Variables, pairs};
 
 const NAME: &str = "switchyard";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-static RESOURCE: LazyLock<Resource> = LazyLock::new(|| {
-    let variables = Variables::PROCESS;
-    let mut attributes = BTreeMap::from([
-        ("service.name".to_owned(), NAME.to_owned()),
-        ("service.version".to_owned(), VERSION.to_owned()),
+/// Describes this process. A later attribute replaces an earlier one of the same name.
+pub(crate) static RESOURCE: LazyLock<Resource> = LazyLock::new(|| {
+    let variable = |key, name| Some(KeyValue::new(key, Variables::PROCESS.text(name)?));
+    // The SDK's detector for this one does not undo percent-encoding.
+    let given = Variables::PROCESS.read("OTEL_RESOURCE_ATTRIBUTES", pairs);
+    let given = given.inspect_err(|error| tracing::warn!(error, "ignoring a variable"));
+    let given = given.unwrap_or_default().into_iter().flatten();
+    Resource::builder_empty()
+        .with_service_name(NAME)
+        .with_attribute(KeyValue::new("service.version", VERSION))
         // Without it a back end would take the counters of all replicas for one series.
-        ("service.instance.id".to_owned(), uuid::Uuid::new_v4().to_string()),
-    ]);
-    attributes.extend(variables.text("HOSTNAME").map(|host| ("host.name".to_owned(), host)));
-    match variables.read("OTEL_RESOURCE_ATTRIBUTES", pairs) {
-        Ok(given) => attributes.extend(given.unwrap_or_default()),
-        Err(error) => tracing::warn!(error, "ignoring a variable"),
-    }
-    attributes
-        .extend(variables.text("OTEL_SERVICE_NAME").map(|it| ("service.name".to_owned(), it)));
-    let attributes = attributes.iter().map(|(key, value)| text(key, value)).collect();
-    Resource { attributes, ..Default::default() }
+        .with_attribute(KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()))
+        .with_attributes(variable("host.name", "HOSTNAME"))
+        .with_attributes(given.map(|(key, value)| KeyValue::new(key, value)))
+        .with_attributes(variable("service.name", "OTEL_SERVICE_NAME"))
+        .build()
 });
 
-/// Describes this process.
-pub fn resource() -> Resource {
-    RESOURCE.clone()
+pub(crate) fn scope() -> InstrumentationScope {
+    InstrumentationScope::builder(NAME).with_version(VERSION).build()
 }
 
-pub fn scope() -> InstrumentationScope {
-    InstrumentationScope { name: NAME.into(), version: VERSION.into(), ..Default::default() }
-}
-
-pub fn text(key: &str, value: &str) -> KeyValue {
-    attribute(key, Value::StringValue(value.into()))
-}
-
-pub(crate) fn attribute(key: &str, value: Value) -> KeyValue {
-    KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..Default::default() }
-}
-
-pub fn unix_nanos(time: SystemTime) -> u64 {
+pub(crate) fn unix_nanos(time: SystemTime) -> u64 {
     let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     since.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -19,14 +19,15 @@ use hyper_util::rt::TokioExecutor;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
+use switchyard_runtime::Backoff;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Collector;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
-pub struct Sender {
+#[derive(Debug)]
+pub(crate) struct Sender {
     collector: Collector,
     uri: Uri,
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
@@ -39,7 +40,7 @@ struct Refusal {
 }
 
 impl Sender {
-    pub fn new(mut collector: Collector) -> Result<Self, String> {
+    pub(crate) fn new(mut collector: Collector) -> Result<Self, String> {
         let uri: Uri =
             collector.url.parse().map_err(|error| format!("the collector's URL: {error}"))?;
         let tls = tls_config(&collector, uri.scheme_str() == Some("https"))?;
@@ -57,18 +58,10 @@ impl Sender {
     }
 
     /// Tries until the collector takes the export, refuses it for good, or the timeout is over.
-    pub async fn send(&self, export: &impl prost::Message) -> Result<(), String> {
-        self.send_encoded(export.encode_to_vec()).await
-    }
-
-    pub(crate) fn is_zipkin(&self) -> bool {
-        self.collector.is_zipkin
-    }
-
-    pub(crate) async fn send_encoded(&self, export: Vec<u8>) -> Result<(), String> {
+    pub(crate) async fn send(&self, export: Vec<u8>) -> Result<(), String> {
         let body = self.pack(export).map_err(|error| error.to_string())?;
         let timeout = self.collector.timeout;
-        let (deadline, mut pause) = (Instant::now() + timeout, FIRST_PAUSE);
+        let (deadline, mut backoff) = (Instant::now() + timeout, Backoff::default());
         let cause = loop {
             let refusal = match timeout_at(deadline, self.post(body.clone())).await {
                 Ok(Ok(())) => return Ok(()),
@@ -76,12 +69,11 @@ impl Sender {
                 Err(_) => break format!("no answer within {timeout:?}"),
             };
             let left = deadline.saturating_duration_since(Instant::now());
-            let jittered = pause.mul_f64(0.5 + fastrand::f64());
+            let jittered = backoff.fail().mul_f64(0.5 + fastrand::f64());
             match refusal.retry_after.map(|asked| asked.max(jittered)) {
                 Some(wait) if wait < left => sleep(wait).await,
                 _ => break refusal.cause,
             }
-            pause *= 2;
         };
         Err(format!("{}: {cause}", self.uri.authority().map_or("", |it| it.as_str())))
     }

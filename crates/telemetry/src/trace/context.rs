@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use opentelemetry::trace::{SpanContext, TraceFlags, TraceState};
+
 pub const TRACEPARENT: &str = "traceparent";
 
 const SAMPLED: u8 = 1;
@@ -24,7 +26,8 @@ pub fn current() -> Option<Context> {
 }
 
 impl Context {
-    /// Reads a `traceparent`. A later version may have more fields.
+    /// Reads a `traceparent`. A later version may have more fields. The SDK's propagator
+    /// allocates, and takes ids of any length.
     pub fn parse(header: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(header).ok()?.trim().split('-');
         let mut hex = |digits: usize| {
@@ -58,6 +61,12 @@ impl Context {
 
     pub(super) fn sampled_child(self) -> Self {
         Self { trace: self.trace, span: fastrand::u64(1..), flags: self.flags | SAMPLED }
+    }
+}
+
+impl From<Context> for SpanContext {
+    fn from(Context { trace, span, flags }: Context) -> Self {
+        Self::new(trace.into(), span.into(), TraceFlags::new(flags), false, TraceState::NONE)
     }
 }
 

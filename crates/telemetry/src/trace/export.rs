@@ -1,22 +1,27 @@
-//! A bounded queue of ended spans, and the thread that sends them. No event ever waits for it.
+//! Hands ended spans to the SDK's batch processor, which sends them from a thread of its own.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
+use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor,
+};
+use prost::Message;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
 
+use super::zipkin;
 use crate::otlp::variables::{Variables, up_to};
-use crate::otlp::{self, Collector, Sender};
+use crate::otlp::{Collector, RESOURCE, Sender};
 use crate::{CounterFamily, Throttle, counter};
 
 const MAX_SPANS: u32 = 1_000_000;
 const MAX_DELAY_MILLIS: u32 = 3_600_000;
 
+static WARNINGS: Throttle = Throttle::new();
 static SPANS: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter(
         "switchyard_spans_total",
@@ -25,138 +30,117 @@ static SPANS: LazyLock<CounterFamily> = LazyLock::new(|| {
     )
 });
 
-#[derive(Clone, Copy)]
-pub(super) struct Batching {
-    capacity: usize,
-    size: usize,
-    delay: Duration,
-}
-
-impl Batching {
-    pub(super) fn read(variables: Variables<'_>) -> Result<Self, String> {
-        let number = |name, most| variables.read(name, up_to(most));
-        let capacity = number("OTEL_BSP_MAX_QUEUE_SIZE", MAX_SPANS)?.unwrap_or(8192);
-        let size = number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", MAX_SPANS)?.unwrap_or(512);
-        let delay = number("OTEL_BSP_SCHEDULE_DELAY", MAX_DELAY_MILLIS)?.unwrap_or(5000);
-        Ok(Self {
-            capacity: capacity as usize,
-            size: size.min(capacity) as usize,
-            delay: Duration::from_millis(delay.into()),
-        })
-    }
-}
-
-/// Once it is dropped, its thread sends what is left and ends.
-pub(super) struct Exporter(Arc<Queue>);
-
-struct Queue {
-    batching: Batching,
-    waiting: Mutex<Waiting>,
-    has_batch: Notify,
-    closed: CancellationToken,
-    finished: CancellationToken,
-}
-
-#[derive(Default)]
-struct Waiting {
-    spans: VecDeque<Span>,
-    dropped: u64,
-}
-
-impl Exporter {
-    pub(super) fn start(collector: Collector, batching: Batching) -> Result<Self, String> {
-        let sender = Sender::new(collector)?;
-        let queue = Arc::new(Queue {
-            batching,
-            waiting: Mutex::default(),
-            has_batch: Notify::new(),
-            closed: CancellationToken::new(),
-            finished: CancellationToken::new(),
-        });
-        let exporter = Self(queue.clone());
-        let thread = std::thread::Builder::new().name("traces".into()).spawn(move || {
-            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => runtime.block_on(queue.drain_into(&sender)),
-                Err(error) => tracing::error!(%error, "cannot export spans"),
-            }
-            queue.finished.cancel();
-        });
-        thread.map(|_| exporter).map_err(|error| format!("cannot start a thread: {error}"))
-    }
-
-    pub(super) fn offer(&self, span: Span) {
-        let Queue { batching, waiting, has_batch, .. } = &*self.0;
-        let mut waiting = waiting.lock();
-        if waiting.spans.len() >= batching.capacity {
-            waiting.dropped += 1;
-            return;
-        }
-        waiting.spans.push_back(span);
-        if waiting.spans.len() == batching.size {
-            has_batch.notify_one();
-        }
-    }
-
-    pub(super) async fn finish(&self) {
-        self.0.closed.cancel();
-        self.0.finished.cancelled().await;
-    }
-}
-
-impl Drop for Exporter {
-    fn drop(&mut self) {
-        self.0.closed.cancel();
-    }
+/// Spans that wait for export. Once it is dropped, its thread sends what is left and ends.
+pub(super) struct Queue {
+    processor: BatchSpanProcessor,
+    /// The free places. The processor has the same limit, but does not say what it drops.
+    room: Arc<Semaphore>,
 }
 
 impl Queue {
-    async fn drain_into(&self, sender: &Sender) {
-        let warnings = Throttle::new();
-        loop {
-            if self.waiting.lock().spans.len() < self.batching.size {
-                let filling = tokio::time::timeout(self.batching.delay, self.has_batch.notified());
-                self.closed.run_until_cancelled(filling).await;
-            }
-            let is_closed = self.closed.is_cancelled();
-            let (spans, dropped) = self.take_batch();
-            count("dropped", dropped);
-            let size = spans.len() as u64;
-            let sent = match size {
-                0 => Ok(()),
-                _ if sender.is_zipkin() => sender.send_encoded(super::zipkin::encode(&spans)).await,
-                _ => sender.send(&export_of(spans)).await,
-            };
-            count(if sent.is_ok() { "exported" } else { "failed" }, size);
-            match &sent {
-                Err(error) if warnings.allows() => tracing::warn!(error, "cannot export spans"),
-                Ok(()) if dropped > 0 && warnings.allows() => {
-                    tracing::warn!(dropped, "spans come faster than the collector takes them");
-                }
-                _ => {}
-            }
-            if is_closed && (size == 0 || sent.is_err()) {
-                return count("dropped", self.waiting.lock().spans.len() as u64);
-            }
+    pub(super) fn start(collector: Collector) -> Result<Self, String> {
+        let number = |name, most| Variables::PROCESS.read(name, up_to(most));
+        let capacity = number("OTEL_BSP_MAX_QUEUE_SIZE", MAX_SPANS)?.unwrap_or(8192) as usize;
+        let size = number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", MAX_SPANS)?.unwrap_or(512);
+        let delay = number("OTEL_BSP_SCHEDULE_DELAY", MAX_DELAY_MILLIS)?.unwrap_or(5000);
+        let batching = BatchConfigBuilder::default()
+            .with_max_queue_size(capacity)
+            .with_max_export_batch_size(size as usize)
+            .with_scheduled_delay(Duration::from_millis(delay.into()));
+        let room = Arc::new(Semaphore::new(capacity));
+        let exporter = Exporter {
+            is_zipkin: collector.is_zipkin,
+            sender: Sender::new(collector)?,
+            runtime: Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .map_err(|it| it.to_string())?,
+            room: room.clone(),
+        };
+        Ok(Self { processor: BatchSpanProcessor::new(exporter, batching.build()), room })
+    }
+
+    pub(super) fn offer(&self, span: SpanData) {
+        if let Ok(place) = self.room.try_acquire() {
+            place.forget();
+            return self.processor.on_end(span);
+        }
+        SPANS.with_label_values(&["dropped"]).inc();
+        if WARNINGS.allows() {
+            tracing::warn!("spans come faster than the collector takes them");
         }
     }
 
-    /// Also says how many spans were dropped since the last batch.
-    fn take_batch(&self) -> (Vec<Span>, u64) {
-        let mut waiting = self.waiting.lock();
-        let size = waiting.spans.len().min(self.batching.size);
-        (waiting.spans.drain(..size).collect(), std::mem::take(&mut waiting.dropped))
+    /// Has the rest sent, and blocks until that is done or `patience` is over.
+    pub(super) fn close(&self, patience: Duration) {
+        self.processor.shutdown_with_timeout(patience).ok();
     }
 }
 
-fn count(outcome: &str, spans: u64) {
-    if spans > 0 {
-        SPANS.with_label_values(&[outcome]).inc_by(spans);
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.close(Duration::ZERO);
     }
 }
 
-fn export_of(spans: Vec<Span>) -> ExportTraceServiceRequest {
-    let scope_spans = vec![ScopeSpans { scope: Some(otlp::scope()), spans, ..Default::default() }];
-    let group =
-        ResourceSpans { resource: Some(otlp::resource()), scope_spans, ..Default::default() };
-    ExportTraceServiceRequest { resource_spans: vec![group] }
+#[derive(Debug)]
+struct Exporter {
+    is_zipkin: bool,
+    sender: Sender,
+    /// The processor's thread has none, and the server's threads are for events.
+    runtime: Runtime,
+    room: Arc<Semaphore>,
+}
+
+impl SpanExporter for Exporter {
+    async fn export(&self, spans: Vec<SpanData>) -> OTelSdkResult {
+        let count = spans.len();
+        self.room.add_permits(count);
+        let body = if self.is_zipkin { zipkin::encode(&spans) } else { encode(spans) };
+        let sent = self.runtime.block_on(self.sender.send(body));
+        let outcome = if sent.is_ok() { "exported" } else { "failed" };
+        SPANS.with_label_values(&[outcome]).inc_by(count as u64);
+        if let Some(error) = sent.as_ref().err().filter(|_| WARNINGS.allows()) {
+            tracing::warn!(error, "cannot export spans");
+        }
+        sent.map_err(OTelSdkError::InternalFailure)
+    }
+}
+
+fn encode(spans: Vec<SpanData>) -> Vec<u8> {
+    let resource_spans = group_spans_by_resource_and_scope(spans, &(&*RESOURCE).into());
+    ExportTraceServiceRequest { resource_spans }.encode_to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::time::Duration;
+
+    use serde_json::{Value, json};
+    use tokio::net::TcpListener;
+
+    use crate::otlp::Collector;
+    use crate::trace::{Context, Kind, Sampler, Settings, Span, apply};
+
+    #[tokio::test]
+    async fn spans_that_wait_when_tracing_is_switched_off_are_still_sent() {
+        let zipkin = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/spans", zipkin.local_addr().unwrap());
+        let collector = Collector::zipkin(&url).unwrap();
+        apply(Some(Settings { collector, sampler: Sampler::as_knative(1.0) })).unwrap();
+        let parent = Context::parse(format!("00-{:032}-{:016}-01", 1, 2).as_bytes());
+        Span::start(parent, Kind::Client, "send").number("attempt", 3);
+        apply(None).unwrap();
+
+        let accept = tokio::time::timeout(Duration::from_secs(60), zipkin.accept());
+        let connection = accept.await.expect("no export").unwrap().0.into_std().unwrap();
+        connection.set_nonblocking(false).unwrap();
+        let mut request = BufReader::new(connection);
+        (&mut request).lines().find(|line| line.as_ref().unwrap().is_empty());
+        let mut bodies = serde_json::Deserializer::from_reader(request).into_iter::<Value>();
+        let span = &bodies.next().unwrap().unwrap()[0];
+        assert_eq!([&span["kind"], &span["parentId"]], ["CLIENT", "0000000000000002"]);
+        assert_eq!(span["tags"], json!({"attempt": "3", "error": "interrupted"}));
+    }
 }

@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use switchyard_runtime::off_thread;
 
 pub use self::context::{Context, TRACEPARENT, current};
-use self::export::{Batching, Exporter};
+use self::export::Queue;
 pub use self::sampler::Sampler;
 pub use self::span::{Kind, Span};
 use crate::otlp::variables::Variables;
@@ -35,7 +36,7 @@ pub struct Settings {
 
 struct Tracer {
     settings: Settings,
-    exporter: Arc<Exporter>,
+    queue: Arc<Queue>,
 }
 
 #[inline]
@@ -62,7 +63,7 @@ pub fn configure(settings: Option<Settings>) -> Result<(), String> {
 /// Ends tracing, and gives the collector a moment to take the last spans.
 pub async fn flush() {
     if let Some(tracer) = install(None) {
-        tokio::time::timeout(FLUSH_PATIENCE, tracer.exporter.finish()).await.ok();
+        off_thread(move || tracer.queue.close(FLUSH_PATIENCE)).await;
     }
 }
 
@@ -75,15 +76,13 @@ fn apply(settings: Option<Settings>) -> Result<(), String> {
         return Ok(());
     };
     settings.sampler = Sampler::read(Variables::PROCESS)?.unwrap_or(settings.sampler);
-    let exporter = match TRACER.load_full() {
+    let queue = match TRACER.load_full() {
         Some(tracer) if tracer.settings == settings => return Ok(()),
-        Some(tracer) if tracer.settings.collector == settings.collector => tracer.exporter.clone(),
-        _ => {
-            Exporter::start(settings.collector.clone(), Batching::read(Variables::PROCESS)?)?.into()
-        }
+        Some(tracer) if tracer.settings.collector == settings.collector => tracer.queue.clone(),
+        _ => Queue::start(settings.collector.clone())?.into(),
     };
     tracing::info!(sampler = %settings.sampler, "tracing is on");
-    install(Some(Tracer { settings, exporter }));
+    install(Some(Tracer { settings, queue }));
     Ok(())
 }
 

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::Context;
+use opentelemetry_sdk::trace::Sampler::TraceIdRatioBased;
+use opentelemetry_sdk::trace::{SamplingDecision, ShouldSample};
+
+use super::{Context, Kind};
 use crate::otlp::variables::Variables;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +53,9 @@ impl Sampler {
         if self.follows_parent && !is_root {
             return context.is_sampled();
         }
-        (context.trace as u64 >> 1) < (self.ratio * (1u64 << 63) as f64) as u64
+        let by_id = TraceIdRatioBased(self.ratio);
+        let result = by_id.should_sample(None, context.trace.into(), "", &Kind::Internal, &[], &[]);
+        result.decision == SamplingDecision::RecordAndSample
     }
 }
 

@@ -1,12 +1,13 @@
-//! One piece of work in a trace.
+//! One piece of work in a trace. It fills in the SDK's record itself, because the SDK's tracer
+//! allocates even for a span that is not sampled.
 
 use std::fmt::Display;
 use std::time::{Instant, SystemTime};
 
-use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::trace::v1 as proto;
-pub use opentelemetry_proto::tonic::trace::v1::span::SpanKind as Kind;
-use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use opentelemetry::KeyValue;
+pub use opentelemetry::trace::SpanKind as Kind;
+use opentelemetry::trace::{Link, Status};
+use opentelemetry_sdk::trace::SpanData;
 
 use super::{Context, TRACER};
 use crate::otlp;
@@ -17,7 +18,7 @@ const MAX_TEXT_BYTES: usize = 512;
 /// Records nothing unless its trace is sampled. One dropped before its end counts as interrupted.
 pub struct Span {
     context: Context,
-    record: Option<Box<(proto::Span, Instant)>>,
+    record: Option<Box<(SpanData, Instant)>>,
 }
 
 impl Span {
@@ -29,14 +30,22 @@ impl Span {
             return Self { context: base, record: None };
         }
         let context = base.sampled_child();
-        let span = proto::Span {
-            trace_id: context.trace.to_be_bytes().into(),
-            span_id: context.span.to_be_bytes().into(),
-            parent_span_id: parent.map(|it| it.span.to_be_bytes().into()).unwrap_or_default(),
+        let now = SystemTime::now();
+        let span = SpanData {
+            span_context: context.into(),
+            parent_span_id: parent.map_or(0, |parent| parent.span).into(),
+            parent_span_is_remote: matches!(kind, Kind::Server | Kind::Consumer)
+                && parent.is_some(),
+            span_kind: kind,
             name: clip(&name.to_string()).into(),
-            kind: kind.into(),
-            start_time_unix_nano: otlp::unix_nanos(SystemTime::now()),
-            ..Default::default()
+            start_time: now,
+            end_time: now,
+            attributes: Vec::new(),
+            dropped_attributes_count: 0,
+            events: Default::default(),
+            links: Default::default(),
+            status: Status::Unset,
+            instrumentation_scope: otlp::scope(),
         };
         Self { context, record: Some(Box::new((span, Instant::now()))) }
     }
@@ -50,13 +59,13 @@ impl Span {
         self.record.is_some()
     }
 
-    pub fn text(&mut self, key: &str, value: &str) -> &mut Self {
-        self.edit(|span| span.attributes.push(otlp::text(key, clip(value))))
+    pub fn text(&mut self, key: &'static str, value: &str) -> &mut Self {
+        self.edit(|span| span.attributes.push(KeyValue::new(key, clip(value))))
     }
 
-    pub fn number(&mut self, key: &str, value: impl TryInto<i64>) -> &mut Self {
-        let value = Value::IntValue(value.try_into().unwrap_or(i64::MAX));
-        self.edit(|span| span.attributes.push(otlp::attribute(key, value)))
+    pub fn number(&mut self, key: &'static str, value: impl TryInto<i64>) -> &mut Self {
+        let value = value.try_into().unwrap_or(i64::MAX);
+        self.edit(|span| span.attributes.push(KeyValue::new(key, value)))
     }
 
     pub fn rename(&mut self, name: &str) -> &mut Self {
@@ -64,20 +73,14 @@ impl Span {
     }
 
     pub fn link(&mut self, other: Context) -> &mut Self {
-        self.edit(|span| {
-            span.links.push(proto::span::Link {
-                trace_id: other.trace.to_be_bytes().into(),
-                span_id: other.span.to_be_bytes().into(),
-                ..Default::default()
-            });
-        })
+        self.edit(|span| span.links.links.push(Link::with_context(other.into())))
     }
 
     pub fn end(mut self, error: Option<&str>) {
         self.export(error);
     }
 
-    fn edit(&mut self, change: impl FnOnce(&mut proto::Span)) -> &mut Self {
+    fn edit(&mut self, change: impl FnOnce(&mut SpanData)) -> &mut Self {
         if let Some((span, _)) = self.record.as_deref_mut() {
             change(span);
         }
@@ -86,14 +89,10 @@ impl Span {
 
     fn export(&mut self, error: Option<&str>) {
         let Some((mut span, started)) = self.record.take().map(|record| *record) else { return };
-        let took = started.elapsed().as_nanos().try_into().unwrap_or(u64::MAX);
-        span.end_time_unix_nano = span.start_time_unix_nano.saturating_add(took);
-        span.status = error.map(|message| proto::Status {
-            message: clip(message).into(),
-            code: StatusCode::Error.into(),
-        });
+        span.end_time += started.elapsed();
+        span.status = error.map_or(Status::Unset, |message| Status::error(clip(message)));
         if let Some(tracer) = &*TRACER.load() {
-            tracer.exporter.offer(span);
+            tracer.queue.offer(span);
         }
     }
 }
@@ -104,6 +103,6 @@ impl Drop for Span {
     }
 }
 
-fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+fn clip(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
 }

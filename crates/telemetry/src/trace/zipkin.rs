@@ -1,57 +1,40 @@
-//! Spans in Zipkin's JSON, version 2: the only collector that `config-tracing` can name.
+//! Spans in Zipkin's JSON, version 2: the only collector that `config-tracing` can name. The
+//! library's exporter for it is deprecated, and leaves out the service's name.
 
-use opentelemetry_proto::tonic::common::v1::KeyValue;
-use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
-use opentelemetry_proto::tonic::trace::v1::Span;
-use serde_json::{Map, Value, json};
+use opentelemetry::trace::{SpanId, Status};
+use opentelemetry_sdk::trace::SpanData;
+use serde_json::{Value, json};
 
 use super::Kind;
-use crate::otlp;
+use crate::otlp::{RESOURCE, unix_nanos};
 
-pub(super) fn encode(spans: &[Span]) -> Vec<u8> {
-    let service = tags(&otlp::resource().attributes).remove("service.name");
+pub(super) fn encode(spans: &[SpanData]) -> Vec<u8> {
+    let service = RESOURCE.get(&"service.name".into()).map(|name| name.to_string());
     let endpoint = json!({"serviceName": service});
     Value::from_iter(spans.iter().map(|span| convert(span, &endpoint))).to_string().into_bytes()
 }
 
-/// Zipkin has no links.
-fn convert(span: &Span, endpoint: &Value) -> Value {
-    let mut tags = tags(&span.attributes);
-    tags.extend(span.status.as_ref().map(|it| ("error".into(), it.message.as_str().into())));
-    let nanos = span.end_time_unix_nano.saturating_sub(span.start_time_unix_nano);
+/// Zipkin has no links, and its tags hold only text.
+fn convert(span: &SpanData, endpoint: &Value) -> Value {
+    let tags = span.attributes.iter().map(|pair| (pair.key.as_str(), pair.value.to_string()));
+    let [start, end] = [span.start_time, span.end_time].map(|time| unix_nanos(time) / 1000);
     let mut converted = json!({
-        "traceId": hex(&span.trace_id),
-        "id": hex(&span.span_id),
+        "traceId": span.span_context.trace_id().to_string(),
+        "id": span.span_context.span_id().to_string(),
         "name": span.name,
-        "timestamp": span.start_time_unix_nano / 1000,
-        "duration": (nanos / 1000).max(1),
+        "timestamp": start,
+        "duration": end.saturating_sub(start).max(1),
         "localEndpoint": endpoint,
-        "tags": tags,
+        "tags": Value::from_iter(tags),
     });
-    if !span.parent_span_id.is_empty() {
-        converted["parentId"] = hex(&span.parent_span_id).into();
+    if let Status::Error { description } = &span.status {
+        converted["tags"]["error"] = json!(description);
     }
-    converted["kind"] = match span.kind() {
-        Kind::Server => "SERVER",
-        Kind::Client => "CLIENT",
-        Kind::Producer => "PRODUCER",
-        Kind::Consumer => "CONSUMER",
-        Kind::Internal | Kind::Unspecified => return converted,
+    if span.parent_span_id != SpanId::INVALID {
+        converted["parentId"] = span.parent_span_id.to_string().into();
     }
-    .into();
+    if span.span_kind != Kind::Internal {
+        converted["kind"] = format!("{:?}", span.span_kind).to_uppercase().into();
+    }
     converted
-}
-
-/// Spans hold only text and whole numbers, and tags only text.
-fn tags(attributes: &[KeyValue]) -> Map<String, Value> {
-    let tag = |pair: &KeyValue| match pair.value.as_ref()?.value.as_ref()? {
-        Any::StringValue(text) => Some((pair.key.clone(), text.as_str().into())),
-        Any::IntValue(number) => Some((pair.key.clone(), number.to_string().into())),
-        _ => None,
-    };
-    attributes.iter().filter_map(tag).collect()
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
