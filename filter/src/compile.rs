@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use switchyard_model::Rule;
 use switchyard_resources::{AttributeTests, Filter, MAX_FILTER_DEPTH};
 
-use crate::guard::Test;
 use crate::pattern::Pattern;
+use crate::prefilter::Test;
 use crate::tree::{Condition, Tree};
 use crate::{SyntaxError, cel, cesql, knative};
 

@@ -2,8 +2,8 @@
 
 use switchyard_model::Rule;
 
-use crate::guard::Guard;
-use crate::selection::source_guard;
+use crate::prefilter::Prefilter;
+use crate::selection::source_prefilter;
 use crate::tree::Tree;
 use crate::{compile, index};
 
@@ -22,8 +22,8 @@ pub fn cost(rule: &Rule) -> u64 {
     let literal_bytes = rule.attributes.iter().map(|(name, value)| name.len() + value.len());
     let text_bytes = text_bytes + literal_bytes.sum::<usize>();
     let size = trees().map(tests).sum::<usize>() + text_bytes / TEXT_BYTES_PER_UNIT;
-    let guards = rule.source.iter().map(source_guard).chain(trees().map(Tree::guard));
-    let factor = if index::narrows(Guard::All(guards.collect())) { 1 } else { UNINDEXED };
+    let prefilters = rule.source.iter().map(source_prefilter).chain(trees().map(Tree::prefilter));
+    let factor = if index::narrows(Prefilter::All(prefilters.collect())) { 1 } else { UNINDEXED };
     (size * factor).max(1) as u64
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use switchyard_model::{Revision, Source, TriggerRoute};
 
-use crate::claims::Standing;
-use crate::guard::{Key, Test};
+use crate::precedence::Precedence;
+use crate::prefilter::{Key, Test};
 use crate::selection::{SOURCE, SOURCE_ID, is_from};
 use crate::steps::{OutOfSteps, Steps};
 use crate::tree::{Condition, Outcome, Tree};
@@ -26,27 +26,29 @@ pub struct Explanation {
 }
 
 /// A Trigger whose own rule matches.
-type Claimant<'a> = (Standing<&'a str>, &'a TriggerRoute);
+type Match<'a> = (Precedence<&'a str>, &'a TriggerRoute);
 
 /// Explains each of one Broker's Triggers, in the order given, leaving out deleted ones.
 pub fn explain(routes: &[Arc<TriggerRoute>], subject: &Subject) -> Vec<Explanation> {
-    let verdicts: Vec<_> = (routes.iter())
-        .map(|route| (&**route, judge(route, &Selection::compile(route), subject)))
+    let results: Vec<_> = (routes.iter())
+        .map(|route| (&**route, check_rule(route, &Selection::compile(route), subject)))
         .collect();
-    let mut claimants: Vec<Claimant> =
-        verdicts.iter().filter_map(|(route, own)| Some((*own.as_ref().ok()?, *route))).collect();
-    claimants.sort_by_key(|(standing, _)| *standing);
+    let mut matches: Vec<Match> =
+        results.iter().filter_map(|(route, own)| Some((*own.as_ref().ok()?, *route))).collect();
+    matches.sort_by_key(|(precedence, _)| *precedence);
     let mut route_winners = HashMap::new();
-    for claimant in &claimants {
-        if let Standing::InRoute(name, _) = claimant.0 {
-            route_winners.entry(name).or_insert(claimant);
+    for matching in &matches {
+        if let Precedence::InRoute(name, _) = matching.0 {
+            route_winners.entry(name).or_insert(matching);
         }
     }
-    let present = verdicts.into_iter().filter(|(route, _)| !route.deleted);
+    let present = results.into_iter().filter(|(route, _)| !route.deleted);
     let explanations = present.map(|(route, own)| {
-        let outcome = own.and_then(|standing| match standing {
-            Standing::InRoute(name, _) => contest(standing, route_winners.get(name).copied()),
-            _ => contest(standing, claimants.first()),
+        let outcome = own.and_then(|precedence| match precedence {
+            Precedence::InRoute(name, _) => {
+                check_precedence(precedence, route_winners.get(name).copied())
+            }
+            _ => check_precedence(precedence, matches.first()),
         });
         Explanation {
             namespace: route.namespace.clone(),
@@ -59,20 +61,25 @@ pub fn explain(routes: &[Arc<TriggerRoute>], subject: &Subject) -> Vec<Explanati
 }
 
 /// Why a Trigger that matches keeps the event, or loses it.
-fn contest(standing: Standing<&str>, strongest: Option<&Claimant>) -> Result<String, String> {
-    if let Some((_, winner)) = strongest.filter(|(rival, _)| rival.beats(&standing)) {
+fn check_precedence(
+    precedence: Precedence<&str>,
+    strongest: Option<&Match>,
+) -> Result<String, String> {
+    if let Some((_, winner)) = strongest.filter(|(other, _)| other.beats(&precedence)) {
         let since = if winner.deleted { " (since deleted)" } else { "" };
         let claimed = format!("claimed by {}/{}{since}", winner.namespace, winner.name);
-        return Err(match standing {
-            Standing::InRoute(name, _) => format!("{claimed}, which is earlier in route {name:?}"),
+        return Err(match precedence {
+            Precedence::InRoute(name, _) => {
+                format!("{claimed}, which is earlier in route {name:?}")
+            }
             _ => format!("{claimed}; a fallback gets only what nothing else matched"),
         });
     }
-    Ok(match standing {
-        Standing::Alone => "its filter passes".into(),
-        Standing::InRoute(name, (false, _)) => format!("first match in route {name:?}"),
-        Standing::InRoute(name, _) => format!("fallback: nothing else in route {name:?} matched"),
-        Standing::BrokerFallback => "fallback: nothing else matched".into(),
+    Ok(match precedence {
+        Precedence::Alone => "its filter passes".into(),
+        Precedence::InRoute(name, (false, _)) => format!("first match in route {name:?}"),
+        Precedence::InRoute(name, _) => format!("fallback: nothing else in route {name:?} matched"),
+        Precedence::BrokerFallback => "fallback: nothing else matched".into(),
     })
 }
 
@@ -84,16 +91,16 @@ impl Selection {
 
     /// What keeps the Trigger's own rule from matching, if anything does.
     pub fn obstacle(&self, subject: &Subject) -> Option<String> {
-        judge(&self.route, self, subject).err()
+        check_rule(&self.route, self, subject).err()
     }
 }
 
-/// Where the Trigger stands if its own rule matches, and otherwise what stopped it.
-fn judge<'a>(
+/// The Trigger's precedence if its own rule matches, and otherwise what stopped it.
+fn check_rule<'a>(
     route: &'a TriggerRoute,
     selection: &Selection,
     subject: &Subject,
-) -> Result<Standing<&'a str>, String> {
+) -> Result<Precedence<&'a str>, String> {
     let version = selection.in_force(subject, Revision::MAX);
     let version = version.ok_or("the event is older than the Trigger")?;
     if version.rule.matches_nothing {
@@ -106,11 +113,11 @@ fn judge<'a>(
     let filters = compiled.filters.iter().enumerate().map(|(at, t)| (format!("filters[{at}]"), t));
     let mut trees = std::iter::once(("filter".to_owned(), &compiled.attributes)).chain(filters);
     let steps = Steps::default();
-    let failed = trees.find(|(_, tree)| tree.evaluate(subject, &steps, &mut None) != Outcome::Pass);
+    let failed = trees.find(|(_, tree)| !tree.passes(subject, &steps));
     match failed.filter(|_| !compiled.passes_as_knative(subject, &steps)) {
         Some((path, _)) if steps.ran_out() => Err(format!("{path}: {OutOfSteps}")),
-        Some((path, tree)) => Err(obstacle(tree, &path, subject).unwrap_or(path)),
-        None => Ok(Standing::of(&route.rules[version.number].rule.claim, |name| name)),
+        Some((path, tree)) => Err(failing_clause(tree, &path, subject).unwrap_or(path)),
+        None => Ok(Precedence::of(&route.rules[version.number].rule.claim, |name| name)),
     }
 }
 
@@ -123,14 +130,14 @@ fn wrong_source(source: &Source, subject: &Subject) -> String {
 }
 
 /// The clause that keeps the tree from passing, if it does not pass.
-fn obstacle(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
+fn failing_clause(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
     let mut error = None;
     let outcome = tree.evaluate(subject, &Steps::default(), &mut error);
     if outcome == Outcome::Pass {
         return None;
     }
     let below = |dialect: &str, (at, tree): (usize, &Tree)| {
-        obstacle(tree, &format!("{path}.{dialect}[{at}]"), subject)
+        failing_clause(tree, &format!("{path}.{dialect}[{at}]"), subject)
     };
     let result = error.map_or("is not true".into(), |error| format!("failed: {error}"));
     Some(match tree {
@@ -170,17 +177,18 @@ fn want(condition: &Condition) -> String {
 
 /// The event's values that the tree is known to test, in brackets.
 fn values(tree: &Tree, subject: &Subject) -> String {
-    let guard = tree.guard();
-    let described = guard.keys().into_iter().take(MAX_ALTERNATIVES_SHOWN).map(|key| match key {
-        Key::Attribute(name) => has(subject, name),
-        Key::Data(path) => {
-            let name = format!("data.{}", path.join("."));
-            let text = subject.payload().key_text(path);
-            text.map_or(format!("{name} has no simple value"), |t| {
-                format!("{name} is {}", quote(&t))
-            })
-        }
-    });
+    let prefilter = tree.prefilter();
+    let described =
+        prefilter.keys().into_iter().take(MAX_ALTERNATIVES_SHOWN).map(|key| match key {
+            Key::Attribute(name) => has(subject, name),
+            Key::Data(path) => {
+                let name = format!("data.{}", path.join("."));
+                let text = subject.payload().key_text(path);
+                text.map_or(format!("{name} has no simple value"), |t| {
+                    format!("{name} is {}", quote(&t))
+                })
+            }
+        });
     let described = described.collect::<Vec<_>>().join(", ");
     if described.is_empty() { described } else { format!(" ({described})") }
 }

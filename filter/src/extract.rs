@@ -7,7 +7,8 @@ use std::sync::Arc;
 use influxdb_line_protocol::split_lines;
 use switchyard_event::{Event, check_attribute, is_attribute_name};
 
-use crate::cel::{Expression, Payload};
+use crate::cel::Expression;
+use crate::payload::Payload;
 use crate::steps::Steps;
 use crate::{Candidate, RuntimeError, Subject};
 

@@ -4,23 +4,20 @@ use std::collections::HashMap;
 
 use switchyard_model::{ADDRESSEE_NOTE, Revision, TriggerRoute};
 
-use crate::claims::{Claims, Entry, Standing};
 use crate::index::Index;
+use crate::precedence::{Contenders, Entry, Precedence, Slot};
 use crate::{RuntimeError, Selection, Subject};
-
-/// The caller's number for a Trigger.
-pub type Slot = usize;
 
 #[derive(Default)]
 pub struct Matcher {
     selections: HashMap<Slot, Selection>,
     /// By address. A deleted Trigger has none, as a namesake may have taken it.
     slots: HashMap<String, Slot>,
-    claims: Claims,
+    contenders: Contenders,
     index: Index,
 }
 
-/// What became of one event. Reuse it, and the lookup allocates only to parse data.
+/// The result of matching one event. Reuse it, and the lookup allocates only to parse data.
 #[derive(Debug, Default)]
 pub struct Found {
     /// The Triggers that get the event, after routes and fallbacks.
@@ -36,8 +33,8 @@ impl Matcher {
     pub fn insert(&mut self, slot: Slot, selection: Selection) {
         self.remove(slot);
         for version in selection.live_versions() {
-            let entry = self.claims.insert(slot, version.number, &version.rule.claim);
-            self.index.insert(version.guard(), entry);
+            let entry = self.contenders.insert(slot, version.number, &version.rule.claim);
+            self.index.insert(version.prefilter(), entry);
         }
         if !selection.route.deleted {
             self.slots.insert(address_of(&selection.route), slot);
@@ -52,8 +49,8 @@ impl Matcher {
             self.slots.remove(&address);
         }
         for version in selection.live_versions() {
-            let entry = self.claims.remove(slot, version.number, &version.rule.claim);
-            self.index.remove(version.guard(), entry);
+            let entry = self.contenders.remove(slot, version.number, &version.rule.claim);
+            self.index.remove(version.prefilter(), entry);
         }
     }
 
@@ -68,16 +65,16 @@ impl Matcher {
         }
         self.index.candidates(subject, &mut found.candidates);
         // In this order, whatever beats a candidate is the last match before it.
-        let mut last_match = None::<Standing<_>>;
+        let mut last_match = None::<Precedence<_>>;
         for entry in &found.candidates {
-            if last_match.is_some_and(|winner| winner.beats(&entry.standing)) {
+            if last_match.is_some_and(|winner| winner.beats(&entry.precedence)) {
                 continue;
             }
             let Some(selection) = self.selections.get(&entry.slot) else { continue };
             let listed = !selection.route.deleted;
             match matches(selection, entry, subject, Revision::MAX) {
                 Ok(true) => {
-                    last_match = Some(entry.standing);
+                    last_match = Some(entry.precedence);
                     found.slots.extend(listed.then_some(entry.slot));
                 }
                 Err(error) if listed => found.errors.push((entry.slot, error)),
@@ -96,15 +93,15 @@ impl Matcher {
         if own.matches(subject) != Ok(true) {
             return false;
         }
-        let standing = self.claims.standing(&own.rule.claim);
-        if standing == Standing::Alone {
+        let precedence = self.contenders.precedence(&own.rule.claim);
+        if precedence == Precedence::Alone {
             return true;
         }
         let mut candidates = Vec::new();
         self.index.candidates(subject, &mut candidates);
-        !candidates.iter().filter(|rival| rival.standing.beats(&standing)).any(|rival| {
-            let selection = self.selections.get(&rival.slot);
-            selection.is_some_and(|its| matches(its, rival, subject, as_of) == Ok(true))
+        !candidates.iter().filter(|other| other.precedence.beats(&precedence)).any(|other| {
+            let selection = self.selections.get(&other.slot);
+            selection.is_some_and(|its| matches(its, other, subject, as_of) == Ok(true))
         })
     }
 
@@ -117,13 +114,13 @@ impl Matcher {
         self.selects(slot, &Subject::new(at_the_end.into()), Revision::MAX)
     }
 
-    /// The Triggers from which any of these, in any of its versions, could claim events. Some of
-    /// those given may be among them.
+    /// The Triggers that could lose an event to any version of these. Some of those given may be
+    /// among them.
     pub fn yielding_to(&self, slots: impl IntoIterator<Item = Slot>) -> Vec<Slot> {
         let selections = slots.into_iter().filter_map(|slot| self.selections.get(&slot));
         let versions = selections.flat_map(Selection::live_versions);
-        let standings = versions.map(|version| self.claims.standing(&version.rule.claim));
-        let mut beaten = self.claims.beaten_by(standings.collect());
+        let precedences = versions.map(|version| self.contenders.precedence(&version.rule.claim));
+        let mut beaten = self.contenders.beaten_by(precedences.collect());
         beaten.sort_unstable();
         beaten.dedup();
         beaten.retain(|slot| self.selections.get(slot).is_some_and(|its| !its.route.deleted));
@@ -157,7 +154,7 @@ fn matches(
 #[cfg(test)]
 impl Matcher {
     pub(crate) fn holds_nothing(&self) -> bool {
-        self.selections.is_empty() && self.claims.is_empty() && self.index.is_empty()
+        self.selections.is_empty() && self.contenders.is_empty() && self.index.is_empty()
     }
 }
 

@@ -15,7 +15,7 @@ use regex_syntax::hir::literal::{ExtractKind, Extractor};
 use regex_syntax::hir::{Hir, HirKind, Look};
 
 use crate::SyntaxError;
-use crate::guard::{Guard, Key, Test};
+use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::{self, BYTES_PER_STEP};
 
 const MAX_PATTERN_BYTES: usize = 1024;
@@ -117,14 +117,15 @@ impl Pattern {
     }
 
     /// What holds if the value at `key` matches. Unlike `tests`, it covers alternatives.
-    pub(crate) fn guard(&self, key: &Key) -> Guard {
-        let term = |test| Guard::Term(key.clone(), test);
+    pub(crate) fn prefilter(&self, key: &Key) -> Prefilter {
+        let term = |test| Prefilter::Term(key.clone(), test);
         let mut terms: Vec<_> = self.tests().into_iter().map(term).collect();
         if let Engine::Automaton(automaton) = &self.0 {
             let choices = automaton.affixes.iter().filter(|choice| choice.len() != 1);
-            terms.extend(choices.map(|any| Guard::Any(any.iter().cloned().map(term).collect())));
+            terms
+                .extend(choices.map(|any| Prefilter::Any(any.iter().cloned().map(term).collect())));
         }
-        if terms.is_empty() { term(Test::Prefix(String::new())) } else { Guard::All(terms) }
+        if terms.is_empty() { term(Test::Prefix(String::new())) } else { Prefilter::All(terms) }
     }
 }
 

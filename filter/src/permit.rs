@@ -7,7 +7,7 @@ use switchyard_event::Event;
 use switchyard_model::Admission;
 
 use crate::steps::Steps;
-use crate::tree::{Outcome, Tree};
+use crate::tree::Tree;
 use crate::{Candidate, Subject, compile};
 
 /// By the address of each admission that has filters, for as long as a routing table holds it.
@@ -81,7 +81,7 @@ impl Conditions {
     fn are_met_by(&self, event: &Event) -> bool {
         let candidate = Candidate { partition: 0, offset: 0, event: event.clone() };
         let (subject, steps) = (Subject::new(candidate.into()), Steps::default());
-        let passes = |tree: &Tree| tree.evaluate(&subject, &steps, &mut None) == Outcome::Pass;
+        let passes = |tree: &Tree| tree.passes(&subject, &steps);
         self.rules.iter().any(|&place| {
             let compile = || compile::compile(&self.admission.rules[place].filters).ok();
             let trees = self.compiled.rules[place].get_or_init(compile);

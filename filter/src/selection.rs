@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use switchyard_model::{Revision, Rule, SOURCE_ID_NOTE, Source, TriggerRoute};
 
-use crate::guard::{Guard, Key, Test};
+use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::Steps;
 use crate::tree::{Outcome, Tree};
 use crate::{FilterError, RuntimeError, Subject, compile};
@@ -70,8 +70,7 @@ impl Compiled {
     }
 
     pub(crate) fn passes_as_knative(&self, subject: &Subject, steps: &Steps) -> bool {
-        let passes = |tree: &Tree| tree.evaluate(subject, steps, &mut None) == Outcome::Pass;
-        self.as_knative.as_deref().is_some_and(passes)
+        self.as_knative.as_deref().is_some_and(|tree| tree.passes(subject, steps))
     }
 
     fn trees(&self) -> impl Iterator<Item = &Tree> {
@@ -103,15 +102,15 @@ impl Version<'_> {
         Ok(true)
     }
 
-    pub(crate) fn guard(&self) -> Guard {
-        let Some(compiled) = self.live() else { return Guard::Any(Vec::new()) };
-        let source = self.rule.source.iter().map(source_guard);
-        let own = compiled.trees().map(Tree::guard);
+    pub(crate) fn prefilter(&self) -> Prefilter {
+        let Some(compiled) = self.live() else { return Prefilter::Any(Vec::new()) };
+        let source = self.rule.source.iter().map(source_prefilter);
+        let own = compiled.trees().map(Tree::prefilter);
         let Some(as_knative) = &compiled.as_knative else {
-            return Guard::All(source.chain(own).collect());
+            return Prefilter::All(source.chain(own).collect());
         };
-        let either = Guard::Any(vec![Guard::All(own.collect()), as_knative.guard()]);
-        Guard::All(source.chain([either]).collect())
+        let either = Prefilter::Any(vec![Prefilter::All(own.collect()), as_knative.prefilter()]);
+        Prefilter::All(source.chain([either]).collect())
     }
 }
 
@@ -132,11 +131,11 @@ pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
 }
 
 /// `names` also admits the events that bear the former UID.
-pub(crate) fn source_guard(source: &Source) -> Guard {
+pub(crate) fn source_prefilter(source: &Source) -> Prefilter {
     let equal = |name: &str, value: &str| {
-        Guard::Term(Key::Attribute(name.into()), Test::Exact(value.into()))
+        Prefilter::Term(Key::Attribute(name.into()), Test::Exact(value.into()))
     };
     let names = source.names.iter().map(|name| equal(SOURCE, name));
     let subjects = source.subjects.iter().map(|subject| equal(SOURCE_ID, subject));
-    Guard::Any(names.chain(subjects).chain([equal(SOURCE_ID, &source.uid)]).collect())
+    Prefilter::Any(names.chain(subjects).chain([equal(SOURCE_ID, &source.uid)]).collect())
 }

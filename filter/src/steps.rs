@@ -20,7 +20,7 @@ impl From<OutOfSteps> for RuntimeError {
     }
 }
 
-/// Shared by all of a rule's patterns and expressions. Once it runs out, it pays for nothing more.
+/// Shared by all of a rule's patterns and expressions. Once it runs out, every `spend` fails.
 #[derive(Default)]
 pub(crate) struct Steps {
     spent: Cell<usize>,

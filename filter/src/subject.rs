@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use crate::Candidate;
-use crate::cel::Payload;
+use crate::payload::Payload;
 
 /// Holds the parsed data, so that all Triggers share one parse and no lane keeps it.
 pub struct Subject {

@@ -1,7 +1,7 @@
 //! One entry of `spec.filters`, ready to evaluate.
 
-use crate::guard::{Guard, Key, Test};
 use crate::pattern::Pattern;
+use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::Steps;
 use crate::{RuntimeError, Subject, cel, cesql, knative};
 
@@ -39,6 +39,10 @@ impl From<bool> for Outcome {
 }
 
 impl Tree {
+    pub(crate) fn passes(&self, subject: &Subject, steps: &Steps) -> bool {
+        self.evaluate(subject, steps, &mut None) == Outcome::Pass
+    }
+
     /// Leaves the first run-time error in `error`, whatever the outcome.
     pub(crate) fn evaluate(
         &self,
@@ -67,16 +71,16 @@ impl Tree {
         })
     }
 
-    pub(crate) fn guard(&self) -> Guard {
+    pub(crate) fn prefilter(&self) -> Prefilter {
         match self {
-            Self::Attributes(_, conditions) => {
-                Guard::All(conditions.iter().map(|(name, wanted)| wanted.guard(name)).collect())
-            }
-            Self::All(trees) => Guard::All(trees.iter().map(Self::guard).collect()),
-            Self::Any(trees) => Guard::Any(trees.iter().map(Self::guard).collect()),
-            Self::Not(_) => Guard::Always,
-            Self::Cesql(expression) => expression.guard(),
-            Self::Cel(expression) => expression.guard(),
+            Self::Attributes(_, conditions) => Prefilter::All(
+                conditions.iter().map(|(name, wanted)| wanted.prefilter(name)).collect(),
+            ),
+            Self::All(trees) => Prefilter::All(trees.iter().map(Self::prefilter).collect()),
+            Self::Any(trees) => Prefilter::Any(trees.iter().map(Self::prefilter).collect()),
+            Self::Not(_) => Prefilter::Always,
+            Self::Cesql(expression) => expression.prefilter(),
+            Self::Cel(expression) => expression.prefilter(),
         }
     }
 }
@@ -130,12 +134,12 @@ impl Condition {
         })
     }
 
-    fn guard(&self, name: &str) -> Guard {
+    fn prefilter(&self, name: &str) -> Prefilter {
         let key = Key::Attribute(name.into());
         match self {
-            Self::Literal(test) => Guard::Term(key, test.clone()),
-            Self::AsKnative(_) => Guard::Term(key, Test::Prefix(String::new())),
-            Self::Pattern(pattern, _) => pattern.guard(&key),
+            Self::Literal(test) => Prefilter::Term(key, test.clone()),
+            Self::AsKnative(_) => Prefilter::Term(key, Test::Prefix(String::new())),
+            Self::Pattern(pattern, _) => pattern.prefilter(&key),
         }
     }
 }

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::error::quoted;
-use crate::http::is_header_value;
 use crate::{Event, EventBuilder, FieldKind, InvalidEvent, timestamp, uri};
 
 pub(crate) const DATA_CONTENT_TYPE: &str = "datacontenttype";
@@ -65,6 +64,14 @@ fn repeated(name: &str) -> InvalidEvent {
 
 pub(crate) fn too_many(limit: usize) -> InvalidEvent {
     InvalidEvent::new(format!("the event has more than {limit} attributes"))
+}
+
+#[inline]
+pub(crate) fn is_header_value(value: &[u8]) -> bool {
+    // A fold, where `all` would stop early, lets the compiler check many bytes at a time.
+    value
+        .iter()
+        .fold(true, |fits, &byte| fits & ((byte >= b' ') & (byte != 0x7f) | (byte == b'\t')))
 }
 
 /// Tabs and line breaks do not count: senders put them in subjects.

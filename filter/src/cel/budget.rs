@@ -3,8 +3,7 @@
 use cel::common::types::{CelBytes, CelList, CelMap, CelString};
 use cel::common::value::{CowVal, Val};
 
-use super::eval::Fault;
-use super::operators::Value;
+use super::value::{EvalError, Value};
 use crate::steps::{BYTES_PER_STEP, Steps};
 
 /// What a hash table takes for itself, and for each entry beyond its key and value.
@@ -14,16 +13,16 @@ const ENTRY_STEPS: usize = 2;
 pub(super) struct Budget<'a>(pub(super) &'a Steps);
 
 impl Budget<'_> {
-    pub(super) fn spend(&self, steps: usize) -> Result<(), Fault> {
+    pub(super) fn spend(&self, steps: usize) -> Result<(), EvalError> {
         Ok(self.0.spend(steps)?)
     }
 
-    pub(super) fn spend_bytes(&self, bytes: usize) -> Result<(), Fault> {
+    pub(super) fn spend_bytes(&self, bytes: usize) -> Result<(), EvalError> {
         self.spend(bytes / BYTES_PER_STEP)
     }
 
     /// Pays for reading or copying all of a value.
-    pub(super) fn spend_on(&self, value: &dyn Val) -> Result<(), Fault> {
+    pub(super) fn spend_on(&self, value: &dyn Val) -> Result<(), EvalError> {
         if let Some(items) = value.downcast_ref::<CelList>() {
             self.spend(2)?;
             items.iter().try_for_each(|item| self.spend_on(item.as_ref()))
@@ -39,7 +38,7 @@ impl Budget<'_> {
     }
 
     /// A value to put in a list or a map.
-    pub(super) fn own(&self, value: Value) -> Result<Box<dyn Val>, Fault> {
+    pub(super) fn own(&self, value: Value) -> Result<Box<dyn Val>, EvalError> {
         if let CowVal::Borrowed(borrowed) = value {
             self.spend_on(borrowed)?;
         }

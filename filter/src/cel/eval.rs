@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use cel::ExecutionError;
 use cel::common::types::{
     CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
 };
@@ -11,40 +10,23 @@ use cel::common::value::{CowVal, Val};
 use super::budget::Budget;
 use super::library::Function;
 use super::node::{Body, Loop, Node};
-use super::operators::{self, Value, boolean};
+use super::operators::{self, boolean};
+use super::value::{EvalError, Value};
 use crate::Subject;
 use crate::pattern::Pattern;
-use crate::steps::{OutOfSteps, Steps};
+use crate::steps::Steps;
 
 const CALL_STEPS: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    #[error(transparent)]
-    TooCostly(#[from] OutOfSteps),
-    #[error("{0}")]
-    Invalid(String),
-    #[error(transparent)]
-    Library(Box<ExecutionError>),
-}
-
-impl Fault {
-    pub(super) fn expected(what: &str, found: &dyn Val) -> Self {
-        Self::Invalid(format!("expected {what}, found {}", found.get_type().name()))
-    }
-}
-
-impl From<ExecutionError> for Fault {
-    fn from(error: ExecutionError) -> Self {
-        Self::Library(error.into())
-    }
-}
-
-pub(super) fn passes(node: &Node, subject: &Subject, steps: &Steps) -> Result<bool, Fault> {
+pub(super) fn passes(node: &Node, subject: &Subject, steps: &Steps) -> Result<bool, EvalError> {
     Scope { subject, budget: &Budget(steps), local: None }.test(node)
 }
 
-pub(super) fn text(node: &Node, subject: &Subject, steps: &Steps) -> Result<Option<String>, Fault> {
+pub(super) fn text(
+    node: &Node,
+    subject: &Subject,
+    steps: &Steps,
+) -> Result<Option<String>, EvalError> {
     let budget = Budget(steps);
     let value = Scope { subject, budget: &budget, local: None }.value(node)?;
     if value.downcast_ref::<CelNull>().is_some() {
@@ -56,7 +38,7 @@ pub(super) fn text(node: &Node, subject: &Subject, steps: &Steps) -> Result<Opti
         .or_else(|| value.downcast_ref::<CelDouble>().map(|it| it.inner().to_string()))
         .or_else(|| value.downcast_ref::<CelBool>().map(|it| it.inner().to_string()))
         .map(Some)
-        .ok_or_else(|| Fault::expected("a string, a number or a Boolean", &*value))
+        .ok_or_else(|| EvalError::expected("a string, a number or a Boolean", &*value))
 }
 
 #[derive(Clone, Copy)]
@@ -68,20 +50,22 @@ struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    fn test(&self, node: &'a Node) -> Result<bool, Fault> {
+    fn test(&self, node: &'a Node) -> Result<bool, EvalError> {
         let value = self.value(node)?;
         let answer = value.downcast_ref::<CelBool>().map(|answer| *answer.inner());
-        answer.ok_or_else(|| Fault::expected("a Boolean", &*value))
+        answer.ok_or_else(|| EvalError::expected("a Boolean", &*value))
     }
 
-    fn value(&self, node: &'a Node) -> Result<Value<'a>, Fault> {
+    fn value(&self, node: &'a Node) -> Result<Value<'a>, EvalError> {
         self.budget.spend(1)?;
         match node {
             Node::Constant(value) => Ok(CowVal::Borrowed(value.as_ref())),
             Node::Attributes => self.attributes(),
             Node::Attribute(name) => self.attribute(name),
             Node::HasAttribute(name) => self.find_attribute(name).map(|it| boolean(it.is_some())),
-            Node::Data => self.subject.payload().value().map(CowVal::Borrowed),
+            Node::Data => {
+                self.subject.payload().value().map(CowVal::Borrowed).map_err(EvalError::Invalid)
+            }
             Node::Local(distance) => self.local(*distance),
             Node::Field(parent, name) => operators::index(self.value(parent)?, name, self.budget),
             Node::HasField(parent, name) => {
@@ -106,24 +90,24 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn owned(&self, node: &'a Node) -> Result<Box<dyn Val>, Fault> {
+    fn owned(&self, node: &'a Node) -> Result<Box<dyn Val>, EvalError> {
         self.budget.own(self.value(node)?)
     }
 
     /// An event's fields are searched from the start, so a look-up pays for all of them.
-    fn find_attribute(&self, name: &str) -> Result<Option<&'a str>, Fault> {
+    fn find_attribute(&self, name: &str) -> Result<Option<&'a str>, EvalError> {
         self.budget.spend_bytes(name.len() + self.subject.candidate.event.packed_fields().len())?;
         Ok(self.subject.attribute(name))
     }
 
-    fn attribute(&self, name: &str) -> Result<Value<'a>, Fault> {
+    fn attribute(&self, name: &str) -> Result<Value<'a>, EvalError> {
         let value = self.find_attribute(name)?;
-        let value =
-            value.ok_or_else(|| Fault::Invalid(format!("the event has no attribute `{name}`")))?;
+        let value = value
+            .ok_or_else(|| EvalError::Invalid(format!("the event has no attribute `{name}`")))?;
         Ok(CowVal::owned(CelString::from(value.to_owned())))
     }
 
-    fn attributes(&self) -> Result<Value<'a>, Fault> {
+    fn attributes(&self) -> Result<Value<'a>, EvalError> {
         let entries = self.subject.candidate.event.attributes().map(|(name, value)| {
             let value: Box<dyn Val> = Box::new(CelString::from(value.to_owned()));
             (CelMapKey::from(name.to_owned()), value)
@@ -133,20 +117,20 @@ impl<'a> Scope<'a> {
         Ok(CowVal::owned(map))
     }
 
-    fn local(&self, distance: usize) -> Result<Value<'a>, Fault> {
+    fn local(&self, distance: usize) -> Result<Value<'a>, EvalError> {
         let local = std::iter::successors(self.local, |(_, outer)| outer.local).nth(distance);
-        let (value, _) = local.ok_or_else(|| Fault::Invalid("unbound loop variable".into()))?;
+        let (value, _) = local.ok_or_else(|| EvalError::Invalid("unbound loop variable".into()))?;
         Ok(CowVal::Borrowed(value))
     }
 
-    fn matches(&self, text: &'a Node, pattern: &Pattern) -> Result<Value<'a>, Fault> {
+    fn matches(&self, text: &'a Node, pattern: &Pattern) -> Result<Value<'a>, EvalError> {
         let value = self.value(text)?;
         let text = operators::text(&*value)?;
         self.budget.spend(pattern.steps(text))?;
         Ok(boolean(pattern.is_match(text)))
     }
 
-    fn call(&self, function: &Function, arguments: &'a [Node]) -> Result<Value<'a>, Fault> {
+    fn call(&self, function: &Function, arguments: &'a [Node]) -> Result<Value<'a>, EvalError> {
         self.budget.spend(CALL_STEPS)?;
         let arguments: Vec<_> =
             arguments.iter().map(|node| self.value(node)).collect::<Result<_, _>>()?;
@@ -159,24 +143,24 @@ impl<'a> Scope<'a> {
         Ok(function.call(arguments)?)
     }
 
-    fn map(&self, entries: &'a [(Node, Node)]) -> Result<Value<'a>, Fault> {
+    fn map(&self, entries: &'a [(Node, Node)]) -> Result<Value<'a>, EvalError> {
         self.budget.spend(CALL_STEPS + entries.len())?;
         let mut map = HashMap::with_capacity(entries.len());
         for (key, value) in entries {
             if map.insert(CelMapKey::try_from(self.owned(key)?)?, self.owned(value)?).is_some() {
-                return Err(Fault::Invalid("a map literal repeats a key".into()));
+                return Err(EvalError::Invalid("a map literal repeats a key".into()));
             }
         }
         Ok(CowVal::owned(CelMap::from(map)))
     }
 
-    fn each(&self, each: &'a Loop) -> Result<Value<'a>, Fault> {
+    fn each(&self, each: &'a Loop) -> Result<Value<'a>, EvalError> {
         let range = self.value(&each.range)?;
         if let Some(items) = range.downcast_ref::<CelList>() {
             return self.run(&each.body, &mut items.iter().map(|item| item.as_ref()));
         }
         let map = range.downcast_ref::<CelMap>();
-        let map = map.ok_or_else(|| Fault::expected("a list or a map", &*range))?;
+        let map = map.ok_or_else(|| EvalError::expected("a list or a map", &*range))?;
         map.keys().try_for_each(|key| self.budget.spend_on(key.inner()))?;
         // Sorted, so that an event gives the same answer each time that it is matched.
         let mut keys: Vec<_> = map.keys().collect();
@@ -189,7 +173,7 @@ impl<'a> Scope<'a> {
         &'b self,
         body: &'b Body,
         items: &mut dyn Iterator<Item = &'b (dyn Val + 'static)>,
-    ) -> Result<Value<'static>, Fault> {
+    ) -> Result<Value<'static>, EvalError> {
         let mut scopes = items.map(|item| Scope { local: Some((item, self)), ..*self });
         match body {
             Body::All(test) => decide(false, scopes.map(|scope| scope.test(test))),
@@ -208,20 +192,22 @@ impl<'a> Scope<'a> {
 /// In CEL one decisive operand outweighs errors in the others, whichever comes first.
 fn decide<'a>(
     decisive: bool,
-    operands: impl Iterator<Item = Result<bool, Fault>>,
-) -> Result<Value<'a>, Fault> {
+    operands: impl Iterator<Item = Result<bool, EvalError>>,
+) -> Result<Value<'a>, EvalError> {
     let mut first_fault = None;
     for operand in operands {
         match operand {
             Ok(answer) if answer == decisive => return Ok(boolean(decisive)),
             Ok(_) => {}
-            Err(fault @ Fault::TooCostly(_)) => return Err(fault),
+            Err(fault @ EvalError::TooCostly(_)) => return Err(fault),
             Err(fault) => first_fault = first_fault.or(Some(fault)),
         }
     }
     first_fault.map_or(Ok(boolean(!decisive)), Err)
 }
 
-fn list<'a>(items: impl Iterator<Item = Result<Box<dyn Val>, Fault>>) -> Result<Value<'a>, Fault> {
+fn list<'a>(
+    items: impl Iterator<Item = Result<Box<dyn Val>, EvalError>>,
+) -> Result<Value<'a>, EvalError> {
     Ok(CowVal::owned(CelList::from(items.collect::<Result<Vec<_>, _>>()?)))
 }

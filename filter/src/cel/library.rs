@@ -6,7 +6,7 @@ use cel::common::ast::{CallExpr, Expr};
 use cel::common::value::CowVal;
 use cel::{Context, Env, ExecutionError, IdedExpr};
 
-use super::operators::Value;
+use super::value::Value;
 
 /// It has no macros, so `has` and the loops reach the compiler as they were written.
 pub(super) static ENV: LazyLock<Arc<Env>> =

@@ -7,10 +7,10 @@ use cel::common::types::{CelList, CelType, Kind};
 use super::Expression;
 use super::library::{Function, TYPE_NAMES};
 use super::node::{Arithmetic, Body, Loop, Node, Operator};
-use super::parse::{MAX_DEPTH, too_deep};
 use crate::SyntaxError;
 use crate::pattern::Pattern;
 
+pub(super) const MAX_DEPTH: u16 = 32;
 const MAX_LOOP_NESTING: usize = 3;
 /// Each compiled pattern may be large, however short its text.
 const MAX_PATTERNS: usize = 16;
@@ -32,6 +32,10 @@ pub(super) fn root(tree: &IdedExpr, positions: &SourceInfo, yields: Yields) -> L
         Yields::Anything => lowering.value(tree)?,
     };
     Ok(Expression { root, compiled_bytes: lowering.compiled_bytes })
+}
+
+pub(super) fn too_deep() -> String {
+    format!("the expression is nested more than {MAX_DEPTH} deep")
 }
 
 struct Lowering<'a> {

@@ -6,24 +6,19 @@
 
 mod budget;
 mod eval;
-mod guard;
-mod influx;
 mod library;
 mod lower;
 mod node;
 mod operators;
 mod parse;
-mod payload;
+mod prefilter;
 #[cfg(test)]
 mod tests;
+mod value;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-#[cfg(test)]
-pub(crate) use payload::PARSES;
-pub(crate) use payload::Payload;
-
-use crate::guard::Guard;
+use crate::prefilter::Prefilter;
 use crate::steps::Steps;
 use crate::{RuntimeError, Subject, SyntaxError};
 
@@ -73,12 +68,12 @@ impl Expression {
         evaluate(|| eval::text(&self.root, subject, steps))
     }
 
-    pub(crate) fn guard(&self) -> Guard {
-        guard::of(&self.root)
+    pub(crate) fn prefilter(&self) -> Prefilter {
+        prefilter::of(&self.root)
     }
 }
 
-fn evaluate<T>(walk: impl FnOnce() -> Result<T, eval::Fault>) -> Result<T, RuntimeError> {
+fn evaluate<T>(walk: impl FnOnce() -> Result<T, value::EvalError>) -> Result<T, RuntimeError> {
     // Evaluation changes only the steps and the subject's payload, each whole or not at all.
     catch_unwind(AssertUnwindSafe(walk))
         .map_err(|_| RuntimeError("the CEL library failed on this event".into()))?

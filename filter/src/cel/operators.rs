@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelString, CelUInt, Kind};
+use cel::common::types::{CelBool, CelDouble, CelList, CelMap, CelString, Kind};
 use cel::common::value::{CowVal, Val};
 
 use super::budget::{Budget, byte_length};
-use super::eval::Fault;
 use super::node::{Arithmetic, Operator};
+use super::value::{EvalError, Value};
+use crate::payload::as_double;
 
-pub(super) type Value<'a> = CowVal<'a, 'static>;
 type Operand = dyn Val + 'static;
 
 pub(super) fn boolean<'a>(value: bool) -> Value<'a> {
@@ -17,17 +17,9 @@ pub(super) fn boolean<'a>(value: bool) -> Value<'a> {
     CowVal::Borrowed(&BOTH[usize::from(value)])
 }
 
-pub(super) fn text(value: &Operand) -> Result<&str, Fault> {
+pub(super) fn text(value: &Operand) -> Result<&str, EvalError> {
     let text = value.downcast_ref::<CelString>().map(CelString::inner);
-    text.ok_or_else(|| Fault::expected("a string", value))
-}
-
-/// A number of any type as the double that the library compares with other doubles.
-pub(super) fn as_double(value: &dyn Val) -> Option<f64> {
-    let double = value.downcast_ref::<CelDouble>().map(|number| *number.inner());
-    double
-        .or_else(|| value.downcast_ref::<CelInt>().map(|number| *number.inner() as f64))
-        .or_else(|| value.downcast_ref::<CelUInt>().map(|number| *number.inner() as f64))
+    text.ok_or_else(|| EvalError::expected("a string", value))
 }
 
 pub(super) fn apply<'a>(
@@ -35,7 +27,7 @@ pub(super) fn apply<'a>(
     left: Value<'a>,
     right: &Operand,
     budget: &Budget,
-) -> Result<Value<'a>, Fault> {
+) -> Result<Value<'a>, EvalError> {
     Ok(boolean(match operator {
         Operator::Index => return index(left, right, budget),
         Operator::Arithmetic(operation) => return calculate(operation, &*left, right, budget),
@@ -52,7 +44,7 @@ pub(super) fn apply<'a>(
     }))
 }
 
-fn scanned<'a>(value: &'a Operand, budget: &Budget) -> Result<&'a str, Fault> {
+fn scanned<'a>(value: &'a Operand, budget: &Budget) -> Result<&'a str, EvalError> {
     let text = text(value)?;
     budget.spend_bytes(text.len())?;
     Ok(text)
@@ -62,10 +54,10 @@ pub(super) fn index<'a>(
     parent: Value<'a>,
     key: &Operand,
     budget: &Budget,
-) -> Result<Value<'a>, Fault> {
-    fn get<'a>(parent: &'a Operand, key: &Operand) -> Result<Value<'a>, Fault> {
+) -> Result<Value<'a>, EvalError> {
+    fn get<'a>(parent: &'a Operand, key: &Operand) -> Result<Value<'a>, EvalError> {
         let indexer = parent.as_indexer();
-        Ok(indexer.ok_or_else(|| Fault::expected("a map or a list", parent))?.get(key)?)
+        Ok(indexer.ok_or_else(|| EvalError::expected("a map or a list", parent))?.get(key)?)
     }
     budget.spend_on(key)?;
     if key.get_type().kind() == Kind::Double {
@@ -80,7 +72,7 @@ pub(super) fn index<'a>(
 
 /// The library's equality copies both sides when a number meets another type, so it is given
 /// only scalars that could be equal.
-fn equal(left: &dyn Val, right: &dyn Val, budget: &Budget) -> Result<bool, Fault> {
+fn equal(left: &dyn Val, right: &dyn Val, budget: &Budget) -> Result<bool, EvalError> {
     budget.spend(1)?;
     if let (Some(left), Some(right)) = (left.downcast_ref(), right.downcast_ref()) {
         return equal_lists(left, right, budget);
@@ -95,7 +87,7 @@ fn equal(left: &dyn Val, right: &dyn Val, budget: &Budget) -> Result<bool, Fault
     Ok(left.equals(right))
 }
 
-fn equal_lists(left: &CelList, right: &CelList, budget: &Budget) -> Result<bool, Fault> {
+fn equal_lists(left: &CelList, right: &CelList, budget: &Budget) -> Result<bool, EvalError> {
     if left.len() != right.len() {
         return Ok(false);
     }
@@ -108,7 +100,7 @@ fn equal_lists(left: &CelList, right: &CelList, budget: &Budget) -> Result<bool,
 }
 
 /// Goes on past a difference, so that the cost does not depend on the hash table's order.
-fn equal_maps(left: &CelMap, right: &CelMap, budget: &Budget) -> Result<bool, Fault> {
+fn equal_maps(left: &CelMap, right: &CelMap, budget: &Budget) -> Result<bool, EvalError> {
     use cel::common::traits::Indexer;
     if left.len() != right.len() {
         return Ok(false);
@@ -120,14 +112,15 @@ fn equal_maps(left: &CelMap, right: &CelMap, budget: &Budget) -> Result<bool, Fa
     })
 }
 
-fn compare(left: &Operand, right: &Operand, budget: &Budget) -> Result<Ordering, Fault> {
-    let comparer = left.as_comparer().ok_or_else(|| Fault::expected("an ordered value", left))?;
+fn compare(left: &Operand, right: &Operand, budget: &Budget) -> Result<Ordering, EvalError> {
+    let comparer =
+        left.as_comparer().ok_or_else(|| EvalError::expected("an ordered value", left))?;
     budget.spend_on(left)?;
     budget.spend_on(right)?;
     Ok(comparer.compare(right)?)
 }
 
-fn is_in(needle: &Operand, haystack: &Operand, budget: &Budget) -> Result<bool, Fault> {
+fn is_in(needle: &Operand, haystack: &Operand, budget: &Budget) -> Result<bool, EvalError> {
     let Some(items) = haystack.downcast_ref::<CelList>() else {
         return has_key(haystack, needle, budget);
     };
@@ -139,9 +132,9 @@ fn is_in(needle: &Operand, haystack: &Operand, budget: &Budget) -> Result<bool, 
     Ok(false)
 }
 
-pub(super) fn has_key(map: &Operand, key: &Operand, budget: &Budget) -> Result<bool, Fault> {
+pub(super) fn has_key(map: &Operand, key: &Operand, budget: &Budget) -> Result<bool, EvalError> {
     use cel::common::traits::Container;
-    let entries = map.downcast_ref::<CelMap>().ok_or_else(|| Fault::expected("a map", map))?;
+    let entries = map.downcast_ref::<CelMap>().ok_or_else(|| EvalError::expected("a map", map))?;
     budget.spend_on(key)?;
     Ok(entries.contains(key)?)
 }
@@ -152,7 +145,7 @@ fn calculate(
     left: &Operand,
     right: &Operand,
     budget: &Budget,
-) -> Result<Value<'static>, Fault> {
+) -> Result<Value<'static>, EvalError> {
     budget.spend_on(left)?;
     budget.spend_on(right)?;
     let has_double = [left, right].iter().any(|value| value.get_type().kind() == Kind::Double);
@@ -169,11 +162,13 @@ fn calculate(
         Arithmetic::Divide => left.as_divider().map(|left| left.div(right)),
         Arithmetic::Remainder => left.as_modder().map(|left| left.modulo(right)),
     };
-    let result = result.ok_or_else(|| Fault::expected("an operand for arithmetic", left))??;
+    let result = result.ok_or_else(|| EvalError::expected("an operand for arithmetic", left))??;
     Ok(CowVal::Owned(result.into_owned()))
 }
 
-pub(super) fn negate(value: &Operand) -> Result<Value<'static>, Fault> {
+pub(super) fn negate(value: &Operand) -> Result<Value<'static>, EvalError> {
     let negator = value.as_negator().filter(|_| value.get_type().kind() != Kind::Boolean);
-    Ok(CowVal::Owned(negator.ok_or_else(|| Fault::expected("a signed number", value))?.negate()?))
+    Ok(CowVal::Owned(
+        negator.ok_or_else(|| EvalError::expected("a signed number", value))?.negate()?,
+    ))
 }

@@ -7,12 +7,11 @@ use cel::ParseErrors;
 
 use super::Expression;
 use super::library::ENV;
-use super::lower::{self, Yields};
+use super::lower::{self, MAX_DEPTH, Yields, too_deep};
 use super::shorten;
 use crate::SyntaxError;
 
 pub(super) const MAX_LENGTH: usize = 8192;
-pub(super) const MAX_DEPTH: u16 = 32;
 
 /// In a debug build the parser takes some 70 KiB of stack for each level of nesting. Expressions
 /// within these two limits are parsed in place, and the others on a thread with a large stack.
@@ -61,10 +60,6 @@ fn first_error(source: &str, errors: ParseErrors) -> SyntaxError {
         shorten(error.msg.trim_start_matches("Syntax error: ").to_owned())
     };
     SyntaxError { line: from_one(error.pos.0), column: from_one(error.pos.1), message }
-}
-
-pub(super) fn too_deep() -> String {
-    format!("the expression is nested more than {MAX_DEPTH} deep")
 }
 
 fn check_brackets(source: &str) -> Result<(), SyntaxError> {

@@ -35,7 +35,7 @@ pub(super) fn evaluate<'a>(node: &'a Node, event: &'a dyn Attributes) -> Outcome
         Node::In(operand, set) => typed(is_in(operand, set, event)),
         Node::Binary(operator, left, right) => binary(*operator, left, right, event),
         Node::Logic(links, last) => typed(logic(links, last, event)),
-        Node::Call(function, arguments) => function::call(*function, arguments, event),
+        Node::Call(function, arguments) => function::call(*function, arguments.iter().map(value)),
         Node::UnknownCall(message) => Err(Failure::new(ErrorKind::MissingFunction, message)),
     }
 }

@@ -4,8 +4,6 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::MAX_STRING_BYTES;
-use super::eval::{Attributes, evaluate};
-use super::tree::Node;
 use super::value::{ErrorKind, Failure, Outcome, Value};
 
 #[derive(Clone, Copy, Debug)]
@@ -77,12 +75,12 @@ impl Function {
     }
 }
 
+/// An argument is taken from `values`, and so evaluated, only once it is needed.
 pub(super) fn call<'a>(
     function: Function,
-    nodes: &'a [Node],
-    event: &'a dyn Attributes,
+    values: impl ExactSizeIterator<Item = Outcome<'a>>,
 ) -> Outcome<'a> {
-    let mut arguments = Arguments { function, nodes, event };
+    let mut arguments = Arguments { function, values };
     let text = match function {
         Function::Bool => return Ok(arguments.next()?.to_boolean()?.into()),
         Function::Int => return Ok(arguments.integer()?.into()),
@@ -115,7 +113,7 @@ pub(super) fn call<'a>(
         Function::Right => right(arguments.text()?, arguments.integer()?)?,
         Function::Substring => {
             let (text, position) = (arguments.text()?, arguments.integer()?);
-            let length = if arguments.nodes.is_empty() { i32::MAX } else { arguments.integer()? };
+            let length = if arguments.is_empty() { i32::MAX } else { arguments.integer()? };
             substring(text, position, length)?
         }
     };
@@ -125,18 +123,19 @@ pub(super) fn call<'a>(
 type Text<'a> = Cow<'a, str>;
 
 /// The arguments not yet evaluated. If one fails, the call yields the function's zero value.
-struct Arguments<'a> {
+struct Arguments<I> {
     function: Function,
-    nodes: &'a [Node],
-    event: &'a dyn Attributes,
+    values: I,
 }
 
-impl<'a> Arguments<'a> {
+impl<'a, I: ExactSizeIterator<Item = Outcome<'a>>> Arguments<I> {
+    fn is_empty(&self) -> bool {
+        self.values.len() == 0
+    }
+
     fn next(&mut self) -> Outcome<'a> {
-        let value = match self.nodes.split_off_first() {
-            Some(node) => evaluate(node, self.event),
-            None => Err(Failure::new(ErrorKind::MissingFunction, "too few arguments")),
-        };
+        let too_few = || Err(Failure::new(ErrorKind::MissingFunction, "too few arguments"));
+        let value = self.values.next().unwrap_or_else(too_few);
         value.map_err(|failure| failure.yielding(self.function.zero()))
     }
 
@@ -150,9 +149,9 @@ impl<'a> Arguments<'a> {
 
     fn join(&mut self, delimiter: &str) -> Outcome<'a, Text<'a>> {
         let mut joined = String::new();
-        while !self.nodes.is_empty() {
+        while !self.is_empty() {
             let part = self.text()?;
-            let after = if self.nodes.is_empty() { "" } else { delimiter };
+            let after = if self.is_empty() { "" } else { delimiter };
             check_size(joined.len() + part.len() + after.len())?;
             joined.extend([&*part, after]);
         }

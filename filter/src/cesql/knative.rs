@@ -108,9 +108,9 @@ fn calculate(operator: Arithmetic, left: i32, right: i32) -> i32 {
     }
 }
 
-/// The arguments are settled first, so the function itself meets none of their errors.
+/// The arguments are evaluated first, so the function itself meets none of their errors.
 fn call(function: Function, arguments: &[Node], event: &dyn Attributes) -> Value<'static> {
-    let (mut literals, mut bytes) = (Vec::with_capacity(arguments.len()), 0);
+    let (mut values, mut bytes) = (Vec::with_capacity(arguments.len()), 0);
     for (place, node) in arguments.iter().enumerate() {
         let argument = match (function, place) {
             (Function::Abs, _) | (Function::Left | Function::Right | Function::Substring, 1..) => {
@@ -122,7 +122,7 @@ fn call(function: Function, arguments: &[Node], event: &dyn Attributes) -> Value
         if bytes > 2 * super::MAX_STRING_BYTES {
             return function.zero();
         }
-        literals.push(Node::Literal(argument));
+        values.push(Ok(argument));
     }
-    function::call(function, &literals, event).unwrap_or_else(|failure| failure.value).into_owned()
+    function::call(function, values.into_iter()).unwrap_or_else(|failure| failure.value)
 }

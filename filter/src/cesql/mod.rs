@@ -2,11 +2,11 @@
 
 mod eval;
 mod function;
-mod guard;
 mod knative;
 mod lexer;
 mod like;
 mod parser;
+mod prefilter;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -16,7 +16,7 @@ pub use self::eval::Attributes;
 use self::parser::UnknownCalls;
 use self::tree::Node;
 pub use self::value::{ErrorKind, Failure, Value};
-use crate::guard::Guard;
+use crate::prefilter::Prefilter;
 use crate::steps::Steps;
 use crate::{RuntimeError, Subject, SyntaxError};
 
@@ -77,8 +77,8 @@ impl Expression {
         }
     }
 
-    pub(crate) fn guard(&self) -> Guard {
-        guard::when_true(&self.root, self.ignores_errors)
+    pub(crate) fn prefilter(&self) -> Prefilter {
+        prefilter::when_true(&self.root, self.ignores_errors)
     }
 }
 

@@ -60,7 +60,7 @@ impl Binary {
 }
 
 impl Node {
-    /// The levels below this node. Each change of logical operator is one, as it is in the guard.
+    /// The levels below this node. Each change of logical operator is one, as in the prefilter.
     pub(super) fn depth(&self) -> usize {
         let deepest = |nodes: &[Self]| nodes.iter().map(Self::depth).max().unwrap_or(0);
         match self {

@@ -1,15 +1,15 @@
-//! A guard as a bounded list of alternatives. To stay in bounds it only ever drops conditions, so
-//! it may admit more events than the guard does, never fewer.
+//! A prefilter as a bounded list of alternatives. To stay in bounds it only ever drops conditions,
+//! so it may admit more events than the prefilter does, never fewer.
 
-use crate::guard::{Guard, Key, Test};
+use crate::prefilter::{Key, Prefilter, Test};
 
-/// What lies deeper in a guard counts as `Always`.
-const MAX_GUARD_DEPTH: usize = 32;
+/// What lies deeper in a prefilter counts as `Always`.
+const MAX_PREFILTER_DEPTH: usize = 32;
 /// In one conjunction, and so the depth of the index.
 const MAX_TERMS: usize = 12;
 /// How many conjunctions may come of multiplying two lists of alternatives.
 const MAX_PRODUCT: usize = 256;
-/// In all of one guard's conjunctions.
+/// In all of one prefilter's conjunctions.
 const MAX_TOTAL_TERMS: usize = 4096;
 /// A longer prefix or suffix is cut, which bounds the depth of a trie.
 const MAX_AFFIX_BYTES: usize = 256;
@@ -19,23 +19,25 @@ pub(super) type Term = (Key, Test);
 /// Terms that must all be met, sorted, which puts attributes before data.
 pub(super) type Conjunction = Vec<Term>;
 
-/// Every event that meets the guard meets one of these. The same guard gives the same list.
-pub(super) fn conjunctions(guard: Guard) -> Vec<Conjunction> {
-    down_to(MAX_GUARD_DEPTH, guard)
+/// Every event that meets the prefilter meets one of these. The same prefilter gives the same list.
+pub(super) fn conjunctions(prefilter: Prefilter) -> Vec<Conjunction> {
+    down_to(MAX_PREFILTER_DEPTH, prefilter)
 }
 
-/// Whether an event must have some value, and not only some attribute, to meet the guard.
-pub(crate) fn narrows(guard: Guard) -> bool {
-    conjunctions(guard).iter().all(|terms| !terms.iter().all(asks_only_presence))
+/// Whether an event must have some value, and not only some attribute, to meet the prefilter.
+pub(crate) fn narrows(prefilter: Prefilter) -> bool {
+    conjunctions(prefilter).iter().all(|terms| !terms.iter().all(asks_only_presence))
 }
 
-fn down_to(depth: usize, guard: Guard) -> Vec<Conjunction> {
-    let below = |guard| down_to(depth - 1, guard);
-    match guard {
-        Guard::Term(key, test) => vec![vec![(key, shorten(test))]],
-        Guard::Any(guards) if depth > 0 => union(guards.into_iter().flat_map(below).collect()),
-        Guard::All(guards) if depth > 0 => {
-            let mut factors: Vec<_> = guards.into_iter().map(below).collect();
+fn down_to(depth: usize, prefilter: Prefilter) -> Vec<Conjunction> {
+    let below = |prefilter| down_to(depth - 1, prefilter);
+    match prefilter {
+        Prefilter::Term(key, test) => vec![vec![(key, shorten(test))]],
+        Prefilter::Any(prefilters) if depth > 0 => {
+            union(prefilters.into_iter().flat_map(below).collect())
+        }
+        Prefilter::All(prefilters) if depth > 0 => {
+            let mut factors: Vec<_> = prefilters.into_iter().map(below).collect();
             factors.sort_by_key(Vec::len);
             factors.into_iter().fold(vec![Vec::new()], product)
         }
@@ -116,9 +118,9 @@ mod tests {
     #[test]
     fn what_is_too_deep_counts_as_always() {
         let (key, test) = (Key::Attribute("a".into()), Test::Exact("b".into()));
-        let term = Guard::Term(key.clone(), test.clone());
-        let nested = |depth| (0..depth).fold(term.clone(), |inner, _| Guard::Any(vec![inner]));
-        assert_eq!(conjunctions(nested(MAX_GUARD_DEPTH)), [[(key, test)]]);
-        assert_eq!(conjunctions(nested(MAX_GUARD_DEPTH + 1)), [[]]);
+        let term = Prefilter::Term(key.clone(), test.clone());
+        let nested = |depth| (0..depth).fold(term.clone(), |inner, _| Prefilter::Any(vec![inner]));
+        assert_eq!(conjunctions(nested(MAX_PREFILTER_DEPTH)), [[(key, test)]]);
+        assert_eq!(conjunctions(nested(MAX_PREFILTER_DEPTH + 1)), [[]]);
     }
 }

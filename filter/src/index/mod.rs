@@ -1,6 +1,6 @@
 //! From an event to the rules that it may match.
 //!
-//! Each conjunction of a rule's guard is a path from the root, one term a step, in sorted order.
+//! Each conjunction of a rule's prefilter is a path from the root, one term a step, sorted.
 //! Rules that share their first terms share those steps, and a lookup follows only steps that the
 //! event meets. So its cost depends on the event and its candidates, not on the number of rules.
 
@@ -14,8 +14,8 @@ use self::conjunctions::{Term, conjunctions};
 use self::trie::Trie;
 use crate::Subject;
 use crate::candidate::ALIASES;
-use crate::claims::Entry;
-use crate::guard::{Guard, Key, Test};
+use crate::precedence::Entry;
+use crate::prefilter::{Key, Prefilter, Test};
 
 /// Up to this many names are looked for in the event. With more, the event's are looked up here.
 const FEW_NAMES: usize = 8;
@@ -55,20 +55,20 @@ struct Tests {
 type Names<T> = HashMap<Box<str>, Box<T>>;
 
 impl Index {
-    pub(crate) fn insert(&mut self, guard: Guard, entry: Entry) {
-        for terms in conjunctions(guard) {
+    pub(crate) fn insert(&mut self, prefilter: Prefilter, entry: Entry) {
+        for terms in conjunctions(prefilter) {
             terms.iter().fold(&mut self.root, Node::step).entries.insert(entry);
         }
     }
 
     /// Takes what `insert` was given.
-    pub(crate) fn remove(&mut self, guard: Guard, entry: Entry) {
-        for terms in conjunctions(guard) {
+    pub(crate) fn remove(&mut self, prefilter: Prefilter, entry: Entry) {
+        for terms in conjunctions(prefilter) {
             self.root.remove(&terms, entry);
         }
     }
 
-    /// Replaces `found` with the rules whose guards the event may meet, sorted and each once.
+    /// Replaces `found` with the rules whose prefilters the event may meet, sorted and each once.
     pub(crate) fn candidates(&self, subject: &Subject, found: &mut Vec<Entry>) {
         found.clear();
         self.root.collect(subject, found);

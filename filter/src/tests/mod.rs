@@ -1,11 +1,11 @@
 //! Tests of the matcher as a whole.
 
-mod claims;
 mod dialects;
 mod knative;
 mod limits;
 mod naive;
 mod patterns;
+mod precedence;
 mod property;
 mod random;
 mod scale;

@@ -1,7 +1,7 @@
 use super::naive::{self, Naive};
 use super::random::Random;
-use crate::guard::Test;
 use crate::pattern::Pattern;
+use crate::prefilter::Test;
 
 #[test]
 fn patterns_agree_with_naive_ones_and_their_tests_hold() {

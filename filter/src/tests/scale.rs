@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{event, find, matcher, trigger};
-use crate::cel::PARSES;
+use crate::payload::PARSES;
 
 const TRIGGERS: usize = 100;
 
@@ -57,7 +57,7 @@ fn of_two_lists_too_long_to_multiply_the_more_selective_is_kept() {
 }
 
 #[test]
-fn guards_beyond_the_limits_of_the_index_still_match() {
+fn prefilters_beyond_the_limits_of_the_index_still_match() {
     let long = "é".repeat(300) + "x";
     let names: Vec<_> = (0..20).map(|n| format!("n{n}")).collect();
     let mut attributes: Vec<_> = names.iter().map(|name| (name.as_str(), "v")).collect();

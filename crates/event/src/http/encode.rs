@@ -6,9 +6,8 @@ use std::borrow::{Borrow, Cow};
 
 use bytes::Bytes;
 
-use super::headers::is_header_value;
 use super::{ATTRIBUTE_PREFIX, Earlier, HeaderEncoding, Headers, Mode};
-use crate::attributes::{DATA_CONTENT_TYPE, header_text};
+use crate::attributes::{DATA_CONTENT_TYPE, header_text, is_header_value};
 use crate::{Event, FieldKind, json};
 
 const CONTENT_TYPE: &str = "content-type";

@@ -2,6 +2,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::attributes::is_header_value;
+
 /// A name is a prefix and the rest, in lower case. A header that HTTP cannot carry is left out.
 pub trait Headers {
     fn put(&mut self, name: [&str; 2], value: &[u8], earlier: Earlier);
@@ -35,7 +37,7 @@ pub struct HeaderLines {
     /// Where the first header begins.
     start: usize,
     /// A bit for each name so far, so that most names are known to be new without a search.
-    sketch: u64,
+    seen_names: u64,
 }
 
 impl HeaderLines {
@@ -44,7 +46,7 @@ impl HeaderLines {
         const USUAL_HEAD: usize = 512;
         let mut bytes = Vec::with_capacity(opening.len() + USUAL_HEAD);
         bytes.extend_from_slice(opening);
-        Self { bytes, start: opening.len(), sketch: 0 }
+        Self { bytes, start: opening.len(), seen_names: 0 }
     }
 
     /// The whole head, with the length of the body and the empty line.
@@ -95,24 +97,16 @@ impl Headers for HeaderLines {
         // Attributes have the upper half to themselves, as they are many and never replaced.
         let half = if prefix.is_empty() { 0 } else { 32 };
         let bit = 1 << (half + (rest.len() + usize::from(first) + 9 * usize::from(last)) % 32);
-        if earlier == Earlier::Replaced && self.sketch & bit != 0 {
+        if earlier == Earlier::Replaced && self.seen_names & bit != 0 {
             self.remove(name);
         }
-        self.sketch |= bit;
+        self.seen_names |= bit;
         self.bytes.extend_from_slice(prefix);
         self.bytes.extend_from_slice(rest);
         self.bytes.extend_from_slice(b": ");
         self.bytes.extend_from_slice(value);
         self.bytes.extend_from_slice(b"\r\n");
     }
-}
-
-#[inline]
-pub(crate) fn is_header_value(value: &[u8]) -> bool {
-    // A fold, where `all` would stop early, lets the compiler check many bytes at a time.
-    value
-        .iter()
-        .fold(true, |fits, &byte| fits & ((byte >= b' ') & (byte != 0x7f) | (byte == b'\t')))
 }
 
 fn is_in_name(byte: &u8) -> bool {

@@ -9,7 +9,6 @@ pub(crate) mod passed;
 pub use decode::{claims_event, decode, decode_with, is_mark_of_event, mode};
 pub use encode::{encode_batch, encode_binary, encode_structured, header_of};
 pub use header_value::HeaderEncoding;
-pub(crate) use headers::is_header_value;
 pub use headers::{Earlier, HeaderLines, Headers};
 pub use passed::{BUDGET_HEADER, BUDGET_NOTE};
 

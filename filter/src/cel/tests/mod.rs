@@ -1,6 +1,6 @@
 mod admission;
 mod evaluation;
-mod guards;
+mod prefilters;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use super::{parsed, subject};
 use crate::Subject;
 use crate::cesql::Expression;
 use crate::cesql::like::Pattern;
-use crate::guard::{Guard, Key, Test};
+use crate::prefilter::{Key, Prefilter, Test};
 
 const VALUES: [&str; 12] =
     ["", "é", "éb", "béb", "10", "010", "+10", "-10", "-0", "true", "TRUE", "false"];
@@ -40,13 +40,13 @@ fn condition(rng: &mut Rng, depth: u8) -> String {
     }
 }
 
-fn meets(guard: &Guard, event: &Subject) -> bool {
-    match guard {
-        Guard::Always => true,
-        Guard::All(guards) => guards.iter().all(|guard| meets(guard, event)),
-        Guard::Any(guards) => guards.iter().any(|guard| meets(guard, event)),
-        Guard::Term(Key::Data(_), _) => false,
-        Guard::Term(Key::Attribute(name), test) => {
+fn meets(prefilter: &Prefilter, event: &Subject) -> bool {
+    match prefilter {
+        Prefilter::Always => true,
+        Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, event)),
+        Prefilter::Any(prefilters) => prefilters.iter().any(|prefilter| meets(prefilter, event)),
+        Prefilter::Term(Key::Data(_), _) => false,
+        Prefilter::Term(Key::Attribute(name), test) => {
             event.attribute(name).is_some_and(|value| match test {
                 Test::Exact(text) => value == text,
                 Test::Prefix(text) => value.starts_with(text),
@@ -57,45 +57,45 @@ fn meets(guard: &Guard, event: &Subject) -> bool {
 }
 
 #[test]
-fn every_event_that_passes_meets_the_guard() {
+fn every_event_that_passes_meets_the_prefilter() {
     let mut rng = Rng::with_seed(1);
     let mut events = vec![subject(&[])];
     for a in VALUES {
         events.extend([subject(&[("a", a)]), subject(&[("b", a)])]);
         events.extend((0..4).map(|_| subject(&[("a", a), ("b", pick(&mut rng, &VALUES))])));
     }
-    let mut guarded_passes = 0;
+    let mut prefiltered_passes = 0;
     for _ in 0..4000 {
         let source = condition(&mut rng, 3);
         let expression = parsed(&source);
-        let guard = expression.guard();
+        let prefilter = expression.prefilter();
         for event in events.iter().filter(|event| expression.passes(event) == Ok(true)) {
             let (a, b) = (event.attribute("a"), event.attribute("b"));
-            assert!(meets(&guard, event), "{source} on {a:?}, {b:?}: {guard:?}");
-            guarded_passes += usize::from(guard != Guard::Always);
+            assert!(meets(&prefilter, event), "{source} on {a:?}, {b:?}: {prefilter:?}");
+            prefiltered_passes += usize::from(prefilter != Prefilter::Always);
         }
     }
-    assert!(guarded_passes > 1000, "only {guarded_passes} passes tested a guard");
+    assert!(prefiltered_passes > 1000, "only {prefiltered_passes} passes tested a prefilter");
 }
 
 #[test]
-fn the_guard_is_as_narrow_as_the_casts_allow() {
-    let term = |test| Guard::Term(Key::Attribute("a".into()), test);
+fn the_prefilter_is_as_narrow_as_the_casts_allow() {
+    let term = |test| Prefilter::Term(Key::Attribute("a".into()), test);
     let exact = |text: &str| term(Test::Exact(text.into()));
     let prefix = |text: &str| term(Test::Prefix(text.into()));
     let suffix = |text: &str| term(Test::Suffix(text.into()));
-    for (source, guard) in [
+    for (source, prefilter) in [
         ("(A = 'x')", exact("x")),
         ("TRUE = a", exact("true")),
-        ("a = TRUE", Guard::Always),
+        ("a = TRUE", Prefilter::Always),
         ("a = -10", suffix("10")),
-        ("a IN ('x', 10)", Guard::Any(vec![exact("x"), exact("10")])),
+        ("a IN ('x', 10)", Prefilter::Any(vec![exact("x"), exact("10")])),
         (r"a LIKE 'x\%'", exact("x%")),
-        ("a LIKE 'x_y%z'", Guard::All(vec![prefix("x"), suffix("z")])),
-        ("EXISTS a AND b > 1", Guard::All(vec![prefix("")])),
-        ("a = 'x' OR b > 1", Guard::Always),
+        ("a LIKE 'x_y%z'", Prefilter::All(vec![prefix("x"), suffix("z")])),
+        ("EXISTS a AND b > 1", Prefilter::All(vec![prefix("")])),
+        ("a = 'x' OR b > 1", Prefilter::Always),
     ] {
-        assert_eq!(parsed(source).guard(), guard, "{source}");
+        assert_eq!(parsed(source).prefilter(), prefilter, "{source}");
     }
 }
 
@@ -135,7 +135,7 @@ fn garbage_is_refused_at_a_real_position_or_evaluated() {
         match Expression::parse(&source) {
             Ok(expression) => {
                 let passes = expression.passes(&event) == Ok(true);
-                assert!(!passes || meets(&expression.guard(), &event), "{source:?}");
+                assert!(!passes || meets(&expression.prefilter(), &event), "{source:?}");
                 evaluated += 1;
             }
             Err(error) => assert!(error.column <= source.chars().count() + 1, "{source:?}"),

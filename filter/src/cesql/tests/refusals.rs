@@ -1,6 +1,6 @@
 use super::{parsed, subject};
 use crate::cesql::{Expression, MAX_DEPTH, MAX_LIKE_UNDERSCORES, MAX_NODES, MAX_SOURCE_BYTES};
-use crate::guard::Guard;
+use crate::prefilter::Prefilter;
 
 #[test]
 fn a_refusal_gives_the_position_and_the_cause() {
@@ -58,7 +58,7 @@ fn a_long_run_of_one_logical_operator_is_not_deep() {
     let terms: Vec<_> = (0..600).map(|n| format!("a = 'v{n}'")).collect();
     let expression = parsed(&terms.join(" OR "));
     assert_eq!(expression.passes(&subject(&[("a", "v599")])), Ok(true));
-    assert!(matches!(expression.guard(), Guard::Any(terms) if terms.len() == 600));
+    assert!(matches!(expression.prefilter(), Prefilter::Any(terms) if terms.len() == 600));
 }
 
 #[test]

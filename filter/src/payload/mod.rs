@@ -1,4 +1,6 @@
-//! An event's JSON data as CEL values, parsed once and borrowed by every expression.
+//! An event's data as CEL values, parsed once and borrowed by the index and every expression.
+
+mod influx;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -12,9 +14,6 @@ use cel::common::value::{CowVal, Val};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use switchyard_event::Event;
 use switchyard_event::json::is_json_media_type;
-
-use super::eval::Fault;
-use super::operators::as_double;
 
 /// The data, or why there is none to read.
 pub(crate) struct Payload(Result<Box<dyn Val>, Cow<'static, str>>);
@@ -42,11 +41,11 @@ impl Payload {
 
     /// The data read as one line of the Influx line protocol.
     pub(crate) fn parse_influx(event: &Event) -> Self {
-        Self(super::influx::parse(event.data().map_or(&[], |data| data)).map_err(Cow::from))
+        Self(influx::parse(event.data().map_or(&[], |data| data)).map_err(Cow::from))
     }
 
-    pub(super) fn value(&self) -> Result<&(dyn Val + 'static), Fault> {
-        self.0.as_deref().map_err(|reason| Fault::Invalid(reason.to_string()))
+    pub(crate) fn value(&self) -> Result<&(dyn Val + 'static), String> {
+        self.0.as_deref().map_err(ToString::to_string)
     }
 
     /// The text that the index compares for the value at `path`, if there is a value.
@@ -75,7 +74,7 @@ impl Payload {
 }
 
 /// Equal values have equal text. Unequal ones may too, as all lists and maps do.
-pub(super) fn key_text<'a>(value: &'a (dyn Val + 'a)) -> Cow<'a, str> {
+pub(crate) fn key_text<'a>(value: &'a (dyn Val + 'a)) -> Cow<'a, str> {
     if let Some(text) = value.downcast_ref::<CelString>() {
         text.inner().into()
     } else if let Some(number) = as_double(value) {
@@ -86,6 +85,14 @@ pub(super) fn key_text<'a>(value: &'a (dyn Val + 'a)) -> Cow<'a, str> {
     } else {
         value.get_type().name().into()
     }
+}
+
+/// A number of any type as the double that the library compares with other doubles.
+pub(crate) fn as_double(value: &dyn Val) -> Option<f64> {
+    let double = value.downcast_ref::<CelDouble>().map(|number| *number.inner());
+    double
+        .or_else(|| value.downcast_ref::<CelInt>().map(|number| *number.inner() as f64))
+        .or_else(|| value.downcast_ref::<CelUInt>().map(|number| *number.inner() as f64))
 }
 
 struct Json(Box<dyn Val>);

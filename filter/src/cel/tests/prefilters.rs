@@ -2,14 +2,14 @@ use fastrand::Rng;
 
 use super::{compile, pick, subject};
 use crate::Subject;
-use crate::guard::{Guard, Key, Test};
+use crate::prefilter::{Key, Prefilter, Test};
 
-fn meets(guard: &Guard, subject: &Subject) -> bool {
-    match guard {
-        Guard::Always => true,
-        Guard::All(guards) => guards.iter().all(|guard| meets(guard, subject)),
-        Guard::Any(guards) => guards.iter().any(|guard| meets(guard, subject)),
-        Guard::Term(key, test) => {
+fn meets(prefilter: &Prefilter, subject: &Subject) -> bool {
+    match prefilter {
+        Prefilter::Always => true,
+        Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, subject)),
+        Prefilter::Any(prefilters) => prefilters.iter().any(|prefilter| meets(prefilter, subject)),
+        Prefilter::Term(key, test) => {
             let value = match key {
                 Key::Attribute(name) => subject.attribute(name).map(Into::into),
                 Key::Data(path) => subject.payload().key_text(path),
@@ -24,7 +24,7 @@ fn meets(guard: &Guard, subject: &Subject) -> bool {
 }
 
 #[test]
-fn guards_tell_events_apart() {
+fn prefilters_tell_events_apart() {
     let wanted = r#"{"user": {"id": 42.0, "name": "ab"}, "ok": true}"#;
     let wanted = subject(&[("type", "ab"), ("subject", "")], Some(wanted));
     let other = subject(&[("type", "cd")], Some(r#"{"user": {"id": 43}, "ok": false}"#));
@@ -44,10 +44,13 @@ fn guards_tell_events_apart() {
         "data.ok",
         "size(ce.type) == 2 && (ce.type == 'x' || data.user.id == 42)",
     ] {
-        let guard = compile(source).guard();
-        assert!(meets(&guard, &wanted) && !meets(&guard, &other), "{source}: {guard:?}");
+        let prefilter = compile(source).prefilter();
+        assert!(
+            meets(&prefilter, &wanted) && !meets(&prefilter, &other),
+            "{source}: {prefilter:?}"
+        );
     }
-    assert_eq!(compile("ce.type == 'a' || ce.type != 'b'").guard(), Guard::Always);
+    assert_eq!(compile("ce.type == 'a' || ce.type != 'b'").prefilter(), Prefilter::Always);
 }
 
 /// Each is both JSON and CEL.
@@ -78,7 +81,7 @@ fn expression(rng: &mut Rng, values: &[&str], depth: u32) -> String {
 }
 
 #[test]
-fn every_event_that_passes_meets_the_guard() {
+fn every_event_that_passes_meets_the_prefilter() {
     let mut rng = Rng::with_seed(11);
     let values: Vec<_> = VALUES.split_whitespace().collect();
     let subjects: Vec<_> = (0..150)
@@ -90,15 +93,15 @@ fn every_event_that_passes_meets_the_guard() {
             subject(&attributes[..rng.usize(..=2)], (rng.u8(..10) > 0).then_some(&data))
         })
         .collect();
-    let mut guarded_passes = 0;
+    let mut prefiltered_passes = 0;
     for _ in 0..600 {
         let source = expression(&mut rng, &values, 2);
         let compiled = compile(&source);
-        let guard = compiled.guard();
+        let prefilter = compiled.prefilter();
         for subject in subjects.iter().filter(|subject| compiled.passes(subject) == Ok(true)) {
-            assert!(meets(&guard, subject), "{source}: {:?}", subject.candidate.event);
-            guarded_passes += usize::from(guard != Guard::Always);
+            assert!(meets(&prefilter, subject), "{source}: {:?}", subject.candidate.event);
+            prefiltered_passes += usize::from(prefilter != Prefilter::Always);
         }
     }
-    assert!(guarded_passes > 1000, "{guarded_passes}");
+    assert!(prefiltered_passes > 1000, "{prefiltered_passes}");
 }

@@ -3,21 +3,21 @@
 use super::like::Pattern;
 use super::tree::{Binary, Logic, Node};
 use super::value::Value;
-use crate::guard::{Guard, Key, Test};
 use crate::knative::TIME;
+use crate::prefilter::{Key, Prefilter, Test};
 
 /// What holds whenever `node` gives a value that casts to true: with no error, or else in spite
 /// of them.
-pub(super) fn when_true(node: &Node, ignores_errors: bool) -> Guard {
+pub(super) fn when_true(node: &Node, ignores_errors: bool) -> Prefilter {
     let when_true = |node| when_true(node, ignores_errors);
     match node {
-        _ if ignores_errors && may_pass_by_an_error(node) => Guard::Always,
+        _ if ignores_errors && may_pass_by_an_error(node) => Prefilter::Always,
         Node::Exists(name) => term(name, Test::Prefix(String::new())),
         Node::Binary(Binary::Equal, left, right) => when_equal(left, right),
         Node::In(operand, set) => any(set.iter().map(|member| when_equal(member, operand))),
         Node::Like(operand, pattern) => match &**operand {
             Node::Attribute(name) => when_like(name, pattern),
-            _ => Guard::Always,
+            _ => Prefilter::Always,
         },
         Node::Logic(links, last) => {
             let runs = links.chunk_by(|(_, one), (_, next)| one == next);
@@ -30,7 +30,7 @@ pub(super) fn when_true(node: &Node, ignores_errors: bool) -> Guard {
                 }
             })
         }
-        _ => Guard::Always,
+        _ => Prefilter::Always,
     }
 }
 
@@ -49,7 +49,7 @@ fn may_pass_by_an_error(test: &Node) -> bool {
 }
 
 /// `cast` is the side that takes the type of `target`.
-fn when_equal(cast: &Node, target: &Node) -> Guard {
+fn when_equal(cast: &Node, target: &Node) -> Prefilter {
     match (cast, target) {
         (Node::Literal(literal), Node::Attribute(name))
         | (Node::Attribute(name), Node::Literal(literal @ Value::String(_))) => {
@@ -59,11 +59,11 @@ fn when_equal(cast: &Node, target: &Node) -> Guard {
         (Node::Attribute(name), Node::Literal(Value::Integer(number))) => {
             term(name, Test::Suffix(number.unsigned_abs().to_string()))
         }
-        _ => Guard::Always,
+        _ => Prefilter::Always,
     }
 }
 
-fn when_like(name: &str, pattern: &Pattern) -> Guard {
+fn when_like(name: &str, pattern: &Pattern) -> Prefilter {
     let (prefix, suffix) = (pattern.prefix().to_owned(), pattern.suffix().to_owned());
     if !pattern.has_wildcards() {
         term(name, Test::Exact(prefix))
@@ -72,20 +72,25 @@ fn when_like(name: &str, pattern: &Pattern) -> Guard {
     } else if prefix.is_empty() {
         term(name, Test::Suffix(suffix))
     } else {
-        Guard::All(vec![term(name, Test::Prefix(prefix)), term(name, Test::Suffix(suffix))])
+        Prefilter::All(vec![term(name, Test::Prefix(prefix)), term(name, Test::Suffix(suffix))])
     }
 }
 
-fn term(name: &str, test: Test) -> Guard {
-    Guard::Term(Key::Attribute(name.to_owned()), test)
+fn term(name: &str, test: Test) -> Prefilter {
+    Prefilter::Term(Key::Attribute(name.to_owned()), test)
 }
 
-fn all(guards: impl Iterator<Item = Guard>) -> Guard {
-    let guards: Vec<_> = guards.filter(|guard| *guard != Guard::Always).collect();
-    if guards.is_empty() { Guard::Always } else { Guard::All(guards) }
+fn all(prefilters: impl Iterator<Item = Prefilter>) -> Prefilter {
+    let prefilters: Vec<_> =
+        prefilters.filter(|prefilter| *prefilter != Prefilter::Always).collect();
+    if prefilters.is_empty() { Prefilter::Always } else { Prefilter::All(prefilters) }
 }
 
-fn any(guards: impl Iterator<Item = Guard>) -> Guard {
-    let guards: Vec<_> = guards.collect();
-    if guards.contains(&Guard::Always) { Guard::Always } else { Guard::Any(guards) }
+fn any(prefilters: impl Iterator<Item = Prefilter>) -> Prefilter {
+    let prefilters: Vec<_> = prefilters.collect();
+    if prefilters.contains(&Prefilter::Always) {
+        Prefilter::Always
+    } else {
+        Prefilter::Any(prefilters)
+    }
 }

@@ -4,27 +4,27 @@ use cel::common::types::{CelBool, CelList};
 use cel::common::value::Val;
 
 use super::node::{Node, Operator};
-use super::payload::key_text;
-use crate::guard::{Guard, Key, Test};
+use crate::payload::key_text;
+use crate::prefilter::{Key, Prefilter, Test};
 
-pub(super) fn of(node: &Node) -> Guard {
-    terms(node).unwrap_or(Guard::Always)
+pub(super) fn of(node: &Node) -> Prefilter {
+    terms(node).unwrap_or(Prefilter::Always)
 }
 
-fn terms(node: &Node) -> Option<Guard> {
+fn terms(node: &Node) -> Option<Prefilter> {
     match node {
-        Node::And(operands) => Some(Guard::All(operands.iter().map(of).collect())),
-        Node::Or(operands) => operands.iter().map(terms).collect::<Option<_>>().map(Guard::Any),
+        Node::And(operands) => Some(Prefilter::All(operands.iter().map(of).collect())),
+        Node::Or(operands) => operands.iter().map(terms).collect::<Option<_>>().map(Prefilter::Any),
         Node::HasAttribute(name) => Some(present(Key::Attribute(name.to_string()))),
         Node::HasField(parent, name) => Some(present(Key::Data(field_path(parent, name)?))),
         Node::Field(..) => Some(equals(key(node)?, &CelBool::TRUE)),
         Node::Binary(operator, operands) => binary(*operator, &operands[0], &operands[1]),
-        Node::Matches(text, pattern) => Some(pattern.guard(&key(text)?)),
+        Node::Matches(text, pattern) => Some(pattern.prefilter(&key(text)?)),
         _ => None,
     }
 }
 
-fn binary(operator: Operator, left: &Node, right: &Node) -> Option<Guard> {
+fn binary(operator: Operator, left: &Node, right: &Node) -> Option<Prefilter> {
     match operator {
         Operator::Equal => match left.constant() {
             Some(value) => Some(equals(key(right)?, value)),
@@ -33,20 +33,22 @@ fn binary(operator: Operator, left: &Node, right: &Node) -> Option<Guard> {
         Operator::In => {
             let (key, values) = (key(left)?, right.constant()?.downcast_ref::<CelList>()?);
             let terms = values.iter().map(|value| equals(key.clone(), value.as_ref()));
-            Some(Guard::Any(terms.collect()))
+            Some(Prefilter::Any(terms.collect()))
         }
-        Operator::StartsWith => Some(Guard::Term(key(left)?, Test::Prefix(right.text()?.into()))),
-        Operator::EndsWith => Some(Guard::Term(key(left)?, Test::Suffix(right.text()?.into()))),
+        Operator::StartsWith => {
+            Some(Prefilter::Term(key(left)?, Test::Prefix(right.text()?.into())))
+        }
+        Operator::EndsWith => Some(Prefilter::Term(key(left)?, Test::Suffix(right.text()?.into()))),
         _ => None,
     }
 }
 
-fn equals(key: Key, value: &dyn Val) -> Guard {
-    Guard::Term(key, Test::Exact(key_text(value).into_owned()))
+fn equals(key: Key, value: &dyn Val) -> Prefilter {
+    Prefilter::Term(key, Test::Exact(key_text(value).into_owned()))
 }
 
-fn present(key: Key) -> Guard {
-    Guard::Term(key, Test::Prefix(String::new()))
+fn present(key: Key) -> Prefilter {
+    Prefilter::Term(key, Test::Prefix(String::new()))
 }
 
 fn key(node: &Node) -> Option<Key> {

@@ -1,16 +1,16 @@
-//! What an event must be like to pass a filter, in terms that the index can look up.
+//! A cheap test that rules out most events before a filter runs, in terms that the index looks up.
 
 use std::collections::BTreeSet;
 
 /// A condition that every event which passes the filter meets. The converse need not hold, so
 /// `Always` is right for anything that the index cannot express.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Guard {
+pub(crate) enum Prefilter {
     Always,
     Term(Key, Test),
-    All(Vec<Guard>),
+    All(Vec<Prefilter>),
     /// With no alternatives, no event meets it.
-    Any(Vec<Guard>),
+    Any(Vec<Prefilter>),
 }
 
 /// Where in the event a value is. A term is not met if the value is absent.
@@ -40,12 +40,14 @@ impl Test {
     }
 }
 
-impl Guard {
+impl Prefilter {
     pub(crate) fn keys(&self) -> BTreeSet<&Key> {
         match self {
             Self::Always => BTreeSet::new(),
             Self::Term(key, _) => BTreeSet::from([key]),
-            Self::All(guards) | Self::Any(guards) => guards.iter().flat_map(Self::keys).collect(),
+            Self::All(prefilters) | Self::Any(prefilters) => {
+                prefilters.iter().flat_map(Self::keys).collect()
+            }
         }
     }
 }

@@ -4,8 +4,8 @@ use serde_json::json;
 use switchyard_model::{Claim, Rule, RuleVersion, TriggerRoute};
 
 use super::{event, event_at, find, matcher, trigger};
-use crate::claims::Claims;
 use crate::explain;
+use crate::precedence::Contenders;
 
 fn router() -> Vec<Arc<TriggerRoute>> {
     let rule = |prefix, claim| json!({"filters": [{"prefix": {"type": prefix}}], "claim": claim});
@@ -36,14 +36,14 @@ fn later_triggers_and_fallbacks_yield() {
 
 #[test]
 fn each_route_is_expanded_once() {
-    let mut claims = Claims::default();
-    let standings = (0..100).map(|slot| {
+    let mut contenders = Contenders::default();
+    let precedences = (0..100).map(|slot| {
         let route = Some(["even", "odd"][slot % 2].into());
-        claims.insert(slot, 0, &Claim { route, order: slot as i32, fallback: false }).standing
+        contenders.insert(slot, 0, &Claim { route, order: slot as i32, fallback: false }).precedence
     });
-    let standings = standings.collect();
-    claims.insert(100, 0, &Claim { fallback: true, ..Claim::default() });
-    let mut beaten = claims.beaten_by(standings);
+    let precedences = precedences.collect();
+    contenders.insert(100, 0, &Claim { fallback: true, ..Claim::default() });
+    let mut beaten = contenders.beaten_by(precedences);
     beaten.sort_unstable();
     assert_eq!(beaten, Vec::from_iter(2..=100));
 }
