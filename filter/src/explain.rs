@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use switchyard_model::{Revision, Source, TriggerRoute};
+use switchyard_model::{Revision, SelectedObject, TriggerRoute};
 
 use crate::precedence::Precedence;
 use crate::prefilter::{Key, Test};
@@ -121,7 +121,7 @@ fn check_rule<'a>(
     }
 }
 
-fn wrong_source(source: &Source, subject: &Subject) -> String {
+fn wrong_source(source: &SelectedObject, subject: &Subject) -> String {
     let mut seen = has(subject, SOURCE_ID);
     if subject.attribute(SOURCE_ID).is_none() {
         seen = format!("{seen} and {}", has(subject, SOURCE));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use switchyard_model::Claim;
+use switchyard_model::Priority;
 
 /// The caller's number for a Trigger.
 pub type Slot = usize;
@@ -10,7 +10,7 @@ pub type Slot = usize;
 /// Within a route the lowest wins: whether it is a fallback, then its order.
 pub(crate) type Rank = (bool, i32);
 
-/// A rule's `Claim`, in the order in which rules are tried. `R` stands for a route.
+/// A rule's `Priority`, in the order in which rules are tried. `R` stands for a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Precedence<R> {
     Alone,
@@ -19,7 +19,7 @@ pub(crate) enum Precedence<R> {
 }
 
 impl<R: PartialEq> Precedence<R> {
-    pub(crate) fn of<'a>(claim: &'a Claim, route: impl FnOnce(&'a str) -> R) -> Self {
+    pub(crate) fn of<'a>(claim: &'a Priority, route: impl FnOnce(&'a str) -> R) -> Self {
         match &claim.route {
             Some(name) => Self::InRoute(route(name), (claim.fallback, claim.order)),
             None if claim.fallback => Self::BrokerFallback,
@@ -59,7 +59,7 @@ pub(crate) struct Contenders {
 }
 
 impl Contenders {
-    pub(crate) fn insert(&mut self, slot: Slot, version: usize, claim: &Claim) -> Entry {
+    pub(crate) fn insert(&mut self, slot: Slot, version: usize, claim: &Priority) -> Entry {
         let precedence = Precedence::of(claim, |name| {
             let (id, rules) = self.routes.entry(name.into()).or_insert_with(|| {
                 self.last_route += 1;
@@ -76,7 +76,7 @@ impl Contenders {
     }
 
     /// Takes what `insert` was given, and returns what it returned.
-    pub(crate) fn remove(&mut self, slot: Slot, version: usize, claim: &Claim) -> Entry {
+    pub(crate) fn remove(&mut self, slot: Slot, version: usize, claim: &Priority) -> Entry {
         let entry = Entry { precedence: self.precedence(claim), slot, version };
         self.entries.remove(&entry);
         if let Some(name) = claim.route.as_deref()
@@ -90,7 +90,7 @@ impl Contenders {
         entry
     }
 
-    pub(crate) fn precedence(&self, claim: &Claim) -> Precedence<RouteId> {
+    pub(crate) fn precedence(&self, claim: &Priority) -> Precedence<RouteId> {
         Precedence::of(claim, |name| self.routes.get(name).map_or(0, |(id, _)| *id))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use switchyard_model::{Revision, Rule, SOURCE_ID_NOTE, Source, TriggerRoute};
+use switchyard_model::{Revision, Rule, SOURCE_ID_NOTE, SelectedObject, TriggerRoute};
 
 use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::Steps;
@@ -114,7 +114,7 @@ impl Version<'_> {
     }
 }
 
-pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
+pub(crate) fn is_from(source: &SelectedObject, subject: &Subject) -> bool {
     let is_named =
         || subject.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|name| name == its));
     match subject.attribute(SOURCE_ID) {
@@ -131,7 +131,7 @@ pub(crate) fn is_from(source: &Source, subject: &Subject) -> bool {
 }
 
 /// `names` also admits the events that bear the former UID.
-pub(crate) fn source_prefilter(source: &Source) -> Prefilter {
+pub(crate) fn source_prefilter(source: &SelectedObject) -> Prefilter {
     let equal = |name: &str, value: &str| {
         Prefilter::Term(Key::Attribute(name.into()), Test::Exact(value.into()))
     };

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use switchyard_model::{Admission, AdmissionRule, BrokerRoute, Change, SinkRoute};
+use switchyard_model::{Admission, AdmissionRule, BrokerRoute, Change, Shared, SinkRoute};
 use switchyard_resources::{
     Addressable, AppliedPolicy, Condition, GROUP, ObjectMeta, POLICY_API_VERSION, Reference,
     audience_of,
@@ -164,7 +164,7 @@ impl Reconciler {
         of_broker.or_else(|| Some(&self.table.sinks().get(uid)?.admission))
     }
 
-    fn stored_rules(&self, uid: &str) -> Vec<AdmissionRule> {
+    fn stored_rules(&self, uid: &str) -> Vec<Shared<AdmissionRule>> {
         let stored = self.stored_admission(uid);
         stored.and_then(Option::as_ref).map(|it| it.rules.clone()).unwrap_or_default()
     }
@@ -190,16 +190,18 @@ fn awaited(policy: &str) -> Problem {
     Problem::pending("EventPoliciesNotReady", format!("EventPolicy {policy} is being set up"))
 }
 
-fn default_rules(mode: AuthorizationMode, namespace: &str) -> Vec<AdmissionRule> {
+fn default_rules(mode: AuthorizationMode, namespace: &str) -> Vec<Shared<AdmissionRule>> {
     let subject = match mode {
         AuthorizationMode::AllowAll => "*".into(),
         AuthorizationMode::AllowSameNamespace => format!("system:serviceaccount:{namespace}:*"),
         AuthorizationMode::DenyAll => return Vec::new(),
     };
-    vec![AdmissionRule { subjects: vec![subject], filters: Vec::new() }]
+    vec![AdmissionRule { subjects: vec![subject], filters: Vec::new() }.into()]
 }
 
-fn in_force(covering: &Covering<'_>) -> (Vec<AdmissionRule>, Vec<AppliedPolicy>, Condition) {
+fn in_force(
+    covering: &Covering<'_>,
+) -> (Vec<Shared<AdmissionRule>>, Vec<AppliedPolicy>, Condition) {
     let (mut fitting, mut unready, mut surplus) = (Vec::new(), Vec::new(), Vec::new());
     let mut room = MAX_ADMISSION_BYTES;
     for &(name, grant) in covering {

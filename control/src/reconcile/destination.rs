@@ -152,8 +152,8 @@ impl Lookup<'_> {
         token_for.as_deref().map_or(Ok(()), |it| check_not_reserved(it, self.config))?;
         let own_sink = is_own_sink(&url, self.config);
         let endpoint = Endpoint {
-            url: text.into(),
-            ca_certs,
+            url: text.as_str().into(),
+            ca_certs: ca_certs.as_deref().map(Into::into),
             own_broker,
             own_sink,
             sink,
@@ -310,6 +310,10 @@ pub(super) fn shown(
     resolved: Option<&Resolved>,
 ) -> (Option<String>, Option<String>, Option<String>) {
     resolved.map_or((None, None, None), |Resolved { endpoint, audience }| {
-        (Some(endpoint.url.to_string()), endpoint.ca_certs.clone(), audience.clone())
+        (
+            Some(endpoint.url.to_string()),
+            endpoint.ca_certs.as_deref().map(Into::into),
+            audience.clone(),
+        )
     })
 }

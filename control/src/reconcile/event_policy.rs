@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use switchyard_model::AdmissionRule;
+use switchyard_model::{AdmissionRule, Shared};
 use switchyard_resources::{
     EventPolicy, EventPolicyStatus, PolicyTarget, Reference, admit, from_value, names,
 };
@@ -32,7 +32,7 @@ pub(super) struct PolicyView {
 #[derive(PartialEq)]
 pub(super) enum Grant {
     /// With its size when stored.
-    Rule(AdmissionRule, usize),
+    Rule(Shared<AdmissionRule>, usize),
     /// It is not ready.
     Nothing,
     /// Objects that it names are being read.
@@ -109,7 +109,7 @@ impl Reconciler {
             conditions.push(condition("SubjectsResolved", &resolved));
             if let Ok((rule, bytes)) = resolved {
                 status.from.clone_from(&rule.subjects);
-                grant = Grant::Rule(rule, bytes);
+                grant = Grant::Rule(rule.into(), bytes);
             }
         }
         status.conditions.update(conditions, Timestamp::now());

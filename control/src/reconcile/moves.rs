@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use switchyard_model::{Change, Offset};
-use switchyard_revisions::{MOVES_JOURNAL, Routes, decode_move};
-use switchyard_storage::{Journal, Result, Storage};
+use switchyard_revisions::{Routes, decode_move, open_moves};
+use switchyard_storage::{Result, Storage};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,8 +18,6 @@ use crate::key::Key;
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// Requests are taken in order, so one Trigger's edits must not hold up all others for long.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
-
-const FILLERS_PER_APPEND: u64 = 1024;
 
 /// Journal entries, and whom to tell once the revision that holds them is stored.
 pub(super) type Requests = (Vec<(Offset, Bytes)>, oneshot::Sender<()>);
@@ -74,8 +72,7 @@ async fn hand_over(
     routes: &Routes,
     reconciler: &mpsc::Sender<Requests>,
 ) -> Result<()> {
-    let journal = storage.journal(MOVES_JOURNAL).await?;
-    pass_used_numbers(&*journal, routes).await?;
+    let journal = open_moves(storage, &routes.current()).await?;
     let mut next = 0;
     loop {
         let mut entries = journal.read_from(next).await?;
@@ -89,22 +86,6 @@ async fn hand_over(
             tracing::warn!(%error, "cannot truncate the journal of replays and skips");
         }
     }
-}
-
-/// A move is numbered by its offset, so a journal that has lost entries is filled with empty ones.
-async fn pass_used_numbers(journal: &dyn Journal, routes: &Routes) -> Result<()> {
-    let table = routes.current();
-    let used = table.triggers().values().filter_map(|route| Some(route.moves.last()?.number)).max();
-    let mut lost = used.unwrap_or(0).saturating_sub(journal.bounds().await?.end);
-    if lost > 0 {
-        tracing::error!(lost, "the journal of replays and skips has lost entries");
-    }
-    while lost > 0 {
-        let count = lost.min(FILLERS_PER_APPEND);
-        journal.append(vec![Bytes::new(); count as usize]).await?;
-        lost -= count;
-    }
-    Ok(())
 }
 
 impl Reconciler {

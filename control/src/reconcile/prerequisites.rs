@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use switchyard_auth::signature::SigningKey;
-use switchyard_model::{Rule, Source};
+use switchyard_model::{Rule, SelectedObject};
 use switchyard_resources::{Pacing, Reference, Trigger, TriggerSettings, from_value, group_of};
 
 use super::destination::Lookup;
@@ -49,7 +49,7 @@ impl Lookup<'_> {
             let found = self.awaited(key, named).and_then(|it| source_of(named, it.as_ref()));
             selector = Some(found.as_ref().map(drop).map_err(Problem::clone));
             source = found.ok().or_else(|| self.last_source(trigger, named));
-            if let Some(Source { uid, .. }) = &source {
+            if let Some(SelectedObject { uid, .. }) = &source {
                 annotations.insert(SOURCE.into(), identity(named));
                 annotations.insert(SOURCE_UID.into(), uid.to_string());
             }
@@ -67,7 +67,7 @@ impl Lookup<'_> {
     }
 
     /// The source in force, unless the selector has since been pointed at another object.
-    fn last_source(&self, trigger: &Trigger, selector: &Reference) -> Option<Source> {
+    fn last_source(&self, trigger: &Trigger, selector: &Reference) -> Option<SelectedObject> {
         let route = self.table.triggers().get(trigger.metadata.uid.as_str())?;
         let shown = trigger.status.annotations.get(SOURCE);
         route.rules.last()?.rule.source.clone().filter(|_| shown == Some(&identity(selector)))

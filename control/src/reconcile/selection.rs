@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use switchyard_model::{Claim, Rule, RuleVersion, Source};
+use switchyard_model::{Priority, Rule, RuleVersion, SelectedObject};
 use switchyard_resources::{READY, Reference, Trigger, TriggerSettings};
 
 use super::event_policy::subjects_of;
@@ -21,7 +21,7 @@ pub(super) fn nothing() -> Rule {
 pub(crate) fn rule_of(
     trigger: &Trigger,
     settings: &TriggerSettings,
-    source: Option<Source>,
+    source: Option<SelectedObject>,
 ) -> Rule {
     if settings.selector.is_some() && source.is_none() {
         return nothing();
@@ -32,7 +32,7 @@ pub(crate) fn rule_of(
         attributes: attributes.unwrap_or_default(),
         filters: [&spec.filters[..], &settings.filters].concat(),
         source,
-        claim: Claim {
+        claim: Priority {
             route: settings.route.as_ref().map(|route| scoped(route, trigger)),
             order: settings.route_order,
             fallback: settings.fallback,
@@ -61,7 +61,7 @@ pub(super) fn following(earlier: &[RuleVersion], mut rule: Rule) -> Rule {
 }
 
 /// What a selector stands for, given the object that it names.
-pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict<Source> {
+pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict<SelectedObject> {
     let object = object.ok_or_else(|| missing("SourceDoesNotExist", selector))?;
     readiness("SourceNotReady", selector, object)?;
     let listed = object["status"]["ceAttributes"].as_array().into_iter().flatten();
@@ -73,8 +73,8 @@ pub(crate) fn source_of(selector: &Reference, object: Option<&Value>) -> Verdict
         return Err(Problem::new("TooManySources", message));
     }
     let names = names.into_iter().map(str::to_owned).collect();
-    let (uid, subjects) = (text(object, "/metadata/uid").into(), subjects_of(object));
-    Ok(Source { uid, names, former_uid: None, subjects })
+    let (uid, subjects) = (text(object, "/metadata/uid").into(), subjects_of(object).into());
+    Ok(SelectedObject { uid, names, former_uid: None, subjects })
 }
 
 pub(super) fn dependency_ready(dependency: &Reference, object: Option<&Value>) -> Verdict {

@@ -109,7 +109,7 @@ impl Reconciler {
         // Without its keys a Trigger holds its events, and does not send them unsigned.
         let delivery = delivery.and_then(|delivery| {
             let signing_keys = wanted.signing_keys.clone().transpose().ok()?.unwrap_or_default();
-            Some(Delivery { signing_keys, ..delivery })
+            Some(Delivery { signing_keys: signing_keys.into(), ..delivery })
         });
         if let Subscription::Decided(subscribed) =
             self.subscribe(key, &trigger, &broker_key, start, &wanted, delivery)
@@ -285,7 +285,7 @@ impl Dispatch {
             max_in_flight: pacing.max_in_flight,
             interval: pacing.interval,
             batching: pacing.batch.map(|(size, wait)| Batching { size, wait }),
-            signing_keys: Vec::new(),
+            signing_keys: Default::default(),
             timing: pacing.timing,
         })
     }

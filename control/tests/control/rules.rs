@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use switchyard_control::{check_manifests, preview};
-use switchyard_model::Claim;
+use switchyard_model::Priority;
 use switchyard_resources::manifest;
 
 use crate::rig::*;
@@ -56,7 +56,7 @@ async fn filters_replace_attributes_and_annotations_add_to_either() {
     let (first, second) = (&rules[0].rule, &rules[1].rule);
     assert_eq!((first.attributes.len(), json!(first.filters)), (1, json!([glob])));
     assert_eq!((second.attributes.len(), json!(second.filters)), (0, json!([exact, glob])));
-    let claim = Claim { route: Some("r".into()), order: -3, fallback: false };
+    let claim = Priority { route: Some("r".into()), order: -3, fallback: false };
     assert_eq!((&rules[2].rule.claim, rules[2].start(0)), (&claim, 2));
 }
 

@@ -65,7 +65,7 @@ fn addressed(event: &Event, broker: &BrokerRoute, trigger: &TriggerRoute) -> Eve
 #[cfg(test)]
 mod tests {
     use switchyard_event::EventBuilder;
-    use switchyard_model::{Change, Rule, RuleVersion, Source};
+    use switchyard_model::{Change, Rule, RuleVersion, SelectedObject};
 
     use super::*;
 
@@ -92,7 +92,11 @@ mod tests {
 
     #[test]
     fn a_listed_source_gets_its_objects_uid_unless_the_event_has_one() {
-        let source = Source { uid: "u".into(), names: vec!["/ping".into()], ..Default::default() };
+        let source = SelectedObject {
+            uid: "u".into(),
+            names: vec!["/ping".into()].into(),
+            ..Default::default()
+        };
         let rule = Rule { source: Some(source), ..Default::default() };
         let rules = vec![RuleVersion { rule, ..Default::default() }];
         let mut table = RoutingTable::default();

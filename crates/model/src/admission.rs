@@ -4,13 +4,15 @@
 use serde::{Deserialize, Serialize};
 use switchyard_resources::Filter;
 
+use crate::shared::{Shareable, Shared};
+
 /// The EventPolicies in force, or else the default mode. With no rules nobody may send.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Admission {
     /// What a sender's token must be made out to.
     pub audience: String,
-    pub rules: Vec<AdmissionRule>,
+    pub rules: Vec<Shared<AdmissionRule>>,
     /// A policy covers it while authentication is off, so no sender can be checked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub closed: bool,
@@ -28,6 +30,10 @@ pub struct AdmissionRule {
     /// All must pass.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
+}
+
+impl Shareable for AdmissionRule {
+    const NAME: &str = "admission rule";
 }
 
 impl AdmissionRule {

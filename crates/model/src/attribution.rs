@@ -9,11 +9,11 @@ impl RoutingTable {
     /// a selector on `recipient` names one, and else with the subject. No event is left without,
     /// or a selector would go by its `source`, which anyone can write.
     pub fn attribute_to(&self, subject: &str, recipient: &str, events: &mut [Event]) {
-        let sources = self.sources_of(recipient);
+        let ids = self.source_ids_of(recipient);
         for event in events {
             let source = event.attribute("source").unwrap_or_default();
             let mut attributed = event.edit(|_, name| name != SOURCE_ID && name != SOURCE_ID_NOTE);
-            match sources.and_then(|sources| sources.id_of_sender(subject, source)) {
+            match ids.and_then(|ids| ids.id_of_sender(subject, source)) {
                 Some(uid) => attributed.attribute(SOURCE_ID, uid).note(SOURCE_ID_NOTE, "true"),
                 None => attributed.attribute(SOURCE_ID, subject),
             };
@@ -27,14 +27,19 @@ mod tests {
     use switchyard_event::EventBuilder;
 
     use super::*;
-    use crate::{Change, Rule, RuleVersion, Source, TriggerRoute};
+    use crate::{Change, Rule, RuleVersion, SelectedObject, TriggerRoute};
 
     #[test]
     fn the_source_chooses_only_among_the_senders_own_objects() {
         let mut table = RoutingTable::default();
         for (uid, subject) in [("a", "ann"), ("b", "ann"), ("c", "bob")] {
-            let (names, subjects) = (vec![format!("/{uid}")], vec![subject.into()]);
-            let source = Some(Source { uid: uid.into(), names, subjects, ..Source::default() });
+            let (names, subjects) = (vec![format!("/{uid}")].into(), vec![subject.into()].into());
+            let source = Some(SelectedObject {
+                uid: uid.into(),
+                names,
+                subjects,
+                ..SelectedObject::default()
+            });
             let rule = Rule { source, ..Rule::default() };
             let rules = vec![RuleVersion { rule, ..RuleVersion::default() }];
             let trigger = TriggerRoute { uid: uid.into(), rules, ..TriggerRoute::default() };

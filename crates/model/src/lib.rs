@@ -14,9 +14,10 @@ mod placement;
 pub mod progress;
 mod readers;
 mod route;
+pub mod shared;
 mod sink_route;
+mod source_ids;
 mod source_route;
-mod sources;
 mod stamps;
 mod table;
 mod tokens;
@@ -35,9 +36,10 @@ pub use observability::{Collector, Observability};
 pub use placement::{Placement, qualified_log, topic_of};
 pub use readers::{FIRST_READER_VERSION, Feature, READER_VERSION, ReaderVersion};
 pub use route::{
-    Batching, BrokerRoute, Claim, Delivery, Endpoint, Missing, Order, RetryPolicy, Revision, Rule,
-    RuleVersion, Source, TriggerRoute, Uid,
+    Batching, BrokerRoute, Delivery, Endpoint, Missing, Order, Priority, RetryPolicy, Revision,
+    Rule, RuleVersion, SelectedObject, TriggerRoute, Uid,
 };
+pub use shared::Shared;
 pub use sink_route::SinkRoute;
 pub use source_route::{KeyType, SourceRoute};
 pub use stamps::{

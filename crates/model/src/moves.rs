@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Change, LeaderEpoch, Offset, Revision, RoutingTable, TriggerRoute, Uid, may_be_same_log,
+    Change, LeaderEpoch, Offset, Revision, RoutingTable, Shared, TriggerRoute, Uid, may_be_same_log,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,10 +24,10 @@ pub struct Move {
     pub revision: Revision,
     pub kind: MoveKind,
     /// By partition.
-    pub offsets: Vec<Range<Offset>>,
+    pub offsets: Shared<[Range<Offset>]>,
     /// As in a [`RuleVersion`](crate::RuleVersion).
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub epochs: Vec<LeaderEpoch>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub epochs: Shared<[LeaderEpoch]>,
 }
 
 impl Move {
@@ -72,13 +72,14 @@ impl MoveRequest {
             route.rules.first().is_some_and(|first| first.revision <= self.as_of)
                 && route.moves.last().is_none_or(is_older)
         };
+        let (offsets, epochs) = (self.offsets.clone().into(), self.epochs.clone().into());
+        let added = Move { number, revision, kind: self.kind, offsets, epochs };
         let triggers = table.triggers_of(&self.broker);
         let routes = triggers.values().filter(|it| !it.deleted && is_meant(it) && lacks_it(it));
         let moved = routes.map(|route| {
             let mut route = TriggerRoute::clone(route);
             route.moves.retain(|earlier| earlier.revision > self.applied);
-            let (kind, offsets, epochs) = (self.kind, self.offsets.clone(), self.epochs.clone());
-            route.moves.push(Move { number, revision, kind, offsets, epochs });
+            route.moves.push(added.clone());
             Change::PutTrigger(route.into())
         });
         moved.collect()

@@ -20,6 +20,8 @@ pub enum Feature {
     NoteProofs,
     /// Storing events that the SDKs take and the specification forbids.
     LenientEvents,
+    /// Routes that refer to their certificates and credentials, which are stored once.
+    SharedValues,
 }
 
 impl Feature {
@@ -29,9 +31,10 @@ impl Feature {
         (Self::NoteProofs, 2, "proofs of notes"),
         (Self::Sealing, 2, "sealed credentials"),
         (Self::LenientEvents, 2, "events that only Knative's SDKs accept"),
+        (Self::SharedValues, 2, "storing certificates and credentials once"),
     ];
 
-    pub(crate) fn is_allowed(self, minimum_reader: ReaderVersion) -> bool {
+    pub fn is_allowed(self, minimum_reader: ReaderVersion) -> bool {
         Self::ALL.iter().any(|&(feature, needs, _)| feature == self && needs <= minimum_reader)
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use switchyard_auth::signature::SigningKey;
 use switchyard_resources::{DestinationUrl, Filter};
 
-use crate::{Admission, LeaderEpoch, LogSpec, Offset, Placement, topic_of};
+use crate::{Admission, LeaderEpoch, LogSpec, Offset, Placement, Shared, topic_of};
 
 /// A resource's `metadata.uid`, or that of the [`Missing`] one whose place it took.
 pub type Uid = Arc<str>;
@@ -142,9 +142,9 @@ pub struct Rule {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<Source>,
+    pub source: Option<SelectedObject>,
     #[serde(default)]
-    pub claim: Claim,
+    pub claim: Priority,
     /// For a deleted Trigger, and one whose selector has never found its object.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub matches_nothing: bool,
@@ -156,23 +156,23 @@ pub struct Rule {
 /// The object that a selector names. An event is from it if its `sourceid` is `uid`. So is one
 /// with no `sourceid` whose `source` is among `names`: its ingress had not yet heard of this rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Source {
+pub struct SelectedObject {
     pub uid: Uid,
     /// The sources in the object's `status.ceAttributes`.
-    pub names: Vec<String>,
+    pub names: Shared<[String]>,
     /// The UID selected before `uid`, which an ingress supplies until it hears of this rule. It
     /// counts only where the ingress supplied it, and `source` is among `names`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_uid: Option<Uid>,
     /// Who the object sends as: the accounts in its `status.auth`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub subjects: Vec<String>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub subjects: Shared<[String]>,
 }
 
-/// How a Trigger stands to the others that match the same event.
+/// Which of the Triggers that match the same event get it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Claim {
+pub struct Priority {
     /// Within a route, only the matching Triggers with the lowest `order` get the event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<String>,
@@ -202,8 +202,8 @@ pub struct Delivery {
     pub interval: Option<Duration>,
     pub batching: Option<Batching>,
     /// Each request carries a signature by every one of these.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub signing_keys: Vec<SigningKey>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub signing_keys: Shared<[SigningKey]>,
     /// Each request says when its event was stored and read.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub timing: bool,
@@ -229,10 +229,10 @@ pub struct Batching {
 /// A resolved destination.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
-    pub url: DestinationUrl,
+    pub url: Shared<DestinationUrl>,
     /// PEM certificates to trust besides the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ca_certs: Option<String>,
+    pub ca_certs: Option<Shared<str>>,
     /// Whether this is one of our own Brokers, to which the hop count follows an event.
     #[serde(default)]
     pub own_broker: bool,

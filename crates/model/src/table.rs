@@ -6,7 +6,7 @@ use imbl::OrdMap;
 
 use crate::named::Named;
 use crate::observability::Observability;
-use crate::sources::Sources;
+use crate::source_ids::SourceIds;
 use crate::tokens::{Issuer, Tokens};
 use crate::topics::Topics;
 use crate::{
@@ -61,7 +61,7 @@ pub struct RoutingTable {
 #[derive(Clone, Debug, Default)]
 struct Siblings {
     triggers: Triggers,
-    sources: Sources,
+    source_ids: SourceIds,
     fallbacks: usize,
 }
 
@@ -144,11 +144,11 @@ impl RoutingTable {
     /// The object that lists `source`, among those that the Broker's selectors name. Of several,
     /// those whose Triggers deliver come first, and then the lowest UID.
     pub fn source_id(&self, broker: &str, source: &str) -> Option<&Uid> {
-        self.sources_of(broker)?.id_of(source)
+        self.source_ids_of(broker)?.id_of(source)
     }
 
-    pub(crate) fn sources_of(&self, broker: &str) -> Option<&Sources> {
-        self.triggers_by_broker.get(broker).map(|it| &it.sources).filter(|it| !it.is_empty())
+    pub(crate) fn source_ids_of(&self, broker: &str) -> Option<&SourceIds> {
+        self.triggers_by_broker.get(broker).map(|it| &it.source_ids).filter(|it| !it.is_empty())
     }
 
     /// Whether a Trigger of the Broker is, in any of its versions, a fallback outside a route.
@@ -156,19 +156,24 @@ impl RoutingTable {
         self.triggers_by_broker.get(broker).is_some_and(|siblings| siblings.fallbacks > 0)
     }
 
-    /// The changes that make this table from an empty one.
-    pub fn contents(&self) -> Vec<Change> {
-        // Every field is named, so that a new one cannot be forgotten.
+    /// Whether it has no route of any kind.
+    pub fn is_empty(&self) -> bool {
+        self.routes().next().is_none()
+    }
+
+    /// Every route, as the change that stores it.
+    pub fn routes(&self) -> impl Iterator<Item = Change> {
+        // Every field is named, so that a new one cannot be forgotten here or in `contents`.
         let Self {
             brokers,
             triggers,
             sinks,
             kafka_sources,
-            trust,
-            tokens,
-            issuer,
-            observability,
-            minimum_reader,
+            trust: _,
+            tokens: _,
+            issuer: _,
+            observability: _,
+            minimum_reader: _,
             revision: _,
             brokers_by_name: _,
             broker_topics: _,
@@ -176,17 +181,22 @@ impl RoutingTable {
             sinks_by_name: _,
             source_topics: _,
         } = self;
+        (brokers.values().cloned().map(Change::PutBroker))
+            .chain(triggers.values().cloned().map(Change::PutTrigger))
+            .chain(sinks.values().cloned().map(Change::PutSink))
+            .chain(kafka_sources.values().cloned().map(Change::PutSource))
+    }
+
+    /// The changes that make this table from an empty one.
+    pub fn contents(&self) -> Vec<Change> {
         let mut changes = vec![
-            Change::SetTrust(trust.clone()),
-            Change::SetIssuer(issuer.clone()),
-            Change::SetObservability(observability.clone()),
+            Change::SetTrust(self.trust.clone()),
+            Change::SetIssuer(self.issuer.clone()),
+            Change::SetObservability(self.observability.clone()),
         ];
-        changes.extend(minimum_reader.map(Change::SetMinimumReader));
-        changes.extend(brokers.values().cloned().map(Change::PutBroker));
-        changes.extend(triggers.values().cloned().map(Change::PutTrigger));
-        changes.extend(sinks.values().cloned().map(Change::PutSink));
-        changes.extend(kafka_sources.values().cloned().map(Change::PutSource));
-        changes.extend(tokens.values().cloned().map(Change::PutTokens));
+        changes.extend(self.minimum_reader.map(Change::SetMinimumReader));
+        changes.extend(self.routes());
+        changes.extend(self.tokens.values().cloned().map(Change::PutTokens));
         changes
     }
 
@@ -205,7 +215,7 @@ impl RoutingTable {
                 self.remove_trigger(&trigger.uid);
                 let siblings = self.triggers_by_broker.entry(trigger.broker.clone()).or_default();
                 siblings.triggers.insert(trigger.uid.clone(), trigger.clone());
-                siblings.sources.add(&trigger);
+                siblings.source_ids.add(&trigger);
                 siblings.fallbacks += usize::from(is_brokers_fallback(&trigger));
                 self.triggers.insert(trigger.uid.clone(), trigger);
             }
@@ -251,7 +261,7 @@ impl RoutingTable {
         let Some(trigger) = self.triggers.remove(uid) else { return };
         let Some(siblings) = self.triggers_by_broker.get_mut(&trigger.broker) else { return };
         siblings.triggers.remove(uid);
-        siblings.sources.remove(&trigger);
+        siblings.source_ids.remove(&trigger);
         siblings.fallbacks -= usize::from(is_brokers_fallback(&trigger));
         if siblings.triggers.is_empty() {
             self.triggers_by_broker.remove(&trigger.broker);

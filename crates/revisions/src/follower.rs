@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use switchyard_model::{Offset, RoutingTable};
+use switchyard_runtime::Backoff;
 use switchyard_storage::ledger::{Commit, LedgerReader};
 use switchyard_storage::{Journal, Placements, Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
@@ -12,21 +13,21 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::format::{JOURNAL, decode_changes};
+use crate::format::{Decoder, JOURNAL};
 
 const CATCH_UP_DEADLINE: Duration = Duration::from_secs(10);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 /// This process's view of the routing table, kept current while any clone lives.
 #[derive(Clone)]
-pub struct Routes(Arc<Shared>);
+pub struct Routes(Arc<Follower>);
 
-struct Shared {
+struct Follower {
     journal: Arc<dyn Journal>,
     published: Arc<Published>,
     /// When the journal's end was last asked for, and the answer.
     last_end: Mutex<Option<(Instant, Result<Offset>)>>,
-    _follower: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 struct Published {
@@ -43,6 +44,16 @@ struct Published {
 impl Routes {
     /// Starts following, and returns once the table is current or the revisions prove lost.
     pub async fn follow(storage: &dyn Storage) -> Result<Self> {
+        Self::follow_with(storage, Decoder::default()).await
+    }
+
+    /// The same for a process that delivers nothing and is no controller. It keeps no sender's
+    /// tokens, signing keys or Kafka login, and of a subscriber's URL only what may be shown.
+    pub async fn follow_for_ingress(storage: &dyn Storage) -> Result<Self> {
+        Self::follow_with(storage, Decoder::for_ingress()).await
+    }
+
+    async fn follow_with(storage: &dyn Storage, decoder: Decoder) -> Result<Self> {
         let journal = storage.journal(JOURNAL).await?;
         storage.join_replicas(JOURNAL);
         let published = Arc::new(Published {
@@ -51,12 +62,13 @@ impl Routes {
             position: watch::Sender::new(Ok(0)),
             placements: storage.placements(),
         });
-        let follower = tokio::spawn(publish(LedgerReader::new(journal.clone()), published.clone()));
-        let routes = Self(Arc::new(Shared {
+        let reader = LedgerReader::new(journal.clone());
+        let task = tokio::spawn(publish(reader, decoder, published.clone()));
+        let routes = Self(Arc::new(Follower {
             journal,
             published,
             last_end: Mutex::default(),
-            _follower: AbortOnDropHandle::new(follower),
+            _task: AbortOnDropHandle::new(task),
         }));
         tokio::select! {
             reached = routes.reach_end() => reached?,
@@ -146,11 +158,12 @@ fn is_final(error: &StorageError) -> bool {
     !matches!(error, StorageError::Lost(_))
 }
 
-async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
-    let throttle = Throttle::new();
+async fn publish(mut reader: LedgerReader, mut decoder: Decoder, published: Arc<Published>) {
+    let (throttle, mut backoff) = (Throttle::new(), RETRIES);
     loop {
-        let read = reader.next().await;
-        match read.and_then(|commit| commit.map_or(Ok(()), |commit| published.apply(&commit))) {
+        let read = reader.next().await.inspect(|_| backoff = RETRIES);
+        let apply = |commit| published.apply(&commit, &mut decoder);
+        match read.and_then(|commit| commit.map_or(Ok(()), apply)) {
             Ok(()) if reader.is_lost() => {}
             Ok(()) => drop(published.position.send_replace(Ok(reader.position()))),
             Err(error @ (StorageError::Damaged(_) | StorageError::MissingKey(_))) => {
@@ -165,17 +178,17 @@ async fn publish(mut reader: LedgerReader, published: Arc<Published>) {
                 if throttle.allows() {
                     tracing::warn!(%error, "cannot read revisions; routing stays as it is");
                 }
-                tokio::time::sleep(RETRY_PAUSE).await;
+                backoff.wait().await;
             }
         }
     }
 }
 
 impl Published {
-    fn apply(&self, commit: &Commit) -> Result<()> {
+    fn apply(&self, commit: &Commit, decoder: &mut Decoder) -> Result<()> {
         let mut table =
             if commit.reset { RoutingTable::default() } else { (**self.current.load()).clone() };
-        for change in decode_changes(&commit.changes)? {
+        for change in decoder.changes(commit)? {
             table.apply(change);
         }
         table.revision = commit.number;

@@ -7,5 +7,5 @@ mod moves;
 mod writer;
 
 pub use follower::Routes;
-pub use moves::{MOVES_JOURNAL, decode_move, encode_move};
+pub use moves::{append_move, decode_move, open_moves};
 pub use writer::RevisionWriter;

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use switchyard_filter::Slot;
-use switchyard_model::{Claim, Move, MoveKind, Offset, Revision, Uid};
+use switchyard_model::{Move, MoveKind, Offset, Priority, Revision, Uid};
 
 use super::lane::Lane;
 use super::{Action, Engine};
@@ -103,7 +103,7 @@ impl Engine {
     fn goes_anyway_from(&self, slot: Slot, partition: u32) -> Offset {
         let (trigger, owned) = (&self.triggers[slot], &self.partitions[&partition]);
         // What a route or a fallback gets depends on others' filters too.
-        let rule = trigger.route.rules.last().filter(|it| it.rule.claim == Claim::default());
+        let rule = trigger.route.rules.last().filter(|it| it.rule.claim == Priority::default());
         let unread = trigger.lanes.get(&partition).and_then(|lane| lane.unread.behind());
         let skipped = owned.moves.get(&slot).map_or(0, |moves| moves.skips.covered.end);
         let in_force = rule.map_or(Offset::MAX, |version| version.start(partition));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use regex::Regex;
-use switchyard_model::{Claim, Revision, Rule, TriggerRoute};
+use switchyard_model::{Priority, Revision, Rule, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
 
 use crate::{Slot, Subject, cel, cesql};
@@ -26,7 +26,7 @@ impl Naive {
         triggers: &'a Triggers,
         subject: &Subject,
         as_of: Revision,
-    ) -> Vec<(Slot, &'a Claim)> {
+    ) -> Vec<(Slot, &'a Priority)> {
         let event = &subject.candidate;
         let matching = triggers.iter().filter_map(|(slot, trigger)| {
             let known = trigger.rules.iter().filter(|version| version.revision <= as_of);
@@ -117,8 +117,8 @@ pub(super) fn glob(pattern: &str, value: &str) -> bool {
 }
 
 /// Which of the Triggers that match get the event.
-pub(super) fn winners(triggers: &Triggers, matching: &[(Slot, &Claim)]) -> Vec<Slot> {
-    let loses = |own: &Claim, other: &Claim| match &own.route {
+pub(super) fn winners(triggers: &Triggers, matching: &[(Slot, &Priority)]) -> Vec<Slot> {
+    let loses = |own: &Priority, other: &Priority| match &own.route {
         Some(_) if own.route != other.route => false,
         Some(_) if own.fallback == other.fallback => other.order < own.order,
         Some(_) => own.fallback,

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use switchyard_model::{Claim, Rule, RuleVersion, TriggerRoute};
+use switchyard_model::{Priority, Rule, RuleVersion, TriggerRoute};
 
 use super::{event, event_at, find, matcher, trigger};
 use crate::explain;
@@ -39,10 +39,12 @@ fn each_route_is_expanded_once() {
     let mut contenders = Contenders::default();
     let precedences = (0..100).map(|slot| {
         let route = Some(["even", "odd"][slot % 2].into());
-        contenders.insert(slot, 0, &Claim { route, order: slot as i32, fallback: false }).precedence
+        contenders
+            .insert(slot, 0, &Priority { route, order: slot as i32, fallback: false })
+            .precedence
     });
     let precedences = precedences.collect();
-    contenders.insert(100, 0, &Claim { fallback: true, ..Claim::default() });
+    contenders.insert(100, 0, &Priority { fallback: true, ..Priority::default() });
     let mut beaten = contenders.beaten_by(precedences);
     beaten.sort_unstable();
     assert_eq!(beaten, Vec::from_iter(2..=100));

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use switchyard_model::{Claim, Rule, RuleVersion, Source, TriggerRoute};
+use switchyard_model::{Priority, Rule, RuleVersion, SelectedObject, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
 
 use super::event_at;
@@ -88,12 +88,12 @@ impl Random {
     }
 
     fn rule(&mut self, always_claims: bool) -> Rule {
-        let source = |r: &mut Self| Source {
+        let source = |r: &mut Self| SelectedObject {
             uid: r.word().into(),
             names: r.some(0..=2, Self::word),
-            ..Source::default()
+            ..SelectedObject::default()
         };
-        let claim = |random: &mut Self| Claim {
+        let claim = |random: &mut Self| Priority {
             route: random.0.choice([None, Some("x".into()), Some("y".into())]).unwrap(),
             order: random.0.i32(-1..2),
             fallback: random.one_in(3),
@@ -102,7 +102,7 @@ impl Random {
             attributes: if self.one_in(6) { self.tests(0, Self::word) } else { Default::default() },
             filters: self.some(1..=1, |random| random.filter(3)),
             source: self.one_in(8).then(|| source(self)),
-            claim: if always_claims || self.one_in(4) { claim(self) } else { Claim::default() },
+            claim: if always_claims || self.one_in(4) { claim(self) } else { Priority::default() },
             matches_nothing: self.one_in(30),
             as_knative: false,
         }

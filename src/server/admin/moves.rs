@@ -14,8 +14,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
 use switchyard_dispatcher::positions::{MoveProgress, Positions};
-use switchyard_model::{MoveKind, MoveRequest, Offset, RoutingTable};
-use switchyard_revisions::{MOVES_JOURNAL, encode_move};
+use switchyard_model::{MoveKind, Offset, RoutingTable};
+use switchyard_revisions::append_move;
 use switchyard_storage::{StorageError, with_epochs};
 
 use self::scope::{Scope, Subject};
@@ -136,7 +136,7 @@ async fn ask(
         return Ok((StatusCode::OK, Json(plan)));
     }
     let request = scope.request(kind, offsets, epochs, positions.applied());
-    let id = store(&admin, &request)
+    let id = append_move(&*admin.storage, &admin.routes.current(), &request)
         .await
         .map_err(|error| unavailable(format!("{error}; it may have been stored all the same")))?;
     let (of, by) = (subject.plural(), rights.subject());
@@ -190,19 +190,6 @@ async fn offsets(
         starts.get(partition).copied().unwrap_or(0).max(retained.start).min(end)..end
     });
     Ok(within.collect())
-}
-
-/// Returns the move's number, once it would survive a crash.
-async fn store(admin: &Admin, request: &MoveRequest) -> Result<u64, StorageError> {
-    let journal = admin.storage.journal(MOVES_JOURNAL).await?;
-    // If Kafka has lost the journal's tail, its next offsets are numbers that routes already have,
-    // and a request there would pass for a repeat. Requests for no Broker use them up.
-    let table = admin.routes.current();
-    let numbers = table.triggers().values().filter_map(|route| Some(route.moves.last()?.number));
-    let taken = numbers.max().unwrap_or(0).saturating_sub(journal.bounds().await?.end);
-    let filler = encode_move(&MoveRequest { broker: "".into(), ..request.clone() })?;
-    let entries = (0..taken).map(|_| filler.clone()).chain([encode_move(request)?]);
-    Ok(journal.append(entries.collect()).await? + 1)
 }
 
 async fn await_controller(admin: &Admin, scope: &Scope, id: u64) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use switchyard_auth::address::AddressPolicy;
+use switchyard_model::Shared;
 use switchyard_model::access::{Credentials, Sasl, TokenEndpoint, TokenSource};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -20,7 +21,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(10);
 const MAX_RENEWAL_PAUSE: Duration = Duration::from_secs(3600);
 
-type Login = (Arc<Sasl>, Option<Arc<AddressPolicy>>);
+type Login = (Shared<Sasl>, Option<Arc<AddressPolicy>>);
 
 /// One for each login, however many clients use it.
 static SUPPLIES: LazyLock<Mutex<HashMap<Login, Weak<Supply>>>> = LazyLock::new(Mutex::default);

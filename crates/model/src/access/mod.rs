@@ -5,10 +5,10 @@ mod secret;
 mod tests;
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use crate::shared::{Shareable, Shared};
 
 const MAX_TOKEN_BYTES: usize = 32 * 1024;
 
@@ -47,9 +47,9 @@ impl Access {
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Credentials {
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tls: Option<Arc<Tls>>,
+    pub tls: Option<Shared<Tls>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sasl: Option<Arc<Sasl>>,
+    pub sasl: Option<Shared<Sasl>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     revoked: bool,
 }
@@ -62,13 +62,12 @@ pub struct Tls {
     pub identity: Option<Identity>,
 }
 
-/// Each write looks its connection up, so only the ends are hashed, where the signatures are.
-impl Hash for Tls {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let own = self.identity.as_ref().map(|identity| &identity.certificate);
-        for pem in self.authorities.iter().chain(own) {
-            pem.as_bytes().rchunks(96).next().hash(hasher);
-        }
+impl Shareable for Tls {
+    const NAME: &str = "tls";
+
+    fn without_secrets(&self) -> Option<Box<Self>> {
+        let authorities = self.identity.as_ref().map(|_| self.authorities.clone())?;
+        Some(Box::new(Self { authorities, identity: None }))
     }
 }
 
@@ -132,6 +131,20 @@ impl Credentials {
             (false, true) => "SASL_PLAINTEXT",
             (true, true) => "SASL_SSL",
         }
+    }
+}
+
+impl Shareable for Sasl {
+    const NAME: &str = "sasl";
+
+    fn without_secrets(&self) -> Option<Box<Self>> {
+        let source = TokenSource::Fixed(String::new());
+        Some(Box::new(match *self {
+            Self::Password { mechanism, .. } => {
+                Self::Password { mechanism, user: String::new(), password: String::new() }
+            }
+            Self::Bearer { .. } => Self::Bearer { source, extensions: Vec::new() },
+        }))
     }
 }
 

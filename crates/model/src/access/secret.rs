@@ -1,7 +1,6 @@
 //! Reads credentials from the keys of a Secret. No message here may quote a value.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -33,8 +32,8 @@ impl Credentials {
         let needs_identity = protocol.as_deref() == Some("SSL");
         Ok(Self {
             revoked: false,
-            tls: tls.then(|| secret.tls(needs_identity)).transpose()?.map(Arc::new),
-            sasl: sasl.then(|| secret.sasl()).transpose()?.map(Arc::new),
+            tls: tls.then(|| secret.tls(needs_identity)).transpose()?.map(Into::into),
+            sasl: sasl.then(|| secret.sasl()).transpose()?.map(Into::into),
         })
     }
 }

@@ -37,8 +37,9 @@ impl LogCut {
         for (place, asked) in route.moves.iter().enumerate() {
             let (limit, offsets) = (limit(asked.revision, &asked.epochs), asked.on(partition));
             if offsets.end > limit {
-                corrected.get_or_insert_with(|| route.clone()).moves[place].offsets[index] =
-                    offsets.start.min(limit)..limit;
+                let mut all = asked.offsets.to_vec();
+                all[index] = offsets.start.min(limit)..limit;
+                corrected.get_or_insert_with(|| route.clone()).moves[place].offsets = all.into();
             }
         }
         corrected

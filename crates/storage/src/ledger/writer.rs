@@ -106,7 +106,8 @@ impl LedgerWriter {
     pub async fn commit(&mut self, changes: Vec<Change>) -> Result<u64> {
         self.begin_write()?;
         let size: usize = changes.iter().map(|(key, value)| change_size(key, value.as_ref())).sum();
-        if self.entry_bytes + size > MAX_BODY_BYTES {
+        let entry_bytes = self.bytes_after(&changes);
+        if size.max(entry_bytes) > MAX_BODY_BYTES {
             return Err(StorageError::TooLarge(format!(
                 "a ledger holds at most {MAX_BODY_BYTES} bytes"
             )));
@@ -118,11 +119,20 @@ impl LedgerWriter {
         let parts = entry::encode(header, changes.iter().map(|(key, value)| (key, value.as_ref())));
         self.write(parts).await?;
 
-        let (added, removed) = apply(&mut self.entries, changes);
-        self.entry_bytes = self.entry_bytes + added - removed;
+        apply(&mut self.entries, changes);
+        self.entry_bytes = entry_bytes;
         self.number = header.number;
         self.spent = false;
         Ok(self.number)
+    }
+
+    /// The map's size once it has the changes. What they replace or remove makes room.
+    fn bytes_after(&self, changes: &[Change]) -> usize {
+        let last: BTreeMap<_, _> = changes.iter().map(|(key, value)| (key, value)).collect();
+        last.into_iter().fold(self.entry_bytes, |bytes, (key, value)| {
+            let size = |value: Option<&Bytes>| value.map_or(0, |_| change_size(key, value));
+            bytes + size(value.as_ref()) - size(self.entries.get(key))
+        })
     }
 
     /// Resolves when it is time to [`Self::reseal`].
@@ -192,15 +202,11 @@ fn size_of_map(entries: &BTreeMap<String, Bytes>) -> usize {
     entries.iter().map(|(key, value)| change_size(key, Some(value))).sum()
 }
 
-/// Returns how many bytes of entries were added and removed.
-fn apply(entries: &mut BTreeMap<String, Bytes>, changes: Vec<Change>) -> (usize, usize) {
-    let (mut added, mut removed) = (0, 0);
+fn apply(entries: &mut BTreeMap<String, Bytes>, changes: Vec<Change>) {
     for (key, value) in changes {
-        removed += entries.remove(&key).map_or(0, |old| change_size(&key, Some(&old)));
-        if let Some(value) = value {
-            added += change_size(&key, Some(&value));
-            entries.insert(key, value);
-        }
+        match value {
+            Some(value) => entries.insert(key, value),
+            None => entries.remove(&key),
+        };
     }
-    (added, removed)
 }

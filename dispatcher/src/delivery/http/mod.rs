@@ -20,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use switchyard_auth::address::AddressPolicy;
+use switchyard_model::Shared;
 
 pub(super) use self::body::Body;
 use self::dns::Resolver;
@@ -61,9 +62,9 @@ pub(crate) struct Clients {
     resolver: Resolver,
     policy: Arc<AddressPolicy>,
     /// By `CACerts`.
-    trusts: Registry<Option<String>, tls::Trust>,
+    trusts: Registry<Option<Shared<str>>, tls::Trust>,
     bundle: Arc<Mutex<tls::Bundle>>,
-    origins: Registry<(Address, Option<String>), Origin>,
+    origins: Registry<(Address, Option<Shared<str>>), Origin>,
     /// By namespace.
     tenants: Registry<String, Tenant>,
 }
@@ -91,7 +92,11 @@ impl Clients {
         *self.bundle.lock() = bundle.cloned();
     }
 
-    fn origin(&self, address: Address, ca_certs: &Option<String>) -> Result<Arc<Origin>, String> {
+    fn origin(
+        &self,
+        address: Address,
+        ca_certs: &Option<Shared<str>>,
+    ) -> Result<Arc<Origin>, String> {
         let ca_certs = ca_certs.clone().filter(|_| address.secure);
         let tls = if address.secure {
             let build = || tls::Trust::new(ca_certs.clone(), self.bundle.clone());

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use switchyard_auth::tls::client_config;
+use switchyard_model::Shared;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -18,7 +19,7 @@ pub(super) type Bundle = Option<Arc<str>>;
 
 /// Trusts a destination's `CACerts` and the trust bundles, besides the system's roots.
 pub(super) struct Trust {
-    ca_certs: Option<String>,
+    ca_certs: Option<Shared<str>>,
     bundle: Arc<Mutex<Bundle>>,
     /// With the bundle that it was made from. A new one also forgets the sessions of the old.
     config: Mutex<(Bundle, Arc<ClientConfig>)>,
@@ -26,7 +27,7 @@ pub(super) struct Trust {
 
 impl Trust {
     pub(super) fn new(
-        ca_certs: Option<String>,
+        ca_certs: Option<Shared<str>>,
         bundle: Arc<Mutex<Bundle>>,
     ) -> Result<Self, String> {
         let config = trusting(ca_certs.as_deref(), None).map_err(|e| format!("CACerts: {e}"))?;

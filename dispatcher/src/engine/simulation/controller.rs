@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use switchyard_model::{
-    Batching, Claim, Delivery, Endpoint, Offset, Order, RetryPolicy, Revision, Rule, RuleVersion,
-    TriggerRoute, Triggers, Uid,
+    Batching, Delivery, Endpoint, Offset, Order, Priority, RetryPolicy, Revision, Rule,
+    RuleVersion, TriggerRoute, Triggers, Uid,
 };
 
 use super::EventId;
@@ -70,7 +70,7 @@ impl Controller {
             3 | 4 => delivery.paused = true,
             5 => {
                 self.moved.insert(route.uid.clone());
-                delivery.subscriber.url = format!("moved-{}", self.revision()).into();
+                delivery.subscriber.url = format!("moved-{}", self.revision()).as_str().into();
             }
             6 => {
                 self.reordered.insert(route.uid.clone());
@@ -142,11 +142,11 @@ impl Controller {
         let attributes = kind.map(|&kind| ("type".into(), kind.into())).into_iter().collect();
         let route = Some("route".to_owned());
         let claim = match random.u8(..6) {
-            _ if !self.claims => Claim::default(),
-            0 | 1 => Claim { route, order: random.i32(0..3), fallback: false },
-            2 => Claim { route, order: 0, fallback: true },
-            3 => Claim { route: None, order: 0, fallback: true },
-            _ => Claim::default(),
+            _ if !self.claims => Priority::default(),
+            0 | 1 => Priority { route, order: random.i32(0..3), fallback: false },
+            2 => Priority { route, order: 0, fallback: true },
+            3 => Priority { route: None, order: 0, fallback: true },
+            _ => Priority::default(),
         };
         let rule = Rule { attributes, claim, ..Rule::default() };
         RuleVersion { revision: self.revision() + 1, from, epochs: vec![], rule }
@@ -154,7 +154,7 @@ impl Controller {
 }
 
 /// The claim of the rule in force at the event, or for a replay the last, if that rule matches it.
-fn matching_claim<'a>(route: &'a TriggerRoute, id: &EventId, fact: &Fact) -> Option<&'a Claim> {
+fn matching_claim<'a>(route: &'a TriggerRoute, id: &EventId, fact: &Fact) -> Option<&'a Priority> {
     let rule =
         &route.rules.iter().rfind(|it| id.replay > 0 || it.start(id.partition) <= id.offset)?.rule;
     let matches = !rule.matches_nothing && rule.attributes.values().all(|kind| kind == fact.kind);

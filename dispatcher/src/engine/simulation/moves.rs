@@ -26,8 +26,13 @@ impl World {
             end.saturating_sub(random.u64(..60))..end
         });
         let number = self.model.controller.revision() + 1;
-        let new =
-            Move { number, revision: number, kind, offsets: offsets.collect(), epochs: vec![] };
+        let new = Move {
+            number,
+            revision: number,
+            kind,
+            offsets: offsets.collect(),
+            epochs: vec![].into(),
+        };
         route.moves.push(new.clone());
         self.model.controller.put(route.clone());
         match kind {

@@ -91,7 +91,13 @@ impl Rig {
         self.revision += 1;
         let (number, revision, offsets) = (self.revision, self.revision, vec![offsets]);
         self.edit(name, |route| {
-            route.moves.push(Move { number, revision, kind, offsets, epochs: vec![] })
+            route.moves.push(Move {
+                number,
+                revision,
+                kind,
+                offsets: offsets.into(),
+                epochs: vec![].into(),
+            })
         });
     }
 

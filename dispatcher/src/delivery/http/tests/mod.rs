@@ -17,7 +17,7 @@ use super::{Clients, NoAnswer, Target};
 const PATIENCE: Duration = Duration::from_secs(20);
 
 fn target_in(namespace: &str, clients: &Clients, url: &str, ca_certs: Option<&str>) -> Target {
-    let ca_certs = ca_certs.map(str::to_owned);
+    let ca_certs = ca_certs.map(Into::into);
     Target::new(&Endpoint { url: url.into(), ca_certs, ..Endpoint::default() }, namespace, clients)
 }
 

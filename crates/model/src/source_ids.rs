@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use crate::{Source, TriggerRoute, Uid};
+use crate::{SelectedObject, TriggerRoute, Uid};
 
 /// An object that lists a source. Of several, the least wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,12 +20,12 @@ struct Owner {
 struct Owners(OrdMap<Arc<str>, Arc<BTreeMap<Owner, usize>>>);
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sources {
+pub(crate) struct SourceIds {
     by_source: Owners,
     by_subject: Owners,
 }
 
-impl Sources {
+impl SourceIds {
     pub(crate) fn is_empty(&self) -> bool {
         self.by_source.0.is_empty() && self.by_subject.0.is_empty()
     }
@@ -78,7 +78,7 @@ impl Owners {
     }
 }
 
-fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &Source)> {
+fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &SelectedObject)> {
     let source = trigger.rules.last().filter(|_| !trigger.deleted)?.rule.source.as_ref()?;
     Some((Owner { held: trigger.delivery.is_none(), uid: source.uid.clone() }, source))
 }
@@ -86,7 +86,7 @@ fn selected_by(trigger: &TriggerRoute) -> Option<(Owner, &Source)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Change, Claim, Delivery, RoutingTable, Rule, RuleVersion};
+    use crate::{Change, Delivery, Priority, RoutingTable, Rule, RuleVersion};
 
     fn pick(random: &mut fastrand::Rng, names: &str) -> String {
         random.choice(names.split(' ').collect::<Vec<_>>()).unwrap().to_owned()
@@ -95,12 +95,12 @@ mod tests {
     fn random_trigger(random: &mut fastrand::Rng, uid: Uid) -> TriggerRoute {
         let mut version = || {
             let names = (0..random.u8(..3)).map(|_| pick(random, "/a /b /c")).collect();
-            let source = random.bool().then(|| Source {
+            let source = random.bool().then(|| SelectedObject {
                 uid: pick(random, "x y z").into(),
                 names,
-                ..Source::default()
+                ..SelectedObject::default()
             });
-            let claim = Claim { fallback: random.u8(..8) == 0, ..Claim::default() };
+            let claim = Priority { fallback: random.u8(..8) == 0, ..Priority::default() };
             RuleVersion { rule: Rule { source, claim, ..Rule::default() }, ..Default::default() }
         };
         let rules = vec![version(), version()];
