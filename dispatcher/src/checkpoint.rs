@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use switchyard_delivery::budget::Key;
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::{Failure, Leg};
 use switchyard_model::progress::Report;
 use switchyard_model::progress::format::{
     FORMAT_VERSION, Unreadable, WITH_MOVES, WITH_POSITION, decode_prefix,
 };
 use switchyard_model::{Offset, Position, Revision, Uid};
 
-use crate::clock::Millis;
-use crate::engine::{Destinations, Junk, Key, Leg, Moves, Owed, Unread};
-use crate::failure::Failure;
+use crate::engine::{Destinations, Junk, Moves, Owed, Unread};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {

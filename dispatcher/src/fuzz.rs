@@ -1,9 +1,8 @@
-//! The way in for `fuzz/` to the readers of checkpoints and responses.
+//! The way in for `fuzz/` to the reader of checkpoints.
 
 use switchyard_model::progress::{Progress, Report};
 
 use crate::checkpoint::Checkpoint;
-pub use crate::delivery::fuzz_response as response;
 
 /// What can be read can be saved and read again, and its first part alone tells the same.
 pub fn checkpoint(input: &[u8]) {

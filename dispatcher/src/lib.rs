@@ -1,26 +1,19 @@
 //! Takes events from the Brokers' logs to subscribers.
 //!
-//! The `engine` decides and does no I/O; a `worker` per Broker feeds it and carries out its
-//! actions; `delivery` makes one attempt; the `supervisor` hands partitions to workers. A
-//! `source` brings records in from a topic.
+//! The `engine` decides and does no I/O. A `worker` for each Broker feeds it and carries out its
+//! actions, and the `supervisor` hands partitions to workers. Replicas divide a Trigger's limits
+//! through `shares`. The attempts themselves are made by `switchyard_delivery`.
 
-mod budget;
 mod checkpoint;
-mod clock;
-pub mod dead_letters;
-mod delivery;
 mod engine;
-mod failure;
 pub mod fuzz;
 mod metrics;
 pub mod positions;
+pub mod record_status;
 #[cfg(test)]
 mod seeds;
 mod shares;
-mod source;
-pub mod standing;
 mod supervisor;
-pub mod traffic;
 mod worker;
 
-pub use supervisor::Dispatcher;
+pub use supervisor::run;

@@ -21,7 +21,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use switchyard_control::{ApiError, Observer};
-use switchyard_dispatcher::traffic::Traffic;
+use switchyard_delivery::traffic::Traffic;
 use switchyard_intake::Intake;
 use switchyard_revisions::Routes;
 use switchyard_storage::Storage;

@@ -23,8 +23,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use switchyard_auth::identity::Authenticator;
 use switchyard_control::{Control, ControlConfig, KubernetesConfig};
-use switchyard_dispatcher::Dispatcher;
-use switchyard_dispatcher::traffic::Traffic;
+use switchyard_delivery::Services;
+use switchyard_delivery::traffic::Traffic;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_ingress::Ingress;
 use switchyard_intake::{Intake, LARGEST_EVENT, Sinks};
@@ -212,22 +212,26 @@ impl Server {
             });
         }
         if flags.roles.contains(&Role::Dispatcher) {
-            let dispatcher = Dispatcher {
-                storage: self.storage.clone(),
-                routes: self.routes.clone(),
+            let services = Services::new(
+                self.storage.clone(),
+                self.routes.clone(),
                 intake,
-                connections: self.connections.clone(),
-                address_policy: self.connections.address_policy(),
+                self.connections.address_policy(),
                 header_encoding,
-                memory_budget: flags.memory_budget,
-                has_replicas: flags.kafka.is_some(),
-            };
+                flags.memory_budget,
+            );
+            let sources =
+                switchyard_sources::run(services.clone(), self.connections.clone(), stop.clone());
+            tasks.spawn(async move {
+                sources.await;
+                Ok(())
+            });
             let publishing = stop.clone().run_until_cancelled_owned(self.traffic.clone().publish());
             tasks.spawn(async move {
                 publishing.await;
                 Ok(())
             });
-            let running = dispatcher.run(stop.clone());
+            let running = switchyard_dispatcher::run(services, flags.kafka.is_some(), stop.clone());
             tasks.spawn(async move { running.await.context("the dispatcher cannot start") });
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use http::StatusCode;
 use serde_json::{Value, json};
-use switchyard_dispatcher::Dispatcher;
+use switchyard_delivery::Services;
 use switchyard_intake::{Intake, Sinks};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -41,22 +41,12 @@ impl Subscriber {
 
 fn dispatch(disk: &Disk, node: &Node) -> AbortOnDropHandle<switchyard_storage::Result<()>> {
     let sinks = Sinks::new(node.routes.clone(), config().connections, &config().installation);
-    let dispatcher = Dispatcher {
-        storage: disk.storage.clone(),
-        routes: node.routes.clone(),
-        intake: Intake::new(
-            disk.storage.clone(),
-            node.routes.clone(),
-            sinks,
-            config().max_event_size,
-        ),
-        connections: config().connections,
-        address_policy: Default::default(),
-        header_encoding: Default::default(),
-        memory_budget: 16 << 20,
-        has_replicas: false,
-    };
-    AbortOnDropHandle::new(tokio::spawn(dispatcher.run(CancellationToken::new())))
+    let (storage, routes) = (disk.storage.clone(), node.routes.clone());
+    let intake = Intake::new(storage.clone(), routes.clone(), sinks, config().max_event_size);
+    let (policy, encoding) = Default::default();
+    let services = Services::new(storage, routes, intake, policy, encoding, 16 << 20);
+    let running = switchyard_dispatcher::run(services, false, CancellationToken::new());
+    AbortOnDropHandle::new(tokio::spawn(running))
 }
 
 async fn shows(node: &Node, trigger: &Value, wanted: Value) -> Value {

@@ -7,6 +7,7 @@ mod sinks;
 mod stamp;
 pub mod traces;
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use switchyard_event::{Event, check_strictly};
@@ -72,8 +73,9 @@ impl Intake {
         &self,
         recipient: &Recipient,
         origin: Origin<'_>,
-        mut events: Vec<Event>,
+        events: impl Into<Cow<'_, [Event]>>,
     ) -> Result<(), Refusal> {
+        let mut events = events.into();
         if events.is_empty() {
             return Ok(());
         }
@@ -88,7 +90,7 @@ impl Intake {
         let charged = self.charge(recipient, origin, &events)?;
         let stored = match recipient {
             Recipient::Broker(broker) => self.append(broker, origin, events).await,
-            Recipient::Sink(sink) => Box::pin(self.write(sink, origin, events)).await,
+            Recipient::Sink(sink) => Box::pin(self.write(sink, origin, &events)).await,
         };
         stored.inspect_err(|_| self.refund(recipient, origin, charged))
     }
@@ -98,13 +100,13 @@ impl Intake {
         admission: &Arc<Admission>,
         recipient: &Recipient,
         origin: Origin<'_>,
-        events: &mut [Event],
+        events: &mut Cow<'_, [Event]>,
     ) -> Result<(), Refusal> {
         let permit = match origin {
             Origin::Request { subject: None, .. } | Origin::Redrive { .. } => return Ok(()),
             Origin::Request { subject: Some(subject), .. } | Origin::Reply { subject, .. } => {
                 // First, so that a policy's filter never sees the sender's own claim.
-                self.0.routes.current().attribute_to(subject, recipient.uid(), events);
+                self.0.routes.current().attribute_to(subject, recipient.uid(), events.to_mut());
                 Permit::of(admission, subject)?
             }
             Origin::Source { subject } => {
@@ -112,7 +114,7 @@ impl Intake {
             }
             Origin::Delivery { subject, .. } => Permit::of(admission, subject)?,
         };
-        Ok(permit.check(&*events, yield_now).await?)
+        Ok(permit.check(&**events, yield_now).await?)
     }
 
     fn check_size(&self, event: &Event) -> Result<(), Refusal> {
@@ -155,7 +157,7 @@ impl Intake {
         &self,
         broker: &BrokerRoute,
         origin: Origin<'_>,
-        events: Vec<Event>,
+        events: Cow<'_, [Event]>,
     ) -> Result<(), Refusal> {
         let table = self.0.routes.current();
         if !table.allows(Feature::LenientEvents) {
@@ -182,10 +184,10 @@ impl Intake {
         &self,
         sink: &SinkRoute,
         origin: Origin<'_>,
-        events: Vec<Event>,
+        events: &[Event],
     ) -> Result<(), Refusal> {
         let keyed_by = match origin {
-            Origin::Delivery { keyed_by, .. } => Some(keyed_by),
+            Origin::Delivery { keyed_by, .. } => keyed_by,
             _ => None,
         };
         let outbound = events.iter().map(|event| Outbound {

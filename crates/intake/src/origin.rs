@@ -14,12 +14,12 @@ pub enum Origin<'a> {
     Request { subject: Option<&'a str>, is_our_delivery: bool },
     /// What a Trigger's subscriber answered.
     Reply { subject: &'a str, trigger: &'a TriggerRoute },
-    /// A KafkaSource's records, on their way to a Broker.
+    /// A source's events, on their way to a Broker.
     Source { subject: &'a str },
     /// Dead letters that go back to this Trigger alone.
     Redrive { trigger: &'a TriggerRoute },
     /// A delivery to a KafkaSink. `keyed_by` names the attribute that keyed its events so far.
-    Delivery { subject: &'a str, keyed_by: &'a str },
+    Delivery { subject: &'a str, keyed_by: Option<&'a str> },
 }
 
 pub enum Recipient {

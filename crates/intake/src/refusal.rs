@@ -12,7 +12,7 @@ use crate::OverQuota;
 pub enum Refusal {
     #[error(transparent)]
     Forbidden(#[from] Forbidden),
-    /// No policy names a KafkaSource. One may be a moment behind it, so its records wait.
+    /// No policy names a source. One may be a moment behind it, so its events wait.
     #[error(transparent)]
     NoPolicyYet(Forbidden),
     #[error(transparent)]
@@ -24,7 +24,7 @@ pub enum Refusal {
     /// A dispatcher of the last release would skip the stored event.
     #[error("{0}, until every replica has been upgraded")]
     AwaitsUpgrade(InvalidEvent),
-    /// The same for a KafkaSource's record, which can wait in its topic.
+    /// The same for a source's event, which can wait.
     #[error("{0}; it waits until every replica has been upgraded")]
     NoUpgradeYet(InvalidEvent),
     #[error(transparent)]

@@ -1,7 +1,7 @@
 //! How many untried events a Trigger has use for. Each is an entry in every checkpoint, so a slow
 //! Trigger that held all its share of memory allows would cost its neighbours time.
 
-use crate::clock::Millis;
+use switchyard_delivery::clock::Millis;
 
 /// The pace is measured over this long, and the Trigger may hold what it starts in `HORIZON`.
 const PERIOD: Millis = 250;

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use switchyard_delivery::budget::{HeldEvent, Key, Usage};
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::{Failure, Leg};
 use switchyard_model::Offset;
 
-use super::Leg;
-use super::keys::{Key, Keys, WHOLE_PARTITION};
-use crate::budget::{Parcel, Usage};
+use super::keys::Keys;
+use super::keys::WHOLE_PARTITION;
 use crate::checkpoint::SavedEntry;
-use crate::clock::Millis;
-use crate::failure::Failure;
 
 /// What an entry and its places in the queues take, in bytes.
 const ENTRY_COST: usize = 160;
@@ -24,7 +24,7 @@ pub(super) struct Entry {
     pub(super) due: Millis,
     pub(super) failure: Option<Arc<Failure>>,
     /// `None` while parked: the event is read again when it is due.
-    pub(super) parcel: Option<Arc<Parcel>>,
+    pub(super) held: Option<Arc<HeldEvent>>,
     pub(super) in_flight: bool,
     pub(super) stored_at: Millis,
     /// Set if it must wait for the earlier entries of this key.
@@ -34,8 +34,8 @@ pub(super) struct Entry {
 impl Entry {
     fn usage(&self) -> Usage {
         let failure = self.failure.as_deref().map_or(0, Failure::size);
-        match &self.parcel {
-            Some(parcel) => Usage { loaded: parcel.cost() + failure, parked: 0 },
+        match &self.held {
+            Some(held) => Usage { loaded: held.cost() + failure, parked: 0 },
             None => Usage { loaded: 0, parked: ENTRY_COST + failure },
         }
     }
@@ -136,14 +136,14 @@ impl Cursor {
 
     /// The parked entries within `offsets`.
     pub(super) fn parked(&self, offsets: Range<Offset>) -> Vec<Offset> {
-        let parked = self.entries.range(offsets).filter(|(_, entry)| entry.parcel.is_none());
+        let parked = self.entries.range(offsets).filter(|(_, entry)| entry.held.is_none());
         parked.map(|(&offset, _)| offset).collect()
     }
 
     /// Whether an event of `key` at `offset` would be loaded behind one that is not.
     pub(super) fn follows_parked(&self, key: Option<Key>, offset: Offset) -> bool {
         let before = key.and_then(|key| self.keys.before(key, offset));
-        before.and_then(|before| self.get(before)).is_some_and(|entry| entry.parcel.is_none())
+        before.and_then(|before| self.get(before)).is_some_and(|entry| entry.held.is_none())
     }
 
     pub(super) fn may_load(&self, offset: Offset) -> bool {
@@ -156,18 +156,18 @@ impl Cursor {
         first.is_some_and(|entry| entry.queue() != Queue::Fresh)
     }
 
-    pub(super) fn admit(&mut self, parcel: &Arc<Parcel>, key: Option<Key>) {
+    pub(super) fn admit(&mut self, held: &Arc<HeldEvent>, key: Option<Key>) {
         let entry = Entry {
             leg: Leg::Subscriber,
             attempts: 0,
             due: 0,
             failure: None,
-            parcel: Some(parcel.hold()),
+            held: Some(held.hold()),
             in_flight: false,
-            stored_at: parcel.stored_at,
+            stored_at: held.stored_at,
             key,
         };
-        self.add(parcel.candidate.offset, entry);
+        self.add(held.candidate.offset, entry);
     }
 
     /// Removes an entry that is in no ready queue, and lets the next of its key go.
@@ -202,7 +202,7 @@ impl Cursor {
         let followers: Vec<_> =
             key.into_iter().flat_map(|key| self.keys.after(key, offset)).collect();
         for offset in followers.into_iter().chain([offset]) {
-            self.change(offset, |entry| entry.parcel = None);
+            self.change(offset, |entry| entry.held = None);
         }
     }
 
@@ -249,7 +249,7 @@ impl Cursor {
     pub(super) fn start_follower(&mut self, offset: Offset, now: Millis) -> Option<&Entry> {
         let next = self.keys.after(self.get(offset)?.key?, offset).next()?;
         let entry = self.entries.get_mut(&next)?;
-        if entry.leg != Leg::Subscriber || entry.parcel.is_none() || entry.due > now {
+        if entry.leg != Leg::Subscriber || entry.held.is_none() || entry.due > now {
             return None;
         }
         (entry.in_flight, entry.due) = (true, 0);
@@ -258,16 +258,16 @@ impl Cursor {
 
     /// Parks events, last first, until at most `loaded` bytes are held or only `keep` are spare.
     pub(super) fn shed(&mut self, loaded: usize, keep: usize) {
-        let spare = self.entries.iter().filter(|(_, it)| it.parcel.is_some() && !it.in_flight);
+        let spare = self.entries.iter().filter(|(_, it)| it.held.is_some() && !it.in_flight);
         let spare: Vec<Offset> = spare.map(|(&offset, _)| offset).skip(keep).collect();
         let mut queued = std::mem::take(&mut self.ready);
         for offset in spare.into_iter().rev() {
             if self.usage.loaded > loaded {
-                self.change(offset, |entry| entry.parcel = None);
+                self.change(offset, |entry| entry.held = None);
             }
         }
         for queue in &mut queued {
-            queue.retain(|&offset| self.get(offset).is_some_and(|entry| entry.parcel.is_some()));
+            queue.retain(|&offset| self.get(offset).is_some_and(|entry| entry.held.is_some()));
         }
         self.ready = queued;
     }
@@ -297,10 +297,10 @@ impl Cursor {
             offset = offset.saturating_add(step);
             last_failure = failure.or(last_failure);
             let failure = last_failure.clone().filter(|_| leg != Leg::Subscriber);
-            let (parcel, in_flight) = (None, false);
+            let (held, in_flight) = (None, false);
             cursor.add(
                 offset,
-                Entry { leg, attempts, due, failure, parcel, in_flight, stored_at, key },
+                Entry { leg, attempts, due, failure, held, in_flight, stored_at, key },
             );
         }
         cursor
@@ -318,7 +318,7 @@ impl Cursor {
         if !entry.in_flight && !follows {
             if entry.due > 0 {
                 self.waiting.insert((entry.due, offset));
-            } else if entry.parcel.is_some() {
+            } else if entry.held.is_some() {
                 self.ready[entry.queue() as usize].push_back(offset);
             } else {
                 self.unloaded.insert(offset);

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::{Selection, Slot};
 use switchyard_model::progress::LogCut;
 use switchyard_model::{Batch, LeaderEpoch, MoveKind, Offset, Position, TriggerRoute};
 
 use super::Engine;
 use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
-use crate::clock::Millis;
 
 /// For each partition. The controller corrects the routes within minutes of each.
 const MAX_CUTS: usize = 16;

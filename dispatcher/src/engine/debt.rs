@@ -1,6 +1,6 @@
 //! A level that drains with time.
 
-use crate::clock::Millis;
+use switchyard_delivery::clock::Millis;
 
 #[derive(Default)]
 pub(super) struct Debt {

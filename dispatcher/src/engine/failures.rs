@@ -1,8 +1,9 @@
 //! How many more failed attempts a Trigger may spend.
 
+use switchyard_delivery::budget::{Account, LEAST_FAILURES};
+use switchyard_delivery::clock::Millis;
+
 use super::debt::Debt;
-use crate::budget::{Account, LEAST_FAILURES};
-use crate::clock::Millis;
 
 /// Failures that no success has made up for.
 #[derive(Default)]

@@ -1,8 +1,9 @@
 //! How hard one destination is pressed, going by how it answers.
 
-use super::Outcome;
+use switchyard_delivery::Outcome;
+use switchyard_delivery::clock::Millis;
+
 use super::debt::Debt;
-use crate::clock::Millis;
 
 const FIRST_LIMIT: f64 = 16.0;
 /// Pushback cuts the limit no further, so that light traffic never queues behind one request.

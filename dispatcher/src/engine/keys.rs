@@ -3,21 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
+use switchyard_delivery::budget::{HeldEvent, Key};
 use switchyard_model::{Offset, Order};
-
-use crate::budget::Parcel;
-
-/// The CRC-32 of a record's key. Two keys that collide merely wait for each other.
-pub(crate) type Key = u64;
 
 /// The one key of a lane that is ordered as a whole.
 pub(super) const WHOLE_PARTITION: Key = 1 << 32;
 
-pub(super) fn key_of(parcel: &Parcel, order: Order) -> Option<Key> {
+pub(super) fn key_of(held: &HeldEvent, order: Order) -> Option<Key> {
     match order {
         Order::None => None,
         Order::Partition => Some(WHOLE_PARTITION),
-        Order::Key => parcel.key,
+        Order::Key => held.key,
     }
 }
 

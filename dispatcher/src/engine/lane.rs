@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use switchyard_delivery::budget::{HeldEvent, Room};
+use switchyard_delivery::clock::Millis;
 use switchyard_model::{Offset, Order};
 
 pub(super) use self::catch_up::Reading;
@@ -15,9 +17,7 @@ pub(crate) use self::outcomes::Destinations;
 use super::Unread;
 use super::cursor::Cursor;
 use super::keys::{WHOLE_PARTITION, key_of};
-use crate::budget::{Parcel, Room};
 use crate::checkpoint::SavedLane;
-use crate::clock::Millis;
 
 /// An event that waits longer than this is dropped from memory and read again.
 const LONGEST_LOADED_WAIT: Millis = 1_000;
@@ -144,17 +144,17 @@ impl Lane {
     }
 
     /// Has a lane that is not behind take a matching event from the head, or leave it in the log.
-    pub(super) fn offer(&mut self, parcel: &Arc<Parcel>, order: Order, room: Room) {
+    pub(super) fn offer(&mut self, held: &Arc<HeldEvent>, order: Order, room: Room) {
         // Fresh events would otherwise keep the lane too full ever to read what it owes.
         let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
-        let may_take = parcel.candidate.offset < self.skip_before
+        let may_take = held.candidate.offset < self.skip_before
             || (!crowds_out_reads && self.takes_more(room));
-        match if may_take { self.admit(parcel, order, room) } else { Admission::Refused } {
+        match if may_take { self.admit(held, order, room) } else { Admission::Refused } {
             Admission::Taken => return,
             Admission::Deferred => {}
             Admission::Refused => {
-                self.unread.fall_behind(parcel.candidate.offset);
-                self.owed.since = Some(parcel.stored_at);
+                self.unread.fall_behind(held.candidate.offset);
+                self.owed.since = Some(held.stored_at);
             }
         }
         self.owed.events += 1;
@@ -167,10 +167,10 @@ impl Lane {
         }
     }
 
-    fn admit(&mut self, parcel: &Arc<Parcel>, order: Order, room: Room) -> Admission {
-        let (offset, key) = (parcel.candidate.offset, key_of(parcel, order));
+    fn admit(&mut self, held: &Arc<HeldEvent>, order: Order, room: Room) -> Admission {
+        let (offset, key) = (held.candidate.offset, key_of(held, order));
         // Asked whatever the order, which may have changed since the key was deferred.
-        if parcel.key.is_some_and(|key| self.cursor.keys.is_deferred(key, offset)) {
+        if held.key.is_some_and(|key| self.cursor.keys.is_deferred(key, offset)) {
             return Admission::Deferred;
         }
         if offset < self.skip_before {
@@ -183,17 +183,17 @@ impl Lane {
             && !self.cursor.keys.is_deferred(key, Offset::MAX)
             && (self.cursor.is_failing(key)
                 || self.cursor.follows_parked(Some(key), offset)
-                || !self.has_room_to_follow(parcel, room))
+                || !self.has_room_to_follow(held, room))
         {
             self.cursor.keys.defer(key, offset);
             return Admission::Deferred;
         }
-        if !self.fits(parcel, room) {
+        if !self.fits(held, room) {
             return Admission::Refused;
         }
         // Only an event found after a filter edit can come to this. It goes out of turn.
         let key = key.filter(|_| !self.cursor.follows_parked(key, offset));
-        self.cursor.admit(parcel, key);
+        self.cursor.admit(held, key);
         Admission::Taken
     }
 
@@ -213,11 +213,11 @@ impl Lane {
         parked == 0 || parked < room.limit.parked
     }
 
-    fn fits(&mut self, parcel: &Parcel, room: Room) -> bool {
+    fn fits(&mut self, held: &HeldEvent, room: Room) -> bool {
         // An event that another lane holds is already paid for.
-        let shared = parcel.is_charged() && self.cursor.usage().loaded == 0;
-        let fits = self.has_room_for(if shared { 1 } else { parcel.cost() }, room);
-        self.turned_away = if fits { 0 } else { parcel.cost() };
+        let shared = held.is_charged() && self.cursor.usage().loaded == 0;
+        let fits = self.has_room_for(if shared { 1 } else { held.cost() }, room);
+        self.turned_away = if fits { 0 } else { held.cost() };
         fits
     }
 
@@ -228,8 +228,8 @@ impl Lane {
 
     /// Followers may have a quarter of the lane. With more, one key that hangs would keep it from
     /// being half empty, and so from reading for any other.
-    fn has_room_to_follow(&self, parcel: &Parcel, room: Room) -> bool {
-        self.cursor.usage().loaded + parcel.cost() <= room.limit.loaded / 4
+    fn has_room_to_follow(&self, held: &HeldEvent, room: Room) -> bool {
+        self.cursor.usage().loaded + held.cost() <= room.limit.loaded / 4
     }
 
     fn is_half_empty(&self, room: Room) -> bool {

@@ -1,10 +1,10 @@
 //! `max-in-flight` and `rate-limit`, of which each replica holds a share.
 
+use switchyard_delivery::clock::Millis;
 use switchyard_model::Delivery;
 
 use super::debt::Debt;
 use super::gate::NotBefore;
-use crate::clock::Millis;
 
 /// A rate is shared in this many parts.
 pub(crate) const RATE_PARTS: u32 = 1_000;

@@ -17,7 +17,6 @@ mod ownership;
 mod page;
 mod reading;
 mod repliers;
-mod retry;
 mod rules;
 #[cfg(test)]
 mod simulation;
@@ -30,26 +29,25 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use slab::Slab;
+use switchyard_delivery::budget::{Budget, Room, Tenant};
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::{Leg, Outcome};
 use switchyard_filter::{Matcher, RuntimeError, Slot};
 use switchyard_model::progress::LogCut;
 use switchyard_model::{BrokerRoute, Revision, TriggerRoute, Uid};
 
-pub(crate) use self::action::{Action, Attempt, Leg, Outcome, Ticket};
+pub(crate) use self::action::{Action, Ticket};
 pub(crate) use self::cuts::Remains;
 pub(crate) use self::junk::Junk;
-pub(crate) use self::keys::Key;
 use self::lane::Lane;
 pub(crate) use self::lane::{Destinations, Owed};
 pub(crate) use self::limits::{Demand, Need, Share};
 pub(crate) use self::moves::Moves;
 use self::moves::{LaneId, partition_of};
 use self::ownership::Partition;
-pub(crate) use self::retry::Stage;
 pub(crate) use self::rules::{Aftermath, Update};
 use self::trigger::Trigger;
 pub(crate) use self::unread::Unread;
-use crate::budget::{Budget, Room, Tenant};
-use crate::clock::Millis;
 
 /// How often a lane with a backlog looks at its share, which other Brokers change unannounced.
 const ROOM_RECHECK: Millis = 250;
@@ -207,7 +205,7 @@ impl Engine {
         loop {
             match self.triggers[slot].start(slot, &open, now) {
                 Ok((ticket, mut attempt)) => {
-                    attempt.sharers = self.sharers(slot, &attempt.parcels);
+                    attempt.sharers = self.sharers(slot, &attempt.events);
                     self.actions.push(Action::Attempt(ticket, attempt));
                 }
                 Err(not_before) => {

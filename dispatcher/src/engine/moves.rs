@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::Slot;
 use switchyard_model::{Move, MoveKind, Offset, Priority, Revision, Uid};
 
 use super::lane::Lane;
 use super::{Action, Engine};
 use crate::checkpoint::SavedMoves;
-use crate::clock::Millis;
 
 /// Names one of a Trigger's lanes: its partition, with [`REPLAY`] set for a replay's.
 pub(super) type LaneId = u32;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::Slot;
 use switchyard_model::progress::{Hindrance, Progress, Report, TriggerReport};
 use switchyard_model::{LeaderEpoch, Offset, Position, Revision};
@@ -12,7 +13,6 @@ use super::lane::Lane;
 use super::moves::{LaneId, Moves, REPLAY};
 use super::reading::ReadTurns;
 use crate::checkpoint::{Checkpoint, SavedLane};
-use crate::clock::Millis;
 
 /// How long a partition goes on reporting a Trigger's last error.
 const ERROR_MEMORY: Millis = 10 * 60 * 1000;

@@ -4,16 +4,15 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use switchyard_delivery::budget::{HeldEvent, Tenant};
 use switchyard_event::Event;
 use switchyard_filter::{Candidate, Subject};
 use switchyard_model::{Batch, Offset, Record};
 
-use crate::budget::{Parcel, Tenant};
-
 /// An event in the forms that filters read and that lanes hold.
 pub(super) struct Prepared {
     pub(super) subject: Subject,
-    pub(super) parcel: Arc<Parcel>,
+    pub(super) held: Arc<HeldEvent>,
 }
 
 impl Prepared {
@@ -26,7 +25,7 @@ impl Prepared {
         let candidate = Arc::new(Candidate::new(event, partition, record.offset));
         Self {
             subject: Subject::new(candidate.clone()),
-            parcel: Parcel::new(candidate, record.key.as_deref(), record.timestamp, tenant),
+            held: HeldEvent::new(candidate, record.key.as_deref(), record.timestamp, tenant),
         }
     }
 }
@@ -64,7 +63,7 @@ impl Page {
         })
     }
 
-    pub(super) fn event(&self, offset: Offset) -> Option<&Arc<Parcel>> {
-        self.events(offset..offset.saturating_add(1)).next().map(|prepared| &prepared.parcel)
+    pub(super) fn event(&self, offset: Offset) -> Option<&Arc<HeldEvent>> {
+        self.events(offset..offset.saturating_add(1)).next().map(|prepared| &prepared.held)
     }
 }

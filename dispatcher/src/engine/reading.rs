@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::{Found, Matcher, Slot, Subject};
 use switchyard_model::{Batch, Offset, Order, TriggerRoute};
 
@@ -10,7 +11,6 @@ use super::moves::{Moves, REPLAY};
 use super::page::{Page, Prepared};
 use super::trigger::Trigger;
 use super::{Action, Engine};
-use crate::clock::Millis;
 use crate::metrics::Matches;
 
 /// Every other read is for a Trigger that has nothing to send meanwhile, so that a fast one does
@@ -58,7 +58,7 @@ impl Engine {
         }
         let mut found = Found::default();
         for record in records.by_ref().filter(|record| record.offset >= head) {
-            let Prepared { subject, parcel } = match &record.event {
+            let Prepared { subject, held } = match &record.event {
                 Ok(event) => Prepared::new(&record, event, partition, &self.tenant),
                 Err(junk) => {
                     let (offset, cause) = (record.offset, junk.cause.clone());
@@ -76,10 +76,10 @@ impl Engine {
                     continue;
                 }
                 self.change_lane(slot, partition, |lane, room, route| {
-                    lane.offer(&parcel, order_of(route), room)
+                    lane.offer(&held, order_of(route), room)
                 });
             }
-            self.count_sharers(&parcel, &found.slots);
+            self.count_sharers(&held, &found.slots);
             for (slot, error) in found.errors.drain(..) {
                 self.filter_errors.entry(slot).or_insert((0, error)).0 += 1;
             }

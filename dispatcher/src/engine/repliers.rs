@@ -5,30 +5,30 @@
 
 use std::sync::Arc;
 
+use switchyard_delivery::budget::HeldEvent;
 use switchyard_filter::{Found, Slot, Subject};
 
 use super::Engine;
-use crate::budget::Parcel;
 
 impl Engine {
     /// Notes, while an event's matches are at hand, how many of them share its budget.
-    pub(super) fn count_sharers(&self, parcel: &Parcel, matches: &[Slot]) {
+    pub(super) fn count_sharers(&self, held: &HeldEvent, matches: &[Slot]) {
         if self.repliers.len() > 1 {
             let sharers = matches.iter().filter(|slot| self.repliers.contains(slot)).count();
-            parcel.sharers.get_or_init(|| u32::try_from(sharers).unwrap_or(u32::MAX));
+            held.sharers.get_or_init(|| u32::try_from(sharers).unwrap_or(u32::MAX));
         }
     }
 
     /// Into how many parts this Trigger must divide the budgets of these events.
-    pub(super) fn sharers(&self, slot: Slot, parcels: &[Arc<Parcel>]) -> u32 {
+    pub(super) fn sharers(&self, slot: Slot, events: &[Arc<HeldEvent>]) -> u32 {
         if self.repliers.len() < 2 || !self.repliers.contains(&slot) {
             return 1;
         }
         let mut found = Found::default();
-        for parcel in parcels.iter().filter(|parcel| parcel.sharers.get().is_none()) {
-            self.matcher.find(&Subject::new(parcel.candidate.clone()), &mut found);
-            self.count_sharers(parcel, &found.slots);
+        for held in events.iter().filter(|held| held.sharers.get().is_none()) {
+            self.matcher.find(&Subject::new(held.candidate.clone()), &mut found);
+            self.count_sharers(held, &found.slots);
         }
-        parcels.iter().filter_map(|parcel| parcel.sharers.get().copied()).fold(1, u32::max)
+        events.iter().filter_map(|held| held.sharers.get().copied()).fold(1, u32::max)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::{Selection, Slot};
 use switchyard_model::{BrokerRoute, Delivery, Offset, Revision, TriggerRoute, Triggers, Uid};
 
@@ -11,7 +12,6 @@ use super::Engine;
 use super::lane::Lane;
 use super::moves::partition_of;
 use super::trigger::Trigger;
-use crate::clock::Millis;
 
 /// The step from one routing table to a later one, for one Broker.
 pub(crate) struct Update {

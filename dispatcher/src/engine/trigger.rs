@@ -6,18 +6,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use switchyard_delivery::budget::{Account, Room};
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::{Leg, Outcome};
 use switchyard_model::progress::Hindrance;
 use switchyard_model::{Delivery, Offset, Order, TriggerRoute};
 
+use super::Ticket;
 use super::appetite::Appetite;
 use super::failures::Failures;
 use super::gate::{Ended, Gate};
 use super::lane::Lane;
 use super::limits::{Demand, Limits, Share};
 use super::moves::{LaneId, REPLAY, partition_of};
-use super::{Leg, Outcome, Ticket};
-use crate::budget::{Account, Room};
-use crate::clock::Millis;
 
 pub(super) struct Trigger {
     pub(super) route: Arc<TriggerRoute>,
@@ -177,7 +178,7 @@ impl Trigger {
         self.gates[ticket.leg as usize].leave(outcome, &ended, now);
         self.account.end_request();
         let change = match outcome {
-            Outcome::Failed { .. } | Outcome::Unstored(_) => 1.0,
+            Outcome::Failed { .. } | Outcome::Hindered(_) => 1.0,
             Outcome::Settled | Outcome::Replied if ticket.leg == Leg::Subscriber => -1.0,
             _ => return,
         };

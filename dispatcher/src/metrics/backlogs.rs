@@ -3,16 +3,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, LazyLock, Weak};
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use switchyard_delivery::clock::{Millis, wall_time};
+use switchyard_delivery::metrics::BY_TRIGGER;
 use switchyard_model::progress::Report;
 use switchyard_model::{TriggerRoute, Uid};
 use switchyard_revisions::Routes;
 use switchyard_telemetry::{Samples, computed_gauge};
-
-use super::BY_TRIGGER;
-use crate::clock::{Millis, millis};
 
 static BROKERS: LazyLock<Mutex<Vec<Weak<Shared>>>> = LazyLock::new(|| {
     computed_gauge(
@@ -55,8 +53,7 @@ struct Backlog {
 
 impl Backlog {
     fn age_in_seconds(self) -> f64 {
-        let now = millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        self.oldest.map_or(0, |oldest| now.saturating_sub(oldest)) as f64 / 1000.0
+        self.oldest.map_or(0, |oldest| wall_time().saturating_sub(oldest)) as f64 / 1000.0
     }
 }
 

@@ -3,12 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use switchyard_delivery::metrics::BY_KNATIVE_BROKER;
 use switchyard_model::BrokerRoute;
 use switchyard_telemetry::{
     CounterFamily, HistogramFamily, REQUEST_BUCKETS, counter, histogram, metrics_enabled,
 };
-
-use super::BY_KNATIVE_BROKER;
 
 static ROUTED: LazyLock<CounterFamily> = LazyLock::new(|| {
     counter(

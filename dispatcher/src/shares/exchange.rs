@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use switchyard_delivery::clock::Clock;
 use switchyard_storage::{Journal, Storage, StorageError};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::replica::{LAPSE, Replica, VALIDITY};
-use crate::clock::Clock;
 
 pub(super) const JOURNAL: &str = "shares";
 const REOPEN_AFTER: Duration = Duration::from_millis(500);

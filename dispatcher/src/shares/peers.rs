@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use switchyard_delivery::clock::Millis;
 use switchyard_model::Offset;
 
 use super::division::Claimant;
 use super::message::{Claim, Key, Message, ReplicaId};
-use crate::clock::Millis;
 
 #[derive(Clone, Copy)]
 pub(super) struct Heard {

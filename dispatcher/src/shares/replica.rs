@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use switchyard_delivery::clock::Millis;
 use switchyard_model::Offset;
 
 use super::Allotment;
 use super::division::{Claimant, portion};
 use super::message::{Claim, Key, MAX_CLAIMS, Message, ReplicaId, Unreadable};
 use super::peers::{Heard, Peers};
-use crate::clock::Millis;
 
 /// The least time between two messages.
 const SPACING: Millis = 100;

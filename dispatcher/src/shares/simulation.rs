@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use fastrand::Rng;
+use switchyard_delivery::clock::{Millis, millis};
 
 use super::message::Key;
 use super::replica::{LAPSE, LeaseId, Replica};
-use crate::clock::{Millis, millis};
 
 const TICK: Millis = 10;
 const SYNC_INTERVAL: Millis = 50;

@@ -13,12 +13,12 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use slab::Slab;
+use switchyard_delivery::{Attempt, Deliverer, Outcome};
 use tokio::task::coop::has_budget_remaining;
 use tokio::task::yield_now;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::delivery::Courier;
-use crate::engine::{Attempt, Outcome, Ticket};
+use crate::engine::Ticket;
 
 /// Encoding or signing more than this would hold up the Broker's other Triggers, so it gets a task.
 const OWN_TASK_BYTES: usize = 32 * 1024;
@@ -74,10 +74,10 @@ impl Wake for Bell {
 }
 
 impl Attempts {
-    pub(super) fn start(&mut self, courier: Arc<Courier>, ticket: Ticket, attempt: Attempt) {
+    pub(super) fn start(&mut self, deliverer: Arc<Deliverer>, ticket: Ticket, attempt: Attempt) {
         let bytes = attempt.bytes();
         let mut attempt: BoxFuture<'static, _> =
-            Box::pin(async move { courier.attempt(attempt).await });
+            Box::pin(async move { deliverer.attempt(attempt).await });
         if bytes > OWN_TASK_BYTES {
             let task = AbortOnDropHandle::new(tokio::spawn(attempt));
             attempt = Box::pin(async { task.await.unwrap_or(Outcome::Postponed) });
@@ -168,7 +168,7 @@ mod tests {
     use tokio::sync::oneshot;
 
     use super::*;
-    use crate::engine::Leg;
+    use switchyard_delivery::Leg;
 
     fn ticket(slot: usize) -> Ticket {
         Ticket { slot, leg: Leg::Subscriber, started: 0, is_retry: false, positions: Vec::new() }

@@ -1,12 +1,13 @@
 //! What a worker does when Kafka has lost a partition's tail.
 
+use switchyard_delivery::metrics::Tally;
 use switchyard_model::{LeaderEpoch, Offset};
 use switchyard_storage::HeadReader;
 
 use super::Worker;
 use super::errands::Claim;
 use crate::engine::Remains;
-use crate::metrics::{self, Tally};
+use crate::metrics::{self};
 
 impl Worker {
     /// Begins a new tenure from what is left, so that reads and attempts under way count for nothing.
@@ -34,7 +35,7 @@ impl Worker {
             );
         }
         for (slot, events) in missed {
-            self.courier(slot).inspect(|courier| courier.count(Tally::Missed, events));
+            self.deliverer(slot).inspect(|deliverer| deliverer.count(Tally::Missed, events));
         }
         if let Some(grant) = self.regrant(partition, reader) {
             self.begin_tenure(Claim { grant, checkpoint: Some(checkpoint) });

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use switchyard_delivery::Services;
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::Slot;
 use switchyard_model::{Batch, BrokerRoute, Offset, Position, Revision, Triggers, may_be_same_log};
 use switchyard_storage::{Checkpoints, Found, Grant, HeadReader, StorageError};
@@ -14,9 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::checkpoint::Checkpoint;
-use crate::clock::Millis;
 use crate::engine::Update;
-use crate::supervisor::Services;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const CATCH_UP_READ_BYTES: usize = 256 * 1024;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use switchyard_delivery::dead_letters::{self, NewLetter};
 use switchyard_model::{BrokerRoute, Offset};
 use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 
 use super::Worker;
 use super::errands::TenureId;
-use crate::dead_letters::{self, NewLetter};
 
 const READ_BYTES: usize = 256 * 1024;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -77,7 +77,8 @@ async fn store_some(
         return Err(StorageError::Unavailable("the log ends before that offset".into()));
     }
     let within = batch.records.iter().filter(|record| offsets.contains(&record.offset));
-    let letters = Vec::from_iter(within.filter_map(|it| NewLetter::of_junk(broker, partition, it)));
+    let letters =
+        Vec::from_iter(within.filter_map(|it| NewLetter::of_invalid_record(broker, partition, it)));
     if !letters.is_empty() {
         dead_letters::store_or_locate(storage, &broker.dead_letters, &letters).await?;
     }

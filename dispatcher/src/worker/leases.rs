@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use switchyard_delivery::clock::{Millis, millis};
 use switchyard_filter::Slot;
 
-use crate::clock::{Millis, millis};
 use crate::engine::{Engine, Need, Share};
 use crate::shares::{Lease, Shares};
 

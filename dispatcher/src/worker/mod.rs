@@ -16,12 +16,15 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::metrics::Tally;
+use switchyard_delivery::{Deliverer, Outcome, Sender, Services};
 use switchyard_filter::Slot;
 use switchyard_model::{BrokerRoute, Revision, Triggers, may_be_same_log};
 use switchyard_runtime::step_aside_if;
 use switchyard_storage::Grant;
 use switchyard_telemetry::Throttle;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -30,11 +33,9 @@ use self::effort::Effort;
 use self::errands::{Claim, Head, News};
 use self::leases::Leases;
 use self::tenure::Tenure;
-use crate::clock::Millis;
-use crate::delivery::Courier;
-use crate::engine::{Action, Aftermath, Engine, Outcome, Ticket, Update};
-use crate::metrics::{self, Backlogs, Tally};
-use crate::supervisor::Services;
+use crate::engine::{Action, Aftermath, Engine, Ticket, Update};
+use crate::metrics::{self, Backlogs};
+use crate::shares::Shares;
 
 /// How often a partition that changes is saved. A crash repeats what was settled since.
 const CHECKPOINT_INTERVAL: Millis = 500;
@@ -42,6 +43,15 @@ const CHECKPOINT_INTERVAL: Millis = 500;
 const OLD_ADDRESS_GRACE: Duration = Duration::from_secs(3);
 /// How long new events wait for their Broker's changed filters to be compiled.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+/// What the workers of one process share.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    pub(crate) services: Arc<Services>,
+    pub(crate) shares: Shares,
+    /// Permits to compile filters, so that threads do not follow the number of Brokers.
+    pub(crate) compiler: Arc<Semaphore>,
+}
 
 /// Dropping it stops the worker at once, as when its Broker is deleted.
 pub(crate) struct WorkerHandle {
@@ -52,10 +62,10 @@ pub(crate) struct WorkerHandle {
 }
 
 impl WorkerHandle {
-    pub(crate) fn spawn(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
+    pub(crate) fn spawn(shared: Shared, broker: Arc<BrokerRoute>) -> Self {
         let (grants, granted) = mpsc::unbounded_channel();
         let table_changed = Arc::new(Notify::new());
-        let task = tokio::spawn(Worker::new(services, broker).run(granted, table_changed.clone()));
+        let task = tokio::spawn(Worker::new(shared, broker).run(granted, table_changed.clone()));
         Self { grants, table_changed, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -75,6 +85,8 @@ impl WorkerHandle {
 
 struct Worker {
     services: Arc<Services>,
+    shares: Shares,
+    compiler: Arc<Semaphore>,
     log: Arc<str>,
     engine: Engine,
     effort: Effort,
@@ -86,7 +98,7 @@ struct Worker {
     leases: Leases,
     backlogs: Backlogs,
     /// Made on a Trigger's first attempt.
-    couriers: HashMap<Slot, Arc<Courier>>,
+    deliverers: HashMap<Slot, Arc<Deliverer>>,
     /// The Triggers as the engine knows them.
     triggers: Triggers,
     /// The latest revision whose Triggers the engine is known to have.
@@ -104,7 +116,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(services: Arc<Services>, broker: Arc<BrokerRoute>) -> Self {
+    fn new(Shared { services, shares, compiler }: Shared, broker: Arc<BrokerRoute>) -> Self {
         // A series that starts at zero shows its first rise.
         metrics::count_cuts(&broker, 0);
         Self {
@@ -112,6 +124,8 @@ impl Worker {
             backlogs: Backlogs::new(services.routes.clone(), broker.uid.clone()),
             engine: Engine::new(broker, &services.budget),
             services,
+            shares,
+            compiler,
             effort: Effort::default(),
             tenures: BTreeMap::new(),
             serial: 0,
@@ -119,7 +133,7 @@ impl Worker {
             junk_stores: FuturesUnordered::new(),
             attempts: Attempts::default(),
             leases: Leases::default(),
-            couriers: HashMap::new(),
+            deliverers: HashMap::new(),
             triggers: Triggers::default(),
             revision: watch::Sender::default(),
             hold_ends: None,
@@ -156,7 +170,7 @@ impl Worker {
             let now = clock.now();
             self.compile_if_stale();
             self.advance_drains(now);
-            self.leases.sync_if_due(&mut self.engine, &self.services.shares, now);
+            self.leases.sync_if_due(&mut self.engine, &self.shares, now);
             self.engine.poll(now, &mut actions);
             actions.drain(..).for_each(|action| self.perform(action));
             self.save_if_due(now);
@@ -255,7 +269,7 @@ impl Worker {
         let Some(broker) = broker.cloned() else { return };
         let (known, triggers) = (self.triggers.clone(), table.triggers_of(&broker.uid));
         let current = triggers.clone();
-        let compiling = self.services.compiler.clone().acquire_owned().then(async move |turn| {
+        let compiling = self.compiler.clone().acquire_owned().then(async move |turn| {
             let compile = move || {
                 let _turn = turn;
                 Update::between(&known, &current, broker, table.revision)
@@ -282,7 +296,7 @@ impl Worker {
         if !deleted.is_empty() {
             self.attempts.abandon(|ticket| deleted.contains(&ticket.slot));
             self.leases.forget(|slot| deleted.contains(slot));
-            self.couriers.retain(|slot, _| !deleted.contains(slot));
+            self.deliverers.retain(|slot, _| !deleted.contains(slot));
         }
         for ((&partition, tenure), head) in self.tenures.iter().zip(heads) {
             if self.engine.head(partition) != head {
@@ -307,8 +321,8 @@ impl Worker {
     fn perform(&mut self, action: Action) {
         match action {
             Action::Attempt(ticket, attempt) => {
-                if let Some(courier) = self.courier(ticket.slot) {
-                    self.attempts.start(courier, ticket, attempt);
+                if let Some(deliverer) = self.deliverer(ticket.slot) {
+                    self.attempts.start(deliverer, ticket, attempt);
                 }
             }
             Action::Lease { slot } => self.leases.ask(slot, self.services.clock.now()),
@@ -319,9 +333,10 @@ impl Worker {
                 self.start_read(reading);
             }
             Action::Missed { slot, partition, records } => {
-                let Some(courier) = self.courier(slot) else { return };
-                courier.count(Tally::Missed, records);
-                let (namespace, trigger) = (&courier.route.namespace, &courier.route.name);
+                let Some(deliverer) = self.deliverer(slot) else { return };
+                deliverer.count(Tally::Missed, records);
+                let (namespace, trigger) =
+                    (&deliverer.sender().namespace, &deliverer.sender().name);
                 tracing::error!(
                     namespace,
                     trigger,
@@ -331,8 +346,8 @@ impl Worker {
                 );
             }
             Action::Skipped { slot, events } => {
-                if let Some(courier) = self.courier(slot) {
-                    courier.count(Tally::Skipped, events);
+                if let Some(deliverer) = self.deliverer(slot) {
+                    deliverer.count(Tally::Skipped, events);
                 }
             }
             Action::FilterFailed { slot, events, error } => {
@@ -364,20 +379,16 @@ impl Worker {
         }
     }
 
-    fn courier(&mut self, slot: Slot) -> Option<Arc<Courier>> {
+    fn deliverer(&mut self, slot: Slot) -> Option<Arc<Deliverer>> {
         let (broker, route) = (self.engine.broker(), self.engine.route(slot)?);
-        if let Some(known) = self.couriers.get(&slot)
-            && Arc::ptr_eq(&known.route, route)
-            && Arc::ptr_eq(&known.broker, broker)
-        {
-            return Some(known.clone());
+        let known = self.deliverers.get(&slot);
+        if let Some(current) = known.filter(|it| it.sender().is_version(broker, route)) {
+            return Some(current.clone());
         }
-        let courier = Courier::new(self.services.clone(), broker.clone(), route.clone());
-        let courier = Arc::new(match self.couriers.get(&slot) {
-            Some(former) => courier.succeeding(former),
-            None => courier,
-        });
-        self.couriers.insert(slot, courier.clone());
-        Some(courier)
+        let sender =
+            Sender::for_trigger(broker.clone(), route.clone(), known.map(|it| it.sender()));
+        let deliverer = Arc::new(Deliverer::new(self.services.clone(), sender));
+        self.deliverers.insert(slot, deliverer.clone());
+        Some(deliverer)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
+use switchyard_delivery::clock::Millis;
 use switchyard_model::Feature;
 use switchyard_storage::{Checkpoints, Found, Grant, HeadReader, StorageError};
 use tokio::task::yield_now;
@@ -11,7 +12,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Worker;
 use super::errands::{self, Claim, Head, News, TenureId};
-use crate::clock::Millis;
 
 /// How long attempts in flight may take once a partition is revoked.
 const DRAIN_DEADLINE: Millis = 10_000;

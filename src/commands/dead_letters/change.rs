@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use http::Method;
 use serde_json::Value;
-use switchyard_dispatcher::dead_letters::{Job, JobState, Remedy};
+use switchyard_delivery::dead_letters::{Job, JobState, Remedy};
 use tokio::time::{Instant, sleep};
 
 use super::choice::{Address, Choice};

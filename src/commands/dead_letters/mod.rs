@@ -4,7 +4,7 @@ mod change;
 mod choice;
 mod list;
 
-use switchyard_dispatcher::dead_letters::Remedy;
+use switchyard_delivery::dead_letters::Remedy;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

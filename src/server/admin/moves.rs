@@ -13,7 +13,7 @@ use axum::{Json, Router};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
-use switchyard_dispatcher::positions::{MoveProgress, Positions};
+use switchyard_dispatcher::positions::{Positions, SeekProgress};
 use switchyard_model::{MoveKind, Offset, RoutingTable};
 use switchyard_revisions::append_move;
 use switchyard_storage::{StorageError, with_epochs};
@@ -126,7 +126,7 @@ async fn ask(
     };
     // A skip is how replays are ended, so they must not be able to keep it out.
     let most = if kind == MoveKind::Skip { 2 * MAX_UNFINISHED } else { MAX_UNFINISHED };
-    if positions.unfinished_moves(&scope.triggers) >= most {
+    if positions.unfinished_seeks(&scope.triggers) >= most {
         let message = format!(
             "{most} replays and skips are unfinished; wait for them, or end the replays with a skip"
         );
@@ -214,7 +214,7 @@ struct Progress {
     /// `None` unless a route still carries the move.
     action: Option<MoveKind>,
     #[serde(flatten)]
-    progress: MoveProgress,
+    progress: SeekProgress,
 }
 
 async fn report(

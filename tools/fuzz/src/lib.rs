@@ -17,7 +17,7 @@ pub const TARGETS: [(&str, Target); 11] = [
     ("manifest", resources::manifest),
     ("pattern", filters::pattern),
     ("request", switchyard_ingress::fuzz_request),
-    ("response", switchyard_dispatcher::fuzz::response),
+    ("response", switchyard_delivery::fuzz_response),
     ("segment", switchyard_storage::fuzz::segment),
 ];
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use switchyard_delivery::budget::Room;
+use switchyard_delivery::clock::Millis;
 use switchyard_filter::Subject;
 use switchyard_model::{Offset, Order, Revision};
 
 use super::{Admission, LONGEST_LOADED_WAIT, Lane};
-use crate::budget::Room;
-use crate::clock::Millis;
 use crate::engine::keys::key_of;
 use crate::engine::page::{Page, Prepared};
 use crate::engine::unread::Stretch;
@@ -104,7 +104,7 @@ impl Lane {
     fn reload(&mut self, &Reading { page, room, now, .. }: &Reading<'_>) -> u64 {
         let mut lost = 0;
         for offset in self.cursor.parked(page.offsets.clone()) {
-            let Some(parcel) = page.event(offset) else {
+            let Some(held) = page.event(offset) else {
                 self.cursor.settle(offset);
                 lost += 1;
                 continue;
@@ -112,7 +112,7 @@ impl Lane {
             let due_soon =
                 self.cursor.get(offset).is_some_and(|it| it.due <= now + LONGEST_LOADED_WAIT);
             let loads = if self.cursor.is_unloaded(offset) {
-                self.retry_turned_away = !self.fits(parcel, room);
+                self.retry_turned_away = !self.fits(held, room);
                 if self.retry_turned_away {
                     break;
                 }
@@ -120,12 +120,12 @@ impl Lane {
             } else {
                 due_soon
                     && self.is_half_empty(room)
-                    && self.has_room_for(parcel.cost(), room)
+                    && self.has_room_for(held.cost(), room)
                     && self.cursor.may_load(offset)
             };
             if loads {
                 self.cursor.change(offset, |entry| {
-                    (entry.parcel, entry.stored_at) = (Some(parcel.hold()), parcel.stored_at);
+                    (entry.held, entry.stored_at) = (Some(held.hold()), held.stored_at);
                 });
             }
         }
@@ -144,10 +144,10 @@ impl Lane {
         let mut resuming: BTreeMap<_, _> = released.map(|(from, key)| (key, from)).collect();
         let Some(&first) = resuming.values().min() else { return };
         let end = self.frontier(head).min(page.offsets.end);
-        for Prepared { subject, parcel } in page.events(first..end) {
-            let offset = parcel.candidate.offset;
+        for Prepared { subject, held } in page.events(first..end) {
+            let offset = held.candidate.offset;
             let resumes = |key: &_| resuming.get(key).is_some_and(|&from| from <= offset);
-            let Some(key) = parcel.key.filter(resumes) else { continue };
+            let Some(key) = held.key.filter(resumes) else { continue };
             if !selects(subject, Revision::MAX) {
                 continue;
             }
@@ -156,14 +156,14 @@ impl Lane {
                 self.owed.events = self.owed.events.saturating_sub(1);
                 continue;
             }
-            let in_turn = key_of(parcel, order);
+            let in_turn = key_of(held, order);
             let goes_first = self.cursor.keys.first(key).is_none();
             if may_take
-                && (goes_first || self.has_room_to_follow(parcel, room))
-                && self.fits(parcel, room)
+                && (goes_first || self.has_room_to_follow(held, room))
+                && self.fits(held, room)
             {
                 let in_turn = in_turn.filter(|_| !self.cursor.follows_parked(in_turn, offset));
-                self.cursor.admit(parcel, in_turn);
+                self.cursor.admit(held, in_turn);
                 self.owed.events = self.owed.events.saturating_sub(1);
             } else {
                 resuming.remove(&key);
@@ -188,9 +188,9 @@ impl Lane {
             && page.offsets.contains(&stretch.from)
         {
             let end = stretch.to.unwrap_or(head).min(page.offsets.end);
-            for Prepared { subject, parcel } in page.events(stretch.from..end) {
-                let offset = parcel.candidate.offset;
-                self.owed.since = Some(parcel.stored_at);
+            for Prepared { subject, held } in page.events(stretch.from..end) {
+                let offset = held.candidate.offset;
+                self.owed.since = Some(held.stored_at);
                 let owed = selects(subject, Revision::MAX)
                     && !stretch.taken_as_of.is_some_and(|as_of| selects(subject, as_of))
                     && self.cursor.get(offset).is_none();
@@ -199,7 +199,7 @@ impl Lane {
                 }
                 let counted = stretch.to.is_none() && offset >= self.owed.counted_from;
                 let takes = offset < self.skip_before || self.takes_from(&stretch, room);
-                match if takes { self.admit(parcel, order, room) } else { Admission::Refused } {
+                match if takes { self.admit(held, order, room) } else { Admission::Refused } {
                     Admission::Taken => {
                         self.owed.events = self.owed.events.saturating_sub(counted.into())
                     }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use switchyard_delivery::Outcome;
+use switchyard_delivery::budget::Room;
+use switchyard_delivery::clock::{Millis, millis};
+use switchyard_delivery::retry::{Stage, backoff};
 use switchyard_model::{Delivery, Offset, Order};
 
 use super::{LONGEST_LOADED_WAIT, Lane};
-use crate::budget::Room;
-use crate::clock::{Millis, millis};
-use crate::engine::retry::backoff;
-use crate::engine::{Outcome, Stage};
 
 /// A checksum of a delivery's addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

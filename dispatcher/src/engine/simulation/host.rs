@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use switchyard_delivery::budget::Budget;
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::{Attempt, Leg, Outcome};
 use switchyard_filter::Slot;
 use switchyard_model::{Order, Revision};
 
@@ -11,11 +14,9 @@ use super::moves::is_skipped;
 use super::subscribers::BAD_KEY;
 use super::tenure::Tenure;
 use super::{EventId, World};
-use crate::budget::Budget;
-use crate::clock::Millis;
 use crate::engine::moves::{REPLAY, partition_of};
 use crate::engine::trigger::active;
-use crate::engine::{Action, Attempt, Engine, Leg, Outcome, Share, Ticket, Update};
+use crate::engine::{Action, Engine, Share, Ticket, Update};
 
 const WHOLE_SHARE: Share = Share { in_flight: u32::MAX, rate_parts: 1_000, until: Millis::MAX };
 

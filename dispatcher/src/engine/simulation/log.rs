@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use switchyard_delivery::clock::Millis;
 use switchyard_event::EventBuilder;
 use switchyard_model::{Batch, Offset, Record, Revision};
-
-use crate::clock::Millis;
 
 pub(super) const KINDS: [&str; 3] = ["a", "b", "c"];
 

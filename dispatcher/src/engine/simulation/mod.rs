@@ -11,15 +11,15 @@ mod subscribers;
 mod tenure;
 mod world;
 
+use switchyard_delivery::budget::Usage;
+use switchyard_delivery::clock::Millis;
 use switchyard_model::{Offset, Order, Uid};
 
 use self::host::Host;
 use self::subscribers::{BAD_KEY, BadKey};
 use self::world::World;
 use super::trigger::active;
-use crate::budget::Usage;
 use crate::checkpoint::Checkpoint;
-use crate::clock::Millis;
 
 const FAULTY_STEPS: usize = 300;
 /// How long nothing may be settled, once faults have stopped, before it counts as a stall.

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use switchyard_delivery::clock::{Millis, millis};
+use switchyard_delivery::{Leg, Outcome};
 use switchyard_model::{Delivery, Order, Uid};
 
 use super::EventId;
 use super::controller::Controller;
 use super::log::{Fact, Partition};
-use crate::clock::{Millis, millis};
-use crate::engine::{Leg, Outcome};
 
 /// Where the retry policy has an event.
 #[derive(Clone, Copy, Debug)]

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use switchyard_delivery::clock::Millis;
+use switchyard_delivery::{Failure, Leg, Outcome};
 use switchyard_model::Uid;
-
-use crate::clock::Millis;
-use crate::engine::{Leg, Outcome};
-use crate::failure::Failure;
 
 /// Subscribers refuse the events of this key.
 pub(super) const BAD_KEY: u8 = 0;
@@ -60,7 +58,7 @@ impl Subscribers {
     ) -> (Millis, Outcome) {
         let failed = |status: Option<u16>| {
             if leg == Leg::DeadLetterStore {
-                return Outcome::Unstored("unavailable".into());
+                return Outcome::Hindered("unavailable".into());
             }
             let failure = Box::new(Failure { status, ..Failure::default() });
             Outcome::Failed { failure, retryable: status != Some(400), retry_after: None }
@@ -69,7 +67,7 @@ impl Subscribers {
         let bad = has_bad_key && leg == Leg::Subscriber;
         match self.moods.get(&(trigger.clone(), leg as usize)).copied().unwrap_or_default() {
             _ if bad && self.bad_key == BadKey::Fails => (quick, failed(Some(500))),
-            _ if bad && self.bad_key == BadKey::Sticks => (quick, Outcome::Unstored("full".into())),
+            _ if bad && self.bad_key == BadKey::Sticks => (quick, Outcome::Hindered("full".into())),
             Mood::Healthy => (quick, Outcome::Settled),
             Mood::Slow => (random.u64(100..2_000), Outcome::Replied),
             Mood::Flaky if random.bool() => (quick, Outcome::Settled),

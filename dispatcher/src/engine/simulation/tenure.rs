@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use switchyard_delivery::clock::Millis;
 use switchyard_model::Offset;
 
 use super::host::Host;
 use super::model::{Stage, Stages};
 use super::{EventId, World};
 use crate::checkpoint::Checkpoint;
-use crate::clock::Millis;
 use crate::engine::Engine;
 
 const CHECKPOINT_INTERVAL: Millis = 500;

@@ -1,6 +1,7 @@
 //! All that surrounds the replicas, and how harsh one seed makes it.
 
 use fastrand::Rng;
+use switchyard_delivery::clock::Millis;
 use switchyard_model::{Batch, Offset, Revision, Uid};
 
 use super::EventId;
@@ -9,7 +10,6 @@ use super::log::{Fact, KINDS, Partition};
 use super::model::Model;
 use super::subscribers::Subscribers;
 use super::tenure::Stored;
-use crate::clock::Millis;
 
 const KIB: usize = 1024;
 

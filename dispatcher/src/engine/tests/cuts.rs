@@ -1,11 +1,11 @@
 //! A log that loses its tail and gives the offsets out again.
 
+use switchyard_delivery::{Leg, Outcome};
 use switchyard_model::MoveKind::{Replay, Skip};
 use switchyard_model::{Batch, Offset, Order, Position};
 
 use super::rig::{Rig, unavailable};
 use crate::checkpoint::Checkpoint;
-use crate::engine::{Leg, Outcome};
 
 /// Returns how many events the Triggers are said to have missed.
 fn cut(rig: &mut Rig, at: Offset) -> u64 {

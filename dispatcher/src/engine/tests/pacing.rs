@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use switchyard_delivery::Failure;
 use switchyard_model::progress::Hindrance;
 use switchyard_model::{Batching, Order};
 
 use super::rig::*;
 use crate::engine::*;
-use crate::failure::Failure;
 
 #[test]
 fn a_subscriber_that_hangs_on_a_backlog_is_unreachable() {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use switchyard_delivery::{Attempt, Failure};
 use switchyard_event::EventBuilder;
 use switchyard_model::progress::TriggerReport;
 use switchyard_model::{
@@ -12,7 +13,6 @@ use switchyard_model::{
 
 use crate::checkpoint::Checkpoint;
 use crate::engine::*;
-use crate::failure::Failure;
 
 pub(super) const BUDGET: usize = 256 * 1024;
 

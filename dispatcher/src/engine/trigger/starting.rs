@@ -3,16 +3,17 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
+use switchyard_delivery::budget::HeldEvent;
+use switchyard_delivery::clock::{Millis, millis};
+use switchyard_delivery::{Attempt, Leg};
 use switchyard_filter::Slot;
 use switchyard_model::{Batching, Delivery};
 
 use super::{Trigger, active};
-use crate::budget::Parcel;
-use crate::clock::{Millis, millis};
 use crate::engine::cursor::Queue;
 use crate::engine::gate::NotBefore;
 use crate::engine::moves::LaneId;
-use crate::engine::{Attempt, Leg, ROOM_RECHECK, Ticket};
+use crate::engine::{ROOM_RECHECK, Ticket};
 
 /// A batch takes no further event once it has this many bytes.
 const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
@@ -125,26 +126,25 @@ impl Trigger {
         let size =
             delivery.batching.filter(|_| leg == Leg::Subscriber).map_or(1, |it| it.size as usize);
         let mut ticket = Ticket { slot, leg, started: now, is_retry: false, positions: Vec::new() };
-        let mut attempt =
-            Attempt { leg, parcels: Vec::new(), failure: None, sharers: 1, number: 1 };
+        let mut attempt = Attempt { leg, events: Vec::new(), failure: None, sharers: 1, number: 1 };
         let mut bytes = 0;
-        while attempt.parcels.len() < size
+        while attempt.events.len() < size
             && bytes < MAX_BATCH_BYTES
-            && let Some(parcel) = self.take_follower(attempt.parcels.last(), now).or_else(|| {
+            && let Some(held) = self.take_follower(attempt.events.last(), now).or_else(|| {
                 queues
                     .iter()
                     .find_map(|&queue| self.take_from(queue, open, &mut ticket, &mut attempt))
             })
         {
-            bytes += parcel.cost();
-            ticket.positions.push((self.last_served, parcel.candidate.offset));
-            attempt.parcels.push(parcel);
+            bytes += held.cost();
+            ticket.positions.push((self.last_served, held.candidate.offset));
+            attempt.events.push(held);
         }
-        attempt.parcels.first()?;
+        attempt.events.first()?;
         self.gates[leg as usize].enter(now);
         self.account.start_request();
         if leg == Leg::Subscriber {
-            self.appetite.count_started(attempt.parcels.len());
+            self.appetite.count_started(attempt.events.len());
             self.retries_go_first = !self.retries_go_first;
             self.limits.count_request(delivery, now);
             self.batch_due = self.batch_due.filter(|_| self.ready(leg, open) > 0);
@@ -154,14 +154,13 @@ impl Trigger {
         Some((ticket, attempt))
     }
 
-    fn take_follower(&mut self, last: Option<&Arc<Parcel>>, now: Millis) -> Option<Arc<Parcel>> {
+    fn take_follower(
+        &mut self,
+        last: Option<&Arc<HeldEvent>>,
+        now: Millis,
+    ) -> Option<Arc<HeldEvent>> {
         let last = &last?.candidate;
-        self.lanes
-            .get_mut(&self.last_served)?
-            .cursor
-            .start_follower(last.offset, now)?
-            .parcel
-            .clone()
+        self.lanes.get_mut(&self.last_served)?.cursor.start_follower(last.offset, now)?.held.clone()
     }
 
     /// Takes the lanes in turn.
@@ -171,7 +170,7 @@ impl Trigger {
         open: Open<'_>,
         ticket: &mut Ticket,
         attempt: &mut Attempt,
-    ) -> Option<Arc<Parcel>> {
+    ) -> Option<Arc<HeldEvent>> {
         let later = (Bound::Excluded(self.last_served), Bound::Unbounded);
         for turn in [later, (Bound::Unbounded, Bound::Included(self.last_served))] {
             for (&id, lane) in self.lanes.range_mut(turn).filter(|(id, _)| open(**id)) {
@@ -180,7 +179,7 @@ impl Trigger {
                 ticket.is_retry |= entry.attempts > 0;
                 attempt.number = attempt.number.max(entry.attempts.saturating_add(1));
                 attempt.failure = entry.failure.clone();
-                return entry.parcel.clone();
+                return entry.held.clone();
             }
         }
         None

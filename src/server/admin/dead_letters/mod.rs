@@ -10,7 +10,7 @@ use axum::{Json, Router, body::Body};
 use serde::Deserialize;
 use serde_json::json;
 use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
-use switchyard_dispatcher::dead_letters::{self, Job, Operation, Owner, Remedy, TriggerName};
+use switchyard_delivery::dead_letters::{self, Job, Operation, Owner, Remedy, TriggerName};
 use switchyard_model::BrokerRoute;
 use switchyard_resources::{GROUP, SOURCES_GROUP};
 use switchyard_storage::StorageError;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use switchyard_control::ApiError;
-use switchyard_dispatcher::dead_letters::{Paging, Selection, TriggerName};
+use switchyard_delivery::dead_letters::{Paging, Selection, TriggerName};
 use switchyard_model::Offset;
 use switchyard_resources::Filter;
 

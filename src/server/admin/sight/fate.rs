@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use switchyard_control::ApiError;
-use switchyard_dispatcher::dead_letters::{self, Paging, Selection};
+use switchyard_delivery::dead_letters::{self, Paging, Selection};
 use switchyard_event::Event;
 use switchyard_model::{BrokerRoute, Offset};
 use switchyard_storage::{Storage, StorageError};

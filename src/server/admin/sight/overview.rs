@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Allowance, ApiError, Rights, Survey};
-use switchyard_dispatcher::traffic::Rates;
+use switchyard_delivery::traffic::Rates;
 use switchyard_model::{BrokerRoute, RoutingTable, TriggerRoute, Uid};
 use tokio::time::{Instant, timeout_at};
 

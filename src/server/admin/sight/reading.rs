@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use switchyard_control::ApiError;
-use switchyard_dispatcher::dead_letters::READ_TURNS;
+use switchyard_delivery::dead_letters::READ_TURNS;
 use switchyard_event::Event;
 use switchyard_model::{BrokerRoute, NoteKey, Offset};
 use switchyard_storage::Storage;

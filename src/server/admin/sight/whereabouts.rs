@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use switchyard_control::{ApiError, Held, Rights};
-use switchyard_dispatcher::standing::{Standing, Standings};
+use switchyard_dispatcher::record_status::{RecordStatus, RecordStatuses};
 use switchyard_filter::{ADDRESSEE_NOTE, Explanation, address_of, explain};
 use switchyard_model::{BrokerRoute, TriggerRoute};
 
@@ -33,7 +33,7 @@ pub(super) async fn of(
 ) -> Result<Found, ApiError> {
     let (storage, place) = (&*admin.storage, (stored.partition, stored.offset));
     // A letter is stored before its event is settled, so in this order neither hides it.
-    let standings = Standings::read(storage, broker, place, stored.key.as_deref()).await;
+    let standings = RecordStatuses::read(storage, broker, place, stored.key.as_deref()).await;
     let standings = standings.map_err(unavailable)?;
     let letters = Letters::of(storage, broker, &stored).await?;
     let routes: Vec<_> =
@@ -56,7 +56,7 @@ pub(super) async fn of(
 fn judge(
     routes: &[Arc<TriggerRoute>],
     stored: &Stored,
-    standings: &Standings,
+    standings: &RecordStatuses,
     mut letters: Letters,
 ) -> Vec<Whereabouts> {
     let addressee = stored.event.note(ADDRESSEE_NOTE);
@@ -74,7 +74,7 @@ fn judge(
         let (standing, letter) = (standings.of(route), letters.by_trigger.remove(&*route.uid));
         let is_held = !matches!(
             standing,
-            Standing::Unread | Standing::BehindItsKey | Standing::Passed { .. }
+            RecordStatus::Unread | RecordStatus::BehindItsKey | RecordStatus::Passed { .. }
         );
         if !explanation.matched && (is_held || letter.is_some()) {
             explanation.matched = true;
@@ -120,7 +120,7 @@ fn on_its_way(
     explanation: Explanation,
     route: &TriggerRoute,
     stored: &Stored,
-    standing: Standing,
+    standing: RecordStatus,
     last_error: Option<&str>,
     doubt: Option<&str>,
 ) -> Whereabouts {
@@ -132,20 +132,20 @@ fn on_its_way(
         route.dead_letter_sink_until.is_some_and(|until| stored.timestamp / 1000 <= until);
     let at = |stage, detail: &str| Whereabouts::new(explanation, stage, detail);
     match standing {
-        Standing::Unread => at(Stage::Waiting, hold.unwrap_or("in the Trigger's backlog")),
-        Standing::BehindItsKey => {
+        RecordStatus::Unread => at(Stage::Waiting, hold.unwrap_or("in the Trigger's backlog")),
+        RecordStatus::BehindItsKey => {
             at(Stage::Waiting, hold.unwrap_or("behind an earlier event of its key"))
         }
-        Standing::Taken => {
+        RecordStatus::Taken => {
             at(Stage::Waiting, hold.unwrap_or("its first attempt is under way, or next in turn"))
         }
-        Standing::Retrying { attempts, due } => Whereabouts {
+        RecordStatus::Retrying { attempts, due } => Whereabouts {
             attempts: Some(attempts),
             next_attempt_time: due.and_then(time).filter(|_| hold.is_none()),
             last_error: last_error.map(Into::into),
             ..at(Stage::Retrying, hold.unwrap_or("will be tried again"))
         },
-        Standing::DeadLettering { attempts, reason } => Whereabouts {
+        RecordStatus::DeadLettering { attempts, reason } => Whereabouts {
             attempts: Some(attempts),
             last_error: Some(reason),
             ..at(
@@ -153,11 +153,11 @@ fn on_its_way(
                 hold.unwrap_or("on its way to the dead-letter sink or store"),
             )
         },
-        Standing::Passed { maybe_skipped: true } => at(
+        RecordStatus::Passed { maybe_skipped: true } => at(
             Stage::Skipped,
             "within a skip; it may have been delivered before, or replayed since",
         ),
-        Standing::Passed { .. } => match doubt {
+        RecordStatus::Passed { .. } => match doubt {
             Some(doubt) => at(Stage::Settled, &format!("delivered or dead-lettered: {doubt}")),
             None if had_sink || route.has_dead_letter_sink() => {
                 at(Stage::Settled, "taken by the subscriber or the dead-letter sink")

@@ -1,0 +1,118 @@
+//! The HTTP client of deliveries. It owns the connections, and leaves HTTP/2 to hyper.
+
+mod body;
+mod connect;
+mod dns;
+mod framing;
+pub(crate) mod fuzz;
+mod http1;
+mod http2;
+mod idle;
+mod origin;
+mod pool;
+mod registry;
+mod target;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::sync::{Arc, LazyLock};
+
+use switchyard_auth::address::AddressPolicy;
+use switchyard_model::Shared;
+use switchyard_revisions::Routes;
+
+pub(crate) use self::body::Body;
+use self::dns::Resolver;
+use self::origin::{Address, Origin};
+use self::pool::{IDLE_TIMEOUT, Pool, Tenant};
+use self::registry::Registry;
+pub(crate) use self::target::Target;
+use crate::metrics::{DNS_LOOKUPS, SUBSCRIBER_CONNECTIONS};
+
+const MAX_IDLE_CONNECTIONS: usize = 4096;
+/// The most that a response's status line and headers may take.
+const MAX_RESPONSE_HEAD: usize = 128 * 1024;
+
+type Request = http::Request<http_body_util::Full<bytes::Bytes>>;
+
+/// Why there was no answer, or only part of one.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NoAnswer(pub(crate) String);
+
+impl From<hyper::Error> for NoAnswer {
+    /// Includes the causes, since the outermost error seldom says enough.
+    fn from(error: hyper::Error) -> Self {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        Self(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
+}
+
+/// A request that got no response on one connection.
+struct Broken {
+    error: NoAnswer,
+    /// The connection ended with no sign that the peer had taken up the request.
+    unheard: bool,
+}
+
+/// What the Targets of one process share. Each part lives as long as a Target uses it.
+pub(crate) struct Clients {
+    pool: Arc<Pool>,
+    resolver: Resolver,
+    policy: Arc<AddressPolicy>,
+    /// By `CACerts`.
+    trusts: Registry<Option<Shared<str>>, tls::Trust>,
+    /// Where the trust bundles are found.
+    routes: Option<Routes>,
+    origins: Registry<(Address, Option<Shared<str>>), Origin>,
+    /// By namespace.
+    tenants: Registry<String, Tenant>,
+}
+
+impl Clients {
+    /// Lets idle connections take a quarter of the open-file limit.
+    pub(crate) fn within(open_files: usize, policy: Arc<AddressPolicy>, routes: Routes) -> Self {
+        // So that both read as zero, not as absent, before the first connection.
+        LazyLock::force(&SUBSCRIBER_CONNECTIONS);
+        LazyLock::force(&DNS_LOOKUPS);
+        Self {
+            policy,
+            routes: Some(routes),
+            ..Self::new((open_files / 4).min(MAX_IDLE_CONNECTIONS))
+        }
+    }
+
+    fn new(max_idle: usize) -> Self {
+        Self::from_parts(Pool::new(max_idle, IDLE_TIMEOUT), Resolver::system())
+    }
+
+    fn from_parts(pool: Arc<Pool>, resolver: Resolver) -> Self {
+        let (trusts, routes, origins, tenants) = Default::default();
+        Self { pool, resolver, policy: Arc::default(), trusts, routes, origins, tenants }
+    }
+
+    fn origin(
+        &self,
+        address: Address,
+        ca_certs: &Option<Shared<str>>,
+    ) -> Result<Arc<Origin>, String> {
+        let ca_certs = ca_certs.clone().filter(|_| address.secure);
+        let tls = if address.secure {
+            let build = || tls::Trust::new(ca_certs.clone(), self.routes.clone());
+            let trust = self.trusts.try_share(ca_certs.clone(), build)?;
+            Some(tls::Tls::new(trust, &address.host)?)
+        } else {
+            None
+        };
+        Ok(self.origins.share((address.clone(), ca_certs), || {
+            let host = self.resolver.host(&address.host);
+            let connector = connect::Connector::new(host, address.port, tls, self.policy.clone());
+            Origin::new(connector, self.pool.clone())
+        }))
+    }
+
+    fn tenant(&self, namespace: &str) -> Arc<Tenant> {
+        self.tenants.share(namespace.to_owned(), || Tenant::new(self.pool.clone()))
+    }
+}

@@ -1,0 +1,87 @@
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+
+use super::server::Server;
+use super::*;
+use crate::http::http2::MAX_STREAMS;
+
+/// A server that offers only `protocol`, and a Target that trusts it.
+async fn start(clients: &Clients, protocol: &str) -> (Arc<Server>, Target) {
+    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = PrivatePkcs8KeyDer::from(issued.signing_key.serialize_der());
+    let provider = switchyard_auth::tls::client_config(None).unwrap().crypto_provider().clone();
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![issued.cert.der().clone()], key.into())
+        .unwrap();
+    config.alpn_protocols = vec![protocol.into()];
+    let server = Server::start(Some(Arc::new(config).into())).await;
+    let url = format!("https://localhost:{}/a", server.port);
+    (server, target_in("shop", clients, &url, Some(&issued.cert.pem())))
+}
+
+#[tokio::test]
+async fn either_protocol_is_negotiated_reused_and_replaced() {
+    for (protocol, described) in [("h2", "HTTP/2.0 https://localhost"), ("http/1.1", "HTTP/1.1 /a")]
+    {
+        let (server, target) = start(&Clients::new(8), protocol).await;
+        assert!(post(&target, "describe").await.unwrap().starts_with(described));
+        assert_eq!(post(&target, vec![b'x'; 1 << 20]).await.unwrap().len(), 1 << 20);
+        assert_eq!(server.accepted(), 1);
+        server.hang_up.notify_waiters();
+        assert_eq!(post(&target, "again").await.unwrap(), "again");
+        assert_eq!(server.accepted(), 2);
+    }
+}
+
+#[tokio::test]
+async fn trust_is_not_borrowed_from_another_trigger() {
+    let clients = Clients::new(8);
+    let (server, trusting) = start(&clients, "h2").await;
+    post(&trusting, "").await.unwrap();
+    let error = post(&target(&clients, &format!("https://localhost:{}/a", server.port)), "")
+        .await
+        .unwrap_err();
+    assert!(error.0.contains("invalid peer certificate"), "{error}");
+    assert_eq!(server.requests(), 1);
+}
+
+#[tokio::test]
+async fn http2_requests_share_a_connection_until_it_is_full() {
+    let (server, target) = start(&Clients::new(8), "h2").await;
+    post(&target, "").await.unwrap();
+    let waiting = join_all((0..MAX_STREAMS).map(|_| post(&target, "wait")));
+    let beside = async {
+        until(|| server.requests() == 1 + MAX_STREAMS).await;
+        assert_eq!(server.accepted(), 1);
+        post(&target, "").await.unwrap();
+        assert_eq!(server.accepted(), 2);
+        server.proceed.notify_waiters();
+    };
+    assert!(tokio::join!(waiting, beside).0.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn an_http2_reset_is_not_resent_and_a_dropped_request_closes() {
+    let (server, target) = start(&Clients::new(8), "h2").await;
+    post(&target, "").await.unwrap();
+    post(&target, "fail").await.unwrap_err();
+    assert_eq!(server.requests(), 2);
+    tokio::select! {
+        answer = post(&target, "wait") => panic!("{answer:?}"),
+        () = until(|| server.requests() == 3) => {}
+    }
+    until(|| server.closed() == server.accepted()).await;
+}
+
+#[tokio::test]
+async fn idle_http2_connections_count_against_the_cap() {
+    let (server, target) = start(&Clients::new(0), "h2").await;
+    post(&target, "").await.unwrap();
+    until(|| server.closed() == 1).await;
+}

@@ -1,0 +1,34 @@
+//! Takes an event to a destination, for Triggers and sources alike.
+//!
+//! A [`Deliverer`] makes one [`Attempt`] for one [`Sender`]. The attempt passes through the
+//! `steps`, and one of the `transports` carries it. The [`retry`] policy says what follows a
+//! failure; the caller does the waiting.
+
+mod attempt;
+pub mod budget;
+mod chain;
+pub mod clock;
+pub mod dead_letters;
+mod deliverer;
+mod destination;
+mod failure;
+mod http;
+pub mod metrics;
+mod reply_permits;
+mod report;
+pub mod retry;
+mod sender;
+mod services;
+mod source_logs;
+mod spans;
+mod steps;
+pub mod traffic;
+mod transports;
+
+pub use self::attempt::{Attempt, Leg, Outcome};
+pub use self::deliverer::Deliverer;
+pub use self::failure::Failure;
+pub use self::http::fuzz::response as fuzz_response;
+pub use self::sender::Sender;
+pub use self::services::Services;
+pub use self::source_logs::{FollowedLog, SourceLogs};

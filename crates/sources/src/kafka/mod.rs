@@ -1,0 +1,170 @@
+//! KafkaSources: each has a task that keeps this process in the source's consumer group, and each
+//! partition that the group gives it has a task that moves records to the sink.
+
+mod appending;
+mod conversion;
+mod feed;
+mod metrics;
+mod sending;
+mod traced;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchyard_delivery::{Sender, Services};
+use switchyard_filter::Extractor;
+use switchyard_kafka::{Connections, PartitionClaim, SourceFetchers, SourceMember};
+use switchyard_model::{RoutingTable, SourceRoute};
+use switchyard_resources::Kind;
+use switchyard_runtime::{Backoff, off_thread};
+use switchyard_telemetry::{Counter, Throttle};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use self::conversion::Converter;
+use self::feed::Feed;
+use crate::sink::Sink;
+use crate::versions::{Versions, run_each};
+
+/// The waits after failures that are not the sink's.
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(2));
+/// How long attempts in flight may take once their partition is revoked. The group waits longer.
+const DRAIN: Duration = Duration::from_secs(20);
+
+struct Shared {
+    services: Arc<Services>,
+    connections: Connections,
+    fetchers: SourceFetchers,
+}
+
+/// One version of one source.
+struct Source {
+    route: Arc<SourceRoute>,
+    extractor: Extractor,
+    sink: Sink,
+    missed: Counter,
+    extract_errors: Counter,
+}
+
+pub(crate) async fn run(
+    services: Arc<Services>,
+    connections: Connections,
+    shutdown: &CancellationToken,
+) {
+    let shared = Arc::new(Shared { services, connections, fetchers: SourceFetchers::default() });
+    let follow = |versions| follow(shared.clone(), versions);
+    run_each(&shared.services.routes, RoutingTable::kafka_sources, follow, shutdown).await;
+}
+
+/// Serves each version of a source in turn.
+async fn follow(shared: Arc<Shared>, mut versions: Versions<SourceRoute>) {
+    let (warnings, mut backoff) = (Throttle::new(), BACKOFF);
+    while versions.has_changed().is_ok() {
+        let route = versions.borrow_and_update().clone();
+        if route.delivery.is_none() || route.consumers == 0 {
+            let _ = versions.changed().await;
+            continue;
+        }
+        let joined = tokio::select! {
+            joined = join(&shared, &route) => joined,
+            _ = versions.changed() => continue,
+        };
+        let problem = match joined {
+            Ok((source, member)) => {
+                backoff = BACKOFF;
+                match serve(source, member, &mut versions).await {
+                    Ending::Outdated => continue,
+                    Ending::Dismissed => "its partitions were lost".into(),
+                }
+            }
+            Err(problem) => problem,
+        };
+        if warnings.allows() {
+            let (namespace, source) = (&route.namespace, &route.name);
+            tracing::warn!(namespace, source, problem, "a KafkaSource will join its group again");
+        }
+        let _ = tokio::time::timeout(backoff.fail(), versions.changed()).await;
+    }
+}
+
+async fn join(
+    shared: &Shared,
+    route: &Arc<SourceRoute>,
+) -> Result<(Arc<Source>, SourceMember), String> {
+    let (services, version) = (shared.services.clone(), route.clone());
+    let source = off_thread(move || Source::new(services, version)).await?;
+    let connection = shared.connections.get(&route.access).await.map_err(|it| it.to_string())?;
+    let (topics, group) = (route.topics.clone(), route.group.clone());
+    let member = SourceMember::join(connection, &shared.fetchers, topics, group).await;
+    Ok((Arc::new(source), member.map_err(|error| error.to_string())?))
+}
+
+enum Ending {
+    Outdated,
+    Dismissed,
+}
+
+async fn serve(
+    source: Arc<Source>,
+    mut member: SourceMember,
+    versions: &mut Versions<SourceRoute>,
+) -> Ending {
+    let mut partitions = JoinSet::new();
+    let ending = loop {
+        tokio::select! {
+            biased;
+            _ = versions.changed() => break Ending::Outdated,
+            Some(_) = partitions.join_next() => {}
+            claim = member.next_claim() => match claim {
+                Some(claim) => _ = partitions.spawn(move_records(source.clone(), claim)),
+                None => break Ending::Dismissed,
+            },
+        }
+    };
+    member.leave(async { while partitions.join_next().await.is_some() {} }).await;
+    ending
+}
+
+async fn move_records(source: Arc<Source>, claim: PartitionClaim) {
+    let revoked = claim.revoked.clone();
+    // One replica at a time has this partition, and with it the redriven dead letters.
+    let redrives =
+        claim.partition == 0 && source.route.topics.first().is_some_and(|it| **it == *claim.topic);
+    let converter = Converter::new(&source.route, &claim.topic, claim.partition);
+    let feed = Feed::new(&source, claim, converter);
+    let moving = async {
+        match &source.route.broker {
+            Some(broker) => appending::run(&source.sink, broker, feed, &revoked).await,
+            None => sending::run(&source, feed, &revoked).await,
+        }
+    };
+    let redriving = async {
+        if redrives {
+            Box::pin(source.sink.redrive(&revoked)).await;
+        }
+    };
+    let overdue = async {
+        revoked.cancelled().await;
+        sleep(DRAIN).await;
+    };
+    tokio::select! {
+        _ = futures_util::future::join(moving, redriving) => {}
+        () = overdue => {}
+    }
+}
+
+impl Source {
+    fn new(services: Arc<Services>, route: Arc<SourceRoute>) -> Result<Self, String> {
+        let SourceRoute { namespace, name, uid, .. } = &*route;
+        let (delivery, store) =
+            (route.delivery.clone().unwrap_or_default(), route.dead_letters.clone());
+        let sender =
+            Sender::for_source(Kind::KafkaSource, (namespace, name, uid), delivery, Some(store));
+        let extractor = Extractor::compile(&route.extract, route.influx)?;
+        let sink = Sink::new(services, sender, route.broker.clone(), name);
+        let (missed, extract_errors) =
+            (sink.counters.outcome("missed"), metrics::extract_errors_of(&route));
+        Ok(Self { route, extractor, sink, missed, extract_errors })
+    }
+}

@@ -1,0 +1,120 @@
+//! How far a Trigger has come with one record, by the checkpoint of its partition.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use switchyard_delivery::budget::Key;
+use switchyard_delivery::{Failure, Leg};
+use switchyard_model::{BrokerRoute, Offset, Revision, TriggerRoute, Uid};
+use switchyard_storage::{Result, Storage, StorageError};
+
+use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
+
+/// Only `Taken`, `Retrying` and `DeadLettering` say that the Trigger wants the record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecordStatus {
+    /// The Trigger has yet to read this far.
+    Unread,
+    /// It is left in the log until an earlier event of its key is settled.
+    BehindItsKey,
+    /// Its first attempt is under way, or waits for its turn.
+    Taken,
+    /// `due` is in milliseconds since the Unix epoch, or `None` for at once.
+    Retrying { attempts: u32, due: Option<u64> },
+    /// The subscriber has failed for good, and the dead letter is not yet with its sink or stored.
+    DeadLettering { attempts: u32, reason: String },
+    /// The Trigger is past it.
+    Passed { maybe_skipped: bool },
+}
+
+/// One record, and its partition's last checkpoint.
+pub struct RecordStatuses {
+    partition: u32,
+    offset: Offset,
+    head: Offset,
+    revision: Revision,
+    /// Of the Triggers that differ from the head here.
+    differing: HashMap<Uid, RecordStatus>,
+    errors: HashMap<Uid, String>,
+}
+
+impl RecordStatuses {
+    pub async fn read(
+        storage: &dyn Storage,
+        broker: &BrokerRoute,
+        (partition, offset): (u32, Offset),
+        key: Option<&[u8]>,
+    ) -> Result<Self> {
+        let stored = storage.checkpoints(&broker.log).await?.remove(&partition);
+        let checkpoint = stored.map(|it| Checkpoint::decode(&it)).transpose().map_err(|error| {
+            StorageError::Damaged(format!("{} partition {partition}: {error}", broker.log))
+        })?;
+        let checkpoint = checkpoint.filter(|checkpoint| checkpoint.report.progress.is_of(broker));
+        let Checkpoint { report, revision, lanes, moves, .. } = checkpoint.unwrap_or_default();
+        let key = key.map(|key| Key::from(crc32fast::hash(key)));
+        let moved = moves.into_iter().filter_map(|(uid, it)| Some((uid, moved(it, offset, key)?)));
+        let held =
+            lanes.into_iter().filter_map(|(uid, lane)| Some((uid, held(lane, offset, key)?)));
+        let errors = report.triggers.into_iter().filter_map(|it| Some((it.uid, it.last_error?.1)));
+        Ok(Self {
+            partition,
+            offset,
+            head: report.progress.head,
+            revision,
+            differing: moved.chain(held).collect(),
+            errors: errors.collect(),
+        })
+    }
+
+    pub fn of(&self, trigger: &TriggerRoute) -> RecordStatus {
+        let unheard = trigger.rules.iter().filter(|version| version.revision > self.revision);
+        let read_to = unheard.map(|it| it.start(self.partition)).fold(self.head, Offset::min);
+        match self.differing.get(&trigger.uid) {
+            Some(standing) => standing.clone(),
+            None if self.offset >= read_to => RecordStatus::Unread,
+            None => RecordStatus::Passed { maybe_skipped: false },
+        }
+    }
+
+    /// The Trigger's last on this partition, which may be another event's.
+    pub fn last_error(&self, trigger: &TriggerRoute) -> Option<&str> {
+        self.errors.get(&trigger.uid).map(String::as_str)
+    }
+}
+
+fn moved(
+    SavedMoves { moves, lane }: SavedMoves,
+    offset: Offset,
+    key: Option<Key>,
+) -> Option<RecordStatus> {
+    let mut not_begun = moves.replays.iter().skip(usize::from(lane.is_some()));
+    let is_owed = not_begun.any(|replay| replay.offsets.contains(&offset));
+    let is_skipped = moves.skips.covered.contains(&offset);
+    (lane.and_then(|lane| held(lane, offset, key)))
+        .or(is_owed.then_some(RecordStatus::Unread))
+        .or(is_skipped.then_some(RecordStatus::Passed { maybe_skipped: true }))
+}
+
+fn held(lane: SavedLane, offset: Offset, key: Option<Key>) -> Option<RecordStatus> {
+    let (mut at, mut failure) = (0_u64, None::<Arc<Failure>>);
+    for entry in lane.entries {
+        at = at.saturating_add(entry.step);
+        failure = entry.failure.or(failure);
+        if at != offset {
+            continue;
+        }
+        return Some(match (failure.filter(|_| entry.leg != Leg::Subscriber), entry.attempts) {
+            (Some(it), _) => {
+                RecordStatus::DeadLettering { attempts: it.attempts, reason: it.reason.clone() }
+            }
+            (None, 0) => RecordStatus::Taken,
+            (None, attempts) => {
+                RecordStatus::Retrying { attempts, due: (entry.due > 0).then_some(entry.due) }
+            }
+        });
+    }
+    if lane.deferred.iter().any(|&(its, from)| Some(its) == key && from <= offset) {
+        return Some(RecordStatus::BehindItsKey);
+    }
+    lane.unread.covers(offset).then_some(RecordStatus::Unread)
+}
