@@ -7,9 +7,11 @@ use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::{self, connect::Connect};
+use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::json;
+use switchyard_auth::tls::{Connector, client_config, connector};
 use switchyard_event::http::{HeaderEncoding, encode_binary, encode_structured};
 use switchyard_event::{Event, EventBuilder, FieldKind, is_attribute_name};
 use switchyard_resources::API_VERSION;
@@ -74,7 +76,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let event = compose(&args)?;
     let (url, ca_certs) = locate(&args).await?;
     let authorities = ca_certs.or(args.client.connection.authorities()?);
-    let connector = switchyard_bench::connector(authorities.as_deref())?;
+    let tls = client_config(authorities.as_deref())
+        .map_err(|cause| anyhow!("cannot trust the Broker's certificates: {cause}"))?;
+    let connector = connector(tls, HttpConnector::new());
     let client = legacy::Client::builder(TokioExecutor::new()).build(connector);
     let stem = event.attribute("id").unwrap_or_default();
     let mut accepted = Vec::new();
@@ -116,7 +120,7 @@ async fn locate(args: &Args) -> anyhow::Result<(Uri, Option<String>)> {
 }
 
 async fn post(
-    client: &legacy::Client<impl Connect + Clone + Send + Sync + 'static, Full<Bytes>>,
+    client: &legacy::Client<Connector, Full<Bytes>>,
     url: &Uri,
     event: &Event,
     args: &Args,

@@ -7,6 +7,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
+use crate::sealing::random;
+
 type Secret = [u8; 32];
 
 /// The serialized form is the key itself.
@@ -20,8 +22,7 @@ pub struct ProofKey {
 impl ProofKey {
     /// `None` if the system gives no random bytes.
     pub fn generate() -> Option<Self> {
-        let random = ring::rand::generate::<Secret>(&ring::rand::SystemRandom::new());
-        Some(random.ok()?.expose().into())
+        random().ok().map(Self::from)
     }
 
     pub fn prove(&self, message: &[u8]) -> String {

@@ -3,7 +3,9 @@
 mod backoff;
 mod blocking;
 mod heavy;
+mod throttle;
 
 pub use backoff::Backoff;
 pub use blocking::off_thread;
 pub use heavy::{HEAVY_BYTES, step_aside_if};
+pub use throttle::Throttle;

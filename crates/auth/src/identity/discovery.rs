@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::Request;
 use http::header::{ACCEPT, USER_AGENT};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -15,7 +14,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use super::issuer::{FetchKeys, Published, is_same_issuer};
-use crate::tls::client_config;
+use crate::tls::{Connector, client_config, connector};
 
 const MAX_DOCUMENT_BYTES: usize = 1024 * 1024;
 
@@ -32,15 +31,14 @@ pub fn issuer_url(text: &str) -> Result<Url, &'static str> {
 
 pub(super) struct Discovery {
     issuer: Url,
-    client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    client: Client<Connector, Empty<Bytes>>,
 }
 
 impl Discovery {
     pub(super) fn new(issuer: Url, authorities: Option<&str>) -> Result<Self, String> {
         let tls =
             client_config(authorities).map_err(|cause| format!("the issuers' CA: {cause}"))?;
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
-        let connector = connector.https_or_http().enable_http1().build();
+        let connector = connector(tls, HttpConnector::new());
         let client =
             Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
         Ok(Self { issuer, client })

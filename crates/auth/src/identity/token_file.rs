@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use switchyard_runtime::off_thread;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::jwt::is_subject;
@@ -43,7 +44,7 @@ async fn reload(path: PathBuf, first: Fingerprint, tokens: Arc<RwLock<Tokens>>) 
     loop {
         tokio::time::sleep(RELOAD).await;
         let file = path.clone();
-        let Ok(text) = tokio::task::spawn_blocking(move || read(&file)).await else { return };
+        let text = off_thread(move || read(&file)).await;
         let seen = text.as_deref().map(Fingerprint::of).map_err(String::clone);
         if seen == last {
             continue;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use switchyard_runtime::off_thread;
 use tokio::sync::watch;
 
 use super::certificate::RELOAD_INTERVAL;
@@ -39,9 +40,7 @@ async fn keep_reloading(path: PathBuf, sender: watch::Sender<String>) {
     while !sender.is_closed() {
         tokio::time::sleep(RELOAD_INTERVAL).await;
         let path = path.clone();
-        let Ok(read) = tokio::task::spawn_blocking(move || read_authorities(&path)).await else {
-            return;
-        };
+        let read = off_thread(move || read_authorities(&path)).await;
         match &read {
             Ok(pem) if *pem != *sender.borrow() => drop(sender.send_replace(pem.clone())),
             Err(cause) if reported.as_ref() != Some(cause) => {

@@ -1,17 +1,19 @@
-//! TLS for our listeners, and trust for our clients.
+//! TLS for our listeners and our clients.
 
 mod acceptor;
 mod authority;
 mod certificate;
+mod client;
 mod handshakes;
+mod pem;
 mod stream;
-mod trust;
 
 pub use self::acceptor::{Acceptor, PLAIN_TEXT_REFUSAL, PlainText};
 pub use self::authority::Authority;
 pub use self::certificate::ServingCertificate;
+pub use self::client::{Connector, client_config, connector, lenient_client_config, set_identity};
+pub use self::pem::{certificates_in, read_authorities, roots};
 pub use self::stream::Stream;
-pub use self::trust::{certificates_in, client_config, read_authorities, roots};
 
 #[allow(deprecated, reason = "ring is the only provider built in")]
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {

@@ -13,14 +13,12 @@ use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 use switchyard_auth::address::AddressPolicy;
+use switchyard_auth::tls::{connector, lenient_client_config};
 use switchyard_model::access::{TokenEndpoint, is_token};
 use url::form_urlencoded::{Serializer, byte_serialize};
 
@@ -74,28 +72,11 @@ async fn post(
     let addresses = permitted_addresses(request.uri(), policy).await?;
     let resolver =
         tower::service_fn(move |_| ready(Ok::<_, Infallible>(addresses.clone().into_iter())));
-    let mut tcp = HttpConnector::new_with_resolver(resolver);
-    tcp.enforce_http(false);
-    let connector = HttpsConnectorBuilder::new().with_tls_config(tls(endpoint)?);
-    let connector = connector.https_or_http().enable_http1().wrap_connector(tcp);
+    let tls = lenient_client_config(endpoint.authorities.as_deref().unwrap_or_default())?;
+    let connector = connector(tls, HttpConnector::new_with_resolver(resolver));
     let client = Client::builder(TokioExecutor::new()).build(connector);
     let (head, body) = client.request(request).await?.into_parts();
     Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
-}
-
-fn tls(endpoint: &TokenEndpoint) -> Result<rustls::ClientConfig, rustls::Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    if endpoint.url.starts_with("https:") {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let own = endpoint.authorities.as_deref().unwrap_or_default().as_bytes();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(own).flatten());
-    }
-    #[allow(deprecated, reason = "ring is the only provider built in")]
-    let provider = rustls::crypto::ring::default_provider();
-    Ok(rustls::ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth())
 }
 
 /// The request goes to these and makes no lookup of its own, which might be answered differently.

@@ -1,32 +1,15 @@
-//! The authorities that a client trusts.
+//! Reading certificates and keys from PEM.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use rustls::pki_types::CertificateDer;
+use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 
 const MAX_PEM_BYTES: u64 = 1 << 20;
-
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
-});
-
-/// Trusts the certificates in `authorities`, as PEM, besides the system's roots.
-pub fn client_config(authorities: Option<&str>) -> Result<ClientConfig, String> {
-    let mut trusted = SYSTEM_ROOTS.clone();
-    if let Some(pem) = authorities {
-        trusted.roots.extend(roots(pem)?.roots);
-    }
-    let builder = ClientConfig::builder_with_provider(super::provider());
-    let builder = builder.with_safe_default_protocol_versions().map_err(|e| e.to_string())?;
-    Ok(builder.with_root_certificates(trusted).with_no_client_auth())
-}
 
 /// The certificates in `pem`, of which there must be one at least.
 pub fn roots(pem: &str) -> Result<RootCertStore, String> {
@@ -61,7 +44,26 @@ pub fn certificates_in(pem: &str) -> String {
     kept
 }
 
-pub(super) fn read_pem(path: &Path) -> Result<String, String> {
+pub(super) fn read_certified_key(chain: &Path, key: &Path) -> Result<CertifiedKey, String> {
+    let (chain_file, key_file) = (chain.display(), key.display());
+    // The parser's errors quote the file, which may hold a key.
+    let chain = CertificateDer::pem_slice_iter(read_pem(chain)?.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|_| format!("{chain_file} is not well-formed PEM"))?;
+    if chain.is_empty() {
+        return Err(format!("{chain_file} holds no PEM certificate"));
+    }
+    let key = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes())
+        .map_err(|_| format!("{key_file} holds no unencrypted PEM private key"))?;
+    CertifiedKey::from_der(chain, key, &super::provider()).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            format!("{key_file} is not the key of the first certificate in {chain_file}")
+        }
+        _ => format!("cannot use {chain_file} with {key_file}: {error}"),
+    })
+}
+
+fn read_pem(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes))
