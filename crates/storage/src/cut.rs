@@ -3,8 +3,6 @@
 
 use switchyard_model::{LeaderEpoch, Offset};
 
-use crate::{Result, Storage};
-
 /// The log no longer holds what a reader had passed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cut {
@@ -12,7 +10,7 @@ pub struct Cut {
     pub at: Offset,
     /// The last epoch before the cut, unless the records after it may have that one too.
     pub epoch: Option<LeaderEpoch>,
-    /// The log's now. It differs if the whole log was deleted and made again.
+    /// The log's present incarnation. It differs if the whole log was deleted and made again.
     pub incarnation: String,
 }
 
@@ -21,21 +19,4 @@ pub struct Cut {
 pub enum Found<T> {
     Records(T),
     Cut(Cut),
-}
-
-/// Takes offsets of a log, with the leader epoch that each partition had meanwhile. A record of a
-/// later epoch was stored after they were taken, whatever its own offset.
-pub async fn with_epochs<T, F: Future<Output = Result<T>>>(
-    storage: &dyn Storage,
-    log: &str,
-    take_offsets: impl Fn() -> F,
-) -> Result<(T, Vec<LeaderEpoch>)> {
-    let mut epochs = storage.leader_epochs(log).await?;
-    loop {
-        let offsets = take_offsets().await?;
-        let before = std::mem::replace(&mut epochs, storage.leader_epochs(log).await?);
-        if before == epochs {
-            return Ok((offsets, epochs));
-        }
-    }
 }

@@ -1,5 +1,8 @@
 //! Why storage refused or failed.
 
+/// How the text of an `Unavailable` error begins if that is the cause.
+pub(crate) const DISK_FULL: &str = "the disk is full";
+
 pub type Result<T> = std::result::Result<T, StorageError>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,13 +35,17 @@ pub enum StorageError {
 }
 
 impl StorageError {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Unavailable(text) if text.starts_with(DISK_FULL))
+    }
+
     /// The kind of failure alone, for those who may not learn the names of topics and clusters.
     pub fn summary(&self) -> &'static str {
         match self {
             Self::TooLarge(_) => "the record is too large for the log",
             Self::Rejected(_) => "Kafka rejects the event",
             Self::Damaged(_) | Self::Lost(_) => "stored data is damaged",
-            _ if crate::embedded::is_full(self) => crate::embedded::DISK_FULL,
+            _ if self.is_disk_full() => DISK_FULL,
             _ => "storage is unavailable",
         }
     }

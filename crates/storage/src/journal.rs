@@ -1,11 +1,10 @@
-//! An ordered log of small entries that every process can follow, and the election of its writer.
+//! An ordered log of small entries that every process can follow.
 
 use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use switchyard_model::Offset;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Result;
 
@@ -40,11 +39,4 @@ pub trait Journal: Send + Sync + 'static {
     async fn needs_resealing(&self) {
         std::future::pending().await
     }
-}
-
-/// Being the leader. Dropping it resigns.
-pub struct Leadership {
-    /// Cancelled when this process may no longer be the leader.
-    pub lost: CancellationToken,
-    pub resign: DropGuard,
 }

@@ -5,9 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::error::DISK_FULL;
 use crate::{Result, StorageError};
-
-pub(crate) const DISK_FULL: &str = "the disk is full";
 
 pub(super) trait AtPath<T> {
     /// Any I/O failure may pass, as a full disk does, so it counts as unavailable.
@@ -26,10 +25,6 @@ impl<T> AtPath<T> for io::Result<T> {
             })
         })
     }
-}
-
-pub(crate) fn is_full(error: &StorageError) -> bool {
-    matches!(error, StorageError::Unavailable(text) if text.starts_with(DISK_FULL))
 }
 
 pub(super) fn damaged(path: &Path, problem: impl Display) -> StorageError {

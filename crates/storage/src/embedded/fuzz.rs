@@ -34,7 +34,7 @@ pub fn segment(input: &[u8]) {
     let dir = std::env::temp_dir().join(format!("switchyard-fuzz-{}", std::process::id()));
     let path = segment.path(&dir);
     fs::create_dir_all(&dir).and_then(|()| fs::write(&path, &damaged)).expect("a file is written");
-    let open = || Scanner::open(path.clone(), salt, segment.first_place()).expect("it opens");
+    let open = || Scanner::open(path.clone(), salt, segment.first_location()).expect("it opens");
     open().build_index().expect("damage ends an index and does not fail it");
     let (active, fault) = recover(&dir, segment, salt).expect("damage is reported, not an error");
     assert!(active.end.offset as usize >= ends.partition_point(|&end| end <= untouched));

@@ -12,7 +12,7 @@ const ENTRY_BYTES: usize = 24;
 
 /// The start of a record in its segment.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub offset: Offset,
     pub position: u64,
 }
@@ -26,15 +26,15 @@ pub(super) enum Target {
 
 #[derive(Default)]
 pub(super) struct Index {
-    /// Places with the timestamps of their records.
-    entries: Vec<(Place, u64)>,
+    /// Locations with the timestamps of their records.
+    entries: Vec<(Location, u64)>,
 }
 
 impl Index {
     /// Takes note of each record of the segment in turn.
     pub(super) fn observe(&mut self, header: &Header, position: u64) {
         if self.entries.last().is_none_or(|(last, _)| position >= last.position + SPACING_BYTES) {
-            self.entries.push((Place { offset: header.offset, position }, header.timestamp));
+            self.entries.push((Location { offset: header.offset, position }, header.timestamp));
         }
     }
 
@@ -42,20 +42,20 @@ impl Index {
         self.entries.first().map(|&(_, timestamp)| timestamp)
     }
 
-    /// The last known place that is not past the target.
-    pub(super) fn find(&self, target: Target) -> Option<Place> {
-        let passed = self.entries.partition_point(|&(place, timestamp)| match target {
-            Target::Offset(offset) => place.offset <= offset,
+    /// The last known location that is not past the target.
+    pub(super) fn find(&self, target: Target) -> Option<Location> {
+        let passed = self.entries.partition_point(|&(location, timestamp)| match target {
+            Target::Offset(offset) => location.offset <= offset,
             Target::Time(time) => timestamp < time,
         });
-        self.entries[..passed].last().map(|&(place, _)| place)
+        self.entries[..passed].last().map(|&(location, _)| location)
     }
 
     pub(super) fn encode(&self, salt: Salt) -> Vec<u8> {
         let mut bytes = vec![VERSION];
-        for &(place, timestamp) in &self.entries {
-            bytes.put_u64_le(place.offset);
-            bytes.put_u64_le(place.position);
+        for &(location, timestamp) in &self.entries {
+            bytes.put_u64_le(location.offset);
+            bytes.put_u64_le(location.position);
             bytes.put_u64_le(timestamp);
         }
         bytes.put_u32_le(salt.checksum(&bytes));
@@ -66,7 +66,10 @@ impl Index {
         let (content, checksum) = bytes.split_last_chunk()?;
         let entries = content.strip_prefix(&[VERSION])?.chunks_exact(ENTRY_BYTES);
         let decode_entry = |mut entry: &[u8]| {
-            (Place { offset: entry.get_u64_le(), position: entry.get_u64_le() }, entry.get_u64_le())
+            (
+                Location { offset: entry.get_u64_le(), position: entry.get_u64_le() },
+                entry.get_u64_le(),
+            )
         };
         (salt.checksum(content) == u32::from_le_bytes(*checksum))
             .then(|| Self { entries: entries.map(decode_entry).collect() })

@@ -68,12 +68,12 @@ impl Log {
             return Err(StorageError::TooLarge(format!("{size} bytes, and the limit is {limit}")));
         }
         within_deadline(async {
-            let (placement, receipts) = self.enqueue(records).await?;
+            let (chosen, receipts) = self.enqueue(records).await?;
             let mut end = 0;
             for receipt in receipts {
                 end = receipt.durable().await?;
             }
-            Ok((placement, end))
+            Ok((chosen, end))
         })
         .await
     }
@@ -82,8 +82,8 @@ impl Log {
     async fn enqueue(&self, records: Vec<NewRecord>) -> Result<(Vec<u32>, Vec<Receipt>)> {
         let bytes = records.iter().map(stored_len).sum();
         let mut reservation = self.disk.reserve(bytes).await?;
-        let placement = self.place(&records, bytes);
-        let mut placed: Vec<_> = placement.iter().copied().zip(&records).collect();
+        let chosen = self.place(&records, bytes);
+        let mut placed: Vec<_> = chosen.iter().copied().zip(&records).collect();
         placed.sort_by_key(|&(partition, _)| partition);
 
         let mut receipts = Vec::with_capacity(1);
@@ -93,7 +93,7 @@ impl Log {
             let share = reservation.split(bytes.min(reservation.num_permits()));
             receipts.push(self.partitions[run[0].0 as usize].enqueue(records, share)?);
         }
-        Ok((placement, receipts))
+        Ok((chosen, receipts))
     }
 
     fn place(&self, records: &[NewRecord], bytes: usize) -> Vec<u32> {

@@ -28,25 +28,25 @@ pub(super) struct SoleMember {
     /// Granted and not released. Taking the guard revokes the grant.
     granted: BTreeMap<Key, Option<DropGuard>>,
     releases: FuturesUnordered<BoxFuture<'static, Key>>,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl SoleMember {
-    pub(super) fn new(catalog: Arc<Catalog>, seat: OwnedSemaphorePermit) -> Self {
+    pub(super) fn new(catalog: Arc<Catalog>, permit: OwnedSemaphorePermit) -> Self {
         Self {
             catalog,
             followed: BTreeMap::new(),
             free: BTreeSet::new(),
             granted: BTreeMap::new(),
             releases: FuturesUnordered::new(),
-            _seat: seat,
+            _permit: permit,
         }
     }
 
     fn grant(&mut self, key: Key) -> Grant {
         let (revoked, released) = (CancellationToken::new(), CancellationToken::new());
         let (log, partition) = key.clone();
-        let access = || Access {
+        let access = || GrantedPartition {
             catalog: self.catalog.clone(),
             log: log.clone(),
             partition,
@@ -105,7 +105,7 @@ impl Membership for SoleMember {
 }
 
 /// Reaches a partition by name on each call, since its log may come and go under a grant.
-struct Access {
+struct GrantedPartition {
     catalog: Arc<Catalog>,
     log: String,
     partition: u32,
@@ -114,14 +114,14 @@ struct Access {
 }
 
 #[async_trait]
-impl HeadReader for Access {
+impl HeadReader for GrantedPartition {
     async fn read_from(&mut self, offset: Offset) -> Result<Batch> {
         self.catalog.partition(&self.log, self.partition)?.read_head(offset).await
     }
 }
 
 #[async_trait]
-impl Checkpoints for Access {
+impl Checkpoints for GrantedPartition {
     async fn claim(&self) -> Result<Option<Bytes>> {
         let partition = self.catalog.partition(&self.log, self.partition)?;
         let epoch = next_ticket();

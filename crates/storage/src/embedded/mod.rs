@@ -8,7 +8,6 @@ mod folder;
 mod frame;
 pub(crate) mod fuzz;
 mod index;
-mod janitor;
 mod journal;
 mod log;
 mod membership;
@@ -16,6 +15,7 @@ mod partition;
 mod pool;
 mod recovery;
 mod reserve;
+mod retention;
 mod segment;
 mod settings;
 mod tail;
@@ -29,18 +29,18 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 use switchyard_model::{Batch, LogInfo, LogSpec, NewRecord, Offset};
+use switchyard_runtime::off_thread;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::Catalog;
 use self::disk::Disk;
 use self::files::AtPath;
-pub(crate) use self::files::{DISK_FULL, is_full};
-use self::janitor::Janitor;
 use self::journal::EmbeddedJournal;
 use self::membership::SoleMember;
 use self::partition::Content;
 use self::reserve::Reserve;
+use self::retention::RetentionThread;
 use crate::{Journal, Leadership, Membership, Result, Storage, StorageError};
 
 /// The embedded back end.
@@ -48,10 +48,10 @@ pub struct EmbeddedStorage {
     disk: Arc<Disk>,
     logs: Arc<Catalog>,
     journals: Arc<Catalog>,
-    member_seat: Arc<Semaphore>,
-    leader_seat: Arc<Semaphore>,
+    member_permit: Arc<Semaphore>,
+    leader_permit: Arc<Semaphore>,
     closed: CancellationToken,
-    _janitor: Janitor,
+    _retention: RetentionThread,
 }
 
 impl EmbeddedStorage {
@@ -59,9 +59,7 @@ impl EmbeddedStorage {
     /// A damaged log does not fail this: calls on that log report it.
     pub async fn open(dir: &Path) -> Result<Self> {
         let dir = std::path::absolute(dir).at(dir)?;
-        tokio::task::spawn_blocking(move || Self::open_now(dir))
-            .await
-            .map_err(|error| StorageError::Unavailable(error.to_string()))?
+        off_thread(move || Self::open_now(dir)).await
     }
 
     fn open_now(dir: PathBuf) -> Result<Self> {
@@ -71,10 +69,10 @@ impl EmbeddedStorage {
         let logs = catalog("logs", Content::Events)?;
         Ok(Self {
             journals: catalog("journals", Content::Journal)?,
-            member_seat: Arc::new(Semaphore::new(1)),
-            leader_seat: Arc::new(Semaphore::new(1)),
+            member_permit: Arc::new(Semaphore::new(1)),
+            leader_permit: Arc::new(Semaphore::new(1)),
             closed: CancellationToken::new(),
-            _janitor: Janitor::start(&logs)?,
+            _retention: RetentionThread::start(&logs)?,
             logs,
             disk,
         })
@@ -138,10 +136,10 @@ impl Storage for EmbeddedStorage {
     }
 
     async fn join(&self) -> Result<Box<dyn Membership>> {
-        let seat = self.member_seat.clone().try_acquire_owned();
-        let seat =
-            seat.map_err(|_| StorageError::Invalid("this process has already joined".into()))?;
-        Ok(Box::new(SoleMember::new(self.logs.clone(), seat)))
+        let permit = self.member_permit.clone().try_acquire_owned();
+        let permit =
+            permit.map_err(|_| StorageError::Invalid("this process has already joined".into()))?;
+        Ok(Box::new(SoleMember::new(self.logs.clone(), permit)))
     }
 
     async fn checkpoints(&self, log: &str) -> Result<BTreeMap<u32, Bytes>> {
@@ -165,18 +163,19 @@ impl Storage for EmbeddedStorage {
     }
 
     async fn campaign(&self) -> Result<Leadership> {
-        let seat = self.leader_seat.clone().acquire_owned().await.map_err(|_| disk::closed())?;
+        let permit =
+            self.leader_permit.clone().acquire_owned().await.map_err(|_| disk::closed())?;
         let lost = self.closed.child_token();
         let leadership = Leadership { lost: lost.clone(), resign: lost.clone().drop_guard() };
         tokio::spawn(async move {
             lost.cancelled().await;
-            drop(seat);
+            drop(permit);
         });
         Ok(leadership)
     }
 
     async fn close(&self) {
-        self.leader_seat.close();
+        self.leader_permit.close();
         self.closed.cancel();
         let (logs, journals, disk) = (self.logs.clone(), self.journals.clone(), self.disk.clone());
         let close = move || {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::files::{self, AtPath};
 use super::frame::{HEADER_BYTES, Header, Salt};
-use super::index::{Index, Place};
+use super::index::{Index, Location};
 use super::segment::{Scanner, Segment};
 use crate::{Result, StorageError};
 
@@ -17,7 +17,7 @@ const POLYNOMIAL: u32 = 0xEDB8_8320;
 
 /// The sound part of the segment that takes appends.
 pub(super) struct Active {
-    pub end: Place,
+    pub end: Location,
     pub last_timestamp: u64,
     pub index: Index,
 }
@@ -25,7 +25,7 @@ pub(super) struct Active {
 impl Active {
     pub(super) fn empty(segment: Segment) -> Self {
         let last_timestamp = segment.previous_timestamp;
-        Self { end: segment.first_place(), last_timestamp, index: Index::default() }
+        Self { end: segment.first_location(), last_timestamp, index: Index::default() }
     }
 
     /// Takes in the record stored at the end.
@@ -67,7 +67,7 @@ pub(super) fn recover(
 }
 
 fn scan(mut scanner: Scanner, active: &mut Active) -> Result<()> {
-    while scanner.place.position < scanner.file_len {
+    while scanner.location.position < scanner.file_len {
         let header = scanner.header()?;
         scanner.body(&header)?;
         active.extend(&header);
@@ -77,23 +77,24 @@ fn scan(mut scanner: Scanner, active: &mut Active) -> Result<()> {
 
 /// Whether an unfinished write explains `tail`, which runs from the first bad record to the end
 /// of the file. Such a write leaves bytes missing, blank or foreign; it does not alter a few.
-fn is_torn(tail: &[u8], place: Place, salt: Salt) -> bool {
+fn is_torn(tail: &[u8], location: Location, salt: Salt) -> bool {
     let Some((header, rest)) = tail.split_first_chunk() else { return true };
     let header = Header::parse(header);
     let looks_unwritten = match (header.mismatch(salt), rest.get(..header.body_len())) {
-        (0, _) if header.offset != place.offset => false,
+        (0, _) if header.offset != location.offset => false,
         (0, None) => return true,
         (0, Some(body)) => {
             !is_one_bit(header.body_mismatch(salt, body), body.len())
-                && has_blank(tail, place, header.frame_len())
+                && has_blank(tail, location, header.frame_len())
         }
         (mismatch, _) => {
             let foreign =
-                header.offset != place.offset && !begins_altered_record(&header, rest, salt);
-            !is_one_bit(mismatch, HEADER_BYTES) && (foreign || has_blank(tail, place, HEADER_BYTES))
+                header.offset != location.offset && !begins_altered_record(&header, rest, salt);
+            !is_one_bit(mismatch, HEADER_BYTES)
+                && (foreign || has_blank(tail, location, HEADER_BYTES))
         }
     };
-    looks_unwritten && !has_later_group(tail, place, salt)
+    looks_unwritten && !has_later_group(tail, location, salt)
 }
 
 /// Whether a header that fails its own checksum still vouches for the body behind it.
@@ -102,17 +103,17 @@ fn begins_altered_record(header: &Header, rest: &[u8], salt: Salt) -> bool {
 }
 
 /// A group is written only after the one before it was synced, and so acknowledged.
-fn has_later_group(tail: &[u8], place: Place, salt: Salt) -> bool {
-    let possible = place.offset..=place.offset.saturating_add(tail.len() as u64);
+fn has_later_group(tail: &[u8], location: Location, salt: Salt) -> bool {
+    let possible = location.offset..=location.offset.saturating_add(tail.len() as u64);
     tail.array_windows().skip(1).map(Header::parse).any(|header| {
         header.starts_group() && possible.contains(&header.offset) && header.mismatch(salt) == 0
     })
 }
 
 /// Whether the first `len` bytes touch a sector of zeros, or zeros that run to the file's end.
-fn has_blank(tail: &[u8], place: Place, len: usize) -> bool {
+fn has_blank(tail: &[u8], location: Location, len: usize) -> bool {
     let blank = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
-    let to_boundary = SECTOR_BYTES - (place.position % SECTOR_BYTES as u64) as usize;
+    let to_boundary = SECTOR_BYTES - (location.position % SECTOR_BYTES as u64) as usize;
     let (first, rest) = tail.split_at(to_boundary.min(tail.len()));
     let later_sectors = len.saturating_sub(first.len()).div_ceil(SECTOR_BYTES);
     blank(first)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::{RwLock, RwLockWriteGuard};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use super::files::{self, AtPath, is_full};
+use super::files::{self, AtPath};
 use crate::Result;
 
 const MOST_BYTES: u64 = 32 * 1024 * 1024;
@@ -43,13 +43,13 @@ impl Reserve {
         }
         let written = write();
         drop(is_held);
-        written.inspect_err(|error| _ = is_full(error) && self.release())
+        written.inspect_err(|error| _ = error.is_disk_full() && self.release())
     }
 
     /// Runs a write that may use the room, and that is safe to repeat.
     pub(super) fn within<T>(&self, mut write: impl FnMut() -> Result<T>) -> Result<T> {
         match write() {
-            Err(error) if is_full(&error) && self.release() => write(),
+            Err(error) if error.is_disk_full() && self.release() => write(),
             written => written,
         }
     }
@@ -73,7 +73,7 @@ impl Reserve {
             return Ok(());
         }
         match self.allocate().at(&self.dir) {
-            Err(error) if is_full(&error) => return Err(error),
+            Err(error) if error.is_disk_full() => return Err(error),
             Err(error) => tracing::warn!(%error, "no room is kept for when the disk is full"),
             Ok(()) => {}
         }

@@ -8,7 +8,7 @@ use switchyard_model::Offset;
 
 use super::files::{self, AtPath};
 use super::frame::{HEADER_BYTES, Header, Salt};
-use super::index::{Index, Place};
+use super::index::{Index, Location};
 use crate::{Result, StorageError};
 
 const READ_BUFFER_BYTES: usize = 64 * 1024;
@@ -44,8 +44,8 @@ impl Segment {
         self.path(dir).with_extension("index")
     }
 
-    pub(super) fn first_place(self) -> Place {
-        Place { offset: self.base, position: 0 }
+    pub(super) fn first_location(self) -> Location {
+        Location { offset: self.base, position: 0 }
     }
 
     pub(super) fn create(self, dir: &Path) -> Result<()> {
@@ -86,16 +86,16 @@ pub(super) struct Scanner {
     salt: Salt,
     pub file_len: u64,
     /// The record it is at.
-    pub place: Place,
+    pub location: Location,
 }
 
 impl Scanner {
-    pub(super) fn open(path: PathBuf, salt: Salt, place: Place) -> Result<Self> {
+    pub(super) fn open(path: PathBuf, salt: Salt, location: Location) -> Result<Self> {
         let mut file = File::open(&path).at(&path)?;
         let file_len = file.metadata().at(&path)?.len();
-        file.seek(SeekFrom::Start(place.position)).at(&path)?;
+        file.seek(SeekFrom::Start(location.position)).at(&path)?;
         let file = BufReader::with_capacity(READ_BUFFER_BYTES, file);
-        Ok(Self { path, file, salt, file_len, place })
+        Ok(Self { path, file, salt, file_len, location })
     }
 
     pub(super) fn header(&mut self) -> Result<Header> {
@@ -106,7 +106,7 @@ impl Scanner {
         if header.mismatch(self.salt) != 0 {
             return Err(self.damage("has a header that fails its checksum"));
         }
-        if header.offset != self.place.offset {
+        if header.offset != self.location.offset {
             return Err(self.damage(&format!("is missing; {} is in its place", header.offset)));
         }
         self.require(header.frame_len())?;
@@ -137,25 +137,25 @@ impl Scanner {
                 Err(StorageError::Damaged(_)) => return Ok(index),
                 other => other?,
             };
-            index.observe(&header, self.place.position);
+            index.observe(&header, self.location.position);
             self.skip(&header)?;
         }
     }
 
     fn advance(&mut self, header: &Header) {
-        self.place.offset += 1;
-        self.place.position += header.frame_len() as u64;
+        self.location.offset += 1;
+        self.location.position += header.frame_len() as u64;
     }
 
     fn require(&self, bytes: usize) -> Result<()> {
-        if self.place.position + bytes as u64 > self.file_len {
+        if self.location.position + bytes as u64 > self.file_len {
             return Err(self.damage("is cut off by the end of the file"));
         }
         Ok(())
     }
 
     fn damage(&self, problem: &str) -> StorageError {
-        let Place { offset, position } = self.place;
+        let Location { offset, position } = self.location;
         files::damaged(
             &self.path,
             format!("the record at offset {offset} (byte {position}) {problem}"),

@@ -7,7 +7,7 @@ use switchyard_model::{Batch, Offset};
 use super::{Partition, State};
 use crate::Result;
 use crate::embedded::frame::Header;
-use crate::embedded::index::{Index, Place, Target};
+use crate::embedded::index::{Index, Location, Target};
 use crate::embedded::segment::{Scanner, Segment};
 use crate::embedded::tail;
 
@@ -18,7 +18,7 @@ const HEAD_BATCH_BYTES: usize = 256 * 1024;
 struct Span {
     segment: Segment,
     /// Where to start scanning, unless that takes the index file of a closed segment.
-    place: Option<Place>,
+    location: Option<Location>,
     /// The offset after its last durable record.
     end: Offset,
 }
@@ -30,12 +30,17 @@ impl State {
             Target::Time(time) => segment.previous_timestamp < time,
         };
         if self.closed_segments.is_empty() || starts_in_time(&self.last_segment) {
-            let place = self.active.index.find(target).unwrap_or(self.last_segment.first_place());
+            let location =
+                self.active.index.find(target).unwrap_or(self.last_segment.first_location());
             let end = self.active.end.offset;
-            return Span { segment: self.last_segment, place: Some(place), end };
+            return Span { segment: self.last_segment, location: Some(location), end };
         }
         let position = self.closed_segments.partition_point(starts_in_time).saturating_sub(1);
-        Span { segment: self.segment(position), place: None, end: self.segment(position + 1).base }
+        Span {
+            segment: self.segment(position),
+            location: None,
+            end: self.segment(position + 1).base,
+        }
     }
 }
 
@@ -116,30 +121,31 @@ impl Partition {
         let mut bytes = first.frame_len();
         // Trouble further on ends the batch; the read that starts there reports it.
         while bytes < max_bytes
-            && scanner.place.offset < span.end
+            && scanner.location.offset < span.end
             && let Ok(header) = scanner.header()
             && let Ok(body) = scanner.body(&header)
         {
             batch.records.push(header.record(body.into()));
             bytes += header.frame_len();
         }
-        batch.next = scanner.place.offset;
+        batch.next = scanner.location.offset;
         Ok(batch)
     }
 
     /// Scans to the target and reads its header. `None` if the span ends first.
     fn seek(&self, span: &Span, target: Target) -> Result<Option<(Scanner, Header)>> {
-        let place = match span.place {
-            Some(place) => place,
-            None => {
-                self.closed_index(span.segment)?.find(target).unwrap_or(span.segment.first_place())
-            }
+        let location = match span.location {
+            Some(location) => location,
+            None => self
+                .closed_index(span.segment)?
+                .find(target)
+                .unwrap_or(span.segment.first_location()),
         };
-        if place.offset >= span.end {
+        if location.offset >= span.end {
             return Ok(None);
         }
-        let mut scanner = Scanner::open(span.segment.path(&self.dir), self.salt, place)?;
-        while scanner.place.offset < span.end {
+        let mut scanner = Scanner::open(span.segment.path(&self.dir), self.salt, location)?;
+        while scanner.location.offset < span.end {
             let header = scanner.header()?;
             let reached = match target {
                 Target::Offset(offset) => header.offset >= offset,
@@ -157,7 +163,7 @@ impl Partition {
         if let Some(index) = segment.load_index(&self.dir, self.salt) {
             return Ok(index);
         }
-        let scanner = Scanner::open(segment.path(&self.dir), self.salt, segment.first_place())?;
+        let scanner = Scanner::open(segment.path(&self.dir), self.salt, segment.first_location())?;
         let index = scanner.build_index()?;
         let _writer = self.writer.lock();
         if self.bounds().is_ok_and(|bounds| bounds.start <= segment.base) {

@@ -1,4 +1,9 @@
 //! The contract that both back ends keep.
+//!
+//! A *log* holds the events of a Broker or a dead-letter store in numbered partitions. Each
+//! partition has one owner at a time, which saves how far it has come as a *checkpoint*. A *journal*
+//! holds the installation's own state. The default methods suit a back end that has one process
+//! and one place.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,6 +18,8 @@ use crate::{Journal, Leadership, Membership, Placements, Replica, Result};
 /// A back end. Every call has a deadline, is safe to cancel, and blocks no runtime thread.
 #[async_trait]
 pub trait Storage: Send + Sync + 'static {
+    // Managing logs
+
     /// Creates the log or brings it in line with `spec`. Partitions can only be added.
     /// Once this returns, the log takes appends.
     async fn ensure_log(&self, spec: &LogSpec) -> Result<LogInfo>;
@@ -22,6 +29,8 @@ pub trait Storage: Send + Sync + 'static {
 
     /// Removes only the checkpoints, for an external log that is no longer read.
     async fn forget_log(&self, log: &str) -> Result<()>;
+
+    // Writing and reading records
 
     /// Stores the records and returns the partition of each, once all are durable: synced to
     /// disk, or acknowledged by every in-sync replica. If one is too large, none is stored.
@@ -49,16 +58,12 @@ pub trait Storage: Send + Sync + 'static {
     /// For each partition, the first offset appended at or after `timestamp`, or else its end.
     async fn offsets_at(&self, log: &str, timestamp: u64) -> Result<Vec<Offset>>;
 
-    /// Where another program's consumer group would resume, for each partition that it has an
-    /// offset for. Only Kafka has such groups.
-    async fn committed_offsets(&self, _log: &str, _group: &str) -> Result<BTreeMap<u32, Offset>> {
-        Ok(BTreeMap::new())
-    }
-
     /// The size of the log's records on this machine's disk, which is none on Kafka.
     fn stored_bytes(&self, _log: &str) -> u64 {
         0
     }
+
+    // Sharing partitions and resuming them
 
     /// Joins the processes that share partitions. A process joins once.
     async fn join(&self) -> Result<Box<dyn Membership>>;
@@ -66,6 +71,14 @@ pub trait Storage: Send + Sync + 'static {
     /// The newest checkpoint of each partition that has one, whoever wrote it. It may lag by a
     /// moment, and is cheap enough to ask of every log each second.
     async fn checkpoints(&self, log: &str) -> Result<BTreeMap<u32, Bytes>>;
+
+    /// Where another program's consumer group would resume, for each partition that it has an
+    /// offset for. Only Kafka has such groups.
+    async fn committed_offsets(&self, _log: &str, _group: &str) -> Result<BTreeMap<u32, Offset>> {
+        Ok(BTreeMap::new())
+    }
+
+    // The installation's state and processes
 
     /// Opens the installation's journal of this name, creating it if needed.
     async fn journal(&self, name: &str) -> Result<Arc<dyn Journal>>;
@@ -81,17 +94,38 @@ pub trait Storage: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Where to say which cluster each log is on. A back end with one place pays it no heed.
+    // Logs on other clusters
+
+    /// The table of which cluster each log is on. The caller keeps it up to date.
     fn placements(&self) -> Placements {
         Placements::default()
     }
 
-    /// This storage with every log taken to be at `placement`, for logs that have no route yet or
-    /// any more. `None` from a back end with one place.
+    /// A view of this storage that looks for every log at `placement`, whatever the table says.
+    /// It reaches logs that have no route yet, or no longer. `None` if there is only one place.
     fn placed(&self, _placement: Option<&Arc<Placement>>) -> Option<Arc<dyn Storage>> {
         None
     }
 
+    // Shutting down
+
     /// Finishes pending writes and lets go of files and connections.
     async fn close(&self);
+}
+
+/// Takes offsets of a log, with the leader epoch that each partition had meanwhile. A record of a
+/// later epoch was stored after they were taken, whatever its own offset.
+pub async fn with_epochs<T, F: Future<Output = Result<T>>>(
+    storage: &dyn Storage,
+    log: &str,
+    take_offsets: impl Fn() -> F,
+) -> Result<(T, Vec<LeaderEpoch>)> {
+    let mut epochs = storage.leader_epochs(log).await?;
+    loop {
+        let offsets = take_offsets().await?;
+        let before = std::mem::replace(&mut epochs, storage.leader_epochs(log).await?);
+        if before == epochs {
+            return Ok((offsets, epochs));
+        }
+    }
 }

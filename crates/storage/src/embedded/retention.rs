@@ -13,11 +13,11 @@ use crate::Result;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Its thread ends when it is dropped.
-pub(super) struct Janitor {
+pub(super) struct RetentionThread {
     _running: mpsc::Sender<()>,
 }
 
-impl Janitor {
+impl RetentionThread {
     pub(super) fn start(catalog: &Arc<Catalog>) -> Result<Self> {
         let (running, stopped) = mpsc::channel();
         let catalog = Arc::downgrade(catalog);
