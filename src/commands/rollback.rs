@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use switchyard_control::{PINNED_GROUP, SealingSecret};
 use switchyard_dispatcher::positions::Positions;
-use switchyard_kafka::{Clusters, Connections, KafkaConfig, Sealing};
+use switchyard_kafka::{Connections, KafkaConfig, KafkaStorage, Sealing};
 use switchyard_model::{BrokerRoute, Offset, RoutingTable, TriggerRoute};
 use switchyard_resources::{API_VERSION, BROKER_CLASS};
 use switchyard_revisions::Routes;
@@ -71,7 +71,7 @@ struct Handover {
 
 struct Rollback<'a> {
     client: &'a Client,
-    storage: &'a Clusters,
+    storage: &'a KafkaStorage,
     args: &'a Args,
 }
 
@@ -89,7 +89,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         address_policy: None,
     };
     let connections = Connections::new(&args.installation, MAX_RECORD_BYTES);
-    let storage = Clusters::connect(config, connections.clone()).await;
+    let storage = KafkaStorage::connect_with_pool(config, connections.clone()).await;
     let storage = storage.context("cannot connect to Kafka")?.with_sealing(sealing);
     let handovers =
         Rollback { client: &client, storage: &storage, args: &args }.all(&brokers).await;

@@ -28,7 +28,7 @@ use switchyard_delivery::traffic::Traffic;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_ingress::Ingress;
 use switchyard_intake::{Intake, LARGEST_EVENT, Sinks};
-use switchyard_kafka::{Clusters, Connections, KafkaConfig, Sealing};
+use switchyard_kafka::{Connections, KafkaConfig, KafkaStorage, Sealing};
 use switchyard_model::dead_letter_limit;
 use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
@@ -305,7 +305,7 @@ async fn open_storage(
         max_record_bytes: dead_letter_limit(LARGEST_EVENT),
         address_policy: None,
     };
-    let connected = Clusters::connect(config, connections.clone()).await;
+    let connected = KafkaStorage::connect_with_pool(config, connections.clone()).await;
     let clusters = connected.context("cannot connect to Kafka")?;
     clusters.follow_credentials(credentials);
     let sealing = sealing::load(flags, &clusters).await?;

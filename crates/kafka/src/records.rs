@@ -5,13 +5,21 @@ use rdkafka::message::{Header, OwnedHeaders};
 use switchyard_event::kafka;
 use switchyard_model::{NewRecord, NoEvent, Record};
 
-use crate::ffi::Message;
-use crate::producer::Encoded;
+use crate::client::ffi::Message;
 
 /// A batch's header, and the most that a record's length, flags, time and offset can take.
 const FRAMING_BYTES: usize = 61 + 5 + 1 + 10 + 5;
 /// What holding a record costs beyond its bytes.
 pub(crate) const HOLDING_BYTES: usize = 128;
+
+/// An event in Kafka's terms.
+pub(crate) struct Encoded {
+    pub key: Option<Bytes>,
+    pub value: Option<Bytes>,
+    pub headers: OwnedHeaders,
+    /// No less than the size of a batch that holds only this record.
+    pub size: usize,
+}
 
 pub(crate) fn encode(record: &NewRecord) -> Encoded {
     let mut headers = Some(OwnedHeaders::new_with_capacity(12));

@@ -1,5 +1,6 @@
 //! The one producer of a cluster.
 
+mod appender;
 mod lanes;
 mod outbox;
 mod replacement;
@@ -19,14 +20,16 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::client::config::{DELIVERY_TIMEOUT, PRODUCER_QUEUE_BYTES, REQUEST_TIMEOUT, Role};
+use crate::client::diagnostics::warn;
+use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
+use crate::client::ffi::{Authenticated, Doorbell};
+use crate::client::settings::ClientSettings;
+use crate::client::threads::{DropAside, blocking, detached};
 use crate::cluster::{Cluster, RETRY_PAUSE};
-use crate::config::{DELIVERY_TIMEOUT, PRODUCER_QUEUE_BYTES, REQUEST_TIMEOUT, Role};
-use crate::diagnostics::{bad_client, closed, failure, refusal, timed_out, warn};
-use crate::ffi::{Authenticated, Doorbell};
-use crate::settings::ClientSettings;
-use crate::threads::{DropAside, blocking, detached};
-pub(crate) use outbox::{Encoded, Outbox};
-use reports::{Reports, Waiter};
+pub(crate) use appender::Appender;
+use outbox::{Outbox, Waiter};
+use reports::Reports;
 
 /// Delivery reports are handled as they come; this is how soon a close or a fatal error is seen.
 const POLL_PERIOD: Duration = Duration::from_millis(250);

@@ -3,10 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::BaseRecord;
 use switchyard_storage::{Result, partition_of};
 use tokio::runtime::Handle;
@@ -14,29 +12,20 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::lanes::{Lanes, Offer};
-use super::reports::{Answer, Waiter};
 use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_passing, reserve};
+use crate::client::config::PRODUCER_QUEUE_BYTES;
 use crate::cluster::RETRY_PAUSE;
-use crate::config::PRODUCER_QUEUE_BYTES;
+use crate::records::Encoded;
 
 /// An append that is kept waiting looks after the queues itself, at doubling intervals up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// One topic's part of the producer's room, so that a dead partition stalls no other topic.
 const SHARE_BYTES: usize = PRODUCER_QUEUE_BYTES / 4;
 
-pub(crate) struct Outbox {
+pub(super) struct Outbox {
     topic: String,
     lanes: Mutex<Lanes<Queued>>,
     share: Arc<Semaphore>,
-}
-
-/// An event in Kafka's terms.
-pub(crate) struct Encoded {
-    pub key: Option<Bytes>,
-    pub value: Option<Bytes>,
-    pub headers: OwnedHeaders,
-    /// No less than the size of a batch that holds only this record.
-    pub size: usize,
 }
 
 /// What the records of one append share.
@@ -56,6 +45,19 @@ pub(super) struct Sent {
     size: usize,
 }
 
+/// Travels with a record through librdkafka.
+pub(super) struct Waiter {
+    pub(super) reply: oneshot::Sender<Delivery>,
+    /// `None` for a record of our own topics.
+    pub(super) sent: Option<Sent>,
+}
+
+pub(super) struct Answer {
+    pub(super) sent: Sent,
+    pub(super) reply: oneshot::Sender<Delivery>,
+    pub(super) delivery: Delivery,
+}
+
 struct Queued {
     record: Encoded,
     append: Arc<Append>,
@@ -63,7 +65,7 @@ struct Queued {
 }
 
 impl Outbox {
-    pub(crate) fn new(producer: &Producer, topic: &str) -> Arc<Self> {
+    pub(super) fn new(producer: &Producer, topic: &str) -> Arc<Self> {
         let outbox = Arc::new(Self {
             topic: topic.into(),
             lanes: Mutex::new(Lanes::new(producer.round_time)),
@@ -74,12 +76,12 @@ impl Outbox {
     }
 
     /// Must come before the first record.
-    pub(crate) fn reshape(&self, partitions: u32, max_bytes: usize) {
+    pub(super) fn reshape(&self, partitions: u32, max_bytes: usize) {
         self.lanes.lock().reshape(partitions, max_bytes);
     }
 
     /// Each partition's keep their order. Once queued, they are sent even if this is cancelled.
-    pub(crate) async fn send(
+    pub(super) async fn send(
         self: &Arc<Self>,
         producer: &Producer,
         records: Vec<Encoded>,

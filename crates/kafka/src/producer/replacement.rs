@@ -10,11 +10,12 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Client, POLL_PERIOD, Producer, new_client};
-use crate::config::{
+use crate::client::config::{
     MAX_ABANDONED_TOPICS, PRODUCER_QUEUE_BYTES, REPLACEMENT_PAUSE, REQUEST_TIMEOUT,
 };
-use crate::diagnostics::{closed, failure, warn};
-use crate::threads::detached;
+use crate::client::diagnostics::warn;
+use crate::client::errors::{closed, failure};
+use crate::client::threads::detached;
 
 /// How long appends may be held back, for the answers to those before them.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);

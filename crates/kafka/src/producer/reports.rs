@@ -8,23 +8,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use switchyard_model::Offset;
-use tokio::sync::oneshot;
 
-use super::outbox::Sent;
-use super::{Client, Delivery};
-use crate::diagnostics::{Diagnosed, Diagnostics};
-
-pub(super) struct Waiter {
-    pub(super) reply: oneshot::Sender<Delivery>,
-    /// `None` for a record of our own topics.
-    pub(super) sent: Option<Sent>,
-}
-
-pub(super) struct Answer {
-    pub(super) sent: Sent,
-    reply: oneshot::Sender<Delivery>,
-    pub(super) delivery: Delivery,
-}
+use super::Client;
+use super::outbox::{Answer, Waiter};
+use crate::client::diagnostics::{Diagnosed, Diagnostics};
 
 #[derive(Default)]
 pub(super) struct Reports {

@@ -14,9 +14,9 @@ use super::bookmark::Bookmark;
 use super::fetchers::Lease;
 use super::topic_ids::{TopicId, TopicIds};
 use crate::cluster::Cluster;
-use crate::foreign_groups;
-use crate::group::Partition;
-use crate::tail::{CheckedTail, Chunk};
+use crate::consumer::tail::{CheckedTail, Chunk};
+use crate::group;
+use crate::group::member::Partition;
 
 /// Dropping it commits the offset last settled, and lets the partition move.
 pub struct PartitionClaim {
@@ -130,7 +130,7 @@ impl Origin {
         let (id, latest_id) =
             (cluster.describe(topic).await?.id, self.topic_ids.watch(cluster, topic));
         latest_id.send_replace(id);
-        let bookmark = match foreign_groups::commits(cluster, topic, group).await?.get(&partition) {
+        let bookmark = match group::offsets::commits(cluster, topic, group).await?.get(&partition) {
             Some((offset, metadata)) => Bookmark::of_commit(*offset, metadata),
             None => {
                 Bookmark::of_commit(cluster.partition_bounds(topic, partition).await?.start, "")

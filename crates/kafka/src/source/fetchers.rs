@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use switchyard_event::kafka_wrapping::RawRecord;
 use switchyard_storage::Result;
 
+use crate::client::ffi::Message;
 use crate::cluster::Cluster;
-use crate::ffi::Message;
+use crate::consumer::tail::{CheckedTail, Tails};
 use crate::records::HOLDING_BYTES;
-use crate::tail::{CheckedTail, Tails};
 
 /// One for each process.
 #[derive(Default)]

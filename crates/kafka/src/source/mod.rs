@@ -16,9 +16,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::Connection;
-use crate::group::Member;
-use crate::threads::blocking;
+use crate::client::threads::blocking;
+use crate::connection::Connection;
+use crate::group::member::Member;
 pub use claim::{PartitionClaim, RawBatch};
 pub use fetchers::SourceFetchers;
 use steward::Steward;

@@ -8,10 +8,11 @@ use switchyard_model::Offset;
 use switchyard_storage::{Result, StorageError};
 use tokio::sync::oneshot;
 
-use crate::config::SESSION_TIMEOUT;
-use crate::diagnostics::closed;
-use crate::group::{GroupEvent, Member, Partition};
-use crate::{Connection, foreign_groups};
+use crate::client::config::SESSION_TIMEOUT;
+use crate::client::errors::closed;
+use crate::connection::Connection;
+use crate::group;
+use crate::group::member::{GroupEvent, Member, Partition};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Long enough for a group to give up on a member that has died.
@@ -29,12 +30,11 @@ impl Connection {
         self.reach().await?;
         let mut refused = BTreeMap::new();
         for topic in topics {
-            let committed = foreign_groups::committed(&self.cluster, topic, group).await?;
+            let committed = group::offsets::committed(&self.cluster, topic, group).await?;
             if earliest {
                 continue;
             }
-            let partitions = self.cluster.describe(topic).await?.partitions;
-            let ends = (0..).zip(self.cluster.bounds(topic, 0..partitions).await?);
+            let ends = (0..).zip(self.cluster.topic_bounds(topic).await?);
             let missing: BTreeMap<u32, Offset> = ends
                 .filter(|(partition, _)| !committed.contains_key(partition))
                 .map(|(partition, bounds)| (partition, bounds.end))
@@ -42,7 +42,7 @@ impl Connection {
             if missing.is_empty() {
                 continue;
             }
-            match foreign_groups::commit_some(&self.cluster, topic, group, &missing).await {
+            match group::offsets::commit(&self.cluster, topic, group, &missing).await {
                 // The group has members, and then Kafka takes offsets only from one of them.
                 Err(StorageError::Invalid(_)) => {
                     refused.extend(missing.into_iter().map(|(at, end)| ((topic.clone(), at), end)));

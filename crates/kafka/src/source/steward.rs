@@ -15,7 +15,7 @@ use super::claim::{Origin, PartitionClaim, Progress};
 use super::fetchers::Lease;
 use super::topic_ids::TopicIds;
 use crate::cluster::Cluster;
-use crate::group::{GroupEvent, Member, Partition};
+use crate::group::member::{GroupEvent, Member, Partition};
 
 const TICK: Duration = Duration::from_millis(250);
 const COMMIT_PERIOD: Duration = Duration::from_millis(750);

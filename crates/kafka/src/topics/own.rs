@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::replication::{risks_against, usual_replicas};
 use super::{Config, reconfigure};
+use crate::client::errors::is_denial;
 use crate::cluster::Cluster;
 
 /// How long the outcome of a check stands.
@@ -77,7 +78,7 @@ async fn check_one(
     let replicas = match cluster.describe(&topic).await {
         Ok(found) => found.replicas,
         // An access rule may cover only the topics that this process's roles use.
-        Err(error) if crate::is_denial(&error) => return Ok(Vec::new()),
+        Err(error) if is_denial(&error) => return Ok(Vec::new()),
         Err(StorageError::NoSuchLog(_)) => return Ok(Vec::new()),
         Err(error) => return Err(error),
     };

@@ -5,26 +5,25 @@ use rdkafka::consumer::Consumer;
 use switchyard_storage::Result;
 
 use super::Config;
-use crate::cluster::{Cluster, admin_options};
-use crate::config::REQUEST_TIMEOUT;
-use crate::diagnostics::failure;
-use crate::reach::probe_topic;
+use crate::client::config::REQUEST_TIMEOUT;
+use crate::client::errors::failure;
+use crate::cluster::{Cluster, admin_options, probe_topic};
 
 /// With three, one node can be down while every accepted record is on two others.
 const USUAL_REPLICAS: usize = 3;
 const USUAL_IN_SYNC: usize = 2;
-pub(crate) const MIN_IN_SYNC: &str = "min.insync.replicas";
+pub(super) const MIN_IN_SYNC: &str = "min.insync.replicas";
 
 /// For a topic that is about to be made.
-pub(crate) struct Replication {
-    pub(crate) replicas: i32,
+pub(super) struct Replication {
+    pub(super) replicas: i32,
     /// `None` where the cluster's default is high enough.
-    pub(crate) min_in_sync: Option<String>,
+    pub(super) min_in_sync: Option<String>,
 }
 
 impl Replication {
     /// Kafka's defaults are one of each, so the cluster's count only where they are higher.
-    pub(crate) async fn choose(cluster: &Cluster, asked: Option<u16>) -> Result<Self> {
+    pub(super) async fn choose(cluster: &Cluster, asked: Option<u16>) -> Result<Self> {
         let nodes = nodes(cluster).await?;
         let defaults = match nodes[..] {
             [node, _, ..] => settings_of(cluster, node).await,

@@ -25,7 +25,7 @@ impl Log {
         let log = Self::default();
         let writer = log.clone();
         let filter =
-            "switchyard_storage::kafka::producer=debug,switchyard_storage_kafka::tail=debug";
+            "switchyard_storage_kafka::producer=debug,switchyard_storage_kafka::consumer=debug";
         tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(move || writer.clone())

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::config::BATCH_BYTES;
+use crate::client::config::BATCH_BYTES;
 
 /// With this many records unanswered, a partition can start no request.
 const MAX_UNANSWERED: usize = 5;

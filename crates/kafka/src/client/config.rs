@@ -1,0 +1,301 @@
+//! The settings of every Kafka client, in one place.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use switchyard_auth::address::AddressPolicy;
+use switchyard_model::{Access, Credentials, FIRST_READER_VERSION, READER_VERSION, ReaderVersion};
+use switchyard_storage::{MAX_JOURNAL_ENTRY, Result, StorageError};
+
+use crate::client::settings::ClientSettings;
+
+/// How long a record may wait for its acknowledgement.
+pub(crate) const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long any other call may take.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a close waits to leave the groups. Without Kafka, the sessions expire instead.
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a silent member keeps its partitions, or a silent leader its lead.
+pub(crate) const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
+/// Several records share a Kafka batch only up to this size.
+pub(crate) const BATCH_BYTES: usize = 128 * 1024;
+/// Bytes of records that may wait in the producer, unless two of the largest need more.
+pub(crate) const PRODUCER_QUEUE_BYTES: usize = 32 * 1024 * 1024;
+/// librdkafka never forgets a topic, and asks after a deleted one every second. So a client is
+/// replaced when this many of its topics are out of use.
+pub(crate) const MAX_ABANDONED_TOPICS: usize = 64;
+/// The least time between two tries at that. It is well above what one try can take.
+pub(crate) const REPLACEMENT_PAUSE: Duration = Duration::from_secs(30);
+/// How long a partition's request waits for more records.
+const LINGER: Duration = Duration::from_millis(2);
+/// Rounds take records for at least this long, whatever the linger.
+const SHORTEST_ROUND: Duration = Duration::from_micros(500);
+/// librdkafka takes no larger `message.max.bytes`.
+const CLIENT_MAX_BYTES: usize = 1_000_000_000;
+/// Leaves room in a topic's name for the suffixes.
+const MAX_INSTALLATION: usize = 128;
+const MAX_TOPIC_NAME: usize = 249;
+/// A group member's client id ends with this and its reader version.
+const VERSION_MARK: &str = "-reader-";
+
+/// Options on which delivery guarantees rest, with their aliases.
+const RESERVED_OPTIONS: &[&str] = &[
+    "acks",
+    "allow.auto.create.topics",
+    "auto.commit.enable",
+    "auto.offset.reset",
+    "batch.size",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "group.instance.id",
+    "group.protocol",
+    "partition.assignment.strategy",
+    "request.required.acks",
+    "transactional.id",
+];
+
+/// Options that would contradict credentials, or outlast their rotation.
+const LOGIN_OPTIONS: &[&str] = &[
+    "sasl.mechanism",
+    "sasl.oauthbearer.",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "ssl.ca.",
+    "ssl.certificate.",
+    "ssl.key",
+];
+
+/// Which cluster to use, and as whom.
+#[derive(Clone)]
+pub struct KafkaConfig {
+    /// `host:port`, separated by commas.
+    pub bootstrap: String,
+    pub credentials: Credentials,
+    /// The prefix of this installation's own topics and groups.
+    pub installation: String,
+    /// librdkafka properties for every client. They override the defaults here.
+    pub options: Vec<(String, String)>,
+    /// For topics that do not name their own. `None` is the cluster's default.
+    pub replication_factor: Option<u16>,
+    /// The largest record of any log.
+    pub max_record_bytes: usize,
+    /// Where its clients may connect. `None` for the installation's own cluster.
+    pub address_policy: Option<Arc<AddressPolicy>>,
+}
+
+/// What a client is for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role<'a> {
+    Admin,
+    /// Asks for metadata and offsets. It never fetches, so nothing waits behind a long poll.
+    Query,
+    Producer,
+    /// Follows partitions as they grow.
+    Tail,
+    CatchUp,
+    /// Belongs to this group and fetches nothing.
+    Member(&'a str),
+}
+
+impl KafkaConfig {
+    /// For a tenant's cluster: nothing of the installation's own connection is in it.
+    pub fn of_access(
+        access: &Access,
+        installation: impl Into<String>,
+        max_record_bytes: usize,
+        address_policy: Arc<AddressPolicy>,
+    ) -> Self {
+        Self {
+            bootstrap: access.servers(),
+            credentials: access.credentials.clone(),
+            installation: installation.into(),
+            options: Vec::new(),
+            replication_factor: None,
+            max_record_bytes,
+            address_policy: Some(address_policy),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.bootstrap.trim().is_empty() {
+            return Err(StorageError::Invalid("no Kafka bootstrap servers are given".into()));
+        }
+        if !is_topic_name(&self.installation) || self.installation.len() > MAX_INSTALLATION {
+            return Err(StorageError::Invalid(format!(
+                "installation name {:?} must be 1 to {MAX_INSTALLATION} of A-Z a-z 0-9 . _ -",
+                self.installation
+            )));
+        }
+        let is_login = |key: &str| LOGIN_OPTIONS.iter().any(|prefix| key.starts_with(prefix));
+        if !self.credentials.is_plain_text()
+            && let Some((key, _)) = self.options.iter().find(|(key, _)| is_login(key))
+        {
+            return Err(StorageError::Invalid(format!(
+                "Kafka option {key} cannot be given together with a Secret, which decides it"
+            )));
+        }
+        let reserved = |key: &str| RESERVED_OPTIONS.contains(&key.trim_start_matches("topic."));
+        match self.options.iter().find(|(key, _)| reserved(key)) {
+            Some((key, _)) => Err(StorageError::Invalid(format!(
+                "Kafka option {key} cannot be changed: delivery guarantees depend on it"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The name of one of the installation's own topics or groups.
+    pub(crate) fn own_name(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.installation)
+    }
+
+    pub(crate) fn option(&self, key: &str) -> Option<&str> {
+        self.options.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// The linger in force, or the shortest round if that is longer.
+    pub(crate) fn least_linger(&self) -> Duration {
+        let millis = self.option("linger.ms").and_then(|text| text.parse::<f64>().ok());
+        let asked = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1000.0).ok());
+        asked.unwrap_or(LINGER).max(SHORTEST_ROUND)
+    }
+
+    /// The most that the producer sends as one record, whatever the topic would take.
+    pub(crate) fn record_ceiling(&self) -> usize {
+        self.max_record_bytes.saturating_add(2 * MAX_JOURNAL_ENTRY).min(CLIENT_MAX_BYTES)
+    }
+
+    pub(crate) fn client(&self, role: Role<'_>) -> ClientSettings {
+        let mut client = ClientConfig::new();
+        client
+            .set("bootstrap.servers", &self.bootstrap)
+            .set("client.id", "switchyard")
+            .set("allow.auto.create.topics", "false")
+            .set("socket.keepalive.enable", "true")
+            .set("socket.connection.setup.timeout.ms", "10000")
+            .set("reconnect.backoff.max.ms", "1000")
+            .set("topic.metadata.refresh.interval.ms", "60000")
+            .set("topic.metadata.propagation.max.ms", "3000")
+            .set_log_level(RDKafkaLogLevel::Warning);
+        match role {
+            // The wrapper gives this client no way to hand over its log.
+            Role::Admin => _ = client.set_log_level(RDKafkaLogLevel::Emerg),
+            Role::Query => {}
+            Role::Producer => self.set_producer(&mut client),
+            Role::Tail => self.set_fetcher(&mut client, "200", 1024 * 1024),
+            Role::CatchUp => self.set_fetcher(&mut client, "5", 256 * 1024),
+            Role::Member(group) => set_member(&mut client, group),
+        }
+        for (key, value) in &self.options {
+            client.set(key, value);
+        }
+        if let Role::Member(_) = role {
+            let id = with_version(client.get("client.id").unwrap_or_default());
+            client.set("client.id", id);
+        }
+        if self.option("debug").is_some() && !matches!(role, Role::Admin) {
+            client.set_log_level(RDKafkaLogLevel::Debug);
+        }
+        ClientSettings::new(client, &self.credentials, self.address_policy.clone())
+    }
+
+    fn set_producer(&self, client: &mut ClientConfig) {
+        let queue_bytes = PRODUCER_QUEUE_BYTES.max(2 * self.record_ceiling());
+        client
+            .set("enable.idempotence", "true")
+            .set("acks", "all")
+            .set("linger.ms", (LINGER.as_secs_f64() * 1000.0).to_string())
+            .set("batch.size", BATCH_BYTES.to_string())
+            .set("message.max.bytes", self.record_ceiling().to_string())
+            .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .set("request.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .set("queue.buffering.max.kbytes", (queue_bytes / 1024).to_string());
+    }
+
+    fn set_fetcher(&self, client: &mut ClientConfig, wait_ms: &str, partition_bytes: usize) {
+        client
+            .set("auto.offset.reset", "error")
+            .set("enable.auto.commit", "false")
+            .set("auto.commit.enable", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("enable.partition.eof", "true")
+            .set("check.crcs", "true")
+            .set("socket.timeout.ms", "15000")
+            .set("fetch.wait.max.ms", wait_ms)
+            .set("fetch.error.backoff.ms", "100")
+            .set("fetch.queue.backoff.ms", "5")
+            .set("fetch.max.bytes", (4 * 1024 * 1024).to_string())
+            .set("max.partition.fetch.bytes", partition_bytes.to_string())
+            .set("queued.max.messages.kbytes", (partition_bytes / 1024).to_string())
+            .set("queued.min.messages", "2000")
+            .set("receive.message.max.bytes", (self.record_ceiling() + 100_000_000).to_string());
+    }
+}
+
+fn set_member(client: &mut ClientConfig, group: &str) {
+    client
+        .set("group.id", group)
+        .set("group.protocol", "classic")
+        .set("partition.assignment.strategy", "cooperative-sticky")
+        .set("enable.auto.commit", "false")
+        .set("session.timeout.ms", SESSION_TIMEOUT.as_millis().to_string())
+        .set("heartbeat.interval.ms", "300")
+        // Also how long a rebalance waits for a member, so it exceeds the longest drain.
+        .set("max.poll.interval.ms", "45000");
+}
+
+fn with_version(client_id: &str) -> String {
+    format!("{client_id}{VERSION_MARK}{READER_VERSION}")
+}
+
+pub(crate) fn version_in(client_id: &str) -> ReaderVersion {
+    let version = client_id.rsplit_once(VERSION_MARK).and_then(|(_, it)| it.parse().ok());
+    version.unwrap_or(FIRST_READER_VERSION)
+}
+
+/// Options may hold passwords, so only their names are shown.
+impl fmt::Debug for KafkaConfig {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("KafkaConfig")
+            .field("bootstrap", &self.bootstrap)
+            .field("credentials", &self.credentials)
+            .field("installation", &self.installation)
+            .field("options", &self.options.iter().map(|(key, _)| key).collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_TOPIC_NAME).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+pub(crate) fn check_topic_name(name: &str) -> Result<()> {
+    if is_topic_name(name) {
+        return Ok(());
+    }
+    Err(StorageError::Invalid(format!(
+        "log name {name:?} must be 1 to {MAX_TOPIC_NAME} of A-Z a-z 0-9 . _ -"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_id_tells_the_version_whatever_the_operator_chose() {
+        for chosen in ["switchyard", "billing-reader-7", "a-reader-"] {
+            assert_eq!(version_in(&with_version(chosen)), READER_VERSION);
+        }
+        assert_eq!(version_in("switchyard"), FIRST_READER_VERSION);
+    }
+}

@@ -1,0 +1,119 @@
+//! What a client logs, and what has gone wrong with its connections.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use switchyard_auth::address::AddressPolicy;
+use switchyard_telemetry::Throttle;
+
+/// A cluster words its own refusals, and they end up in a status.
+const MAX_REASON_CHARS: usize = 500;
+
+/// Shared by all clients, since an outage makes each of them say the same.
+static WARNINGS: Throttle = Throttle::new();
+
+/// A client context that sends everything to `tracing`.
+#[derive(Debug, Default)]
+pub(crate) struct Diagnostics {
+    trouble: Mutex<Trouble>,
+    /// Of a client of a tenant's cluster.
+    pub(crate) address_policy: Option<Arc<AddressPolicy>>,
+}
+
+/// Any client's context.
+pub(crate) trait Diagnosed: ClientContext {
+    fn diagnostics(&self) -> &Diagnostics;
+    fn diagnostics_mut(&mut self) -> &mut Diagnostics;
+}
+
+impl Diagnosed for Diagnostics {
+    fn diagnostics(&self) -> &Diagnostics {
+        self
+    }
+
+    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
+        self
+    }
+}
+
+/// What has gone wrong with a client's connections, which a timeout alone does not say.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trouble {
+    pub(crate) reason: Option<String>,
+    pub(crate) login_refused: bool,
+    pub(crate) all_down: bool,
+    /// Why the address policy last stopped a connection.
+    refusal: Option<String>,
+}
+
+impl Diagnostics {
+    pub(crate) fn trouble(&self) -> Trouble {
+        self.trouble.lock().clone()
+    }
+
+    /// librdkafka learns no more of a refusal than its `errno`, so the cause is kept here.
+    pub(crate) fn permits(&self, host: &str, address: SocketAddr) -> bool {
+        let Some(Err(refused)) = self.address_policy.as_ref().map(|it| it.check(host, address))
+        else {
+            return true;
+        };
+        let refusal = steady(&refused.to_string());
+        warn(&refusal);
+        self.trouble.lock().refusal = Some(refusal);
+        false
+    }
+
+    pub(crate) fn forget_trouble(&self) {
+        *self.trouble.lock() = Trouble::default();
+    }
+}
+
+impl ClientContext for Diagnostics {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // These only say that an option is meant for another kind of client, and that news of a
+        // deleted partition went unread.
+        let is_harmless = matches!(facility, "CONFWARN" | "PARTDEL");
+        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !is_harmless {
+            warn(message);
+        } else {
+            tracing::debug!(facility, "Kafka: {message}");
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        warn(reason);
+        let mut trouble = self.trouble.lock();
+        match error.rdkafka_error_code() {
+            Some(Code::AllBrokersDown) => trouble.all_down = true,
+            // A connection that breaks or times out during a login has this code too.
+            Some(Code::Authentication) if !reason.contains(": Local: ") => {
+                trouble.login_refused = true;
+                trouble.reason = Some(steady(reason));
+            }
+            // A hang-up that follows a refusal says less than the refusal.
+            _ if trouble.login_refused => {}
+            _ => trouble.reason = trouble.refusal.clone().or_else(|| Some(steady(reason))),
+        }
+    }
+}
+
+/// Leaves out the timings at the end, so that one cause reads the same each time.
+fn steady(reason: &str) -> String {
+    let reason = reason.rsplit_once(" (after ").map_or(reason, |(cause, _)| cause);
+    reason.chars().filter(|letter| !letter.is_control()).take(MAX_REASON_CHARS).collect()
+}
+
+impl ConsumerContext for Diagnostics {}
+
+pub(crate) fn warn(message: impl std::fmt::Display) {
+    if WARNINGS.allows() {
+        tracing::warn!("Kafka: {message}");
+    } else {
+        tracing::debug!("Kafka: {message}");
+    }
+}

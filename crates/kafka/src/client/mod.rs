@@ -1,0 +1,9 @@
+//! Making librdkafka's clients, and what they all need.
+
+pub(crate) mod config;
+pub(crate) mod diagnostics;
+pub(crate) mod errors;
+pub(crate) mod ffi;
+mod login;
+pub(crate) mod settings;
+pub(crate) mod threads;

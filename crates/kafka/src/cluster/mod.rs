@@ -1,0 +1,176 @@
+//! One cluster and credential: questions about its topics, and the clients that ask them.
+
+mod group_client;
+mod offsets;
+mod reach;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigSource, ResourceSpecifier};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use switchyard_storage::{Result, StorageError};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::client::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
+use crate::client::diagnostics::Diagnostics;
+use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
+use crate::client::ffi::{self, Authenticated, Description};
+use crate::client::threads::{DropAside, Threads, detached};
+use group_client::GroupClient;
+pub(crate) use reach::{Patience, probe_topic};
+
+/// Blocking questions in progress at once. Each takes a thread.
+const MAX_QUERIES: usize = 8;
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+pub(crate) struct Cluster {
+    pub(crate) config: KafkaConfig,
+    pub(crate) threads: Threads,
+    pub(crate) groups: Arc<GroupClient>,
+    clients: Mutex<Option<Arc<DropAside<Clients>>>>,
+    queries: Arc<Semaphore>,
+    /// Only our own topics, of which there are few.
+    expected: Mutex<BTreeMap<String, Instant>>,
+}
+
+pub(crate) struct Clients {
+    pub(crate) admin: Authenticated<AdminClient<Diagnostics>>,
+    pub(crate) query: Authenticated<BaseConsumer<Diagnostics>>,
+}
+
+/// A topic's configuration.
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) effective: BTreeMap<String, String>,
+    /// Those set on the topic itself.
+    pub(crate) overrides: BTreeMap<String, String>,
+}
+
+impl Cluster {
+    pub(crate) async fn connect(config: KafkaConfig, patience: Patience) -> Result<Self> {
+        config.check()?;
+        detached(move || {
+            let clients = Clients::new(&config)?;
+            reach::reach(&clients, &config, patience)?;
+            Ok(Self {
+                groups: GroupClient::new(&config),
+                config,
+                threads: Threads::default(),
+                clients: Mutex::new(Some(Arc::new(DropAside::new(clients)))),
+                queries: Arc::new(Semaphore::new(MAX_QUERIES)),
+                expected: Mutex::default(),
+            })
+        })
+        .await
+    }
+
+    /// Whether the cluster still answers.
+    pub(crate) async fn reach(&self) -> Result<()> {
+        let (clients, config) = (self.clients()?, self.config.clone());
+        let turn = self.queries.clone().acquire_owned().await.map_err(|_| closed())?;
+        detached(move || {
+            let _turn = turn;
+            reach::reach(&clients, &config, Patience::ONE_RECONNECT)
+        })
+        .await
+    }
+
+    pub(crate) fn clients(&self) -> Result<Arc<DropAside<Clients>>> {
+        self.clients.lock().clone().ok_or_else(closed)
+    }
+
+    pub(crate) fn disconnect(&self) {
+        self.clients.lock().take();
+        self.groups.disconnect();
+    }
+
+    /// Runs a blocking question about `topic` when its turn comes.
+    pub(crate) async fn query<T: Send + 'static>(
+        &self,
+        topic: &str,
+        ask: impl FnOnce(&BaseConsumer<Diagnostics>, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if !is_topic_name(topic) {
+            return Err(StorageError::NoSuchLog(topic.into()));
+        }
+        let (clients, name) = (self.clients()?, topic.to_owned());
+        let answer = async {
+            let turn = self.queries.clone().acquire_owned().await.map_err(|_| closed())?;
+            detached(move || {
+                let _turn = turn;
+                clients.serve_events();
+                ask(&clients.query, &name)
+            })
+            .await
+        };
+        timeout(REQUEST_TIMEOUT, answer).await.map_err(|_| timed_out("asking about", topic))?
+    }
+
+    pub(crate) async fn describe(&self, topic: &str) -> Result<Description> {
+        loop {
+            let answer = self.query(topic, |query, topic| {
+                ffi::describe_topic(query.client(), topic, REQUEST_TIMEOUT)
+                    .map_err(|code| refusal("describing", topic, code))
+            });
+            match answer.await {
+                Err(StorageError::NoSuchLog(_)) if self.expects(topic) => sleep(RETRY_PAUSE).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    /// For a while, a node that does not know this topic is taken to lag behind the others.
+    pub(crate) fn expect(&self, topic: &str) {
+        self.expected.lock().insert(topic.into(), Instant::now() + REQUEST_TIMEOUT);
+    }
+
+    fn expects(&self, topic: &str) -> bool {
+        self.expected.lock().get(topic).is_some_and(|&until| Instant::now() < until)
+    }
+
+    /// Empty if Kafka will not say, as when we may use the topic but not see its configuration.
+    pub(crate) async fn settings(&self, topic: &str) -> Result<Settings> {
+        let (clients, resources) = (self.clients()?, [ResourceSpecifier::Topic(topic)]);
+        let resources = clients.admin.describe_configs(&resources, &admin_options()).await;
+        let resources = resources.map_err(|error| failure("describing", topic, &error))?;
+        let mut settings = Settings::default();
+        for entry in resources.into_iter().flatten().flat_map(|resource| resource.entries) {
+            let Some(value) = entry.value else { continue };
+            if entry.source == ConfigSource::DynamicTopic {
+                settings.overrides.insert(entry.name.clone(), value.clone());
+            }
+            settings.effective.insert(entry.name, value);
+        }
+        Ok(settings)
+    }
+}
+
+impl Clients {
+    fn new(config: &KafkaConfig) -> Result<Self> {
+        let admin = config.client(Role::Admin).create_with_context(Diagnostics::default());
+        let query = config.client(Role::Query).create_with_context(Diagnostics::default());
+        Ok(Self { admin: admin.map_err(bad_client)?, query: query.map_err(bad_client)? })
+    }
+
+    pub(crate) fn diagnostics(&self) -> &Diagnostics {
+        self.query.context()
+    }
+
+    pub(crate) fn serve_events(&self) {
+        ffi::discard_events(self.admin.inner());
+        // A poll ends at each log line, so one is not enough to tell that none is left.
+        for _ in 0..16 {
+            self.query.poll(Duration::ZERO);
+        }
+    }
+}
+
+pub(crate) fn admin_options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .operation_timeout(Some(REQUEST_TIMEOUT))
+}

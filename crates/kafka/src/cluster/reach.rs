@@ -1,0 +1,77 @@
+//! Finds out whether a cluster answers, and why not.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use switchyard_storage::{Result, StorageError};
+
+use super::{Clients, RETRY_PAUSE};
+use crate::client::config::KafkaConfig;
+
+/// The first wait for an answer. It doubles, so a refusal is seen soon and a slow answer at all.
+const FIRST_WAIT: Duration = Duration::from_millis(125);
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
+
+/// How long to go on trying.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// When a login is refused.
+    refused: Duration,
+    /// When every known node has failed.
+    down: Duration,
+    silent: Duration,
+}
+
+impl Patience {
+    /// The installation's own cluster may be starting too.
+    pub(crate) const AT_START: Self = Self {
+        refused: Duration::from_secs(3),
+        down: Duration::from_secs(15),
+        silent: Duration::from_secs(15),
+    };
+    /// Fails as soon as the login is refused or every bootstrap server has failed.
+    pub(crate) const NONE: Self =
+        Self { refused: Duration::ZERO, down: Duration::ZERO, silent: Duration::from_secs(8) };
+    /// What an older client last saw may be over, so it gets the time to dial once more.
+    pub(crate) const ONE_RECONNECT: Self = Self {
+        refused: Duration::from_millis(1800),
+        down: Duration::from_millis(1800),
+        ..Self::NONE
+    };
+}
+
+/// What to ask about when only the answer matters, not whether the topic exists.
+pub(crate) fn probe_topic(config: &KafkaConfig) -> String {
+    config.own_name("checkpoints")
+}
+
+/// Blocks.
+pub(super) fn reach(clients: &Clients, config: &KafkaConfig, patience: Patience) -> Result<()> {
+    let topic = probe_topic(config);
+    let (start, mut wait, diagnostics) = (Instant::now(), FIRST_WAIT, clients.diagnostics());
+    loop {
+        let answer = clients.query.fetch_metadata(Some(&topic), wait);
+        clients.serve_events();
+        let Err(error) = answer else {
+            diagnostics.forget_trouble();
+            return Ok(());
+        };
+        let trouble = diagnostics.trouble();
+        let limit = match (trouble.login_refused, trouble.all_down) {
+            (true, _) => patience.refused,
+            (false, true) => patience.down,
+            (false, false) => patience.silent,
+        };
+        let left = limit.saturating_sub(start.elapsed());
+        if left.is_zero() {
+            let verb = if trouble.login_refused { "log in to" } else { "reach" };
+            return Err(StorageError::Unavailable(format!(
+                "cannot {verb} Kafka at {}: {}",
+                config.bootstrap,
+                trouble.reason.unwrap_or_else(|| error.to_string())
+            )));
+        }
+        wait = (2 * wait).min(LONGEST_WAIT).min(left.max(FIRST_WAIT));
+        std::thread::sleep(RETRY_PAUSE);
+    }
+}

@@ -1,0 +1,4 @@
+//! Reading records. These consumers join no group; a group member says what they are to read.
+
+pub(crate) mod catch_up;
+pub(crate) mod tail;

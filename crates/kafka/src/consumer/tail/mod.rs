@@ -1,0 +1,209 @@
+//! Following many partitions with one consumer, each into a bounded buffer of its own.
+
+mod buffer;
+mod checked;
+mod pump;
+mod search;
+mod successor;
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use switchyard_model::Offset;
+use switchyard_storage::{Result, StorageError};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::client::config::Role;
+use crate::client::diagnostics::warn;
+use crate::client::errors::{bad_client, closed};
+use crate::client::ffi::{Message, Waker};
+use crate::client::threads::blocking;
+use crate::cluster::Cluster;
+pub(crate) use buffer::Chunk;
+use buffer::{Buffer, Flow, Stamp};
+pub(crate) use checked::CheckedTail;
+use pump::Pump;
+
+/// The wait before fetching again after an error, or from past the end.
+const RECOVERY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Turns a record into an item and the memory that it takes.
+pub(crate) type Decode<T> = fn(&Message<'_>) -> (T, usize);
+
+/// One consumer and its thread, which end with the last handle.
+pub(crate) struct Tails<T> {
+    cluster: Arc<Cluster>,
+    /// Slots whose flow has changed. A slot is queued only on a change, so this stays short.
+    changed: mpsc::Sender<Arc<Slot<T>>>,
+    waker: Waker,
+    buffered: Arc<AtomicUsize>,
+    opened: AtomicU64,
+}
+
+/// What one reader shares with the thread.
+struct Slot<T> {
+    topic: String,
+    partition: u32,
+    /// Of two readers of a partition, the later one is served.
+    number: u64,
+    buffer: Mutex<Buffer<T>>,
+    news: Notify,
+}
+
+/// A reader of one partition.
+pub(crate) struct Tail<T> {
+    tails: Arc<Tails<T>>,
+    slot: Arc<Slot<T>>,
+    /// An offset that retention has removed, and the first one left.
+    gap: Option<(Offset, Offset)>,
+    /// Whether a failed fetch ends a read with an empty chunk, so that the reader can look for a cut.
+    reports_failures: bool,
+}
+
+impl<T: Send + 'static> Tails<T> {
+    pub(crate) async fn start(cluster: &Arc<Cluster>, decode: Decode<T>) -> Result<Arc<Self>> {
+        let cluster = cluster.clone();
+        blocking(move || {
+            let settings = cluster.config.client(Role::Tail);
+            let fetcher = settings.fetcher().map_err(bad_client)?;
+            let (changed, changes) = mpsc::channel();
+            let (waker, buffered) = (fetcher.waker(), Arc::<AtomicUsize>::default());
+            let pump = Pump::new(fetcher, settings, decode, buffered.clone());
+            let closing = cluster.threads.closing.clone();
+            cluster.threads.spawn("kafka-tail", move || pump.run(&changes, &closing))?;
+            Ok(Arc::new(Self { cluster, changed, waker, buffered, opened: AtomicU64::new(0) }))
+        })
+        .await
+    }
+
+    /// Nothing is fetched until the first read.
+    pub(crate) fn open(self: &Arc<Self>, topic: &str, partition: u32) -> Tail<T> {
+        let slot = Arc::new(Slot {
+            topic: topic.to_owned(),
+            partition,
+            number: self.opened.fetch_add(1, Relaxed),
+            buffer: Mutex::new(Buffer::new(self.buffered.clone())),
+            news: Notify::new(),
+        });
+        Tail { tails: self.clone(), slot, gap: None, reports_failures: false }
+    }
+}
+
+impl<T> Tail<T> {
+    /// Waits until there is something at or after `offset`. Safe to cancel.
+    pub(crate) async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
+        loop {
+            let from = self.gap.filter(|gap| gap.0 == offset).map_or(offset, |gap| gap.1);
+            let (chunk, flow) = self.with_buffer(|buffer| buffer.take(from));
+            match (chunk, flow) {
+                (Some(chunk), _) => return Ok(chunk),
+                (None, Flow::Closed) => return Err(StorageError::Fenced),
+                (None, Flow::Failed(code)) => {
+                    if let Some(chunk) = self.recover(offset, from, code).await? {
+                        return Ok(chunk);
+                    }
+                }
+                (None, _) => self.wait_for_news().await?,
+            }
+        }
+    }
+
+    /// Fetches the first record at or after `offset` afresh, and leaves it for the next read.
+    async fn peek(&mut self, offset: Offset) -> Result<Option<Stamp>> {
+        self.with_buffer(|buffer| buffer.seek(offset));
+        loop {
+            match self.with_buffer(Buffer::peek) {
+                (_, Flow::Closed) => return Err(StorageError::Fenced),
+                (Some(first), _) => return Ok(first),
+                (None, Flow::Failed(code)) => {
+                    let Slot { topic, partition, .. } = &*self.slot;
+                    let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
+                    let from = offset.max(bounds.start);
+                    if from >= bounds.end {
+                        return Ok(None);
+                    }
+                    if from != self.slot.buffer.lock().next {
+                        self.with_buffer(|buffer| buffer.seek(from));
+                    } else {
+                        self.pause_after(code, from).await?;
+                    }
+                }
+                (None, _) => self.wait_for_news().await?,
+            }
+        }
+    }
+
+    fn with_buffer<R>(&self, change: impl FnOnce(&mut Buffer<T>) -> R) -> (R, Flow) {
+        let mut buffer = self.slot.buffer.lock();
+        let before = buffer.flow;
+        let result = change(&mut buffer);
+        let flow = buffer.flow;
+        drop(buffer);
+        if flow != before {
+            self.tell_thread();
+        }
+        (result, flow)
+    }
+
+    async fn wait_for_news(&self) -> Result<()> {
+        let closing = &self.tails.cluster.threads.closing;
+        closing.run_until_cancelled(self.slot.news.notified()).await.ok_or_else(closed)
+    }
+
+    /// Finds out why fetching `from` failed. Returns a chunk if retention has left nothing.
+    async fn recover(
+        &mut self,
+        asked: Offset,
+        from: Offset,
+        code: Code,
+    ) -> Result<Option<Chunk<T>>> {
+        let Slot { topic, partition, .. } = &*self.slot;
+        let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
+        if from < bounds.start {
+            self.gap = Some((asked, bounds.start));
+            return Ok(bounds.is_empty().then(|| Chunk::empty(bounds.start)));
+        }
+        self.pause_after(code, from).await?;
+        if self.reports_failures {
+            return Ok(Some(Chunk::empty(asked)));
+        }
+        if from > bounds.end {
+            warn(format_args!("{}: waiting, as it ends at {}", self.problem(from), bounds.end));
+        }
+        Ok(None)
+    }
+
+    /// Lets the next read fetch again, after a failure in a partition that exists.
+    async fn pause_after(&self, code: Code, from: Offset) -> Result<()> {
+        sleep(RECOVERY_PAUSE).await;
+        self.slot.buffer.lock().stop();
+        match code {
+            Code::AutoOffsetReset
+            | Code::UnknownPartition
+            | Code::UnknownTopic
+            | Code::UnknownTopicOrPartition => Ok(()),
+            _ => Err(StorageError::Unavailable(format!("{}: {code}", self.problem(from)))),
+        }
+    }
+
+    fn problem(&self, from: Offset) -> String {
+        format!("reading topic {} [{}] at offset {from}", self.slot.topic, self.slot.partition)
+    }
+
+    fn tell_thread(&self) {
+        // The thread is gone only after a close, which readers see for themselves.
+        let _ = self.tails.changed.send(self.slot.clone());
+        self.tails.waker.wake();
+    }
+}
+
+impl<T> Drop for Tail<T> {
+    fn drop(&mut self) {
+        self.slot.buffer.lock().close();
+        self.tell_thread();
+    }
+}

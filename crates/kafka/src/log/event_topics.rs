@@ -1,0 +1,37 @@
+//! The topics that hold events, on one cluster and under one credential.
+
+use std::sync::Arc;
+
+use switchyard_model::{LogInfo, LogSpec};
+use switchyard_storage::Result;
+
+use crate::cluster::Cluster;
+use crate::consumer::catch_up::{CatchUp, CutCount};
+use crate::producer::{Appender, Producer};
+use crate::topics;
+
+pub(crate) struct EventTopics {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) appender: Arc<Appender>,
+    pub(crate) catch_up: Arc<CatchUp>,
+}
+
+impl EventTopics {
+    pub(crate) fn new(cluster: Arc<Cluster>, producer: Arc<Producer>, cuts: CutCount) -> Self {
+        let appender = Appender::new(cluster.clone(), producer);
+        Self { appender, catch_up: CatchUp::new(cluster.clone(), cuts), cluster }
+    }
+
+    pub(crate) async fn ensure(&self, spec: &LogSpec) -> Result<LogInfo> {
+        let info = topics::ensure(&self.cluster, spec).await?;
+        self.appender.refresh(&spec.name).await?;
+        Ok(info)
+    }
+
+    pub(crate) async fn delete(&self, topic: &str) -> Result<()> {
+        topics::delete(&self.cluster, topic).await?;
+        self.appender.forget(topic);
+        self.catch_up.forget(topic);
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Sharing partitions through a consumer group.
+
+mod head;
+mod owner;
+mod subscription;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::Thread;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use switchyard_model::Placement;
+use switchyard_storage::{Grant, Membership, Result};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::threads::blocking;
+use crate::consumer::tail::Tails;
+use crate::group::member::Member;
+use crate::log::checkpoints::CheckpointTopic;
+use crate::log::event_topics::EventTopics;
+use crate::records;
+use owner::Owner;
+
+/// How long to wait for Kafka to hear that we have left.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Logs and their partition counts.
+type Logs = BTreeMap<String, u32>;
+
+/// Which group to join.
+#[derive(Clone, Copy)]
+pub(crate) enum Group<'a> {
+    Installation,
+    /// Each Secret has its own, since a group's leader must see the topics of all its members,
+    /// and one member's drain holds up the others. Its name outlasts a rotation.
+    Tenant(&'a Placement),
+}
+
+impl Group<'_> {
+    fn suffix(self) -> String {
+        match self {
+            Self::Installation => "dispatcher".into(),
+            Self::Tenant(Placement { secret: None, .. }) => "dispatcher.anonymous".into(),
+            Self::Tenant(Placement { secret: Some((namespace, name)), .. }) => {
+                format!("dispatcher.{namespace}.{name}")
+            }
+        }
+    }
+}
+
+pub(crate) struct GroupMembership {
+    /// Dropping it tells the thread to leave.
+    logs: watch::Sender<Logs>,
+    /// Holds at most one grant for each partition.
+    grants: mpsc::UnboundedReceiver<Grant>,
+    thread: Thread,
+    drained: CancellationToken,
+    left: CancellationToken,
+}
+
+impl GroupMembership {
+    pub(crate) async fn join(
+        topics: &EventTopics,
+        group: Group<'_>,
+        checkpoints: Arc<CheckpointTopic>,
+    ) -> Result<Self> {
+        let (cluster, cuts) = (&topics.cluster, topics.catch_up.cuts.clone());
+        let heads = Tails::start(cluster, records::decode).await?;
+        let (name, cluster) = (cluster.config.own_name(&group.suffix()), cluster.clone());
+        let lever = matches!(group, Group::Installation).then(|| checkpoints.name().to_owned());
+        blocking(move || {
+            let member = Member::new(&cluster.config, &name)?;
+            let (logs, followed) = watch::channel(Logs::new());
+            let (granter, grants) = mpsc::unbounded_channel();
+            let (drained, left) = (CancellationToken::new(), CancellationToken::new());
+            let (on_draining, on_leaving) =
+                (drained.clone().drop_guard(), left.clone().drop_guard());
+            let mut owner = Owner::new(member, lever, heads, cuts, checkpoints, granter);
+            let closing = cluster.threads.closing.clone();
+            let thread = cluster.threads.spawn("kafka-group", move || {
+                owner.run(followed, &closing);
+                drop(on_draining);
+                drop(owner);
+                drop(on_leaving);
+            })?;
+            Ok(Self { logs, grants, thread, drained, left })
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Membership for GroupMembership {
+    fn follow(&mut self, logs: Logs) {
+        if *self.logs.borrow() != logs {
+            self.logs.send_replace(logs);
+            self.thread.unpark();
+        }
+    }
+
+    async fn next_grant(&mut self) -> Grant {
+        while let Some(grant) = self.grants.recv().await {
+            if !grant.revoked.is_cancelled() && self.logs.borrow().contains_key(&grant.log) {
+                return grant;
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn leave(self: Box<Self>) {
+        let Self { logs, grants, thread, drained, left } = *self;
+        drop((logs, grants));
+        thread.unpark();
+        let _ = timeout(Grant::RELEASE_DEADLINE, drained.cancelled()).await;
+        let _ = timeout(FAREWELL_TIMEOUT, left.cancelled()).await;
+    }
+}

@@ -1,0 +1,95 @@
+//! Keeps the member subscribed to the followed logs, with few rebalances.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::Logs;
+use crate::client::config::is_topic_name;
+use crate::group::member::Member;
+
+/// Changes this close together share a rebalance.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+/// How soon to look again for partitions that Kafka did not show.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub(super) struct Subscription {
+    pub(super) logs: Logs,
+    /// Logs whose partitions the member has not yet seen in full.
+    unseen: BTreeSet<String>,
+    changed: bool,
+    next_turn: Instant,
+    /// A topic that exists and is never followed. Subscribing to it forces a rebalance. A cluster
+    /// that holds only events has none, and there the member subscribes afresh.
+    lever: Option<String>,
+    lever_pulled: bool,
+    /// Since when partitions are lost with no rebalance to follow.
+    stalled: Option<Instant>,
+}
+
+impl Subscription {
+    pub(super) fn new(lever: Option<String>) -> Self {
+        Self {
+            logs: Logs::new(),
+            unseen: BTreeSet::new(),
+            changed: false,
+            next_turn: Instant::now(),
+            lever,
+            lever_pulled: false,
+            stalled: None,
+        }
+    }
+
+    /// When librdkafka finds an owned topic gone, it may not rejoin the group, even for topics
+    /// and partitions that it learnt of in the same answer.
+    pub(super) fn on_loss(&mut self) {
+        self.stalled.get_or_insert_with(Instant::now);
+    }
+
+    pub(super) fn on_rebalance(&mut self) {
+        self.stalled = None;
+        self.changed |= std::mem::take(&mut self.lever_pulled);
+    }
+
+    pub(super) fn set(&mut self, mut logs: Logs) {
+        // librdkafka would take a name that starts with ^ as a pattern.
+        logs.retain(|log, _| is_topic_name(log));
+        self.unseen.retain(|log| logs.contains_key(log));
+        let new = logs.iter().filter(|&(log, count)| self.logs.get(log) != Some(count));
+        self.unseen.extend(new.map(|(log, _)| log.clone()));
+        self.logs = logs;
+        self.changed = true;
+        self.next_turn = self.next_turn.min(Instant::now() + DEBOUNCE);
+    }
+
+    pub(super) fn update(&mut self, member: &Member, owns_nothing: bool) {
+        if self.stalled.take_if(|since| since.elapsed() >= RECHECK).is_some() {
+            (self.lever_pulled, self.changed) = (!self.lever_pulled, true);
+        }
+        if (!self.changed && self.unseen.is_empty()) || Instant::now() < self.next_turn {
+            return;
+        }
+        let unseen = self.unseen.len();
+        self.look_for_partitions(member);
+        if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
+            let lever = self.lever.as_ref().filter(|_| self.lever_pulled && !self.logs.is_empty());
+            let afresh = self.lever.is_none() && std::mem::take(&mut self.lever_pulled);
+            let topics: Vec<&str> = self.logs.keys().chain(lever).map(String::as_str).collect();
+            // librdkafka aborts the process if a subscription is modified while a member whose
+            // session has ended is joining again. Such a member owns nothing, so it can start over.
+            if owns_nothing || afresh {
+                member.subscribe(&[]);
+            }
+            member.subscribe(&topics);
+        }
+        self.next_turn = Instant::now() + if self.unseen.is_empty() { DEBOUNCE } else { RECHECK };
+    }
+
+    /// The member's cached metadata would hide new partitions for up to a minute.
+    fn look_for_partitions(&mut self, member: &Member) {
+        for (log, count) in member.count_partitions(&self.unseen) {
+            if self.logs.get(&log).is_some_and(|&wanted| count >= wanted as usize) {
+                self.unseen.remove(&log);
+            }
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Appending events within each topic's limits.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use switchyard_model::NewRecord;
+use switchyard_storage::{Result, StorageError};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::outbox::Outbox;
+use super::{Delivery, Producer};
+use crate::client::config::DELIVERY_TIMEOUT;
+use crate::client::errors::{refusal, timed_out};
+use crate::cluster::Cluster;
+use crate::records::{self, Encoded};
+
+/// How long what we know of a topic in use goes unchecked.
+const TARGET_LIFETIME: Duration = Duration::from_secs(10);
+/// Keys are not placed by a partition count older than this, unless Kafka gives no newer one.
+const KEYED_LIFETIME: Duration = Duration::from_secs(60);
+/// How long they wait for it.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A topic not written for this long is forgotten, since only the leader hears of a deletion.
+const IDLE_LIFETIME: Duration = Duration::from_secs(600);
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+/// A record is refused only on knowledge this fresh, in case the limit has been raised.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Appender {
+    cluster: Arc<Cluster>,
+    producer: Arc<Producer>,
+    targets: DashMap<String, Arc<OnceCell<Result<Arc<Target>>>>>,
+    /// They outlast the targets, so that looking a topic up again reorders nothing.
+    outboxes: DashMap<String, Arc<Outbox>>,
+}
+
+/// What we know of a topic.
+struct Target {
+    max_bytes: usize,
+    is_compacted: bool,
+    outbox: Arc<Outbox>,
+    learnt: Instant,
+    refreshing: AtomicBool,
+    /// The one attempt to replace this for which records with a key wait.
+    renewal: OnceCell<()>,
+}
+
+impl Appender {
+    pub(crate) fn new(cluster: Arc<Cluster>, producer: Arc<Producer>) -> Arc<Self> {
+        let (targets, outboxes) = (DashMap::new(), DashMap::new());
+        let appender = Arc::new(Self { cluster, producer, targets, outboxes });
+        tokio::spawn(sweep(Arc::downgrade(&appender)));
+        appender
+    }
+
+    pub(crate) async fn append(
+        self: &Arc<Self>,
+        topic: &str,
+        records: &[NewRecord],
+    ) -> Result<Vec<u32>> {
+        let deadline = Instant::now() + DELIVERY_TIMEOUT;
+        let mut target = self.target(topic, deadline).await?;
+        if records.iter().any(|it| it.key.is_some()) && target.learnt.elapsed() > KEYED_LIFETIME {
+            target = Box::pin(self.renew(topic, &target, deadline)).await?;
+        }
+        let mut deliveries = self.send(topic, &target, records.iter(), deadline).await;
+        if is_outdated(&target, &deliveries) && Instant::now() < deadline {
+            self.targets.remove_if(topic, |_, cell| holds(cell, &target));
+            // Boxed, as this rare path would double the size of every append's future.
+            deliveries = Box::pin(self.send_again(topic, records, deliveries, deadline)).await;
+        }
+        let partition = |delivery: Delivery| match delivery {
+            Ok((partition, _)) => Ok(partition),
+            Err(code) => Err(refusal("writing to", topic, code)),
+        };
+        deliveries?.into_iter().map(partition).collect()
+    }
+
+    /// Learns the topic afresh, and returns once the producer can write to all of it.
+    pub(crate) async fn refresh(&self, topic: &str) -> Result<()> {
+        let target = self.look_up(topic).await;
+        match &target {
+            Ok(_) => _ = self.targets.insert(topic.into(), Arc::new(target.clone().into())),
+            Err(StorageError::NoSuchLog(_)) => self.forget(topic),
+            Err(_) => {}
+        }
+        target.map(drop)
+    }
+
+    pub(crate) fn forget(&self, topic: &str) {
+        self.targets.remove(topic);
+        self.outboxes.remove(topic);
+    }
+
+    fn forget_idle_topics(&self) {
+        self.targets.retain(|_, cell| match cell.get() {
+            Some(Ok(target)) => target.learnt.elapsed() < IDLE_LIFETIME,
+            _ => Arc::strong_count(cell) > 1,
+        });
+        // Targets and waiting records hold their outbox.
+        self.outboxes.retain(|_, outbox| Arc::strong_count(outbox) > 1);
+    }
+
+    /// What is known of the topic after an attempt to learn it afresh.
+    async fn renew(
+        self: &Arc<Self>,
+        topic: &str,
+        old: &Target,
+        deadline: Instant,
+    ) -> Result<Arc<Target>> {
+        let attempt = || async { _ = timeout(RENEWAL_TIMEOUT, self.refresh(topic)).await };
+        old.renewal.get_or_init(attempt).await;
+        self.target(topic, deadline).await
+    }
+
+    /// Sends what Kafka turned down, by what is now known of the topic.
+    async fn send_again(
+        self: &Arc<Self>,
+        topic: &str,
+        records: &[NewRecord],
+        first: Result<Vec<Delivery>>,
+        deadline: Instant,
+    ) -> Result<Vec<Delivery>> {
+        let target = self.target(topic, deadline).await?;
+        let Ok(mut deliveries) = first else {
+            return self.send(topic, &target, records.iter(), deadline).await;
+        };
+        let places = to_repeat(records.iter().map(|record| record.key.as_deref()), &deliveries);
+        let repeated: Vec<&NewRecord> = places.iter().map(|&place| &records[place]).collect();
+        let second = self.send(topic, &target, repeated.into_iter(), deadline).await?;
+        for (place, outcome) in places.into_iter().zip(second) {
+            deliveries[place] = outcome;
+        }
+        Ok(deliveries)
+    }
+
+    async fn send(
+        &self,
+        topic: &str,
+        target: &Target,
+        records: impl Iterator<Item = &NewRecord>,
+        deadline: Instant,
+    ) -> Result<Vec<Delivery>> {
+        let encoded = records.map(|record| target.encode(topic, record)).collect::<Result<_>>()?;
+        target.outbox.send(&self.producer, encoded, deadline).await
+    }
+
+    async fn target(self: &Arc<Self>, topic: &str, deadline: Instant) -> Result<Arc<Target>> {
+        let known = self.targets.get(topic).and_then(|cell| cell.get()?.clone().ok());
+        if let Some(target) = known {
+            if target.learnt.elapsed() > TARGET_LIFETIME && !target.refreshing.swap(true, Relaxed) {
+                let (appender, topic, old) = (self.clone(), topic.to_owned(), target.clone());
+                tokio::spawn(async move {
+                    let _ = appender.refresh(&topic).await;
+                    old.refreshing.store(false, Relaxed);
+                });
+            }
+            return Ok(target);
+        }
+        // Concurrent callers share one look-up, and its failure too.
+        let cell = self.targets.entry(topic.to_owned()).or_default().clone();
+        let shared = timeout_at(deadline, cell.get_or_init(|| Box::pin(self.look_up(topic)))).await;
+        let target = shared.map_or_else(|_| Err(timed_out("describing", topic)), Clone::clone);
+        if target.is_err() {
+            self.targets.remove_if(topic, |_, current| Arc::ptr_eq(current, &cell));
+        }
+        if let Err(StorageError::NoSuchLog(_)) = target {
+            self.outboxes.remove(topic);
+        }
+        target
+    }
+
+    async fn look_up(&self, topic: &str) -> Result<Arc<Target>> {
+        let partitions = self.cluster.describe(topic).await?.partitions;
+        let (settings, ()) = tokio::try_join!(
+            self.cluster.settings(topic),
+            self.producer.learn(&self.cluster, topic, partitions)
+        )?;
+        let limit = settings.effective.get("max.message.bytes").and_then(|text| text.parse().ok());
+        let max_bytes = limit.unwrap_or(usize::MAX).min(self.cluster.config.record_ceiling());
+        let policy = settings.effective.get("cleanup.policy");
+        let is_compacted = policy.is_some_and(|policy| policy.contains("compact"));
+        let new_outbox = || Outbox::new(&self.producer, topic);
+        let outbox = self.outboxes.entry(topic.into()).or_insert_with(new_outbox).clone();
+        outbox.reshape(partitions, max_bytes);
+        let (learnt, refreshing) = (Instant::now(), AtomicBool::new(false));
+        let renewal = OnceCell::new();
+        Ok(Arc::new(Target { max_bytes, is_compacted, outbox, learnt, refreshing, renewal }))
+    }
+}
+
+impl Target {
+    /// Refuses what Kafka would. Kafka fails a whole batch for one such record, with other
+    /// senders' records in it.
+    fn encode(&self, topic: &str, record: &NewRecord) -> Result<Encoded> {
+        if self.is_compacted && record.key.is_none() {
+            let why = format!("it has no key, and topic {topic} is compacted");
+            return Err(StorageError::Rejected(why));
+        }
+        match records::encode(record) {
+            encoded if encoded.size <= self.max_bytes => Ok(encoded),
+            Encoded { size, .. } => Err(StorageError::TooLarge(format!(
+                "it takes {size} bytes, and the limit of topic {topic} (max.message.bytes) is {}",
+                self.max_bytes
+            ))),
+        }
+    }
+}
+
+async fn sweep(appender: Weak<Appender>) {
+    loop {
+        sleep(SWEEP_PERIOD).await;
+        let Some(appender) = appender.upgrade() else { return };
+        appender.forget_idle_topics();
+    }
+}
+
+/// The places of the records that failed and of the later ones of their keys, so that each key
+/// ends in order.
+fn to_repeat<'a>(
+    keys: impl Iterator<Item = Option<&'a [u8]>>,
+    deliveries: &[Delivery],
+) -> Vec<usize> {
+    let (mut failed_keys, mut places) = (HashSet::new(), Vec::new());
+    for (place, (key, delivery)) in keys.zip(deliveries).enumerate() {
+        if delivery.is_err() || key.is_some_and(|key| failed_keys.contains(key)) {
+            failed_keys.extend(key);
+            places.push(place);
+        }
+    }
+    places
+}
+
+/// Whether a failure suggests that the topic has changed since we looked. Records that are queued
+/// for a partition as it vanishes fail with `BrokerDestroy`.
+fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
+    match outcome {
+        Ok(deliveries) => deliveries.iter().any(|delivery| {
+            matches!(
+                delivery,
+                Err(Code::MessageSizeTooLarge
+                    | Code::InvalidRecord
+                    | Code::InvalidDifferentRecord
+                    | Code::BrokerDestroy
+                    | Code::UnknownTopic
+                    | Code::UnknownTopicId
+                    | Code::UnknownPartition
+                    | Code::UnknownTopicOrPartition)
+            )
+        }),
+        Err(StorageError::TooLarge(_) | StorageError::Rejected(_)) => {
+            target.learnt.elapsed() > REFUSAL_LIFETIME
+        }
+        Err(error) => matches!(error, StorageError::NoSuchLog(_)),
+    }
+}
+
+fn holds(cell: &OnceCell<Result<Arc<Target>>>, target: &Arc<Target>) -> bool {
+    matches!(cell.get(), Some(Ok(current)) if Arc::ptr_eq(current, target))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_record_is_repeated_with_the_later_ones_of_its_key() {
+        let keys = [Some("a"), Some("a"), None, Some("b"), Some("a"), None];
+        let (stored, failed) = (Ok((0, 0)), Err(Code::BrokerDestroy));
+        let deliveries = [stored, failed, failed, stored, stored, stored];
+        let keys = keys.into_iter().map(|key| key.map(str::as_bytes));
+        assert_eq!(to_repeat(keys, &deliveries), [1, 2, 4]);
+    }
+}
