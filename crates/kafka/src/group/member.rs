@@ -1,204 +1,177 @@
-//! A member of a consumer group that only learns which partitions are its own.
-//!
-//! librdkafka pauses every partition of a consumer while one of them is being revoked. So the
-//! member fetches nothing, and a drain can take its time while another consumer reads on.
+//! The one way to be in a consumer group: join, follow the assignments, hand over, and leave.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::thread::{Thread, park_timeout};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset as Position, TopicPartitionList};
 use switchyard_model::Offset;
-use switchyard_storage::Result;
+use switchyard_storage::{Grant, Result};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::client::config::{KafkaConfig, Role};
-use crate::client::diagnostics::{Diagnosed, Diagnostics, warn};
-use crate::client::errors::bad_client;
-use crate::client::ffi::{Authenticated, describe_topic, start_commit};
+use super::{GroupConsumer, GroupEvent, Partition};
+use crate::client::config::Role;
+use crate::client::errors::closed;
+use crate::cluster::Cluster;
 
-const POLLS_PER_TURN: usize = 16;
-const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
-/// With more new topics than this, one question about all topics is cheaper.
-const MAX_SINGLE_QUESTIONS: usize = 32;
+/// What a member is for. [`GroupMember::run`] calls these methods in order, again and again.
+pub(crate) trait Handler {
+    /// The member has already updated its assignments.
+    fn on_event(&mut self, _event: &GroupEvent) {}
 
-pub(crate) type Partition = (String, u32);
+    /// Lets go of partitions that are finished with, so that they are handed over in this turn.
+    fn release(&mut self, _member: &mut GroupMember) {}
 
-pub(crate) enum GroupEvent {
-    Assigned(Vec<Partition>),
-    /// The group waits for [`Member::finish_revocation`].
-    Revoked(Vec<Partition>),
-    /// These may already be another member's.
-    Lost(Vec<Partition>),
-    /// Whether the coordinator took a commit.
-    Committed(bool),
+    /// Whether the group should wait for this revoked partition. It waits for at most
+    /// [`Grant::RELEASE_DEADLINE`].
+    fn is_draining(&self, _partition: &Partition) -> bool {
+        false
+    }
+
+    fn on_handed_over(&mut self, _partitions: &[Partition]) {}
+
+    /// Returns the longest wait before the next turn, or `None` to stop. An event ends the wait.
+    fn turn(&mut self, member: &mut GroupMember) -> Option<Duration>;
 }
 
-/// Its calls may block, and dropping it leaves the group.
-pub(crate) struct Member(Authenticated<BaseConsumer<Listener>>);
-
-impl Member {
-    pub(crate) fn new(config: &KafkaConfig, group: &str) -> Result<Self> {
-        let consumer = config.client(Role::Member(group)).create_with_context(Listener::default());
-        consumer.map(Self).map_err(bad_client)
+impl<F: FnMut(&mut GroupMember) -> Option<Duration>> Handler for F {
+    fn turn(&mut self, member: &mut GroupMember) -> Option<Duration> {
+        self(member)
     }
+}
 
-    /// Makes events unpark the calling thread.
-    pub(crate) fn wake_this_thread(&mut self) {
-        let thread = std::thread::current();
-        self.0.set_nonempty_callback(move || thread.unpark());
-    }
+/// It lives on a thread of its own, since its calls may block.
+pub(crate) struct GroupMember {
+    /// Removing an entry cancels the tokens given out for it.
+    assigned: BTreeMap<Partition, DropGuard>,
+    /// Partitions that the group is waiting for, and when it may stop waiting.
+    handing_over: Option<(Vec<Partition>, Instant)>,
+    commits_in_flight: usize,
+    /// When a member that is about to leave stops waiting for its partitions to drain.
+    drain_deadline: Option<Instant>,
+    pub(crate) consumer: GroupConsumer,
+}
 
-    pub(crate) fn events(&self) -> Vec<GroupEvent> {
-        // A poll ends at each event that it handles, and errors reach the listener as well.
-        for _ in 0..POLLS_PER_TURN {
-            self.0.poll(Duration::ZERO);
-        }
-        std::mem::take(&mut self.0.context().events.lock())
-    }
+pub(crate) struct MemberThread {
+    /// Unparking it starts the next turn.
+    pub(crate) thread: Thread,
+    /// Cancelled once the member has left its group.
+    pub(crate) left: CancellationToken,
+}
 
-    /// Also rebalances if the topics are the same but have been seen to have more partitions.
-    pub(crate) fn subscribe(&self, topics: &[&str]) {
-        if topics.is_empty() {
-            self.0.unsubscribe();
-        } else if let Err(error) = self.0.subscribe(topics) {
-            warn(error);
-        }
-    }
-
-    /// Asks how many partitions the topics have. The answer may lack some, and name others.
-    pub(crate) fn count_partitions(&self, topics: &BTreeSet<String>) -> Vec<(String, usize)> {
-        if topics.len() > MAX_SINGLE_QUESTIONS {
-            return self.count_all_partitions();
-        }
-        let mut counts = Vec::new();
-        for topic in topics {
-            // `fetch_metadata` would make the client keep the topic for good. Once that is deleted,
-            // it would queue an error each second for each partition committed, where nobody reads.
-            match describe_topic(self.0.client(), topic, METADATA_TIMEOUT) {
-                Ok(found) => counts.push((topic.clone(), found.partitions as usize)),
-                // That asks only the controller, which may be gone. Any node can list them all.
-                Err(Code::OperationTimedOut | Code::BrokerTransportFailure) => {
-                    counts.extend(self.count_all_partitions());
-                    break;
+impl GroupMember {
+    /// Runs `work` on a new thread. The member joins when it subscribes, and leaves when `work` ends.
+    pub(crate) async fn spawn(
+        cluster: &Cluster,
+        thread_name: &str,
+        group: &str,
+        work: impl FnOnce(&mut Self) + Send + 'static,
+    ) -> Result<MemberThread> {
+        let settings = cluster.config.client(Role::Member(group));
+        let (left, (created, outcome)) = (CancellationToken::new(), oneshot::channel());
+        let on_leaving = left.clone().drop_guard();
+        let thread = cluster.threads.spawn(thread_name, move || {
+            match GroupConsumer::new(&settings) {
+                Ok(consumer) => {
+                    drop(created.send(Ok(())));
+                    work(&mut Self::new(consumer));
                 }
-                Err(_) => {}
+                Err(error) => drop(created.send(Err(error))),
             }
+            drop(on_leaving);
+        })?;
+        outcome.await.map_err(|_| closed())??;
+        Ok(MemberThread { thread, left })
+    }
+
+    fn new(consumer: GroupConsumer) -> Self {
+        let assigned = BTreeMap::new();
+        Self { assigned, handing_over: None, commits_in_flight: 0, drain_deadline: None, consumer }
+    }
+
+    /// Takes turns until the handler stops.
+    pub(crate) fn run(&mut self, handler: &mut impl Handler) {
+        loop {
+            for event in self.consumer.events() {
+                self.apply(&event);
+                handler.on_event(&event);
+            }
+            handler.release(self);
+            self.hand_over(handler);
+            let Some(wait) = handler.turn(self) else { return };
+            park_timeout(wait);
         }
-        counts
     }
 
-    fn count_all_partitions(&self) -> Vec<(String, usize)> {
-        let Ok(metadata) = self.0.fetch_metadata(None, METADATA_TIMEOUT) else { return Vec::new() };
-        let topics = metadata.topics().iter();
-        topics.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect()
+    /// Each partition of this member, with a token that is cancelled when it is revoked or lost.
+    pub(crate) fn assigned(&self) -> impl Iterator<Item = (&Partition, &CancellationToken)> {
+        self.assigned.iter().map(|(partition, guard)| (partition, guard.token()))
     }
 
-    pub(crate) fn finish_revocation(&self) {
-        if self.0.context().revoking.swap(false, Relaxed) {
-            report(self.0.incremental_unassign(&TopicPartitionList::new()));
-        }
+    pub(crate) fn is_handing_over(&self) -> bool {
+        self.handing_over.is_some()
     }
 
-    /// Whether the commit was started; [`GroupEvent::Committed`] then follows.
+    pub(crate) fn owns_nothing(&self) -> bool {
+        self.assigned.is_empty() && !self.is_handing_over()
+    }
+
+    /// Revokes every partition before leaving. Returns whether there is still time to wait for
+    /// them, counted from the first call.
+    pub(crate) fn drain(&mut self) -> bool {
+        self.assigned.clear();
+        let now = Instant::now();
+        now < *self.drain_deadline.get_or_insert(now + Grant::RELEASE_DEADLINE)
+    }
+
+    /// Commits offsets, each with its metadata, without waiting. Returns whether that started;
+    /// [`GroupEvent::Committed`] then follows.
     pub(crate) fn commit<'a>(
-        &self,
-        offsets: impl Iterator<Item = (&'a Partition, Offset)>,
+        &mut self,
+        offsets: impl IntoIterator<Item = (&'a Partition, Offset, String)>,
     ) -> bool {
-        self.commit_with_metadata(
-            offsets.map(|(partition, offset)| (partition, offset, String::new())),
-        )
+        let started = self.consumer.commit(offsets.into_iter());
+        self.commits_in_flight += usize::from(started);
+        started
     }
 
-    pub(crate) fn commit_with_metadata<'a>(
-        &self,
-        offsets: impl Iterator<Item = (&'a Partition, Offset, String)>,
-    ) -> bool {
-        let mut list = TopicPartitionList::new();
-        for ((topic, partition), offset, metadata) in offsets {
-            let offset = Position::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
-            let mut entry = list.add_partition(topic, partition.cast_signed());
-            report(entry.set_offset(offset));
-            if !metadata.is_empty() {
-                entry.set_metadata(metadata);
+    pub(crate) fn is_committing(&self) -> bool {
+        self.commits_in_flight > 0
+    }
+
+    fn apply(&mut self, event: &GroupEvent) {
+        match event {
+            GroupEvent::Assigned(partitions) => {
+                for partition in partitions {
+                    let entry = self.assigned.entry(partition.clone());
+                    entry.or_insert_with(|| CancellationToken::new().drop_guard());
+                }
+            }
+            GroupEvent::Revoked(partitions) => {
+                self.unassign(partitions);
+                let deadline = Instant::now() + Grant::RELEASE_DEADLINE;
+                self.handing_over = Some((partitions.clone(), deadline));
+            }
+            GroupEvent::Lost(partitions) => self.unassign(partitions),
+            GroupEvent::Committed(_) => {
+                self.commits_in_flight = self.commits_in_flight.saturating_sub(1);
             }
         }
-        list.count() > 0 && start_commit(&self.0, &list)
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.0.context().leaving.store(true, Relaxed);
-        self.finish_revocation();
-    }
-}
-
-#[derive(Default)]
-struct Listener {
-    diagnostics: Diagnostics,
-    events: Mutex<Vec<GroupEvent>>,
-    revoking: AtomicBool,
-    leaving: AtomicBool,
-}
-
-impl Diagnosed for Listener {
-    fn diagnostics(&self) -> &Diagnostics {
-        &self.diagnostics
     }
 
-    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
-        &mut self.diagnostics
-    }
-}
-
-impl ClientContext for Listener {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.diagnostics.log(level, facility, message);
+    fn unassign(&mut self, partitions: &[Partition]) {
+        for partition in partitions {
+            self.assigned.remove(partition);
+        }
     }
 
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.diagnostics.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Listener {
-    fn rebalance(
-        &self,
-        consumer: &BaseConsumer<Self>,
-        kind: RDKafkaRespErr,
-        list: &mut TopicPartitionList,
-    ) {
-        let partitions = (list.elements().iter())
-            .map(|element| (element.topic().to_owned(), element.partition().cast_unsigned()))
-            .collect();
-        // The group's record of who owns what is kept apart from what a consumer fetches.
-        let nothing = TopicPartitionList::new();
-        let event = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            report(consumer.incremental_assign(&nothing));
-            GroupEvent::Assigned(partitions)
-        } else if consumer.assignment_lost() || self.leaving.load(Relaxed) {
-            report(consumer.incremental_unassign(&nothing));
-            GroupEvent::Lost(partitions)
-        } else {
-            self.revoking.store(true, Relaxed);
-            GroupEvent::Revoked(partitions)
+    fn hand_over(&mut self, handler: &mut impl Handler) {
+        let is_due = |(partitions, deadline): &mut (Vec<Partition>, Instant)| {
+            Instant::now() >= *deadline || !partitions.iter().any(|it| handler.is_draining(it))
         };
-        self.events.lock().push(event);
-    }
-
-    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
-        let taken = result.is_ok() && offsets.elements().iter().all(|entry| entry.error().is_ok());
-        self.events.lock().push(GroupEvent::Committed(taken));
-    }
-}
-
-fn report(result: KafkaResult<()>) {
-    if let Err(error) = result {
-        warn(error);
+        if let Some((partitions, _)) = self.handing_over.take_if(is_due) {
+            handler.on_handed_over(&partitions);
+            self.consumer.finish_revocation();
+        }
     }
 }

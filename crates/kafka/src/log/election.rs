@@ -1,6 +1,5 @@
 //! The leader is the member of a group that owns the only partition of a topic.
 
-use std::thread::park_timeout;
 use std::time::{Duration, Instant};
 
 use switchyard_storage::{Leadership, Result};
@@ -10,85 +9,79 @@ use tokio_util::sync::CancellationToken;
 use crate::client::config::SESSION_TIMEOUT;
 use crate::client::errors::closed;
 use crate::cluster::Cluster;
-use crate::group::member::{GroupEvent, Member};
+use crate::group::{GroupEvent, GroupMember, Handler, Partition};
 use crate::topics;
 
-const TICK: Duration = Duration::from_millis(50);
+const CANDIDATE_TICK: Duration = Duration::from_millis(100);
+const LEADER_TICK: Duration = Duration::from_millis(50);
 const RENEWAL_PERIOD: Duration = Duration::from_millis(500);
 
 pub(crate) async fn campaign(cluster: &Cluster) -> Result<Leadership> {
     let name = cluster.config.own_name("leader");
     topics::ensure_own(cluster, &name, &[]).await?;
-    let (config, closing) = (cluster.config.clone(), cluster.threads.closing.clone());
+    let session = cluster.config.option("session.timeout.ms").and_then(|ms| ms.parse().ok());
+    let session = session.map_or(SESSION_TIMEOUT, Duration::from_millis);
+    let (partition, closing) = ((name.clone(), 0), cluster.threads.closing.clone());
     let (elected, outcome) = oneshot::channel();
-    cluster.threads.spawn("kafka-election", move || {
-        let mut member = match Member::new(&config, &name) {
-            Ok(member) => member,
-            Err(error) => return drop(elected.send(Err(error))),
-        };
-        member.wake_this_thread();
-        member.subscribe(&[&name]);
-        if !win(&member, || elected.is_closed() || closing.is_cancelled()) {
+    let work = move |member: &mut GroupMember| {
+        let has_won = |member: &GroupMember| member.assigned().any(|(it, _)| *it == partition);
+        let has_given_up = || elected.is_closed() || closing.is_cancelled();
+        member.consumer.subscribe(&[&partition.0]);
+        member.run(&mut |member: &mut GroupMember| {
+            (!has_won(member) && !has_given_up()).then_some(CANDIDATE_TICK)
+        });
+        if has_given_up() {
             return;
         }
-        let (lost, resigned) = (closing.child_token(), CancellationToken::new());
-        let leadership = Leadership { lost: lost.clone(), resign: resigned.clone().drop_guard() };
-        drop(elected.send(Ok(leadership)));
-        let session = config.option("session.timeout.ms").and_then(|ms| ms.parse().ok());
-        let session = session.map_or(SESSION_TIMEOUT, Duration::from_millis);
-        lead(&member, name, session, || resigned.is_cancelled() || closing.is_cancelled());
+        let (lost, stop) = (closing.child_token(), closing.child_token());
+        drop(elected.send(Leadership { lost: lost.clone(), resign: stop.clone().drop_guard() }));
+        let (lease, now) = (session.saturating_sub(RENEWAL_PERIOD), Instant::now());
+        member.run(&mut Leader { partition, lease, renewed: now, asked: now, stop });
         // Before the member leaves the group and so lets another lead.
         lost.cancel();
-    })?;
-    outcome.await.map_err(|_| closed())?
+    };
+    GroupMember::spawn(cluster, "kafka-election", &name, work).await?;
+    outcome.await.map_err(|_| closed())
 }
 
-fn win(member: &Member, given_up: impl Fn() -> bool) -> bool {
-    while !given_up() {
-        let mut owner = false;
-        for event in member.events() {
-            match event {
-                GroupEvent::Assigned(partitions) => owner |= partitions.iter().any(|p| p.1 == 0),
-                GroupEvent::Revoked(_) | GroupEvent::Lost(_) => owner = false,
-                GroupEvent::Committed(_) => {}
-            }
-        }
-        member.finish_revocation();
-        if owner {
-            return true;
-        }
-        park_timeout(2 * TICK);
-    }
-    false
-}
-
-/// Returns when the lead may be gone. The coordinator takes a commit only from a live member and
+/// Stops when the lead may be gone. The coordinator takes a commit only from a live member and
 /// counts it as a heartbeat, so each one proves the session good for a while from when it was sent.
-fn lead(member: &Member, topic: String, session: Duration, given_up: impl Fn() -> bool) {
-    let partition = (topic, 0);
-    let lease = session.saturating_sub(RENEWAL_PERIOD);
-    let mut renewed = Instant::now();
-    let (mut asked, mut waiting) = (renewed, false);
-    while !given_up() && renewed.elapsed() < lease {
-        for event in member.events() {
-            match event {
-                GroupEvent::Revoked(gone) | GroupEvent::Lost(gone) if gone.contains(&partition) => {
-                    return;
-                }
-                GroupEvent::Committed(taken) => {
-                    waiting = false;
-                    if taken {
-                        renewed = asked;
-                    }
-                }
-                _ => {}
+struct Leader {
+    partition: Partition,
+    lease: Duration,
+    /// When the last accepted commit was sent.
+    renewed: Instant,
+    /// When the last commit was sent.
+    asked: Instant,
+    stop: CancellationToken,
+}
+
+impl Handler for Leader {
+    fn on_event(&mut self, event: &GroupEvent) {
+        match event {
+            GroupEvent::Revoked(gone) | GroupEvent::Lost(gone)
+                if gone.contains(&self.partition) =>
+            {
+                self.stop.cancel();
             }
+            GroupEvent::Committed(true) => self.renewed = self.asked,
+            _ => {}
         }
-        member.finish_revocation();
-        if !waiting && asked.elapsed() >= RENEWAL_PERIOD {
-            asked = Instant::now();
-            waiting = member.commit([(&partition, 0)].into_iter());
+    }
+
+    /// No other member may lead until this one has stepped down and left.
+    fn is_draining(&self, partition: &Partition) -> bool {
+        *partition == self.partition
+    }
+
+    fn turn(&mut self, member: &mut GroupMember) -> Option<Duration> {
+        if self.stop.is_cancelled() || self.renewed.elapsed() >= self.lease {
+            return None;
         }
-        park_timeout(TICK);
+        if !member.is_committing() && self.asked.elapsed() >= RENEWAL_PERIOD {
+            self.asked = Instant::now();
+            member.commit([(&self.partition, 0, String::new())]);
+        }
+        Some(LEADER_TICK)
     }
 }

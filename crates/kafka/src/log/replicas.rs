@@ -3,7 +3,6 @@
 //! Each joins the group `NAME.replicas`, and every group member ends its client id with its reader
 //! version. Kafka's sessions then take care of those that have died.
 
-use std::thread::park_timeout;
 use std::time::Duration;
 
 use switchyard_storage::{Replica, Result};
@@ -11,7 +10,7 @@ use switchyard_storage::{Replica, Result};
 use crate::client::config::{REQUEST_TIMEOUT, version_in};
 use crate::client::ffi::list_group_members;
 use crate::cluster::Cluster;
-use crate::group::member::Member;
+use crate::group::GroupMember;
 use crate::group::offsets::ask_coordinator;
 
 const GROUP: &str = "replicas";
@@ -20,23 +19,14 @@ const WORK_GROUPS: [&str; 2] = ["dispatcher", "leader"];
 const TICK: Duration = Duration::from_millis(100);
 
 /// Stays in the group until the clients close. A member must name a topic, here the journal's.
-pub(crate) fn join(cluster: &Cluster, journal: &str) -> Result<()> {
-    let (config, closing) = (cluster.config.clone(), cluster.threads.closing.clone());
-    let topic = config.own_name(journal);
-    let stay = move || {
-        let mut member = match Member::new(&config, &config.own_name(GROUP)) {
-            Ok(member) => member,
-            Err(error) => return crate::client::diagnostics::warn(error),
-        };
-        member.wake_this_thread();
-        member.subscribe(&[&topic]);
-        while !closing.is_cancelled() {
-            member.events();
-            member.finish_revocation();
-            park_timeout(TICK);
-        }
+pub(crate) async fn join(cluster: &Cluster, journal: &str) -> Result<()> {
+    let (topic, closing) = (cluster.config.own_name(journal), cluster.threads.closing.clone());
+    let stay = move |member: &mut GroupMember| {
+        member.consumer.subscribe(&[&topic]);
+        member.run(&mut |_: &mut GroupMember| (!closing.is_cancelled()).then_some(TICK));
     };
-    cluster.threads.spawn("kafka-replica", stay).map(drop)
+    let group = cluster.config.own_name(GROUP);
+    GroupMember::spawn(cluster, "kafka-replica", &group, stay).await.map(drop)
 }
 
 pub(crate) async fn list(cluster: &Cluster) -> Result<Vec<Replica>> {

@@ -15,8 +15,7 @@ use super::fetchers::Lease;
 use super::topic_ids::{TopicId, TopicIds};
 use crate::cluster::Cluster;
 use crate::consumer::tail::{CheckedTail, Chunk};
-use crate::group;
-use crate::group::member::Partition;
+use crate::group::{self, Partition};
 
 /// Dropping it commits the offset last settled, and lets the partition move.
 pub struct PartitionClaim {
@@ -29,7 +28,7 @@ pub struct PartitionClaim {
     place: Option<Place>,
     progress: Arc<Mutex<Progress>>,
     origin: Arc<Origin>,
-    steward: Thread,
+    member_thread: Thread,
 }
 
 struct Place {
@@ -43,7 +42,7 @@ struct Place {
 pub(super) struct Origin {
     pub(super) cluster: Arc<Cluster>,
     pub(super) lease: Lease,
-    pub(super) group: Arc<str>,
+    pub(super) group: String,
     pub(super) topic_ids: TopicIds,
 }
 
@@ -66,17 +65,18 @@ impl PartitionClaim {
     pub(super) fn new(
         origin: Arc<Origin>,
         (topic, partition): Partition,
+        revoked: CancellationToken,
         progress: Arc<Mutex<Progress>>,
     ) -> Self {
         Self {
             tail: origin.lease.open(&topic, partition),
             topic,
             partition,
-            revoked: CancellationToken::new(),
+            revoked,
             place: None,
             progress,
             origin,
-            steward: std::thread::current(),
+            member_thread: std::thread::current(),
         }
     }
 
@@ -149,6 +149,6 @@ fn is_another(id: Uuid, known: Uuid) -> bool {
 impl Drop for PartitionClaim {
     fn drop(&mut self) {
         self.progress.lock().released = true;
-        self.steward.unpark();
+        self.member_thread.unpark();
     }
 }

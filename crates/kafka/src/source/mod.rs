@@ -3,25 +3,25 @@
 mod bookmark;
 mod claim;
 mod fetchers;
+mod handler;
 mod offsets;
-mod steward;
 mod topic_ids;
 
 use std::sync::Arc;
-use std::thread::Thread;
 use std::time::Duration;
 
 use switchyard_storage::Result;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
-use crate::client::threads::blocking;
 use crate::connection::Connection;
-use crate::group::member::Member;
+use crate::group::{GroupMember, MemberThread};
+use claim::Origin;
 pub use claim::{PartitionClaim, RawBatch};
 pub use fetchers::SourceFetchers;
-use steward::Steward;
+use handler::ClaimHandler;
+use topic_ids::TopicIds;
 
 /// How long to wait for Kafka to take the last offsets and hear that we have left.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(4);
@@ -30,9 +30,8 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(4);
 pub struct SourceMember {
     /// Holds at most one claim for each partition.
     claims: mpsc::UnboundedReceiver<PartitionClaim>,
-    thread: Thread,
+    member: MemberThread,
     staying: DropGuard,
-    left: CancellationToken,
     /// Keeps the connection in its pool.
     _connection: Arc<Connection>,
 }
@@ -48,19 +47,17 @@ impl SourceMember {
         topics.iter().try_for_each(|topic| connection.check_topic(topic))?;
         let cluster = connection.cluster.clone();
         let lease = fetchers.lease(&cluster, &topics).await?;
-        blocking(move || {
-            let member = Member::new(&cluster.config, &group)?;
-            let (granter, claims) = mpsc::unbounded_channel();
-            let (leaving, left) = (cluster.threads.closing.child_token(), CancellationToken::new());
-            let (staying, on_leaving) = (leaving.clone().drop_guard(), left.clone().drop_guard());
-            let steward = Steward::new(member, cluster.clone(), lease, group.into(), granter);
-            let thread = cluster.threads.spawn("kafka-source", move || {
-                steward.run(&topics, &leaving);
-                drop(on_leaving);
-            })?;
-            Ok(Self { claims, thread, staying, left, _connection: connection })
-        })
-        .await
+        let origin =
+            Origin { cluster, lease, group: group.clone(), topic_ids: TopicIds::default() };
+        let (sender, claims) = mpsc::unbounded_channel();
+        let leaving = connection.cluster.threads.closing.child_token();
+        let staying = leaving.clone().drop_guard();
+        let work = move |member: &mut GroupMember| {
+            member.consumer.subscribe(&Vec::from_iter(topics.iter().map(String::as_str)));
+            member.run(&mut ClaimHandler::new(origin, sender, leaving));
+        };
+        let member = GroupMember::spawn(&connection.cluster, "kafka-source", &group, work).await?;
+        Ok(Self { claims, member, staying, _connection: connection })
     }
 
     /// The next partition given to this process. Safe to cancel. `None` once the group has let
@@ -71,10 +68,10 @@ impl SourceMember {
 
     /// Revokes every claim. The group is left once they are dropped, which `released` waits for.
     pub async fn leave(self, released: impl Future<Output = ()>) {
-        let Self { claims, thread, staying, left, _connection } = self;
+        let Self { claims, member, staying, _connection } = self;
         drop((claims, staying));
-        thread.unpark();
+        member.thread.unpark();
         released.await;
-        let _ = timeout(FAREWELL_TIMEOUT, left.cancelled()).await;
+        let _ = timeout(FAREWELL_TIMEOUT, member.left.cancelled()).await;
     }
 }

@@ -1,18 +1,17 @@
 //! Fixing where a source's group starts.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::thread::park_timeout;
 use std::time::{Duration, Instant};
 
 use switchyard_model::Offset;
 use switchyard_storage::{Result, StorageError};
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::client::config::SESSION_TIMEOUT;
 use crate::client::errors::closed;
 use crate::connection::Connection;
-use crate::group;
-use crate::group::member::{GroupEvent, Member, Partition};
+use crate::group::{self, GroupEvent, GroupMember, Handler, Partition};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Long enough for a group to give up on a member that has died.
@@ -59,52 +58,58 @@ impl Connection {
         group: &str,
         offsets: BTreeMap<Partition, Offset>,
     ) -> Result<()> {
-        let (config, group) = (self.cluster.config.clone(), group.to_owned());
-        let (closing, (answer, answered)) =
-            (self.cluster.threads.closing.clone(), oneshot::channel());
-        self.cluster.threads.spawn("kafka-source", move || {
+        let (stop, (answer, answered)) =
+            (self.cluster.threads.closing.child_token(), oneshot::channel());
+        let _stop_if_cancelled = stop.clone().drop_guard();
+        let work = move |member: &mut GroupMember| {
+            let topics: BTreeSet<_> = offsets.keys().map(|(topic, _)| topic.as_str()).collect();
+            member.consumer.subscribe(&Vec::from_iter(topics));
             let deadline = Instant::now() + JOIN_PATIENCE;
-            let given_up =
-                || answer.is_closed() || closing.is_cancelled() || Instant::now() >= deadline;
-            // The member has left by the time of the answer, so it holds up no reader.
-            let outcome = Member::new(&config, &group).and_then(|member| {
-                join_and_commit(member, &offsets, given_up).ok_or_else(|| {
-                    StorageError::Invalid(format!(
-                        "consumer group {group} cannot be joined to set its starting offsets; \
-                         stop any other program that uses it"
-                    ))
-                })
-            });
-            drop(answer.send(outcome));
-        })?;
-        answered.await.map_err(|_| closed())?
+            let mut commit =
+                FirstCommit { offsets, deadline, stop, joined: false, accepted: false };
+            member.run(&mut commit);
+            let _ = answer.send(commit.accepted);
+        };
+        let member = GroupMember::spawn(&self.cluster, "kafka-source", group, work).await?;
+        // The member has left by the time this returns, so it holds up no reader.
+        member.left.cancelled().await;
+        if answered.await.map_err(|_| closed())? {
+            return Ok(());
+        }
+        Err(StorageError::Invalid(format!(
+            "consumer group {group} cannot be joined to set its starting offsets; \
+             stop any other program that uses it"
+        )))
     }
 }
 
-fn join_and_commit(
-    mut member: Member,
-    offsets: &BTreeMap<Partition, Offset>,
-    given_up: impl Fn() -> bool,
-) -> Option<()> {
-    member.wake_this_thread();
-    let topics: BTreeSet<_> = offsets.keys().map(|(topic, _)| topic.as_str()).collect();
-    member.subscribe(&Vec::from_iter(topics));
-    let (mut joined, mut committing) = (false, false);
-    while !given_up() {
-        for event in member.events() {
-            match event {
-                GroupEvent::Assigned(_) => joined = true,
-                GroupEvent::Lost(_) => joined = false,
-                GroupEvent::Revoked(_) => {}
-                GroupEvent::Committed(true) => return Some(()),
-                GroupEvent::Committed(false) => committing = false,
-            }
+/// Commits the offsets once the group has let the member in, and again until they are accepted.
+struct FirstCommit {
+    offsets: BTreeMap<Partition, Offset>,
+    deadline: Instant,
+    stop: CancellationToken,
+    joined: bool,
+    accepted: bool,
+}
+
+impl Handler for FirstCommit {
+    fn on_event(&mut self, event: &GroupEvent) {
+        match event {
+            GroupEvent::Assigned(_) => self.joined = true,
+            GroupEvent::Lost(_) => self.joined = false,
+            GroupEvent::Revoked(_) => {}
+            GroupEvent::Committed(accepted) => self.accepted = *accepted,
         }
-        member.finish_revocation();
-        if joined && !committing {
-            committing = member.commit(offsets.iter().map(|(partition, &at)| (partition, at)));
-        }
-        park_timeout(TICK);
     }
-    None
+
+    fn turn(&mut self, member: &mut GroupMember) -> Option<Duration> {
+        if self.accepted || self.stop.is_cancelled() || Instant::now() >= self.deadline {
+            return None;
+        }
+        if self.joined && !member.is_committing() {
+            member
+                .commit(self.offsets.iter().map(|(partition, &at)| (partition, at, String::new())));
+        }
+        Some(TICK)
+    }
 }

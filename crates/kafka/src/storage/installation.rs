@@ -114,7 +114,7 @@ impl InstallationCluster {
         self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(async move {
             while replacements.changed().await.is_ok() {
                 let cluster = replacements.borrow_and_update().cluster.clone();
-                replicas::join(&cluster, journal).unwrap_or_else(warn);
+                replicas::join(&cluster, journal).await.unwrap_or_else(warn);
             }
         }));
     }

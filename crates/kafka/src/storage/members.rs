@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::installation::InstallationClients;
 use super::{Clients, KafkaStorage};
 use crate::client::diagnostics::warn;
-use crate::group::member::Partition;
+use crate::group::Partition;
 use crate::log::membership::{Group, GroupMembership};
 
 const JOIN_RETRY_PAUSE: Duration = Duration::from_secs(2);

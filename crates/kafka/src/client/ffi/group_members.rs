@@ -11,7 +11,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::check;
 use super::group_offsets::ask;
 
-pub(crate) struct GroupMember {
+pub(crate) struct MemberDescription {
     pub client_id: String,
     pub host: String,
 }
@@ -21,7 +21,7 @@ pub(crate) fn list_group_members<C: ClientContext>(
     client: &Client<C>,
     group: &str,
     timeout: Duration,
-) -> Result<Vec<GroupMember>, Code> {
+) -> Result<Vec<MemberDescription>, Code> {
     let group = CString::new(group).map_err(|_| Code::InvalidGroupId)?;
     // SAFETY: the request copies the name, and the result is read while its event is alive.
     unsafe {
@@ -46,7 +46,7 @@ pub(crate) fn list_group_members<C: ClientContext>(
         };
         let member = |index| {
             let member = sys::rd_kafka_ConsumerGroupDescription_member(*groups, index);
-            GroupMember {
+            MemberDescription {
                 client_id: text(sys::rd_kafka_MemberDescription_client_id(member)),
                 host: text(sys::rd_kafka_MemberDescription_host(member)),
             }

@@ -1,12 +1,11 @@
 //! Sharing partitions through a consumer group.
 
+mod handler;
 mod head;
-mod owner;
 mod subscription;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread::Thread;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,13 +15,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::threads::blocking;
 use crate::consumer::tail::Tails;
-use crate::group::member::Member;
+use crate::group::{GroupMember, MemberThread};
 use crate::log::checkpoints::CheckpointTopic;
 use crate::log::event_topics::EventTopics;
 use crate::records;
-use owner::Owner;
+use handler::{GrantHandler, Grants};
+use subscription::Subscription;
 
 /// How long to wait for Kafka to hear that we have left.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -56,9 +55,8 @@ pub(crate) struct GroupMembership {
     logs: watch::Sender<Logs>,
     /// Holds at most one grant for each partition.
     grants: mpsc::UnboundedReceiver<Grant>,
-    thread: Thread,
+    member: MemberThread,
     drained: CancellationToken,
-    left: CancellationToken,
 }
 
 impl GroupMembership {
@@ -69,26 +67,24 @@ impl GroupMembership {
     ) -> Result<Self> {
         let (cluster, cuts) = (&topics.cluster, topics.catch_up.cuts.clone());
         let heads = Tails::start(cluster, records::decode).await?;
-        let (name, cluster) = (cluster.config.own_name(&group.suffix()), cluster.clone());
         let lever = matches!(group, Group::Installation).then(|| checkpoints.name().to_owned());
-        blocking(move || {
-            let member = Member::new(&cluster.config, &name)?;
-            let (logs, followed) = watch::channel(Logs::new());
-            let (granter, grants) = mpsc::unbounded_channel();
-            let (drained, left) = (CancellationToken::new(), CancellationToken::new());
-            let (on_draining, on_leaving) =
-                (drained.clone().drop_guard(), left.clone().drop_guard());
-            let mut owner = Owner::new(member, lever, heads, cuts, checkpoints, granter);
-            let closing = cluster.threads.closing.clone();
-            let thread = cluster.threads.spawn("kafka-group", move || {
-                owner.run(followed, &closing);
-                drop(on_draining);
-                drop(owner);
-                drop(on_leaving);
-            })?;
-            Ok(Self { logs, grants, thread, drained, left })
-        })
-        .await
+        let (logs, followed) = watch::channel(Logs::new());
+        let (sender, grants) = mpsc::unbounded_channel();
+        let mut handler = GrantHandler::new(
+            Grants { heads, cuts, checkpoints, sender },
+            Subscription::new(lever),
+            followed,
+            cluster.threads.closing.clone(),
+        );
+        let drained = CancellationToken::new();
+        let on_draining = drained.clone().drop_guard();
+        let work = move |member: &mut GroupMember| {
+            member.run(&mut handler);
+            drop(on_draining);
+        };
+        let name = cluster.config.own_name(&group.suffix());
+        let member = GroupMember::spawn(cluster, "kafka-group", &name, work).await?;
+        Ok(Self { logs, grants, member, drained })
     }
 }
 
@@ -97,7 +93,7 @@ impl Membership for GroupMembership {
     fn follow(&mut self, logs: Logs) {
         if *self.logs.borrow() != logs {
             self.logs.send_replace(logs);
-            self.thread.unpark();
+            self.member.thread.unpark();
         }
     }
 
@@ -111,10 +107,10 @@ impl Membership for GroupMembership {
     }
 
     async fn leave(self: Box<Self>) {
-        let Self { logs, grants, thread, drained, left } = *self;
+        let Self { logs, grants, member, drained } = *self;
         drop((logs, grants));
-        thread.unpark();
+        member.thread.unpark();
         let _ = timeout(Grant::RELEASE_DEADLINE, drained.cancelled()).await;
-        let _ = timeout(FAREWELL_TIMEOUT, left.cancelled()).await;
+        let _ = timeout(FAREWELL_TIMEOUT, member.left.cancelled()).await;
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Logs;
 use crate::client::config::is_topic_name;
-use crate::group::member::Member;
+use crate::group::GroupConsumer;
 
 /// Changes this close together share a rebalance.
 const DEBOUNCE: Duration = Duration::from_millis(200);
@@ -61,7 +61,7 @@ impl Subscription {
         self.next_turn = self.next_turn.min(Instant::now() + DEBOUNCE);
     }
 
-    pub(super) fn update(&mut self, member: &Member, owns_nothing: bool) {
+    pub(super) fn update(&mut self, consumer: &GroupConsumer, owns_nothing: bool) {
         if self.stalled.take_if(|since| since.elapsed() >= RECHECK).is_some() {
             (self.lever_pulled, self.changed) = (!self.lever_pulled, true);
         }
@@ -69,7 +69,7 @@ impl Subscription {
             return;
         }
         let unseen = self.unseen.len();
-        self.look_for_partitions(member);
+        self.look_for_partitions(consumer);
         if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
             let lever = self.lever.as_ref().filter(|_| self.lever_pulled && !self.logs.is_empty());
             let afresh = self.lever.is_none() && std::mem::take(&mut self.lever_pulled);
@@ -77,16 +77,16 @@ impl Subscription {
             // librdkafka aborts the process if a subscription is modified while a member whose
             // session has ended is joining again. Such a member owns nothing, so it can start over.
             if owns_nothing || afresh {
-                member.subscribe(&[]);
+                consumer.subscribe(&[]);
             }
-            member.subscribe(&topics);
+            consumer.subscribe(&topics);
         }
         self.next_turn = Instant::now() + if self.unseen.is_empty() { DEBOUNCE } else { RECHECK };
     }
 
     /// The member's cached metadata would hide new partitions for up to a minute.
-    fn look_for_partitions(&mut self, member: &Member) {
-        for (log, count) in member.count_partitions(&self.unseen) {
+    fn look_for_partitions(&mut self, consumer: &GroupConsumer) {
+        for (log, count) in consumer.count_partitions(&self.unseen) {
             if self.logs.get(&log).is_some_and(|&wanted| count >= wanted as usize) {
                 self.unseen.remove(&log);
             }

@@ -1,0 +1,159 @@
+//! Turns the group's assignments into grants, and their release into hand-overs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use switchyard_model::{Offset, Record, topic_of};
+use switchyard_storage::Grant;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::Logs;
+use super::head::Head;
+use super::subscription::Subscription;
+use crate::consumer::catch_up::CutCount;
+use crate::consumer::tail::Tails;
+use crate::group::{GroupEvent, GroupMember, Handler, Partition};
+use crate::log::checkpoints::{CheckpointTopic, Position};
+
+const TICK: Duration = Duration::from_millis(200);
+/// The tick while a revoked grant is not yet released.
+const DRAINING_TICK: Duration = Duration::from_millis(20);
+const COMMIT_PERIOD: Duration = Duration::from_secs(1);
+
+/// What grants are made from, and where they go.
+pub(super) struct Grants {
+    pub(super) heads: Arc<Tails<Record>>,
+    pub(super) cuts: CutCount,
+    pub(super) checkpoints: Arc<CheckpointTopic>,
+    pub(super) sender: mpsc::UnboundedSender<Grant>,
+}
+
+/// Drains and stops when `followed` loses its sender. Stops at once when the storage closes.
+pub(super) struct GrantHandler {
+    grants: Grants,
+    followed: watch::Receiver<Logs>,
+    closing: CancellationToken,
+    subscription: Subscription,
+    /// The log of each followed topic.
+    log_names: HashMap<String, String>,
+    /// Grants that are not yet released.
+    held: HashMap<Partition, Held>,
+    last_commit: Instant,
+}
+
+struct Held {
+    revoked: CancellationToken,
+    released: CancellationToken,
+    position: Arc<Position>,
+    committed: Option<Offset>,
+}
+
+impl Handler for GrantHandler {
+    fn on_event(&mut self, event: &GroupEvent) {
+        match event {
+            GroupEvent::Assigned(_) => self.subscription.on_rebalance(),
+            GroupEvent::Lost(_) => self.subscription.on_loss(),
+            GroupEvent::Committed(false) => {
+                self.held.values_mut().for_each(|held| held.committed = None);
+            }
+            GroupEvent::Revoked(_) | GroupEvent::Committed(true) => {}
+        }
+    }
+
+    fn release(&mut self, member: &mut GroupMember) {
+        if self.followed.has_changed().unwrap_or(false) {
+            self.follow();
+        }
+        if self.held.values().any(|held| held.released.is_cancelled()) {
+            self.commit_positions(member, |held| held.released.is_cancelled());
+            self.held.retain(|_, held| !held.released.is_cancelled());
+        }
+    }
+
+    /// A log that is no longer followed is not waited for: nobody takes it over, and new logs would
+    /// wait behind it.
+    fn is_draining(&self, partition: &Partition) -> bool {
+        self.held.contains_key(partition) && self.is_followed(partition)
+    }
+
+    fn turn(&mut self, member: &mut GroupMember) -> Option<Duration> {
+        if self.closing.is_cancelled() {
+            return None;
+        }
+        if self.followed.has_changed().is_err() {
+            return (member.drain() && !self.held.is_empty()).then_some(DRAINING_TICK);
+        }
+        for (partition, revoked) in member.assigned() {
+            if !self.held.contains_key(partition) && self.is_followed(partition) {
+                self.grant(partition, revoked.child_token());
+            }
+        }
+        self.subscription.update(&member.consumer, member.owns_nothing());
+        if !member.is_committing() && self.last_commit.elapsed() >= COMMIT_PERIOD {
+            self.commit_positions(member, |_| true);
+            self.last_commit = Instant::now();
+        }
+        Some(if member.is_handing_over() { DRAINING_TICK } else { TICK })
+    }
+}
+
+impl GrantHandler {
+    pub(super) fn new(
+        grants: Grants,
+        subscription: Subscription,
+        followed: watch::Receiver<Logs>,
+        closing: CancellationToken,
+    ) -> Self {
+        let (log_names, held, last_commit) = (HashMap::new(), HashMap::new(), Instant::now());
+        Self { grants, followed, closing, subscription, log_names, held, last_commit }
+    }
+
+    fn follow(&mut self) {
+        let logs = self.followed.borrow_and_update().clone();
+        self.log_names = logs.keys().map(|log| (topic_of(log).into(), log.clone())).collect();
+        let topics = logs.iter().map(|(log, &partitions)| (topic_of(log).into(), partitions));
+        self.subscription.set(topics.collect());
+        for (partition, held) in &self.held {
+            if !self.is_followed(partition) {
+                held.revoked.cancel();
+            }
+        }
+    }
+
+    fn is_followed(&self, (log, partition): &Partition) -> bool {
+        self.subscription.logs.get(log).is_some_and(|count| partition < count)
+    }
+
+    fn grant(&mut self, &(ref topic, partition): &Partition, revoked: CancellationToken) {
+        let Some(log) = self.log_names.get(topic) else { return };
+        let Grants { heads, cuts, checkpoints, sender } = &self.grants;
+        let (released, position) = (CancellationToken::new(), Arc::<Position>::default());
+        let tail = heads.open(topic, partition).checked();
+        // If nobody receives it, dropping the grant releases it.
+        let _ = sender.send(Grant {
+            log: log.clone(),
+            partition,
+            head: Box::new(Head { tail, cuts: cuts.clone() }),
+            checkpoints: checkpoints.of(log, partition, position.clone()),
+            revoked: revoked.clone(),
+            release: released.clone().drop_guard(),
+        });
+        let held = Held { revoked, released, position, committed: None };
+        self.held.insert((topic.clone(), partition), held);
+    }
+
+    fn commit_positions(&mut self, member: &mut GroupMember, chosen: impl Fn(&Held) -> bool) {
+        let logs = &self.subscription.logs;
+        member.commit(self.held.iter_mut().filter_map(|(partition, held)| {
+            let position = (*held.position.lock())?;
+            let wanted = chosen(held) && logs.contains_key(&partition.0);
+            (wanted && held.committed.replace(position) != Some(position)).then_some((
+                partition,
+                position,
+                String::new(),
+            ))
+        }));
+    }
+}
