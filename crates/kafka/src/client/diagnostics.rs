@@ -2,43 +2,31 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use switchyard_auth::address::AddressPolicy;
 use switchyard_telemetry::Throttle;
 
 /// A cluster words its own refusals, and they end up in a status.
 const MAX_REASON_CHARS: usize = 500;
+/// The most that one call to [`serve_events`] handles.
+const EVENTS_PER_TURN: usize = 16;
 
 /// Shared by all clients, since an outage makes each of them say the same.
 static WARNINGS: Throttle = Throttle::new();
 
-/// A client context that sends everything to `tracing`.
-#[derive(Debug, Default)]
-pub(crate) struct Diagnostics {
+/// Every client's context. It sends the client's log to `tracing`, and keeps in `state` whatever
+/// else the callbacks of its kind of client need.
+pub(crate) struct Context<T = ()> {
+    pub(crate) state: T,
     trouble: Mutex<Trouble>,
     /// Of a client of a tenant's cluster.
-    pub(crate) address_policy: Option<Arc<AddressPolicy>>,
-}
-
-/// Any client's context.
-pub(crate) trait Diagnosed: ClientContext {
-    fn diagnostics(&self) -> &Diagnostics;
-    fn diagnostics_mut(&mut self) -> &mut Diagnostics;
-}
-
-impl Diagnosed for Diagnostics {
-    fn diagnostics(&self) -> &Diagnostics {
-        self
-    }
-
-    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
-        self
-    }
+    address_policy: Option<Arc<AddressPolicy>>,
 }
 
 /// What has gone wrong with a client's connections, which a timeout alone does not say.
@@ -51,7 +39,11 @@ pub(crate) struct Trouble {
     refusal: Option<String>,
 }
 
-impl Diagnostics {
+impl<T> Context<T> {
+    pub(super) fn new(state: T, address_policy: Option<Arc<AddressPolicy>>) -> Self {
+        Self { state, trouble: Mutex::default(), address_policy }
+    }
+
     pub(crate) fn trouble(&self) -> Trouble {
         self.trouble.lock().clone()
     }
@@ -73,7 +65,7 @@ impl Diagnostics {
     }
 }
 
-impl ClientContext for Diagnostics {
+impl<T: Send + Sync> ClientContext for Context<T> {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         // These only say that an option is meant for another kind of client, and that news of a
         // deleted partition went unread.
@@ -108,7 +100,15 @@ fn steady(reason: &str) -> String {
     reason.chars().filter(|letter| !letter.is_control()).take(MAX_REASON_CHARS).collect()
 }
 
-impl ConsumerContext for Diagnostics {}
+impl ConsumerContext for Context {}
+
+/// Runs the callbacks for what the consumer has queued, without waiting.
+pub(crate) fn serve_events(consumer: &BaseConsumer<impl ConsumerContext>) {
+    // A poll ends at each event or log line, so one is not enough to tell that none is left.
+    for _ in 0..EVENTS_PER_TURN {
+        consumer.poll(Duration::ZERO);
+    }
+}
 
 pub(crate) fn warn(message: impl std::fmt::Display) {
     if WARNINGS.allows() {

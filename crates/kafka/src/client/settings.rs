@@ -9,7 +9,7 @@ use rdkafka::error::KafkaResult;
 use switchyard_auth::address::AddressPolicy;
 use switchyard_model::Credentials;
 
-use crate::client::diagnostics::{Diagnosed, Diagnostics};
+use crate::client::diagnostics::Context;
 use crate::client::ffi::{Authenticated, Fetcher, Native, guard_and_bootstrap};
 
 const BOOTSTRAP: &str = "bootstrap.servers";
@@ -44,21 +44,21 @@ impl ClientSettings {
     }
 
     pub(crate) fn fetcher(&self) -> KafkaResult<Fetcher> {
-        Fetcher::new(self.create_with_context(Diagnostics::default())?)
+        Fetcher::new(self.create()?)
     }
 
-    pub(crate) fn create_with_context<C, T>(&self, mut context: C) -> KafkaResult<Authenticated<T>>
+    pub(crate) fn create<S, T>(&self) -> KafkaResult<Authenticated<T>>
     where
-        C: Diagnosed,
-        T: FromClientConfigAndContext<C> + Native<Context = C>,
+        S: Default + Send + Sync,
+        T: FromClientConfigAndContext<Context<S>> + Native<Context = Context<S>>,
     {
         super::ffi::keep_openssl_until_exit();
         let policy = self.address_policy.clone();
+        let context = Context::new(S::default(), policy.clone());
         if policy.is_none() {
             let client = self.config.create_with_context(context)?;
             return Authenticated::new(client, &self.credentials, None);
         }
-        context.diagnostics_mut().address_policy = policy.clone();
         let servers = self.config.get(BOOTSTRAP).unwrap_or_default();
         let mut config = self.config.clone();
         config.remove(BOOTSTRAP);
@@ -90,8 +90,7 @@ mod tests {
         let policy =
             AddressPolicy { allow: vec!["localhost".parse().unwrap()], ..Default::default() };
         let settings = ClientSettings::new(config, &Credentials::default(), Some(policy.into()));
-        let client: Authenticated<BaseConsumer<_>> =
-            settings.create_with_context(Diagnostics::default()).unwrap();
+        let client: Authenticated<BaseConsumer<Context>> = settings.create().unwrap();
         let patience = Duration::from_secs(30);
         assert_eq!(client.fetch_metadata(Some("orders"), patience).unwrap().topics().len(), 1);
 

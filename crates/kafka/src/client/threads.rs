@@ -34,16 +34,8 @@ impl Threads {
     }
 }
 
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| StorageError::Unavailable(format!("a Kafka call failed: {error}")))?
-}
-
-/// Like [`blocking`], for a wait on a cluster that may be dead: it takes none of the runtime's
-/// threads, and the process can exit without it.
+/// For a call that may wait on a dead cluster. Unlike `off_thread`, it takes none of the runtime's
+/// threads, lets the process exit meanwhile, and turns a panic into an error.
 pub(crate) async fn detached<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

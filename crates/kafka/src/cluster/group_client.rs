@@ -4,7 +4,6 @@
 //! hears that the coordinator has moved. So this one has a group, which it never joins.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::client::Client;
@@ -13,12 +12,12 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use switchyard_storage::Result;
 
 use crate::client::config::{KafkaConfig, Role};
-use crate::client::diagnostics::Diagnostics;
+use crate::client::diagnostics::{Context, serve_events};
 use crate::client::errors::bad_client;
 use crate::client::ffi::Authenticated;
 use crate::client::threads::DropAside;
 
-type Shared = Arc<DropAside<Authenticated<BaseConsumer<Diagnostics>>>>;
+type Shared = Arc<DropAside<Authenticated<BaseConsumer<Context>>>>;
 
 /// Made at the first question, and shared by all groups.
 pub(crate) struct GroupClient {
@@ -35,13 +34,10 @@ impl GroupClient {
     pub(crate) fn ask<T>(
         &self,
         group: &str,
-        ask: impl FnOnce(&Client<Diagnostics>) -> std::result::Result<T, Code>,
+        ask: impl FnOnce(&Client<Context>) -> std::result::Result<T, Code>,
     ) -> Result<std::result::Result<T, Code>> {
         let consumer = self.consumer(group)?;
-        // A poll ends at each log line, so one is not enough to tell that none is left.
-        for _ in 0..16 {
-            consumer.poll(Duration::ZERO);
-        }
+        serve_events(&consumer);
         let answer = ask(consumer.client());
         // A client goes on asking the coordinator that it first found.
         if let Err(Code::NotCoordinator | Code::OperationTimedOut) = answer {
@@ -61,7 +57,7 @@ impl GroupClient {
             return Ok(consumer.clone());
         }
         let settings = self.config.client(Role::Member(group));
-        let consumer = settings.create_with_context(Diagnostics::default()).map_err(bad_client)?;
+        let consumer = settings.create().map_err(bad_client)?;
         Ok(current.insert(Arc::new(DropAside::new(consumer))).clone())
     }
 }

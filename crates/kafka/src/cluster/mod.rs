@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::client::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
-use crate::client::diagnostics::Diagnostics;
+use crate::client::diagnostics::{Context, serve_events};
 use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
 use crate::client::ffi::{self, Authenticated, Description};
 use crate::client::threads::{DropAside, Threads, detached};
@@ -38,8 +38,8 @@ pub(crate) struct Cluster {
 }
 
 pub(crate) struct Clients {
-    pub(crate) admin: Authenticated<AdminClient<Diagnostics>>,
-    pub(crate) query: Authenticated<BaseConsumer<Diagnostics>>,
+    pub(crate) admin: Authenticated<AdminClient<Context>>,
+    pub(crate) query: Authenticated<BaseConsumer<Context>>,
 }
 
 /// A topic's configuration.
@@ -92,7 +92,7 @@ impl Cluster {
     pub(crate) async fn query<T: Send + 'static>(
         &self,
         topic: &str,
-        ask: impl FnOnce(&BaseConsumer<Diagnostics>, &str) -> Result<T> + Send + 'static,
+        ask: impl FnOnce(&BaseConsumer<Context>, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if !is_topic_name(topic) {
             return Err(StorageError::NoSuchLog(topic.into()));
@@ -151,21 +151,14 @@ impl Cluster {
 
 impl Clients {
     fn new(config: &KafkaConfig) -> Result<Self> {
-        let admin = config.client(Role::Admin).create_with_context(Diagnostics::default());
-        let query = config.client(Role::Query).create_with_context(Diagnostics::default());
+        let admin = config.client(Role::Admin).create();
+        let query = config.client(Role::Query).create();
         Ok(Self { admin: admin.map_err(bad_client)?, query: query.map_err(bad_client)? })
-    }
-
-    pub(crate) fn diagnostics(&self) -> &Diagnostics {
-        self.query.context()
     }
 
     pub(crate) fn serve_events(&self) {
         ffi::discard_events(self.admin.inner());
-        // A poll ends at each log line, so one is not enough to tell that none is left.
-        for _ in 0..16 {
-            self.query.poll(Duration::ZERO);
-        }
+        serve_events(&self.query);
     }
 }
 

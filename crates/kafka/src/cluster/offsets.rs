@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Cluster, RETRY_PAUSE, probe_topic};
 use crate::client::config::REQUEST_TIMEOUT;
-use crate::client::diagnostics::Diagnostics;
+use crate::client::diagnostics::Context;
 use crate::client::errors::{failure, refusal};
 use crate::client::ffi;
 
@@ -112,7 +112,7 @@ impl Cluster {
 }
 
 fn list_offsets(
-    query: &BaseConsumer<Diagnostics>,
+    query: &BaseConsumer<Context>,
     topic: &str,
     partitions: Range<u32>,
     at: Position,

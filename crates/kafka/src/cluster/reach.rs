@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Result, StorageError};
 
 use super::{Clients, RETRY_PAUSE};
@@ -48,15 +49,17 @@ pub(crate) fn probe_topic(config: &KafkaConfig) -> String {
 /// Blocks.
 pub(super) fn reach(clients: &Clients, config: &KafkaConfig, patience: Patience) -> Result<()> {
     let topic = probe_topic(config);
-    let (start, mut wait, diagnostics) = (Instant::now(), FIRST_WAIT, clients.diagnostics());
+    let (start, context) = (Instant::now(), clients.query.context());
+    let mut waits = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
+    let mut wait = waits.fail();
     loop {
         let answer = clients.query.fetch_metadata(Some(&topic), wait);
         clients.serve_events();
         let Err(error) = answer else {
-            diagnostics.forget_trouble();
+            context.forget_trouble();
             return Ok(());
         };
-        let trouble = diagnostics.trouble();
+        let trouble = context.trouble();
         let limit = match (trouble.login_refused, trouble.all_down) {
             (true, _) => patience.refused,
             (false, true) => patience.down,
@@ -71,7 +74,7 @@ pub(super) fn reach(clients: &Clients, config: &KafkaConfig, patience: Patience)
                 trouble.reason.unwrap_or_else(|| error.to_string())
             )));
         }
-        wait = (2 * wait).min(LONGEST_WAIT).min(left.max(FIRST_WAIT));
+        wait = waits.fail().min(left.max(FIRST_WAIT));
         std::thread::sleep(RETRY_PAUSE);
     }
 }

@@ -1,5 +1,6 @@
 //! A small pool of consumers that read any part of any log.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -7,14 +8,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use switchyard_model::{Batch, Offset};
-use switchyard_storage::Result;
+use switchyard_runtime::off_thread;
+use switchyard_storage::{Result, StorageError};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::client::config::{REQUEST_TIMEOUT, Role};
 use crate::client::errors::{bad_client, closed, refusal, timed_out};
 use crate::client::ffi::{Content, Fetcher};
-use crate::client::threads::{DropAside, blocking};
+use crate::client::threads::DropAside;
 use crate::cluster::{Cluster, RETRY_PAUSE};
 use crate::records;
 
@@ -135,14 +137,16 @@ impl CatchUp {
     async fn try_read(self: &Arc<Self>, place: Place, max_bytes: usize) -> Result<Attempt> {
         let turn = self.turns.clone().acquire_owned().await.map_err(|_| closed())?;
         let pool = self.clone();
-        blocking(move || {
+        let read = move || {
             let _turn = turn;
             let mut reader = pool.take_reader(&place)?;
             let attempt = reader.read(place, max_bytes);
             pool.give_back(reader);
             Ok(attempt)
-        })
-        .await
+        };
+        // Other programs write these records too, so a panic must cost no more than this read.
+        let outcome = off_thread(|| catch_unwind(AssertUnwindSafe(read))).await;
+        outcome.map_err(|_| StorageError::Unavailable("a Kafka call failed: it panicked".into()))?
     }
 
     /// Prefers the reader that is already there, then one that is reading ahead for nobody.
@@ -188,7 +192,7 @@ async fn rest_idle_readers(pool: Weak<CatchUp>) {
         sleep(READ_AHEAD_TIME).await;
         let Some(pool) = pool.upgrade().filter(|pool| !pool.turns.is_closed()) else { return };
         if pool.idle.try_lock().is_some_and(|idle| !idle.is_empty()) {
-            let _ = tokio::task::spawn_blocking(move || pool.rest()).await;
+            off_thread(move || pool.rest()).await;
         }
     }
 }

@@ -8,44 +8,38 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset as Position, TopicPartitionList};
+use rdkafka::{Offset as Position, TopicPartitionList};
 use switchyard_model::Offset;
 use switchyard_storage::Result;
 
 use super::{GroupEvent, Partition};
-use crate::client::diagnostics::{Diagnosed, Diagnostics, warn};
+use crate::client::diagnostics::{Context, serve_events, warn};
 use crate::client::errors::bad_client;
 use crate::client::ffi::{Authenticated, describe_topic, start_commit};
 use crate::client::settings::ClientSettings;
 
-const POLLS_PER_TURN: usize = 16;
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
 /// With more new topics than this, one question about all topics is cheaper.
 const MAX_SINGLE_QUESTIONS: usize = 32;
 
 /// Its calls may block, and dropping it leaves the group.
-pub(crate) struct GroupConsumer(Authenticated<BaseConsumer<Listener>>);
+pub(crate) struct GroupConsumer(Authenticated<BaseConsumer<Context<Listener>>>);
 
 impl GroupConsumer {
     /// Its events unpark the calling thread.
     pub(super) fn new(settings: &ClientSettings) -> Result<Self> {
-        let mut consumer =
-            Self(settings.create_with_context(Listener::default()).map_err(bad_client)?);
+        let mut consumer = Self(settings.create().map_err(bad_client)?);
         let thread = std::thread::current();
         consumer.0.set_nonempty_callback(move || thread.unpark());
         Ok(consumer)
     }
 
     pub(super) fn events(&self) -> Vec<GroupEvent> {
-        // A poll ends at each event that it handles, and errors reach the listener as well.
-        for _ in 0..POLLS_PER_TURN {
-            self.0.poll(Duration::ZERO);
-        }
-        std::mem::take(&mut self.0.context().events.lock())
+        serve_events(&self.0);
+        std::mem::take(&mut self.0.context().state.events.lock())
     }
 
     /// Also rebalances if the topics are the same but have been seen to have more partitions.
@@ -87,7 +81,7 @@ impl GroupConsumer {
 
     /// Lets the rebalance go on after [`GroupEvent::Revoked`].
     pub(super) fn finish_revocation(&self) {
-        if self.0.context().revoking.swap(false, Relaxed) {
+        if self.0.context().state.revoking.swap(false, Relaxed) {
             report(self.0.incremental_unassign(&TopicPartitionList::new()));
         }
     }
@@ -112,40 +106,19 @@ impl GroupConsumer {
 
 impl Drop for GroupConsumer {
     fn drop(&mut self) {
-        self.0.context().leaving.store(true, Relaxed);
+        self.0.context().state.leaving.store(true, Relaxed);
         self.finish_revocation();
     }
 }
 
 #[derive(Default)]
 struct Listener {
-    diagnostics: Diagnostics,
     events: Mutex<Vec<GroupEvent>>,
     revoking: AtomicBool,
     leaving: AtomicBool,
 }
 
-impl Diagnosed for Listener {
-    fn diagnostics(&self) -> &Diagnostics {
-        &self.diagnostics
-    }
-
-    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
-        &mut self.diagnostics
-    }
-}
-
-impl ClientContext for Listener {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.diagnostics.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.diagnostics.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Listener {
+impl ConsumerContext for Context<Listener> {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,
@@ -160,19 +133,19 @@ impl ConsumerContext for Listener {
         let event = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             report(consumer.incremental_assign(&nothing));
             GroupEvent::Assigned(partitions)
-        } else if consumer.assignment_lost() || self.leaving.load(Relaxed) {
+        } else if consumer.assignment_lost() || self.state.leaving.load(Relaxed) {
             report(consumer.incremental_unassign(&nothing));
             GroupEvent::Lost(partitions)
         } else {
-            self.revoking.store(true, Relaxed);
+            self.state.revoking.store(true, Relaxed);
             GroupEvent::Revoked(partitions)
         };
-        self.events.lock().push(event);
+        self.state.events.lock().push(event);
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
         let taken = result.is_ok() && offsets.elements().iter().all(|entry| entry.error().is_ok());
-        self.events.lock().push(GroupEvent::Committed(taken));
+        self.state.events.lock().push(GroupEvent::Committed(taken));
     }
 }
 

@@ -21,11 +21,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::client::config::{DELIVERY_TIMEOUT, PRODUCER_QUEUE_BYTES, REQUEST_TIMEOUT, Role};
-use crate::client::diagnostics::warn;
+use crate::client::diagnostics::{Context, warn};
 use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
-use crate::client::ffi::{Authenticated, Doorbell};
+use crate::client::ffi::{Authenticated, QueueWaker};
 use crate::client::settings::ClientSettings;
-use crate::client::threads::{DropAside, blocking, detached};
+use crate::client::threads::{DropAside, detached};
 use crate::cluster::{Cluster, RETRY_PAUSE};
 pub(crate) use appender::Appender;
 use outbox::{Outbox, Waiter};
@@ -38,7 +38,7 @@ const TIMEOUT_GRACE: Duration = Duration::from_secs(2);
 /// A record handed over this long before the linger ends still makes that request.
 const LINGER_MARGIN: Duration = Duration::from_micros(50);
 
-type Client = DropAside<Authenticated<BaseProducer<Reports>>>;
+type Client = DropAside<Authenticated<BaseProducer<Context<Reports>>>>;
 
 pub(crate) struct Producer {
     /// Replaced now and then, and gone once closed.
@@ -78,7 +78,7 @@ impl Producer {
         let (settings, threads) = (cluster.config.client(Role::Producer), cluster.threads.clone());
         let runtime = Handle::current();
         let round_time = cluster.config.least_linger().saturating_sub(LINGER_MARGIN);
-        blocking(move || {
+        detached(move || {
             let producer = Arc::new(Self {
                 client: RwLock::new(Some(new_client(&settings)?)),
                 room: Arc::new(Semaphore::new(PRODUCER_QUEUE_BYTES)),
@@ -183,7 +183,7 @@ impl Producer {
         let left = deadline.saturating_duration_since(Instant::now());
         let flush = move || {
             let _ = client.flush(left);
-            client.context().settle(None);
+            client.context().state.settle(None);
             Ok(())
         };
         let _ = detached(flush).await;
@@ -222,7 +222,7 @@ async fn reserve(
 }
 
 fn new_client(config: &ClientSettings) -> Result<Arc<Client>> {
-    let client = config.create_with_context(Reports::default()).map_err(bad_client)?;
+    let client = config.create().map_err(bad_client)?;
     Ok(Arc::new(DropAside::new(client)))
 }
 
@@ -244,14 +244,14 @@ fn serve_reports(producer: &Weak<Producer>, runtime: &Handle) {
 
 /// Returns the client's fatal error, or `None` once it is closed or replaced.
 fn serve(producer: &Weak<Producer>, client: &Arc<Client>, runtime: &Handle) -> Option<String> {
-    let Some(doorbell) = Doorbell::new(&****client) else { return Some("it has no queue".into()) };
+    let Some(waker) = QueueWaker::new(&****client) else { return Some("it has no queue".into()) };
     let (mut tended, mut last_shedding) = (Instant::now(), None);
     while producer.upgrade()?.client.read().as_ref().is_some_and(|it| Arc::ptr_eq(it, client)) {
-        match doorbell.waiting_events() {
+        match waker.waiting_events() {
             0 => park_timeout(POLL_PERIOD),
             events => (0..events).for_each(|_| client.poll(Duration::ZERO)),
         }
-        client.context().settle(Some(client));
+        client.context().state.settle(Some(client));
         if let Some((_, reason)) = client.client().fatal_error() {
             return Some(reason);
         }

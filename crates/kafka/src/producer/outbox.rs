@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::BaseRecord;
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Result, partition_of};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -17,8 +18,8 @@ use crate::client::config::PRODUCER_QUEUE_BYTES;
 use crate::cluster::RETRY_PAUSE;
 use crate::records::Encoded;
 
-/// An append that is kept waiting looks after the queues itself, at doubling intervals up to this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// An append that is kept waiting looks after the queues itself, at these intervals.
+const TENDING: Backoff = Backoff::new(RETRY_PAUSE, Duration::from_secs(1));
 /// One topic's part of the producer's room, so that a dead partition stalls no other topic.
 const SHARE_BYTES: usize = PRODUCER_QUEUE_BYTES / 4;
 
@@ -98,20 +99,19 @@ impl Outbox {
         let mut receipts = self.queue(&*producer.client()?, &Arc::new(append), records);
 
         let mut deliveries = Vec::with_capacity(receipts.len());
-        let (mut pause, last_moment) = (RETRY_PAUSE, deadline + TIMEOUT_GRACE);
+        let (mut pauses, last_moment) = (TENDING, deadline + TIMEOUT_GRACE);
         loop {
             let answers = async {
                 while let Some(receipt) = receipts.get_mut(deliveries.len()) {
                     deliveries.push(receipt.await.unwrap_or(Err(Code::Fail)));
                 }
             };
-            let until = last_moment.min(Instant::now() + pause);
+            let until = last_moment.min(Instant::now() + pauses.fail());
             if timeout_at(until, answers).await.is_ok() || until == last_moment {
                 deliveries.resize(receipts.len(), Err(Code::MessageTimedOut));
                 return Ok(deliveries);
             }
             self.tend(producer);
-            pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 

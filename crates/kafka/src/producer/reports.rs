@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::Message;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientContext, Message};
 use switchyard_model::Offset;
 
 use super::Client;
 use super::outbox::{Answer, Waiter};
-use crate::client::diagnostics::{Diagnosed, Diagnostics};
+use crate::client::diagnostics::Context;
 
 #[derive(Default)]
 pub(super) struct Reports {
-    diagnostics: Diagnostics,
     answers: Mutex<Vec<Answer>>,
 }
 
@@ -55,27 +53,7 @@ impl Drop for Announcement {
     }
 }
 
-impl Diagnosed for Reports {
-    fn diagnostics(&self) -> &Diagnostics {
-        &self.diagnostics
-    }
-
-    fn diagnostics_mut(&mut self) -> &mut Diagnostics {
-        &mut self.diagnostics
-    }
-}
-
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.diagnostics.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.diagnostics.error(error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
+impl ProducerContext for Context<Reports> {
     type DeliveryOpaque = Box<Waiter>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, waiter: Box<Waiter>) {
@@ -88,7 +66,7 @@ impl ProducerContext for Reports {
         };
         let Waiter { reply, sent } = *waiter;
         match sent {
-            Some(sent) => self.answers.lock().push(Answer { sent, reply, delivery }),
+            Some(sent) => self.state.answers.lock().push(Answer { sent, reply, delivery }),
             None => _ = reply.send(delivery),
         }
     }

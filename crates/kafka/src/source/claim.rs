@@ -5,7 +5,7 @@ use std::thread::Thread;
 
 use parking_lot::Mutex;
 use switchyard_event::kafka_wrapping::RawRecord;
-use switchyard_model::{Offset, Position};
+use switchyard_model::{Offset, Position, may_be_same_log};
 use switchyard_storage::{Cut, Found, Result};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -90,7 +90,7 @@ impl PartitionClaim {
             place.topic_id = *place.latest_id.borrow();
         }
         let (mut ids, known) = (place.latest_id.subscribe(), place.topic_id);
-        let made_again = async { drop(ids.wait_for(|&id| is_another(id, known)).await) };
+        let made_again = async { drop(ids.wait_for(|&id| !may_be_same_topic(id, known)).await) };
         let cut = tokio::select! {
             biased;
             () = made_again => None,
@@ -106,11 +106,12 @@ impl PartitionClaim {
         // With another topic, or no epoch to find the cut by, only the beginning is safe.
         let cluster = &self.origin.cluster;
         let topic_id = cluster.describe(&self.topic).await?.id;
-        let at =
-            match cut.filter(|_| place.position.epoch.is_some() && !is_another(topic_id, known)) {
-                Some(at) => at,
-                None => cluster.partition_bounds(&self.topic, self.partition).await?.start,
-            };
+        let at = match cut
+            .filter(|_| place.position.epoch.is_some() && may_be_same_topic(topic_id, known))
+        {
+            Some(at) => at,
+            None => cluster.partition_bounds(&self.topic, self.partition).await?.start,
+        };
         self.tail.forget();
         place.latest_id.send_replace(topic_id);
         (place.position, place.topic_id) = (Position::at(at), topic_id);
@@ -141,9 +142,9 @@ impl Origin {
     }
 }
 
-/// No id means unknown.
-fn is_another(id: Uuid, known: Uuid) -> bool {
-    id != known && !id.is_nil() && !known.is_nil()
+fn may_be_same_topic(one: Uuid, other: Uuid) -> bool {
+    let (mut a, mut b) = (Uuid::encode_buffer(), Uuid::encode_buffer());
+    may_be_same_log(one.hyphenated().encode_lower(&mut a), other.hyphenated().encode_lower(&mut b))
 }
 
 impl Drop for PartitionClaim {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use switchyard_runtime::Backoff;
 use switchyard_storage::{Grant, Membership, Place, Result};
 use tokio::sync::{Mutex as Turn, mpsc, watch};
-use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -19,7 +19,7 @@ use crate::client::diagnostics::warn;
 use crate::group::Partition;
 use crate::log::membership::{Group, GroupMembership};
 
-const JOIN_RETRY_PAUSE: Duration = Duration::from_secs(2);
+const JOIN_RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
 
 type Logs = BTreeMap<String, u32>;
 
@@ -127,16 +127,18 @@ impl MemberTask {
     /// the clients of that cluster change.
     async fn run(mut self) {
         let mut replacements = self.storage.installation.subscribe();
+        let mut backoff = JOIN_RETRIES;
         while !self.stop.is_cancelled() {
             let installation = replacements.borrow_and_update().clone();
             match self.stop.run_until_cancelled(self.join(&installation)).await {
                 Some(Ok((mut membership, _clients))) => {
+                    backoff = JOIN_RETRIES;
                     self.serve(&mut membership, &mut replacements).await;
                     Box::new(membership).leave().await;
                 }
                 Some(Err(error)) => {
                     warn(format_args!("cannot yet share a cluster's partitions: {error}"));
-                    self.stop.run_until_cancelled(sleep(JOIN_RETRY_PAUSE)).await;
+                    self.stop.run_until_cancelled(backoff.wait()).await;
                 }
                 None => {}
             }

@@ -1,7 +1,6 @@
 //! A topic's id and partitions.
 
 use std::ffi::CString;
-use std::ptr::null_mut;
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -10,7 +9,7 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use uuid::Uuid;
 
-use super::{Owned, check, millis};
+use super::{Owned, admin_request, check};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Description {
@@ -30,29 +29,15 @@ pub(crate) fn describe_topic<C: ClientContext>(
     timeout: Duration,
 ) -> Result<Description, Code> {
     let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
-    let client = client.native_ptr();
     // SAFETY: the client outlives this call, the request copies its arguments, and the result is
     // read while the event that owns it is alive.
     unsafe {
-        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
         let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
-        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy);
-        let options =
-            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
-        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
-        let (Some(queue), Some(topics), Some(options)) = (queue, topics, options) else {
-            return Err(Code::Fail);
-        };
-        sys::rd_kafka_AdminOptions_set_request_timeout(
-            options.get(),
-            millis(timeout),
-            null_mut(),
-            0,
-        );
-        sys::rd_kafka_DescribeTopics(client, topics.get(), options.get(), queue.get());
-
-        let event = queue.poll(timeout + Duration::from_secs(1)).ok_or(Code::OperationTimedOut)?;
-        check(sys::rd_kafka_event_error(event.get()).into())?;
+        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or(Code::Fail)?;
+        let wait = timeout + Duration::from_secs(1);
+        let event = admin_request(client, timeout, wait, |options, queue| {
+            sys::rd_kafka_DescribeTopics(client.native_ptr(), topics.get(), options, queue);
+        })?;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.get());
         if result.is_null() {
             return Err(Code::BadMessage);

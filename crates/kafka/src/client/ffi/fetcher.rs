@@ -13,10 +13,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use switchyard_model::Offset;
 
 use super::{Authenticated, Fetched, Owned};
-use crate::client::diagnostics::Diagnostics;
+use crate::client::diagnostics::{Context, serve_events};
 
-/// Log lines and connection errors passed on by one call to [`Fetcher::serve_events`].
-const EVENTS_PER_TURN: usize = 16;
 const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Its calls may block. Fields drop in order, so the client outlives its handles.
@@ -25,7 +23,7 @@ pub(crate) struct Fetcher {
     topics: HashMap<String, OpenTopic>,
     queue: Owned<sys::rd_kafka_queue_t>,
     waker: Waker,
-    consumer: Authenticated<BaseConsumer<Diagnostics>>,
+    consumer: Authenticated<BaseConsumer<Context>>,
 }
 
 struct OpenTopic {
@@ -52,7 +50,7 @@ impl Waker {
 }
 
 impl Fetcher {
-    pub(crate) fn new(consumer: Authenticated<BaseConsumer<Diagnostics>>) -> KafkaResult<Self> {
+    pub(crate) fn new(consumer: Authenticated<BaseConsumer<Context>>) -> KafkaResult<Self> {
         // SAFETY: the client is live, and the new queue is ours.
         let queue = unsafe {
             let queue = sys::rd_kafka_queue_new(consumer.client().native_ptr());
@@ -121,9 +119,7 @@ impl Fetcher {
 
     /// Passes on the client's logs and errors.
     pub(crate) fn serve_events(&self) {
-        for _ in 0..EVENTS_PER_TURN {
-            self.consumer.poll(Duration::ZERO);
-        }
+        serve_events(&self.consumer);
     }
 
     pub(crate) fn knows_leader(&self, topic: &str, partition: u32) -> bool {

@@ -1,7 +1,6 @@
 //! The committed offsets of a consumer group, read and written without joining it.
 
 use std::ffi::CString;
-use std::ptr::null_mut;
 use std::time::Duration;
 
 use rdkafka::bindings as sys;
@@ -10,7 +9,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::message::bytes;
-use super::{Owned, check, millis};
+use super::{Owned, admin_request, check};
 
 /// librdkafka 2.16 aborts the process if a coordinator comes back after a request for it has timed
 /// out. So we stop waiting by ourselves, and the caller drops the client. This is its longest.
@@ -74,23 +73,10 @@ pub(super) unsafe fn ask<C: ClientContext, T>(
     send: Sender<T>,
     timeout: Duration,
 ) -> Result<Owned<sys::rd_kafka_event_t>, Code> {
-    let client = client.native_ptr();
-    // SAFETY: the client outlives this call, and `send` copies the request and the options.
-    unsafe {
-        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
-        let options =
-            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
-        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
-        let (Some(queue), Some(options)) = (queue, options) else {
-            return Err(Code::Fail);
-        };
-        let millis = millis(NO_TIMEOUT);
-        sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, null_mut(), 0);
-        send(client, &mut request, 1, options.get(), queue.get());
-        let event = queue.poll(timeout).ok_or(Code::OperationTimedOut)?;
-        check(sys::rd_kafka_event_error(event.get()).into())?;
-        Ok(event)
-    }
+    // SAFETY: the client is live, and `send` copies the request and the options.
+    admin_request(client, NO_TIMEOUT, timeout, |options, queue| unsafe {
+        send(client.native_ptr(), &mut request, 1, options, queue);
+    })
 }
 
 /// # Safety

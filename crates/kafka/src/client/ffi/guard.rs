@@ -10,19 +10,19 @@ use rustix::io::Errno;
 use socket2::{SockAddr, SockRef};
 
 use super::Native;
-use crate::client::diagnostics::Diagnosed;
+use crate::client::diagnostics::Context;
 
 /// The wrapper cannot set the callback before the client starts. So `client` must have been made
 /// with no servers: until it is given them here, none of its threads reads the callback.
-pub(crate) fn guard_and_bootstrap<T: Native>(client: &T, servers: &str) -> KafkaResult<()>
-where
-    T::Context: Diagnosed,
-{
+pub(crate) fn guard_and_bootstrap<S>(
+    client: &impl Native<Context = Context<S>>,
+    servers: &str,
+) -> KafkaResult<()> {
     let servers = CString::new(servers)?;
     // SAFETY: the configuration is a field of the live client, and the list is copied.
     let added = unsafe {
         let config = sys::rd_kafka_conf(client.native()).cast_mut();
-        sys::rd_kafka_conf_set_connect_cb(config, Some(connect::<T::Context, _>));
+        sys::rd_kafka_conf_set_connect_cb(config, Some(connect::<S, _>));
         sys::rd_kafka_brokers_add(client.native(), servers.as_ptr())
     };
     match added {
@@ -32,7 +32,7 @@ where
 }
 
 /// Returns zero once the connection is under way, or else an `errno`.
-unsafe extern "C" fn connect<C: Diagnosed, Sockaddr>(
+unsafe extern "C" fn connect<S, Sockaddr>(
     socket: c_int,
     address: *const Sockaddr,
     length: c_int,
@@ -47,14 +47,19 @@ unsafe extern "C" fn connect<C: Diagnosed, Sockaddr>(
             std::ptr::copy_nonoverlapping(address.cast::<u8>(), storage.cast(), *room as usize);
             Ok(())
         });
-        (BorrowedFd::borrow_raw(socket), address, CStr::from_ptr(node), &*context.cast::<C>())
+        (
+            BorrowedFd::borrow_raw(socket),
+            address,
+            CStr::from_ptr(node),
+            &*context.cast::<Context<S>>(),
+        )
     };
     let Some(address) = address.ok().and_then(|((), address)| address.as_socket()) else {
         return Errno::AFNOSUPPORT.raw_os_error();
     };
     let node = node.to_string_lossy();
     let host = node.rsplit_once(':').map_or(&*node, |(host, _port)| host);
-    if !context.diagnostics().permits(host, address) {
+    if !context.permits(host, address) {
         return Errno::ACCESS.raw_os_error();
     }
     let outcome = SockRef::from(&socket).connect(&address.into());

@@ -9,7 +9,6 @@
 mod authenticated;
 mod commit;
 mod describe;
-mod doorbell;
 mod epochs;
 mod fetcher;
 mod group_members;
@@ -17,17 +16,19 @@ mod group_offsets;
 mod guard;
 mod message;
 mod openssl;
+mod queue_waker;
 
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 use std::time::Duration;
 
+use rdkafka::ClientContext;
 use rdkafka::bindings as sys;
+use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 pub(crate) use authenticated::{Authenticated, Native};
 pub(crate) use commit::start_commit;
 pub(crate) use describe::{Description, describe_topic, discard_events};
-pub(crate) use doorbell::Doorbell;
 pub(crate) use epochs::leader_epochs;
 pub(crate) use fetcher::{Fetcher, Waker};
 pub(crate) use group_members::list_group_members;
@@ -35,6 +36,7 @@ pub(crate) use group_offsets::{alter_group_offsets, list_group_offsets};
 pub(crate) use guard::guard_and_bootstrap;
 pub(crate) use message::{Content, Fetched, Message};
 pub(crate) use openssl::keep_openssl_until_exit;
+pub(crate) use queue_waker::QueueWaker;
 
 /// A librdkafka object and the function that frees it.
 struct Owned<T> {
@@ -71,6 +73,31 @@ impl Owned<sys::rd_kafka_queue_t> {
             let event = sys::rd_kafka_queue_poll(self.get(), millis(timeout));
             Owned::new(event, sys::rd_kafka_event_destroy)
         }
+    }
+}
+
+/// Has `send` make an admin request with these options and this queue, and waits for the answer.
+/// librdkafka gives the request up after `request_timeout`, and this call after `wait`.
+fn admin_request(
+    client: &Client<impl ClientContext>,
+    request_timeout: Duration,
+    wait: Duration,
+    send: impl FnOnce(*const sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+) -> Result<Owned<sys::rd_kafka_event_t>, Code> {
+    let client = client.native_ptr();
+    // SAFETY: the client outlives this call, and the queue and the options are ours.
+    unsafe {
+        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
+        let options =
+            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
+        let (queue, options) = queue.zip(options).ok_or(Code::Fail)?;
+        let millis = millis(request_timeout);
+        sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, null_mut(), 0);
+        send(options.get(), queue.get());
+        let event = queue.poll(wait).ok_or(Code::OperationTimedOut)?;
+        check(sys::rd_kafka_event_error(event.get()).into())?;
+        Ok(event)
     }
 }
 

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use switchyard_auth::address::AddressPolicy;
 use switchyard_model::Shared;
 use switchyard_model::access::{Credentials, Sasl, TokenEndpoint, TokenSource};
+use switchyard_runtime::Backoff;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::token_endpoint::request;
@@ -18,7 +19,7 @@ use crate::client::diagnostics::warn;
 
 /// The shortest time between two requests for a token.
 const MIN_PAUSE: Duration = Duration::from_millis(500);
-const MAX_RETRY_PAUSE: Duration = Duration::from_secs(10);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
 const MAX_RENEWAL_PAUSE: Duration = Duration::from_secs(3600);
 
 type Login = (Shared<Sasl>, Option<Arc<AddressPolicy>>);
@@ -140,18 +141,17 @@ async fn renew(
     extensions: Vec<(String, String)>,
     state: Arc<Mutex<State>>,
 ) {
-    let mut retry = MIN_PAUSE;
+    let mut backoff = RETRIES;
     loop {
         let pause = match request(&endpoint, policy.as_deref()).await {
             Ok(grant) => {
                 state.lock().publish(Token { value: grant.token, extensions: extensions.clone() });
-                retry = MIN_PAUSE;
+                backoff = RETRIES;
                 (grant.lifetime / 2).clamp(MIN_PAUSE, MAX_RENEWAL_PAUSE)
             }
             Err(reason) => {
                 state.lock().fail(reason);
-                retry = (2 * retry).min(MAX_RETRY_PAUSE);
-                retry
+                backoff.fail()
             }
         };
         tokio::time::sleep(pause).await;

@@ -21,7 +21,7 @@ use crate::client::config::Role;
 use crate::client::diagnostics::warn;
 use crate::client::errors::{bad_client, closed};
 use crate::client::ffi::{Message, Waker};
-use crate::client::threads::blocking;
+use crate::client::threads::detached;
 use crate::cluster::Cluster;
 pub(crate) use buffer::Chunk;
 use buffer::{Buffer, Flow, Stamp};
@@ -67,7 +67,7 @@ pub(crate) struct Tail<T> {
 impl<T: Send + 'static> Tails<T> {
     pub(crate) async fn start(cluster: &Arc<Cluster>, decode: Decode<T>) -> Result<Arc<Self>> {
         let cluster = cluster.clone();
-        blocking(move || {
+        detached(move || {
             let settings = cluster.config.client(Role::Tail);
             let fetcher = settings.fetcher().map_err(bad_client)?;
             let (changed, changes) = mpsc::channel();
