@@ -1,4 +1,4 @@
-//! Every Kafka client of the server. docs/storage-kafka.md describes the topics, groups and formats.
+//! Every Kafka client of the server. docs/storage-kafka.md has the topics, groups and formats.
 //!
 //! Each module uses only those below it:
 //!

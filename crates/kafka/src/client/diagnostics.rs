@@ -24,14 +24,14 @@ static WARNINGS: Throttle = Throttle::new();
 /// else the callbacks of its kind of client need.
 pub(crate) struct Context<T = ()> {
     pub(crate) state: T,
-    trouble: Mutex<Trouble>,
+    errors: Mutex<ConnectionErrors>,
     /// Of a client of a tenant's cluster.
     address_policy: Option<Arc<AddressPolicy>>,
 }
 
 /// What has gone wrong with a client's connections, which a timeout alone does not say.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Trouble {
+pub(crate) struct ConnectionErrors {
     pub(crate) reason: Option<String>,
     pub(crate) login_refused: bool,
     pub(crate) all_down: bool,
@@ -41,11 +41,11 @@ pub(crate) struct Trouble {
 
 impl<T> Context<T> {
     pub(super) fn new(state: T, address_policy: Option<Arc<AddressPolicy>>) -> Self {
-        Self { state, trouble: Mutex::default(), address_policy }
+        Self { state, errors: Mutex::default(), address_policy }
     }
 
-    pub(crate) fn trouble(&self) -> Trouble {
-        self.trouble.lock().clone()
+    pub(crate) fn errors(&self) -> ConnectionErrors {
+        self.errors.lock().clone()
     }
 
     /// librdkafka learns no more of a refusal than its `errno`, so the cause is kept here.
@@ -56,12 +56,12 @@ impl<T> Context<T> {
         };
         let refusal = steady(&refused.to_string());
         warn(&refusal);
-        self.trouble.lock().refusal = Some(refusal);
+        self.errors.lock().refusal = Some(refusal);
         false
     }
 
-    pub(crate) fn forget_trouble(&self) {
-        *self.trouble.lock() = Trouble::default();
+    pub(crate) fn forget_errors(&self) {
+        *self.errors.lock() = ConnectionErrors::default();
     }
 }
 
@@ -79,17 +79,17 @@ impl<T: Send + Sync> ClientContext for Context<T> {
 
     fn error(&self, error: KafkaError, reason: &str) {
         warn(reason);
-        let mut trouble = self.trouble.lock();
+        let mut errors = self.errors.lock();
         match error.rdkafka_error_code() {
-            Some(Code::AllBrokersDown) => trouble.all_down = true,
+            Some(Code::AllBrokersDown) => errors.all_down = true,
             // A connection that breaks or times out during a login has this code too.
             Some(Code::Authentication) if !reason.contains(": Local: ") => {
-                trouble.login_refused = true;
-                trouble.reason = Some(steady(reason));
+                errors.login_refused = true;
+                errors.reason = Some(steady(reason));
             }
             // A hang-up that follows a refusal says less than the refusal.
-            _ if trouble.login_refused => {}
-            _ => trouble.reason = trouble.refusal.clone().or_else(|| Some(steady(reason))),
+            _ if errors.login_refused => {}
+            _ => errors.reason = errors.refusal.clone().or_else(|| Some(steady(reason))),
         }
     }
 }

@@ -96,8 +96,8 @@ mod tests {
 
         let started = Instant::now();
         let is_refusal = |it: String| it.starts_with("127.0.0.1 port") && it.contains("--allow");
-        while !client.context().trouble().reason.is_some_and(is_refusal) {
-            assert!(started.elapsed() < patience, "{:?}", client.context().trouble());
+        while !client.context().errors().reason.is_some_and(is_refusal) {
+            assert!(started.elapsed() < patience, "{:?}", client.context().errors());
             assert!(client.fetch_watermarks("orders", 0, Duration::from_millis(100)).is_err());
             client.poll(Duration::ZERO);
         }

@@ -47,15 +47,15 @@ pub(crate) async fn detached<T: Send + 'static>(
 }
 
 /// A value that is dropped on a thread of its own.
-pub(crate) struct DropAside<T: Send + 'static>(Option<T>);
+pub(crate) struct DropOffThread<T: Send + 'static>(Option<T>);
 
-impl<T: Send + 'static> DropAside<T> {
+impl<T: Send + 'static> DropOffThread<T> {
     pub(crate) fn new(value: T) -> Self {
         Self(Some(value))
     }
 }
 
-impl<T: Send + 'static> Deref for DropAside<T> {
+impl<T: Send + 'static> Deref for DropOffThread<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -63,7 +63,7 @@ impl<T: Send + 'static> Deref for DropAside<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for DropAside<T> {
+impl<T: Send + 'static> Drop for DropOffThread<T> {
     fn drop(&mut self) {
         let value = self.0.take();
         // If no thread can be had, the value is dropped here with the closure.

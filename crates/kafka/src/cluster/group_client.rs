@@ -15,9 +15,9 @@ use crate::client::config::{KafkaConfig, Role};
 use crate::client::diagnostics::{Context, serve_events};
 use crate::client::errors::bad_client;
 use crate::client::ffi::Authenticated;
-use crate::client::threads::DropAside;
+use crate::client::threads::DropOffThread;
 
-type Shared = Arc<DropAside<Authenticated<BaseConsumer<Context>>>>;
+type Shared = Arc<DropOffThread<Authenticated<BaseConsumer<Context>>>>;
 
 /// Made at the first question, and shared by all groups.
 pub(crate) struct GroupClient {
@@ -58,7 +58,7 @@ impl GroupClient {
         }
         let settings = self.config.client(Role::Member(group));
         let consumer = settings.create().map_err(bad_client)?;
-        Ok(current.insert(Arc::new(DropAside::new(consumer))).clone())
+        Ok(current.insert(Arc::new(DropOffThread::new(consumer))).clone())
     }
 }
 

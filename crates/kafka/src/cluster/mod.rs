@@ -19,9 +19,9 @@ use crate::client::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
 use crate::client::diagnostics::{Context, serve_events};
 use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
 use crate::client::ffi::{self, Authenticated, Description};
-use crate::client::threads::{DropAside, Threads, detached};
+use crate::client::threads::{DropOffThread, Threads, detached};
 use group_client::GroupClient;
-pub(crate) use reach::{Patience, probe_topic};
+pub(crate) use reach::{ReachTimeouts, probe_topic};
 
 /// Blocking questions in progress at once. Each takes a thread.
 const MAX_QUERIES: usize = 8;
@@ -31,7 +31,7 @@ pub(crate) struct Cluster {
     pub(crate) config: KafkaConfig,
     pub(crate) threads: Threads,
     pub(crate) groups: Arc<GroupClient>,
-    clients: Mutex<Option<Arc<DropAside<Clients>>>>,
+    clients: Mutex<Option<Arc<DropOffThread<Clients>>>>,
     queries: Arc<Semaphore>,
     /// Only our own topics, of which there are few.
     expected: Mutex<BTreeMap<String, Instant>>,
@@ -44,23 +44,23 @@ pub(crate) struct Clients {
 
 /// A topic's configuration.
 #[derive(Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct TopicSettings {
     pub(crate) effective: BTreeMap<String, String>,
     /// Those set on the topic itself.
     pub(crate) overrides: BTreeMap<String, String>,
 }
 
 impl Cluster {
-    pub(crate) async fn connect(config: KafkaConfig, patience: Patience) -> Result<Self> {
+    pub(crate) async fn connect(config: KafkaConfig, timeouts: ReachTimeouts) -> Result<Self> {
         config.check()?;
         detached(move || {
             let clients = Clients::new(&config)?;
-            reach::reach(&clients, &config, patience)?;
+            reach::reach(&clients, &config, timeouts)?;
             Ok(Self {
                 groups: GroupClient::new(&config),
                 config,
                 threads: Threads::default(),
-                clients: Mutex::new(Some(Arc::new(DropAside::new(clients)))),
+                clients: Mutex::new(Some(Arc::new(DropOffThread::new(clients)))),
                 queries: Arc::new(Semaphore::new(MAX_QUERIES)),
                 expected: Mutex::default(),
             })
@@ -74,12 +74,12 @@ impl Cluster {
         let turn = self.queries.clone().acquire_owned().await.map_err(|_| closed())?;
         detached(move || {
             let _turn = turn;
-            reach::reach(&clients, &config, Patience::ONE_RECONNECT)
+            reach::reach(&clients, &config, ReachTimeouts::ONE_RECONNECT)
         })
         .await
     }
 
-    pub(crate) fn clients(&self) -> Result<Arc<DropAside<Clients>>> {
+    pub(crate) fn clients(&self) -> Result<Arc<DropOffThread<Clients>>> {
         self.clients.lock().clone().ok_or_else(closed)
     }
 
@@ -133,11 +133,11 @@ impl Cluster {
     }
 
     /// Empty if Kafka will not say, as when we may use the topic but not see its configuration.
-    pub(crate) async fn settings(&self, topic: &str) -> Result<Settings> {
+    pub(crate) async fn settings(&self, topic: &str) -> Result<TopicSettings> {
         let (clients, resources) = (self.clients()?, [ResourceSpecifier::Topic(topic)]);
         let resources = clients.admin.describe_configs(&resources, &admin_options()).await;
         let resources = resources.map_err(|error| failure("describing", topic, &error))?;
-        let mut settings = Settings::default();
+        let mut settings = TopicSettings::default();
         for entry in resources.into_iter().flatten().flat_map(|resource| resource.entries) {
             let Some(value) = entry.value else { continue };
             if entry.source == ConfigSource::DynamicTopic {

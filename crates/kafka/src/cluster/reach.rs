@@ -15,7 +15,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
 /// How long to go on trying.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct ReachTimeouts {
     /// When a login is refused.
     refused: Duration,
     /// When every known node has failed.
@@ -23,7 +23,7 @@ pub(crate) struct Patience {
     silent: Duration,
 }
 
-impl Patience {
+impl ReachTimeouts {
     /// The installation's own cluster may be starting too.
     pub(crate) const AT_START: Self = Self {
         refused: Duration::from_secs(3),
@@ -47,7 +47,11 @@ pub(crate) fn probe_topic(config: &KafkaConfig) -> String {
 }
 
 /// Blocks.
-pub(super) fn reach(clients: &Clients, config: &KafkaConfig, patience: Patience) -> Result<()> {
+pub(super) fn reach(
+    clients: &Clients,
+    config: &KafkaConfig,
+    timeouts: ReachTimeouts,
+) -> Result<()> {
     let topic = probe_topic(config);
     let (start, context) = (Instant::now(), clients.query.context());
     let mut waits = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
@@ -56,22 +60,22 @@ pub(super) fn reach(clients: &Clients, config: &KafkaConfig, patience: Patience)
         let answer = clients.query.fetch_metadata(Some(&topic), wait);
         clients.serve_events();
         let Err(error) = answer else {
-            context.forget_trouble();
+            context.forget_errors();
             return Ok(());
         };
-        let trouble = context.trouble();
-        let limit = match (trouble.login_refused, trouble.all_down) {
-            (true, _) => patience.refused,
-            (false, true) => patience.down,
-            (false, false) => patience.silent,
+        let errors = context.errors();
+        let limit = match (errors.login_refused, errors.all_down) {
+            (true, _) => timeouts.refused,
+            (false, true) => timeouts.down,
+            (false, false) => timeouts.silent,
         };
         let left = limit.saturating_sub(start.elapsed());
         if left.is_zero() {
-            let verb = if trouble.login_refused { "log in to" } else { "reach" };
+            let verb = if errors.login_refused { "log in to" } else { "reach" };
             return Err(StorageError::Unavailable(format!(
                 "cannot {verb} Kafka at {}: {}",
                 config.bootstrap,
-                trouble.reason.unwrap_or_else(|| error.to_string())
+                errors.reason.unwrap_or_else(|| error.to_string())
             )));
         }
         wait = waits.fail().min(left.max(FIRST_WAIT));

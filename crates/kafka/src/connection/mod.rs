@@ -13,20 +13,20 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use crate::client::config::{KafkaConfig, check_topic_name};
-use crate::cluster::{Cluster, Patience};
+use crate::cluster::{Cluster, ReachTimeouts};
 use crate::producer::Producer;
 use crate::topics;
 pub use pool::Connections;
-use sink::Outlet;
+use sink::SinkState;
 pub use sink::foreign_record;
 
 /// How long an answer to whether a cluster can be reached is given out again.
-const VERDICT_LIFETIME: Duration = Duration::from_secs(1);
+const REACH_LIFETIME: Duration = Duration::from_secs(1);
 
 /// It heals by itself after an outage. [`Connections`] makes and shares these.
 pub struct Connection {
     pub(crate) cluster: Arc<Cluster>,
-    outlet: Outlet,
+    sinks: SinkState,
     producer: OnceCell<Arc<Producer>>,
     reached: Mutex<Option<(Instant, Result<()>)>>,
 }
@@ -34,8 +34,8 @@ pub struct Connection {
 impl Connection {
     async fn open(config: KafkaConfig) -> Result<Self> {
         Ok(Self {
-            cluster: Arc::new(Cluster::connect(config, Patience::NONE).await?),
-            outlet: Outlet::default(),
+            cluster: Arc::new(Cluster::connect(config, ReachTimeouts::NONE).await?),
+            sinks: SinkState::default(),
             producer: OnceCell::new(),
             reached: Mutex::new(Some((Instant::now(), Ok(())))),
         })
@@ -49,14 +49,14 @@ impl Connection {
     /// Fails with Kafka's reason if the cluster does not answer, sooner than a request times out.
     pub async fn reach(&self) -> Result<()> {
         let mut reached = self.reached.lock().await;
-        if let Some((at, verdict)) = &*reached
-            && at.elapsed() < VERDICT_LIFETIME
+        if let Some((at, outcome)) = &*reached
+            && at.elapsed() < REACH_LIFETIME
         {
-            return verdict.clone();
+            return outcome.clone();
         }
-        let verdict = self.cluster.reach().await;
-        *reached = Some((Instant::now(), verdict.clone()));
-        verdict
+        let outcome = self.cluster.reach().await;
+        *reached = Some((Instant::now(), outcome.clone()));
+        outcome
     }
 
     /// Brings the topic in line with `spec`. An external one is only required to exist.

@@ -14,7 +14,7 @@ use switchyard_storage::{Result, StorageError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Connection, VERDICT_LIFETIME, is_reserved};
+use super::{Connection, REACH_LIFETIME, is_reserved};
 use crate::client::config::{CLOSE_TIMEOUT, KafkaConfig};
 use crate::client::errors::closed;
 
@@ -169,13 +169,13 @@ impl Entry {
         let outcome = self.outcome.borrow();
         outcome
             .as_ref()
-            .is_some_and(|it| it.connection.is_err() && it.at.elapsed() >= VERDICT_LIFETIME)
+            .is_some_and(|it| it.connection.is_err() && it.at.elapsed() >= REACH_LIFETIME)
     }
 
     fn is_in_use(&self) -> bool {
         let is_held = |connection: &Arc<Connection>| {
             Arc::strong_count(connection) > 1
-                || Arc::strong_count(&connection.cluster) > 1 + connection.outlet.holds()
+                || Arc::strong_count(&connection.cluster) > 1 + connection.sinks.holds()
         };
         self.outcome.borrow().as_ref().is_none_or(|it| it.connection.as_ref().is_ok_and(is_held))
     }

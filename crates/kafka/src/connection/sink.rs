@@ -29,7 +29,7 @@ const STRUCTURED: &[u8] = b"application/cloudevents+json";
 
 /// What the sinks of one connection share.
 #[derive(Default)]
-pub(super) struct Outlet {
+pub(super) struct SinkState {
     appender: OnceLock<Arc<Appender>>,
     /// The cluster's topics. Senders choose the names that we look for, so asking about each, or
     /// remembering those that are missing, would let them choose our load and memory too.
@@ -38,7 +38,7 @@ pub(super) struct Outlet {
     listing: Mutex<Option<(Instant, Result<()>)>>,
 }
 
-impl Outlet {
+impl SinkState {
     /// How many references to the cluster it holds. They do not mean that the connection is in use.
     pub(super) fn holds(&self) -> usize {
         usize::from(self.appender.get().is_some())
@@ -48,7 +48,7 @@ impl Outlet {
 impl Connection {
     /// Writes the records in order, and returns once every in-sync replica has them all.
     pub async fn write(&self, topic: &str, records: &[NewRecord]) -> Result<()> {
-        let appender = match self.outlet.appender.get() {
+        let appender = match self.sinks.appender.get() {
             Some(appender) => appender,
             None => Box::pin(self.start_appender()).await?,
         };
@@ -56,14 +56,14 @@ impl Connection {
         if let Err(error) = &written
             && (matches!(error, StorageError::NoSuchLog(_)) || is_denial(error))
         {
-            self.outlet.topics.write().remove(topic);
+            self.sinks.topics.write().remove(topic);
         }
         written
     }
 
     /// Whether the topic existed a moment ago. It fails, rather than guess, without an answer.
     pub async fn has_topic(&self, topic: &str) -> Result<bool> {
-        let is_listed = || self.outlet.topics.read().contains(topic);
+        let is_listed = || self.sinks.topics.read().contains(topic);
         if is_listed() {
             return Ok(true);
         }
@@ -74,12 +74,12 @@ impl Connection {
     async fn start_appender(&self) -> Result<&Arc<Appender>> {
         let producer = self.producer().await?;
         let appender = Appender::new(self.cluster.clone(), producer);
-        Ok(self.outlet.appender.get_or_init(|| appender))
+        Ok(self.sinks.appender.get_or_init(|| appender))
     }
 
     /// Callers that wait together share one listing, and its failure too.
     async fn list_topics(&self, wanted: &str) -> Result<()> {
-        let mut last = self.outlet.listing.lock().await;
+        let mut last = self.sinks.listing.lock().await;
         if let Some((until, outcome)) = &*last
             && Instant::now() < *until
         {
@@ -92,7 +92,7 @@ impl Connection {
         });
         let (outcome, partitions) = match listed.await {
             Ok((names, partitions)) => {
-                *self.outlet.topics.write() = names;
+                *self.sinks.topics.write() = names;
                 (Ok(()), partitions)
             }
             Err(error) => (Err(error), 0),

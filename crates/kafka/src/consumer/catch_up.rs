@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::client::config::{REQUEST_TIMEOUT, Role};
 use crate::client::errors::{bad_client, closed, refusal, timed_out};
 use crate::client::ffi::{Content, Fetcher};
-use crate::client::threads::DropAside;
+use crate::client::threads::DropOffThread;
 use crate::cluster::{Cluster, RETRY_PAUSE};
 use crate::records;
 
@@ -49,11 +49,11 @@ pub(crate) struct CatchUp {
     cluster: Arc<Cluster>,
     turns: Arc<Semaphore>,
     /// Made on demand. The last was used most recently.
-    idle: DropAside<Mutex<Vec<Reader>>>,
+    idle: DropOffThread<Mutex<Vec<Reader>>>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-struct Place {
+struct ReadPoint {
     topic: String,
     partition: u32,
     offset: Offset,
@@ -61,7 +61,7 @@ struct Place {
     cuts_found: u64,
 }
 
-impl Place {
+impl ReadPoint {
     fn empty_batch(&self) -> Batch {
         Batch { start: self.offset, next: self.offset, ..Batch::default() }
     }
@@ -70,7 +70,7 @@ impl Place {
 struct Reader {
     fetcher: Fetcher,
     /// Where it is fetching ahead from.
-    place: Option<Place>,
+    point: Option<ReadPoint>,
     used: Instant,
 }
 
@@ -79,8 +79,9 @@ type Attempt = std::result::Result<Batch, Code>;
 impl CatchUp {
     pub(crate) fn new(cluster: Arc<Cluster>, cuts: CutCount) -> Arc<Self> {
         let turns = Arc::new(Semaphore::new(POOL_SIZE));
-        let pool = Arc::new(Self { cuts, cluster, turns, idle: DropAside::new(Mutex::default()) });
-        tokio::spawn(rest_idle_readers(Arc::downgrade(&pool)));
+        let pool =
+            Arc::new(Self { cuts, cluster, turns, idle: DropOffThread::new(Mutex::default()) });
+        tokio::spawn(tidy_idle_readers(Arc::downgrade(&pool)));
         pool
     }
 
@@ -92,18 +93,18 @@ impl CatchUp {
         max_bytes: usize,
     ) -> Result<Batch> {
         let cuts_found = self.cuts.0.load(Relaxed);
-        let mut place = Place { topic: topic.to_owned(), partition, offset, cuts_found };
+        let mut point = ReadPoint { topic: topic.to_owned(), partition, offset, cuts_found };
         let read = async {
             loop {
-                let code = match self.try_read(place.clone(), max_bytes).await? {
+                let code = match self.try_read(point.clone(), max_bytes).await? {
                     Ok(batch) => return Ok(batch),
                     Err(code) => code,
                 };
                 let bounds = self.cluster.partition_bounds(topic, partition).await?;
-                let moved = place.offset < bounds.start;
-                place.offset = place.offset.max(bounds.start);
-                if place.offset >= bounds.end {
-                    return Ok(place.empty_batch());
+                let moved = point.offset < bounds.start;
+                point.offset = point.offset.max(bounds.start);
+                if point.offset >= bounds.end {
+                    return Ok(point.empty_batch());
                 }
                 match code {
                     _ if moved => {}
@@ -122,25 +123,25 @@ impl CatchUp {
     /// Lets go of the consumers, and of any that a read hands back.
     pub(crate) fn close(&self) {
         self.turns.close();
-        drop(DropAside::new(std::mem::take(&mut *self.idle.lock())));
+        drop(DropOffThread::new(std::mem::take(&mut *self.idle.lock())));
     }
 
     /// Drops what was read ahead from a topic, which a namesake must not inherit.
     pub(crate) fn forget(&self, topic: &str) {
         for reader in self.idle.lock().iter_mut() {
-            if let Some(place) = reader.place.as_mut().filter(|place| place.topic == topic) {
-                place.offset = Offset::MAX;
+            if let Some(point) = reader.point.as_mut().filter(|point| point.topic == topic) {
+                point.offset = Offset::MAX;
             }
         }
     }
 
-    async fn try_read(self: &Arc<Self>, place: Place, max_bytes: usize) -> Result<Attempt> {
+    async fn try_read(self: &Arc<Self>, point: ReadPoint, max_bytes: usize) -> Result<Attempt> {
         let turn = self.turns.clone().acquire_owned().await.map_err(|_| closed())?;
         let pool = self.clone();
         let read = move || {
             let _turn = turn;
-            let mut reader = pool.take_reader(&place)?;
-            let attempt = reader.read(place, max_bytes);
+            let mut reader = pool.take_reader(&point)?;
+            let attempt = reader.read(point, max_bytes);
             pool.give_back(reader);
             Ok(attempt)
         };
@@ -150,17 +151,17 @@ impl CatchUp {
     }
 
     /// Prefers the reader that is already there, then one that is reading ahead for nobody.
-    fn take_reader(&self, place: &Place) -> Result<Reader> {
+    fn take_reader(&self, point: &ReadPoint) -> Result<Reader> {
         let mut idle = self.idle.lock();
-        let at = |wanted| idle.iter().rposition(|reader| reader.place.as_ref() == wanted);
+        let at = |wanted| idle.iter().rposition(|reader| reader.point.as_ref() == wanted);
         let busy = POOL_SIZE.saturating_sub(self.turns.available_permits() + 1);
         let full = !idle.is_empty() && idle.len() + busy >= POOL_SIZE;
-        if let Some(index) = at(Some(place)).or_else(|| at(None)).or(full.then_some(0)) {
+        if let Some(index) = at(Some(point)).or_else(|| at(None)).or(full.then_some(0)) {
             return Ok(idle.remove(index));
         }
         drop(idle);
         let fetcher = self.cluster.config.client(Role::CatchUp).fetcher();
-        Ok(Reader { fetcher: fetcher.map_err(bad_client)?, place: None, used: Instant::now() })
+        Ok(Reader { fetcher: fetcher.map_err(bad_client)?, point: None, used: Instant::now() })
     }
 
     fn give_back(&self, reader: Reader) {
@@ -172,7 +173,7 @@ impl CatchUp {
     }
 
     /// Stops read-ahead that nobody came for, closes idle consumers, and passes on the others' logs.
-    fn rest(&self) {
+    fn tidy(&self) {
         let mut idle = self.idle.lock();
         let unused = Vec::from_iter(idle.extract_if(.., |it| it.used.elapsed() >= IDLE_TIMEOUT));
         for reader in idle.iter_mut() {
@@ -187,35 +188,35 @@ impl CatchUp {
     }
 }
 
-async fn rest_idle_readers(pool: Weak<CatchUp>) {
+async fn tidy_idle_readers(pool: Weak<CatchUp>) {
     loop {
         sleep(READ_AHEAD_TIME).await;
         let Some(pool) = pool.upgrade().filter(|pool| !pool.turns.is_closed()) else { return };
         if pool.idle.try_lock().is_some_and(|idle| !idle.is_empty()) {
-            off_thread(move || pool.rest()).await;
+            off_thread(move || pool.tidy()).await;
         }
     }
 }
 
 impl Reader {
-    fn read(&mut self, place: Place, max_bytes: usize) -> Attempt {
+    fn read(&mut self, point: ReadPoint, max_bytes: usize) -> Attempt {
         let mut attempt = Ok(Batch::default());
-        if self.place.as_ref() == Some(&place) {
-            attempt = self.collect(&place, max_bytes);
+        if self.point.as_ref() == Some(&point) {
+            attempt = self.collect(&point, max_bytes);
         }
         // An end that was reached while reading ahead may have moved since.
         if attempt.as_ref().is_ok_and(|batch| batch.records.is_empty()) {
-            self.start(&place)?;
-            attempt = self.collect(&place, max_bytes);
+            self.start(&point)?;
+            attempt = self.collect(&point, max_bytes);
         }
-        let end = self.fetcher.last_seen_end(&place.topic, place.partition);
+        let end = self.fetcher.last_seen_end(&point.topic, point.partition);
         match &attempt {
             Ok(batch)
-                if self.place.is_some()
+                if self.point.is_some()
                     && !batch.records.is_empty()
                     && end.is_some_and(|end| batch.next < end) =>
             {
-                self.place = Some(Place { offset: batch.next, ..place });
+                self.point = Some(ReadPoint { offset: batch.next, ..point });
             }
             _ => self.stop(),
         }
@@ -223,14 +224,14 @@ impl Reader {
         attempt
     }
 
-    fn start(&mut self, place: &Place) -> std::result::Result<(), Code> {
+    fn start(&mut self, point: &ReadPoint) -> std::result::Result<(), Code> {
         self.stop();
-        self.fetcher.start(&place.topic, place.partition, place.offset)?;
-        self.place = Some(place.clone());
-        if !self.fetcher.knows_leader(&place.topic, place.partition) {
-            self.fetcher.refresh_leaders(Some(&place.topic));
+        self.fetcher.start(&point.topic, point.partition, point.offset)?;
+        self.point = Some(point.clone());
+        if !self.fetcher.knows_leader(&point.topic, point.partition) {
+            self.fetcher.refresh_leaders(Some(&point.topic));
         }
-        if self.fetcher.knows_leader(&place.topic, place.partition) {
+        if self.fetcher.knows_leader(&point.topic, point.partition) {
             return Ok(());
         }
         self.stop();
@@ -238,17 +239,17 @@ impl Reader {
     }
 
     fn stop(&mut self) {
-        if let Some(place) = self.place.take() {
-            self.fetcher.stop(&place.topic, place.partition);
+        if let Some(point) = self.point.take() {
+            self.fetcher.stop(&point.topic, point.partition);
         }
     }
 
     /// A batch ends with its leader epoch. The next record is then dropped, and fetching stops.
-    fn collect(&mut self, place: &Place, max_bytes: usize) -> Attempt {
-        let mut batch = place.empty_batch();
+    fn collect(&mut self, point: &ReadPoint, max_bytes: usize) -> Attempt {
+        let mut batch = point.empty_batch();
         let (mut bytes, began) = (0, Instant::now());
         let mut epoch_ended = false;
-        let at_end = |next| self.fetcher.last_seen_end(&place.topic, place.partition) <= Some(next);
+        let at_end = |next| self.fetcher.last_seen_end(&point.topic, point.partition) <= Some(next);
         while batch.records.is_empty() || bytes < max_bytes {
             let fetched = match self.fetcher.poll(Duration::ZERO) {
                 None if batch.records.is_empty() => self.fetcher.poll(POLL_PERIOD),
@@ -259,13 +260,13 @@ impl Reader {
                 if !batch.records.is_empty() {
                     break;
                 }
-                let led = self.fetcher.knows_leader(&place.topic, place.partition);
+                let led = self.fetcher.knows_leader(&point.topic, point.partition);
                 if !led || began.elapsed() >= TRY_TIMEOUT {
                     return Err(Code::OperationTimedOut);
                 }
                 continue;
             };
-            if fetched.partition() != (place.topic.as_str(), place.partition) {
+            if fetched.partition() != (point.topic.as_str(), point.partition) {
                 continue;
             }
             match fetched.content() {

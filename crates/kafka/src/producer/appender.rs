@@ -20,7 +20,7 @@ use crate::cluster::Cluster;
 use crate::records::{self, Encoded};
 
 /// How long what we know of a topic in use goes unchecked.
-const TARGET_LIFETIME: Duration = Duration::from_secs(10);
+const INFO_LIFETIME: Duration = Duration::from_secs(10);
 /// Keys are not placed by a partition count older than this, unless Kafka gives no newer one.
 const KEYED_LIFETIME: Duration = Duration::from_secs(60);
 /// How long they wait for it.
@@ -34,13 +34,13 @@ const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
 pub(crate) struct Appender {
     cluster: Arc<Cluster>,
     producer: Arc<Producer>,
-    targets: DashMap<String, Arc<OnceCell<Result<Arc<Target>>>>>,
-    /// They outlast the targets, so that looking a topic up again reorders nothing.
+    topics: DashMap<String, Arc<OnceCell<Result<Arc<TopicInfo>>>>>,
+    /// They outlast the topic infos, so that looking a topic up again reorders nothing.
     outboxes: DashMap<String, Arc<Outbox>>,
 }
 
 /// What we know of a topic.
-struct Target {
+struct TopicInfo {
     max_bytes: usize,
     is_compacted: bool,
     outbox: Arc<Outbox>,
@@ -52,8 +52,8 @@ struct Target {
 
 impl Appender {
     pub(crate) fn new(cluster: Arc<Cluster>, producer: Arc<Producer>) -> Arc<Self> {
-        let (targets, outboxes) = (DashMap::new(), DashMap::new());
-        let appender = Arc::new(Self { cluster, producer, targets, outboxes });
+        let (topics, outboxes) = (DashMap::new(), DashMap::new());
+        let appender = Arc::new(Self { cluster, producer, topics, outboxes });
         tokio::spawn(sweep(Arc::downgrade(&appender)));
         appender
     }
@@ -64,13 +64,13 @@ impl Appender {
         records: &[NewRecord],
     ) -> Result<Vec<u32>> {
         let deadline = Instant::now() + DELIVERY_TIMEOUT;
-        let mut target = self.target(topic, deadline).await?;
-        if records.iter().any(|it| it.key.is_some()) && target.learnt.elapsed() > KEYED_LIFETIME {
-            target = Box::pin(self.renew(topic, &target, deadline)).await?;
+        let mut info = self.info(topic, deadline).await?;
+        if records.iter().any(|it| it.key.is_some()) && info.learnt.elapsed() > KEYED_LIFETIME {
+            info = Box::pin(self.renew(topic, &info, deadline)).await?;
         }
-        let mut deliveries = self.send(topic, &target, records.iter(), deadline).await;
-        if is_outdated(&target, &deliveries) && Instant::now() < deadline {
-            self.targets.remove_if(topic, |_, cell| holds(cell, &target));
+        let mut deliveries = self.send(topic, &info, records.iter(), deadline).await;
+        if is_outdated(&info, &deliveries) && Instant::now() < deadline {
+            self.topics.remove_if(topic, |_, cell| holds(cell, &info));
             // Boxed, as this rare path would double the size of every append's future.
             deliveries = Box::pin(self.send_again(topic, records, deliveries, deadline)).await;
         }
@@ -83,26 +83,26 @@ impl Appender {
 
     /// Learns the topic afresh, and returns once the producer can write to all of it.
     pub(crate) async fn refresh(&self, topic: &str) -> Result<()> {
-        let target = self.look_up(topic).await;
-        match &target {
-            Ok(_) => _ = self.targets.insert(topic.into(), Arc::new(target.clone().into())),
+        let info = self.look_up(topic).await;
+        match &info {
+            Ok(_) => _ = self.topics.insert(topic.into(), Arc::new(info.clone().into())),
             Err(StorageError::NoSuchLog(_)) => self.forget(topic),
             Err(_) => {}
         }
-        target.map(drop)
+        info.map(drop)
     }
 
     pub(crate) fn forget(&self, topic: &str) {
-        self.targets.remove(topic);
+        self.topics.remove(topic);
         self.outboxes.remove(topic);
     }
 
     fn forget_idle_topics(&self) {
-        self.targets.retain(|_, cell| match cell.get() {
-            Some(Ok(target)) => target.learnt.elapsed() < IDLE_LIFETIME,
+        self.topics.retain(|_, cell| match cell.get() {
+            Some(Ok(info)) => info.learnt.elapsed() < IDLE_LIFETIME,
             _ => Arc::strong_count(cell) > 1,
         });
-        // Targets and waiting records hold their outbox.
+        // Topic infos and waiting records hold their outbox.
         self.outboxes.retain(|_, outbox| Arc::strong_count(outbox) > 1);
     }
 
@@ -110,12 +110,12 @@ impl Appender {
     async fn renew(
         self: &Arc<Self>,
         topic: &str,
-        old: &Target,
+        old: &TopicInfo,
         deadline: Instant,
-    ) -> Result<Arc<Target>> {
+    ) -> Result<Arc<TopicInfo>> {
         let attempt = || async { _ = timeout(RENEWAL_TIMEOUT, self.refresh(topic)).await };
         old.renewal.get_or_init(attempt).await;
-        self.target(topic, deadline).await
+        self.info(topic, deadline).await
     }
 
     /// Sends what Kafka turned down, by what is now known of the topic.
@@ -126,13 +126,13 @@ impl Appender {
         first: Result<Vec<Delivery>>,
         deadline: Instant,
     ) -> Result<Vec<Delivery>> {
-        let target = self.target(topic, deadline).await?;
+        let info = self.info(topic, deadline).await?;
         let Ok(mut deliveries) = first else {
-            return self.send(topic, &target, records.iter(), deadline).await;
+            return self.send(topic, &info, records.iter(), deadline).await;
         };
         let places = to_repeat(records.iter().map(|record| record.key.as_deref()), &deliveries);
         let repeated: Vec<&NewRecord> = places.iter().map(|&place| &records[place]).collect();
-        let second = self.send(topic, &target, repeated.into_iter(), deadline).await?;
+        let second = self.send(topic, &info, repeated.into_iter(), deadline).await?;
         for (place, outcome) in places.into_iter().zip(second) {
             deliveries[place] = outcome;
         }
@@ -142,40 +142,40 @@ impl Appender {
     async fn send(
         &self,
         topic: &str,
-        target: &Target,
+        info: &TopicInfo,
         records: impl Iterator<Item = &NewRecord>,
         deadline: Instant,
     ) -> Result<Vec<Delivery>> {
-        let encoded = records.map(|record| target.encode(topic, record)).collect::<Result<_>>()?;
-        target.outbox.send(&self.producer, encoded, deadline).await
+        let encoded = records.map(|record| info.encode(topic, record)).collect::<Result<_>>()?;
+        info.outbox.send(&self.producer, encoded, deadline).await
     }
 
-    async fn target(self: &Arc<Self>, topic: &str, deadline: Instant) -> Result<Arc<Target>> {
-        let known = self.targets.get(topic).and_then(|cell| cell.get()?.clone().ok());
-        if let Some(target) = known {
-            if target.learnt.elapsed() > TARGET_LIFETIME && !target.refreshing.swap(true, Relaxed) {
-                let (appender, topic, old) = (self.clone(), topic.to_owned(), target.clone());
+    async fn info(self: &Arc<Self>, topic: &str, deadline: Instant) -> Result<Arc<TopicInfo>> {
+        let known = self.topics.get(topic).and_then(|cell| cell.get()?.clone().ok());
+        if let Some(info) = known {
+            if info.learnt.elapsed() > INFO_LIFETIME && !info.refreshing.swap(true, Relaxed) {
+                let (appender, topic, old) = (self.clone(), topic.to_owned(), info.clone());
                 tokio::spawn(async move {
                     let _ = appender.refresh(&topic).await;
                     old.refreshing.store(false, Relaxed);
                 });
             }
-            return Ok(target);
+            return Ok(info);
         }
         // Concurrent callers share one look-up, and its failure too.
-        let cell = self.targets.entry(topic.to_owned()).or_default().clone();
+        let cell = self.topics.entry(topic.to_owned()).or_default().clone();
         let shared = timeout_at(deadline, cell.get_or_init(|| Box::pin(self.look_up(topic)))).await;
-        let target = shared.map_or_else(|_| Err(timed_out("describing", topic)), Clone::clone);
-        if target.is_err() {
-            self.targets.remove_if(topic, |_, current| Arc::ptr_eq(current, &cell));
+        let info = shared.map_or_else(|_| Err(timed_out("describing", topic)), Clone::clone);
+        if info.is_err() {
+            self.topics.remove_if(topic, |_, current| Arc::ptr_eq(current, &cell));
         }
-        if let Err(StorageError::NoSuchLog(_)) = target {
+        if let Err(StorageError::NoSuchLog(_)) = info {
             self.outboxes.remove(topic);
         }
-        target
+        info
     }
 
-    async fn look_up(&self, topic: &str) -> Result<Arc<Target>> {
+    async fn look_up(&self, topic: &str) -> Result<Arc<TopicInfo>> {
         let partitions = self.cluster.describe(topic).await?.partitions;
         let (settings, ()) = tokio::try_join!(
             self.cluster.settings(topic),
@@ -190,11 +190,11 @@ impl Appender {
         outbox.reshape(partitions, max_bytes);
         let (learnt, refreshing) = (Instant::now(), AtomicBool::new(false));
         let renewal = OnceCell::new();
-        Ok(Arc::new(Target { max_bytes, is_compacted, outbox, learnt, refreshing, renewal }))
+        Ok(Arc::new(TopicInfo { max_bytes, is_compacted, outbox, learnt, refreshing, renewal }))
     }
 }
 
-impl Target {
+impl TopicInfo {
     /// Refuses what Kafka would. Kafka fails a whole batch for one such record, with other
     /// senders' records in it.
     fn encode(&self, topic: &str, record: &NewRecord) -> Result<Encoded> {
@@ -238,7 +238,7 @@ fn to_repeat<'a>(
 
 /// Whether a failure suggests that the topic has changed since we looked. Records that are queued
 /// for a partition as it vanishes fail with `BrokerDestroy`.
-fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
+fn is_outdated(info: &TopicInfo, outcome: &Result<Vec<Delivery>>) -> bool {
     match outcome {
         Ok(deliveries) => deliveries.iter().any(|delivery| {
             matches!(
@@ -254,14 +254,14 @@ fn is_outdated(target: &Target, outcome: &Result<Vec<Delivery>>) -> bool {
             )
         }),
         Err(StorageError::TooLarge(_) | StorageError::Rejected(_)) => {
-            target.learnt.elapsed() > REFUSAL_LIFETIME
+            info.learnt.elapsed() > REFUSAL_LIFETIME
         }
         Err(error) => matches!(error, StorageError::NoSuchLog(_)),
     }
 }
 
-fn holds(cell: &OnceCell<Result<Arc<Target>>>, target: &Arc<Target>) -> bool {
-    matches!(cell.get(), Some(Ok(current)) if Arc::ptr_eq(current, target))
+fn holds(cell: &OnceCell<Result<Arc<TopicInfo>>>, info: &Arc<TopicInfo>) -> bool {
+    matches!(cell.get(), Some(Ok(current)) if Arc::ptr_eq(current, info))
 }
 
 #[cfg(test)]

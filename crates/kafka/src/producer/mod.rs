@@ -1,8 +1,8 @@
 //! The one producer of a cluster.
 
 mod appender;
-mod lanes;
 mod outbox;
+mod queues;
 mod replacement;
 mod reports;
 
@@ -25,7 +25,7 @@ use crate::client::diagnostics::{Context, warn};
 use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
 use crate::client::ffi::{Authenticated, QueueWaker};
 use crate::client::settings::ClientSettings;
-use crate::client::threads::{DropAside, detached};
+use crate::client::threads::{DropOffThread, detached};
 use crate::cluster::{Cluster, RETRY_PAUSE};
 pub(crate) use appender::Appender;
 use outbox::{Outbox, Waiter};
@@ -38,7 +38,7 @@ const TIMEOUT_GRACE: Duration = Duration::from_secs(2);
 /// A record handed over this long before the linger ends still makes that request.
 const LINGER_MARGIN: Duration = Duration::from_micros(50);
 
-type Client = DropAside<Authenticated<BaseProducer<Context<Reports>>>>;
+type Client = DropOffThread<Authenticated<BaseProducer<Context<Reports>>>>;
 
 pub(crate) struct Producer {
     /// Replaced now and then, and gone once closed.
@@ -118,7 +118,7 @@ impl Producer {
             let Err((error, returned)) = self.client()?.send(record) else {
                 return Ok(Receipt(receipt));
             };
-            if !is_passing(&error) || Instant::now() >= deadline {
+            if !is_transient(&error) || Instant::now() >= deadline {
                 return Err(failure("writing to", topic, &error));
             }
             record = returned;
@@ -179,7 +179,7 @@ impl Producer {
         self.room.close();
         drop(all);
         let Some(client) = self.client.write().take() else { return };
-        self.tend_outboxes();
+        self.check_outboxes();
         let left = deadline.saturating_duration_since(Instant::now());
         let flush = move || {
             let _ = client.flush(left);
@@ -190,7 +190,7 @@ impl Producer {
     }
 
     /// Looks after the records of appends that were cancelled, which no caller does.
-    fn tend_outboxes(&self) {
+    fn check_outboxes(&self) {
         let mut busy = Vec::new();
         self.outboxes.lock().retain(|outbox| {
             let Some(outbox) = outbox.upgrade() else {
@@ -200,7 +200,7 @@ impl Producer {
             busy.extend((!outbox.is_idle()).then_some(outbox));
             true
         });
-        busy.iter().for_each(|outbox| outbox.tend(self));
+        busy.iter().for_each(|outbox| outbox.check_queues(self));
     }
 
     fn client(&self) -> Result<Arc<Client>> {
@@ -223,11 +223,11 @@ async fn reserve(
 
 fn new_client(config: &ClientSettings) -> Result<Arc<Client>> {
     let client = config.create().map_err(bad_client)?;
-    Ok(Arc::new(DropAside::new(client)))
+    Ok(Arc::new(DropOffThread::new(client)))
 }
 
 /// Whether the client has no room just now, or is about to be replaced.
-fn is_passing(error: &KafkaError) -> bool {
+fn is_transient(error: &KafkaError) -> bool {
     matches!(error.rdkafka_error_code(), Some(Code::QueueFull | Code::Fatal))
 }
 
@@ -245,7 +245,7 @@ fn serve_reports(producer: &Weak<Producer>, runtime: &Handle) {
 /// Returns the client's fatal error, or `None` once it is closed or replaced.
 fn serve(producer: &Weak<Producer>, client: &Arc<Client>, runtime: &Handle) -> Option<String> {
     let Some(waker) = QueueWaker::new(&****client) else { return Some("it has no queue".into()) };
-    let (mut tended, mut last_shedding) = (Instant::now(), None);
+    let (mut checked, mut last_shedding) = (Instant::now(), None);
     while producer.upgrade()?.client.read().as_ref().is_some_and(|it| Arc::ptr_eq(it, client)) {
         match waker.waiting_events() {
             0 => park_timeout(POLL_PERIOD),
@@ -255,11 +255,11 @@ fn serve(producer: &Weak<Producer>, client: &Arc<Client>, runtime: &Handle) -> O
         if let Some((_, reason)) = client.client().fatal_error() {
             return Some(reason);
         }
-        if tended.elapsed() >= POLL_PERIOD {
+        if checked.elapsed() >= POLL_PERIOD {
             let producer = producer.upgrade()?;
-            producer.tend_outboxes();
+            producer.check_outboxes();
             producer.shed_abandoned_topics(runtime, &mut last_shedding);
-            tended = Instant::now();
+            checked = Instant::now();
         }
     }
     None

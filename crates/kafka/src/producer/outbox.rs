@@ -12,20 +12,20 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::lanes::{Lanes, Offer};
-use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_passing, reserve};
+use super::queues::{Offer, Queues};
+use super::{Client, Delivery, Producer, TIMEOUT_GRACE, is_transient, reserve};
 use crate::client::config::PRODUCER_QUEUE_BYTES;
 use crate::cluster::RETRY_PAUSE;
 use crate::records::Encoded;
 
 /// An append that is kept waiting looks after the queues itself, at these intervals.
-const TENDING: Backoff = Backoff::new(RETRY_PAUSE, Duration::from_secs(1));
+const QUEUE_CHECKS: Backoff = Backoff::new(RETRY_PAUSE, Duration::from_secs(1));
 /// One topic's part of the producer's room, so that a dead partition stalls no other topic.
 const SHARE_BYTES: usize = PRODUCER_QUEUE_BYTES / 4;
 
 pub(super) struct Outbox {
     topic: String,
-    lanes: Mutex<Lanes<Queued>>,
+    queues: Mutex<Queues<Queued>>,
     share: Arc<Semaphore>,
 }
 
@@ -69,7 +69,7 @@ impl Outbox {
     pub(super) fn new(producer: &Producer, topic: &str) -> Arc<Self> {
         let outbox = Arc::new(Self {
             topic: topic.into(),
-            lanes: Mutex::new(Lanes::new(producer.round_time)),
+            queues: Mutex::new(Queues::new(producer.round_time)),
             share: Arc::new(Semaphore::new(SHARE_BYTES)),
         });
         producer.outboxes.lock().push(Arc::downgrade(&outbox));
@@ -78,7 +78,7 @@ impl Outbox {
 
     /// Must come before the first record.
     pub(super) fn reshape(&self, partitions: u32, max_bytes: usize) {
-        self.lanes.lock().reshape(partitions, max_bytes);
+        self.queues.lock().reshape(partitions, max_bytes);
     }
 
     /// Each partition's keep their order. Once queued, they are sent even if this is cancelled.
@@ -99,7 +99,7 @@ impl Outbox {
         let mut receipts = self.queue(&*producer.client()?, &Arc::new(append), records);
 
         let mut deliveries = Vec::with_capacity(receipts.len());
-        let (mut pauses, last_moment) = (TENDING, deadline + TIMEOUT_GRACE);
+        let (mut pauses, last_moment) = (QUEUE_CHECKS, deadline + TIMEOUT_GRACE);
         loop {
             let answers = async {
                 while let Some(receipt) = receipts.get_mut(deliveries.len()) {
@@ -111,22 +111,22 @@ impl Outbox {
                 deliveries.resize(receipts.len(), Err(Code::MessageTimedOut));
                 return Ok(deliveries);
             }
-            self.tend(producer);
+            self.check_queues(producer);
         }
     }
 
     /// Counts answers from one partition, and sends what waited for them.
     pub(super) fn answered(&self, client: Option<&Client>, answers: &[Answer]) {
-        let mut lanes = self.lanes.lock();
+        let mut queues = self.queues.lock();
         for Answer { sent, delivery, .. } in answers {
-            lanes.answered(sent.partition, sent.size);
+            queues.answered(sent.partition, sent.size);
             if let Err(code) = delivery {
                 let _ = sent.append.failure.set(*code);
             }
         }
         if let (Some(client), Some(answer)) = (client, answers.first()) {
-            self.release(client, &mut lanes, Some(answer.sent.partition));
-            self.release(client, &mut lanes, None);
+            self.release(client, &mut queues, Some(answer.sent.partition));
+            self.release(client, &mut queues, None);
         }
     }
 
@@ -140,44 +140,44 @@ impl Outbox {
         append: &Arc<Append>,
         records: Vec<Encoded>,
     ) -> Vec<oneshot::Receiver<Delivery>> {
-        let (mut lanes, mut queues) = (self.lanes.lock(), Vec::with_capacity(1));
+        let (mut queues, mut filled) = (self.queues.lock(), Vec::with_capacity(1));
         // Two queues that feed one partition would lose the order between them.
         let has_keys = records.iter().any(|record| record.key.is_some());
         let has_keyless = records.iter().any(|record| record.key.is_none());
-        let is_pinned = has_keyless && (has_keys || lanes.partitions() == 1);
-        let pinned = is_pinned.then(|| lanes.next_in_turn());
+        let is_pinned = has_keyless && (has_keys || queues.partitions() == 1);
+        let pinned = is_pinned.then(|| queues.next_in_turn());
         let queue = |record: Encoded| {
             let (reply, receipt) = oneshot::channel();
-            let by_key = record.key.as_ref().map(|key| partition_of(key, lanes.partitions()));
+            let by_key = record.key.as_ref().map(|key| partition_of(key, queues.partitions()));
             let partition = by_key.or(pinned);
-            lanes.push(partition, record.size, Queued { record, append: append.clone(), reply });
-            if queues.last() != Some(&partition) {
-                queues.push(partition);
+            queues.push(partition, record.size, Queued { record, append: append.clone(), reply });
+            if filled.last() != Some(&partition) {
+                filled.push(partition);
             }
             receipt
         };
         let receipts = records.into_iter().map(queue).collect();
-        queues.into_iter().for_each(|queue| self.release(client, &mut lanes, queue));
+        filled.into_iter().for_each(|queue| self.release(client, &mut queues, queue));
         receipts
     }
 
     /// Does what no answer will prompt: fails the overdue, and gets past a full or dead client
     /// or a silent partition.
-    pub(super) fn tend(&self, producer: &Producer) {
+    pub(super) fn check_queues(&self, producer: &Producer) {
         let (client, now) = (producer.client(), Instant::now());
-        let mut lanes = self.lanes.lock();
-        let (overdue, queues) = lanes.expire(|it| client.is_err() || now >= it.append.deadline);
+        let mut queues = self.queues.lock();
+        let (overdue, waiting) = queues.expire(|it| client.is_err() || now >= it.append.deadline);
         for queued in overdue {
             let _ = queued.reply.send(Err(Code::MessageTimedOut));
         }
         if let Ok(client) = &client {
-            queues.into_iter().for_each(|queue| self.release(client, &mut lanes, queue));
+            waiting.into_iter().for_each(|queue| self.release(client, &mut queues, queue));
         }
     }
 
-    fn release(&self, client: &Client, lanes: &mut Lanes<Queued>, queue: Option<u32>) {
+    fn release(&self, client: &Client, queues: &mut Queues<Queued>, queue: Option<u32>) {
         let offer = |partition, queued, now| self.offer(client, partition, queued, now);
-        lanes.release(queue, std::time::Instant::now, offer);
+        queues.release(queue, std::time::Instant::now, offer);
     }
 
     fn offer(
@@ -208,7 +208,7 @@ impl Outbox {
         let Waiter { reply, sent } = *returned.delivery_opaque;
         let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
         if let Some(Sent { append, .. }) = sent {
-            if let (true, Some(headers)) = (is_passing(&error), returned.headers) {
+            if let (true, Some(headers)) = (is_transient(&error), returned.headers) {
                 let record = Encoded { key, value, headers, size };
                 return Offer::Later(Queued { record, append, reply });
             }

@@ -23,10 +23,11 @@ impl Reports {
         let answers = std::mem::take(&mut *self.answers.lock());
         let Some(first) = answers.first() else { return };
         let runtime = first.sent.append.runtime.clone();
-        let is_same_lane = |Answer { sent: a, .. }: &Answer, Answer { sent: b, .. }: &Answer| {
+        let is_same_partition = |Answer { sent: a, .. }: &Answer,
+                                 Answer { sent: b, .. }: &Answer| {
             a.partition == b.partition && Arc::ptr_eq(&a.append.outbox, &b.append.outbox)
         };
-        for run in answers.chunk_by(is_same_lane) {
+        for run in answers.chunk_by(is_same_partition) {
             run[0].sent.append.outbox.answered(client, run);
         }
         // From inside the runtime, waking them all takes one cross-thread wake-up. A runtime that

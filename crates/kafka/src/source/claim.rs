@@ -10,7 +10,7 @@ use switchyard_storage::{Cut, Found, Result};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::bookmark::Bookmark;
+use super::committed::CommittedOffset;
 use super::fetchers::Lease;
 use super::topic_ids::{TopicId, TopicIds};
 use crate::cluster::Cluster;
@@ -25,13 +25,13 @@ pub struct PartitionClaim {
     pub revoked: CancellationToken,
     tail: CheckedTail<RawRecord>,
     /// Where to read next, once the group has said.
-    place: Option<Place>,
+    state: Option<ReadState>,
     progress: Arc<Mutex<Progress>>,
-    origin: Arc<Origin>,
+    context: Arc<ClaimContext>,
     member_thread: Thread,
 }
 
-struct Place {
+struct ReadState {
     position: Position,
     /// That of the topic that the position is in. Nil if it has none.
     topic_id: Uuid,
@@ -39,7 +39,7 @@ struct Place {
 }
 
 /// What the claims of one member share.
-pub(super) struct Origin {
+pub(super) struct ClaimContext {
     pub(super) cluster: Arc<Cluster>,
     pub(super) lease: Lease,
     pub(super) group: String,
@@ -48,7 +48,7 @@ pub(super) struct Origin {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Progress {
-    pub(super) settled: Option<Bookmark>,
+    pub(super) settled: Option<CommittedOffset>,
     pub(super) released: bool,
 }
 
@@ -63,82 +63,85 @@ pub struct RawBatch {
 impl PartitionClaim {
     /// Called on the thread that is to be woken at its release.
     pub(super) fn new(
-        origin: Arc<Origin>,
+        context: Arc<ClaimContext>,
         (topic, partition): Partition,
         revoked: CancellationToken,
         progress: Arc<Mutex<Progress>>,
     ) -> Self {
         Self {
-            tail: origin.lease.open(&topic, partition),
+            tail: context.lease.open(&topic, partition),
             topic,
             partition,
             revoked,
-            place: None,
+            state: None,
             progress,
-            origin,
+            context,
             member_thread: std::thread::current(),
         }
     }
 
     /// Waits for the next records, first those at the group's offset. Safe to cancel.
     pub async fn read(&mut self) -> Result<Found<RawBatch>> {
-        let place = match &mut self.place {
-            Some(place) => place,
-            empty => empty.insert(self.origin.start(&self.topic, self.partition).await?),
+        let state = match &mut self.state {
+            Some(state) => state,
+            empty => empty.insert(self.context.start(&self.topic, self.partition).await?),
         };
-        if place.topic_id.is_nil() {
-            place.topic_id = *place.latest_id.borrow();
+        if state.topic_id.is_nil() {
+            state.topic_id = *state.latest_id.borrow();
         }
-        let (mut ids, known) = (place.latest_id.subscribe(), place.topic_id);
+        let (mut ids, known) = (state.latest_id.subscribe(), state.topic_id);
         let made_again = async { drop(ids.wait_for(|&id| !may_be_same_topic(id, known)).await) };
         let cut = tokio::select! {
             biased;
             () = made_again => None,
-            found = self.tail.read(place.position) => match found? {
+            found = self.tail.read(state.position) => match found? {
                 Found::Cut(cut) => Some(cut.at),
                 Found::Records(Chunk { start, next, items, .. }) => {
-                    let missed = start.saturating_sub(place.position.offset);
-                    place.position = self.tail.position();
+                    let missed = start.saturating_sub(state.position.offset);
+                    state.position = self.tail.position();
                     return Ok(Found::Records(RawBatch { records: items, next, missed }));
                 }
             },
         };
         // With another topic, or no epoch to find the cut by, only the beginning is safe.
-        let cluster = &self.origin.cluster;
+        let cluster = &self.context.cluster;
         let topic_id = cluster.describe(&self.topic).await?.id;
         let at = match cut
-            .filter(|_| place.position.epoch.is_some() && may_be_same_topic(topic_id, known))
+            .filter(|_| state.position.epoch.is_some() && may_be_same_topic(topic_id, known))
         {
             Some(at) => at,
             None => cluster.partition_bounds(&self.topic, self.partition).await?.start,
         };
         self.tail.forget();
-        place.latest_id.send_replace(topic_id);
-        (place.position, place.topic_id) = (Position::at(at), topic_id);
+        state.latest_id.send_replace(topic_id);
+        (state.position, state.topic_id) = (Position::at(at), topic_id);
         Ok(Found::Cut(Cut { at, epoch: None, incarnation: topic_id.to_string() }))
     }
 
     /// Says that every record before `offset` is dealt with. The group hears within a second.
     pub fn settle(&self, offset: Offset) {
-        let Some(Place { topic_id, position, .. }) = self.place else { return };
-        self.progress.lock().settled = Some(Bookmark { offset, topic_id, epoch: position.epoch });
+        let Some(ReadState { topic_id, position, .. }) = self.state else { return };
+        self.progress.lock().settled =
+            Some(CommittedOffset { offset, topic_id, epoch: position.epoch });
     }
 }
 
-impl Origin {
-    async fn start(&self, topic: &str, partition: u32) -> Result<Place> {
+impl ClaimContext {
+    async fn start(&self, topic: &str, partition: u32) -> Result<ReadState> {
         let Self { cluster, group, .. } = self;
         let (id, latest_id) =
             (cluster.describe(topic).await?.id, self.topic_ids.watch(cluster, topic));
         latest_id.send_replace(id);
-        let bookmark = match group::offsets::commits(cluster, topic, group).await?.get(&partition) {
-            Some((offset, metadata)) => Bookmark::of_commit(*offset, metadata),
-            None => {
-                Bookmark::of_commit(cluster.partition_bounds(topic, partition).await?.start, "")
-            }
+        let committed = match group::offsets::commits(cluster, topic, group).await?.get(&partition)
+        {
+            Some((offset, metadata)) => CommittedOffset::of_commit(*offset, metadata),
+            None => CommittedOffset::of_commit(
+                cluster.partition_bounds(topic, partition).await?.start,
+                "",
+            ),
         };
-        let topic_id = if bookmark.topic_id.is_nil() { id } else { bookmark.topic_id };
-        Ok(Place { position: bookmark.position(), topic_id, latest_id })
+        let topic_id = if committed.topic_id.is_nil() { id } else { committed.topic_id };
+        Ok(ReadState { position: committed.position(), topic_id, latest_id })
     }
 }
 

@@ -15,9 +15,9 @@ use crate::records::HOLDING_BYTES;
 
 /// One for each process.
 #[derive(Default)]
-pub struct SourceFetchers(tokio::sync::Mutex<Vec<Weak<Shared>>>);
+pub struct SourceFetchers(tokio::sync::Mutex<Vec<Weak<SharedFetcher>>>);
 
-struct Shared {
+struct SharedFetcher {
     cluster: Arc<Cluster>,
     tails: Arc<Tails<RawRecord>>,
     /// A consumer holds a partition at one offset, so two sources of a topic need two consumers.
@@ -26,7 +26,7 @@ struct Shared {
 
 /// The sole use of some topics on one consumer.
 pub(super) struct Lease {
-    shared: Arc<Shared>,
+    shared: Arc<SharedFetcher>,
     topics: Vec<String>,
 }
 
@@ -43,7 +43,8 @@ impl SourceFetchers {
             Some(shared) => shared,
             None => {
                 let tails = Tails::start(cluster, copy).await?;
-                let new = Shared { cluster: cluster.clone(), tails, topics: Mutex::default() };
+                let new =
+                    SharedFetcher { cluster: cluster.clone(), tails, topics: Mutex::default() };
                 let new = Arc::new(new);
                 all.push(Arc::downgrade(&new));
                 new

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
-use super::bookmark::Bookmark;
-use super::claim::{Origin, PartitionClaim, Progress};
+use super::claim::{ClaimContext, PartitionClaim, Progress};
+use super::committed::CommittedOffset;
 use crate::group::{GroupEvent, GroupMember, Handler, Partition};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -20,7 +20,7 @@ const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A member that loses its partitions stops at once, since librdkafka does not always join again.
 pub(super) struct ClaimHandler {
-    origin: Arc<Origin>,
+    context: Arc<ClaimContext>,
     /// `None` once the member is on its way out.
     sender: Option<UnboundedSender<PartitionClaim>>,
     leaving: CancellationToken,
@@ -34,7 +34,7 @@ pub(super) struct ClaimHandler {
 struct Held {
     progress: Arc<Mutex<Progress>>,
     /// The offset that the group has, or is being sent.
-    sent: Option<Bookmark>,
+    sent: Option<CommittedOffset>,
     released_at: Option<Instant>,
 }
 
@@ -77,12 +77,12 @@ impl Handler for ClaimHandler {
 
 impl ClaimHandler {
     pub(super) fn new(
-        origin: Origin,
+        context: ClaimContext,
         sender: UnboundedSender<PartitionClaim>,
         leaving: CancellationToken,
     ) -> Self {
-        let (origin, sender) = (Arc::new(origin), Some(sender));
-        Self { origin, sender, leaving, held: HashMap::new(), lost: false, last_commit: None }
+        let (context, sender) = (Arc::new(context), Some(sender));
+        Self { context, sender, leaving, held: HashMap::new(), lost: false, last_commit: None }
     }
 
     /// Sends the offsets that have moved, and forgets released partitions that the group has.
@@ -125,10 +125,10 @@ impl ClaimHandler {
         for (partition, revoked) in member.assigned() {
             if !self.held.contains_key(partition) {
                 let progress = self.held.entry(partition.clone()).or_default().progress.clone();
-                let (origin, revoked) = (self.origin.clone(), revoked.child_token());
+                let (context, revoked) = (self.context.clone(), revoked.child_token());
                 // If nobody receives it, dropping the claim releases it.
                 let _ =
-                    sender.send(PartitionClaim::new(origin, partition.clone(), revoked, progress));
+                    sender.send(PartitionClaim::new(context, partition.clone(), revoked, progress));
             }
         }
     }

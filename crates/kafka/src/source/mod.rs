@@ -1,7 +1,7 @@
 //! Reading other people's topics as a member of their consumer group, which holds the offsets.
 
-mod bookmark;
 mod claim;
+mod committed;
 mod fetchers;
 mod handler;
 mod offsets;
@@ -17,14 +17,14 @@ use tokio_util::sync::DropGuard;
 
 use crate::connection::Connection;
 use crate::group::{GroupMember, MemberThread};
-use claim::Origin;
+use claim::ClaimContext;
 pub use claim::{PartitionClaim, RawBatch};
 pub use fetchers::SourceFetchers;
 use handler::ClaimHandler;
 use topic_ids::TopicIds;
 
 /// How long to wait for Kafka to take the last offsets and hear that we have left.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(4);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// This process's place in one source's group.
 pub struct SourceMember {
@@ -47,14 +47,14 @@ impl SourceMember {
         topics.iter().try_for_each(|topic| connection.check_topic(topic))?;
         let cluster = connection.cluster.clone();
         let lease = fetchers.lease(&cluster, &topics).await?;
-        let origin =
-            Origin { cluster, lease, group: group.clone(), topic_ids: TopicIds::default() };
+        let context =
+            ClaimContext { cluster, lease, group: group.clone(), topic_ids: TopicIds::default() };
         let (sender, claims) = mpsc::unbounded_channel();
         let leaving = connection.cluster.threads.closing.child_token();
         let staying = leaving.clone().drop_guard();
         let work = move |member: &mut GroupMember| {
             member.consumer.subscribe(&Vec::from_iter(topics.iter().map(String::as_str)));
-            member.run(&mut ClaimHandler::new(origin, sender, leaving));
+            member.run(&mut ClaimHandler::new(context, sender, leaving));
         };
         let member = GroupMember::spawn(&connection.cluster, "kafka-source", &group, work).await?;
         Ok(Self { claims, member, staying, _connection: connection })
@@ -72,6 +72,6 @@ impl SourceMember {
         drop((claims, staying));
         member.thread.unpark();
         released.await;
-        let _ = timeout(FAREWELL_TIMEOUT, member.left.cancelled()).await;
+        let _ = timeout(LEAVE_TIMEOUT, member.left.cancelled()).await;
     }
 }

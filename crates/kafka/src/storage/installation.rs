@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::client::config::{CLOSE_TIMEOUT, KafkaConfig};
 use crate::client::diagnostics::warn;
-use crate::cluster::{Cluster, Patience};
+use crate::cluster::{Cluster, ReachTimeouts};
 use crate::consumer::catch_up::CutCount;
 use crate::log::checkpoints::CheckpointTopic;
 use crate::log::event_topics::EventTopics;
@@ -41,7 +41,7 @@ pub(super) struct InstallationClients {
 
 impl InstallationClients {
     async fn connect(config: KafkaConfig, cuts: CutCount) -> Result<Arc<Self>> {
-        let cluster = Arc::new(Cluster::connect(config, Patience::AT_START).await?);
+        let cluster = Arc::new(Cluster::connect(config, ReachTimeouts::AT_START).await?);
         let own_topics = OwnTopics::check(&cluster).await?;
         let producer = Producer::start(&cluster).await?;
         let topics = EventTopics::new(cluster.clone(), producer.clone(), cuts);

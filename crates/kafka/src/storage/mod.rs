@@ -1,4 +1,4 @@
-//! The Kafka back end. Events are on whichever cluster their log is placed; checkpoints,
+//! The Kafka back end. Events go to the cluster that their log is placed on. Checkpoints,
 //! journals and the election are always on the installation's own cluster.
 
 mod installation;

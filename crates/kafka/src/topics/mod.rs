@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use crate::client::config::{REQUEST_TIMEOUT, check_topic_name};
 use crate::client::errors::{failure, refusal, timed_out};
 use crate::client::ffi::Description;
-use crate::cluster::{Cluster, RETRY_PAUSE, Settings, admin_options};
+use crate::cluster::{Cluster, RETRY_PAUSE, TopicSettings, admin_options};
 pub(crate) use own::OwnTopics;
 use replication::{MIN_IN_SYNC, Replication};
 
@@ -141,7 +141,7 @@ async fn grow(cluster: &Cluster, spec: &LogSpec, partitions: u32) -> Result<()> 
 }
 
 async fn reconfigure(cluster: &Cluster, topic: &str, wanted: &Config) -> Result<()> {
-    let applied = |settings: &Settings| {
+    let applied = |settings: &TopicSettings| {
         wanted.iter().all(|(key, value)| settings.overrides.get(key) == Some(value))
     };
     let settings = cluster.settings(topic).await?;
@@ -164,7 +164,7 @@ async fn reconfigure(cluster: &Cluster, topic: &str, wanted: &Config) -> Result<
     if let Some(Err((_, code))) = results.first() {
         return Err(refusal("configuring", topic, *code));
     }
-    let mut now = Settings::default();
+    let mut now = TopicSettings::default();
     for _ in 0..SETTINGS_CHECKS {
         now = cluster.settings(topic).await?;
         if applied(&now) || now.overrides != settings.overrides {
@@ -176,7 +176,7 @@ async fn reconfigure(cluster: &Cluster, topic: &str, wanted: &Config) -> Result<
 }
 
 /// The wrapper reports a refused change as a success, so the result is what tells.
-fn check_took_effect(topic: &str, wanted: &Config, now: &Settings) -> Result<()> {
+fn check_took_effect(topic: &str, wanted: &Config, now: &TopicSettings) -> Result<()> {
     let same = |a: &str, b: &str| {
         let plain = |text: &str| text.replace(' ', "").to_ascii_lowercase();
         plain(a) == plain(b) || a.parse::<f64>().is_ok_and(|a| b.parse() == Ok(a))

@@ -14,7 +14,7 @@ const CHUNK_BYTES: usize = 256 * 1024;
 
 /// What tells a record from another that is later given its offset.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stamp {
+pub(crate) struct RecordStamp {
     pub offset: Offset,
     pub epoch: LeaderEpoch,
     pub timestamp: u64,
@@ -25,7 +25,7 @@ pub(crate) struct Chunk<T> {
     pub start: Offset,
     pub next: Offset,
     pub items: Vec<T>,
-    pub last: Option<Stamp>,
+    pub last: Option<RecordStamp>,
 }
 
 impl<T> Chunk<T> {
@@ -35,7 +35,7 @@ impl<T> Chunk<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flow {
+pub(super) enum FetchState {
     Stopped,
     /// The thread is to fetch from `next`. What it had fetched before does not belong here.
     Wanted,
@@ -46,11 +46,11 @@ pub(super) enum Flow {
 
 /// Holds every item in `start..next`.
 pub(super) struct Buffer<T> {
-    pub(super) flow: Flow,
+    pub(super) state: FetchState,
     pub(super) next: Offset,
     pub(super) bytes: usize,
     start: Offset,
-    items: VecDeque<(Stamp, usize, T)>,
+    items: VecDeque<(RecordStamp, usize, T)>,
     /// Whether fetching has come to the partition's end since the buffer was cleared.
     reached_end: bool,
     /// The bytes in all buffers of this consumer.
@@ -62,7 +62,7 @@ pub(super) struct Buffer<T> {
 impl<T> Buffer<T> {
     pub(super) fn new(total: Arc<AtomicUsize>) -> Self {
         Self {
-            flow: Flow::Stopped,
+            state: FetchState::Stopped,
             next: 0,
             bytes: 0,
             start: 0,
@@ -73,8 +73,8 @@ impl<T> Buffer<T> {
         }
     }
 
-    pub(super) fn push(&mut self, stamp: Stamp, size: usize, item: T) {
-        if self.flow != Flow::Running || stamp.offset < self.next {
+    pub(super) fn push(&mut self, stamp: RecordStamp, size: usize, item: T) {
+        if self.state != FetchState::Running || stamp.offset < self.next {
             return;
         }
         self.items.push_back((stamp, size, item));
@@ -82,44 +82,44 @@ impl<T> Buffer<T> {
         self.bytes += size;
         self.total.fetch_add(size, Relaxed);
         if self.bytes >= PARTITION_BYTES {
-            self.flow = Flow::Stopped;
+            self.state = FetchState::Stopped;
         }
     }
 
     /// Passes transaction markers and compacted records at the end of the partition.
     pub(super) fn reach(&mut self, end: Offset) {
-        if self.flow == Flow::Running {
+        if self.state == FetchState::Running {
             (self.next, self.reached_end) = (self.next.max(end), true);
         }
     }
 
     /// Drops what is here, and asks for fetching from `offset`.
     pub(super) fn seek(&mut self, offset: Offset) {
-        if self.flow != Flow::Closed {
+        if self.state != FetchState::Closed {
             self.clear();
-            (self.start, self.next, self.flow) = (offset, offset, Flow::Wanted);
+            (self.start, self.next, self.state) = (offset, offset, FetchState::Wanted);
         }
     }
 
     /// The first record since [`Self::seek`], once it is known whether there is one.
-    pub(super) fn peek(&mut self) -> Option<Option<Stamp>> {
+    pub(super) fn peek(&mut self) -> Option<Option<RecordStamp>> {
         let first = self.items.front().map(|&(stamp, ..)| stamp);
         self.awaited = first.is_none() && !self.reached_end;
-        if self.awaited && self.flow == Flow::Stopped {
-            self.flow = Flow::Wanted;
+        if self.awaited && self.state == FetchState::Stopped {
+            self.state = FetchState::Wanted;
         }
         (!self.awaited).then_some(first)
     }
 
     /// What is here from `offset` on. Asks for fetching if there is room for more.
     pub(super) fn take(&mut self, offset: Offset) -> Option<Chunk<T>> {
-        if self.flow == Flow::Closed {
+        if self.state == FetchState::Closed {
             return None;
         }
         if !(self.start..=self.next).contains(&offset) {
             self.seek(offset);
         }
-        let (mut items, mut taken, mut last) = (Vec::new(), 0, None::<Stamp>);
+        let (mut items, mut taken, mut last) = (Vec::new(), 0, None::<RecordStamp>);
         while taken < CHUNK_BYTES
             && let Some((stamp, size, item)) =
                 self.items.pop_front_if(|(it, ..)| last.is_none_or(|last| last.epoch == it.epoch))
@@ -135,8 +135,8 @@ impl<T> Buffer<T> {
         if self.items.is_empty() {
             self.items.shrink_to(16);
         }
-        if self.flow == Flow::Stopped && self.bytes <= PARTITION_BYTES / 2 {
-            self.flow = Flow::Wanted;
+        if self.state == FetchState::Stopped && self.bytes <= PARTITION_BYTES / 2 {
+            self.state = FetchState::Wanted;
         }
         self.awaited = self.start == offset;
         (!self.awaited).then_some(Chunk { start: offset, next: self.start, items, last })
@@ -150,14 +150,14 @@ impl<T> Buffer<T> {
     }
 
     pub(super) fn stop(&mut self) {
-        if self.flow != Flow::Closed {
-            self.flow = Flow::Stopped;
+        if self.state != FetchState::Closed {
+            self.state = FetchState::Stopped;
         }
     }
 
     pub(super) fn close(&mut self) {
         self.clear();
-        self.flow = Flow::Closed;
+        self.state = FetchState::Closed;
     }
 
     fn clear(&mut self) {
@@ -183,8 +183,8 @@ mod tests {
                 match random.u8(..40) {
                     0 => buffer.evict(),
                     1 => reading = random.u64(..300),
-                    2..6 if buffer.flow == Flow::Wanted => {
-                        (buffer.flow, fetching) = (Flow::Running, buffer.next);
+                    2..6 if buffer.state == FetchState::Wanted => {
+                        (buffer.state, fetching) = (FetchState::Running, buffer.next);
                     }
                     6..12 => {
                         let Some(chunk) = buffer.take(reading) else { continue };
@@ -197,7 +197,8 @@ mod tests {
                     }
                     _ => match log.iter().find(|&&at| at >= fetching) {
                         Some(&at) => {
-                            let stamp = Stamp { offset: at, epoch: at as i32 / 7, timestamp: 0 };
+                            let stamp =
+                                RecordStamp { offset: at, epoch: at as i32 / 7, timestamp: 0 };
                             buffer.push(stamp, random.usize(..600_000), at);
                             fetching = at + 1;
                         }

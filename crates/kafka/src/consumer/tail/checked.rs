@@ -7,7 +7,7 @@
 use switchyard_model::{LeaderEpoch, Offset, Position};
 use switchyard_storage::{Cut, Found, Result};
 
-use super::buffer::Stamp;
+use super::buffer::RecordStamp;
 use super::search::{Records, confirms, find_cut};
 use super::{Chunk, Tail};
 
@@ -76,7 +76,7 @@ impl<T> CheckedTail<T> {
         }
     }
 
-    fn remember(&mut self, record: Stamp) {
+    fn remember(&mut self, record: RecordStamp) {
         self.position.epoch = Some(record.epoch);
         self.position.last_record = Some((record.offset, record.timestamp));
     }
@@ -107,7 +107,7 @@ impl<T> CheckedTail<T> {
 }
 
 impl<T> Records for Tail<T> {
-    async fn first_from(&mut self, offset: Offset) -> Result<Option<Stamp>> {
+    async fn first_from(&mut self, offset: Offset) -> Result<Option<RecordStamp>> {
         self.peek(offset).await
     }
 }

@@ -2,9 +2,9 @@
 
 mod buffer;
 mod checked;
-mod pump;
+mod fetch_loop;
+mod replacement;
 mod search;
-mod successor;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -24,9 +24,9 @@ use crate::client::ffi::{Message, Waker};
 use crate::client::threads::detached;
 use crate::cluster::Cluster;
 pub(crate) use buffer::Chunk;
-use buffer::{Buffer, Flow, Stamp};
+use buffer::{Buffer, FetchState, RecordStamp};
 pub(crate) use checked::CheckedTail;
-use pump::Pump;
+use fetch_loop::FetchLoop;
 
 /// The wait before fetching again after an error, or from past the end.
 const RECOVERY_PAUSE: Duration = Duration::from_millis(200);
@@ -37,7 +37,7 @@ pub(crate) type Decode<T> = fn(&Message<'_>) -> (T, usize);
 /// One consumer and its thread, which end with the last handle.
 pub(crate) struct Tails<T> {
     cluster: Arc<Cluster>,
-    /// Slots whose flow has changed. A slot is queued only on a change, so this stays short.
+    /// Slots whose state has changed. A slot is queued only on a change, so this stays short.
     changed: mpsc::Sender<Arc<Slot<T>>>,
     waker: Waker,
     buffered: Arc<AtomicUsize>,
@@ -72,9 +72,9 @@ impl<T: Send + 'static> Tails<T> {
             let fetcher = settings.fetcher().map_err(bad_client)?;
             let (changed, changes) = mpsc::channel();
             let (waker, buffered) = (fetcher.waker(), Arc::<AtomicUsize>::default());
-            let pump = Pump::new(fetcher, settings, decode, buffered.clone());
+            let fetch_loop = FetchLoop::new(fetcher, settings, decode, buffered.clone());
             let closing = cluster.threads.closing.clone();
-            cluster.threads.spawn("kafka-tail", move || pump.run(&changes, &closing))?;
+            cluster.threads.spawn("kafka-tail", move || fetch_loop.run(&changes, &closing))?;
             Ok(Arc::new(Self { cluster, changed, waker, buffered, opened: AtomicU64::new(0) }))
         })
         .await
@@ -98,11 +98,11 @@ impl<T> Tail<T> {
     pub(crate) async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
         loop {
             let from = self.gap.filter(|gap| gap.0 == offset).map_or(offset, |gap| gap.1);
-            let (chunk, flow) = self.with_buffer(|buffer| buffer.take(from));
-            match (chunk, flow) {
+            let (chunk, state) = self.with_buffer(|buffer| buffer.take(from));
+            match (chunk, state) {
                 (Some(chunk), _) => return Ok(chunk),
-                (None, Flow::Closed) => return Err(StorageError::Fenced),
-                (None, Flow::Failed(code)) => {
+                (None, FetchState::Closed) => return Err(StorageError::Fenced),
+                (None, FetchState::Failed(code)) => {
                     if let Some(chunk) = self.recover(offset, from, code).await? {
                         return Ok(chunk);
                     }
@@ -113,13 +113,13 @@ impl<T> Tail<T> {
     }
 
     /// Fetches the first record at or after `offset` afresh, and leaves it for the next read.
-    async fn peek(&mut self, offset: Offset) -> Result<Option<Stamp>> {
+    async fn peek(&mut self, offset: Offset) -> Result<Option<RecordStamp>> {
         self.with_buffer(|buffer| buffer.seek(offset));
         loop {
             match self.with_buffer(Buffer::peek) {
-                (_, Flow::Closed) => return Err(StorageError::Fenced),
+                (_, FetchState::Closed) => return Err(StorageError::Fenced),
                 (Some(first), _) => return Ok(first),
-                (None, Flow::Failed(code)) => {
+                (None, FetchState::Failed(code)) => {
                     let Slot { topic, partition, .. } = &*self.slot;
                     let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
                     let from = offset.max(bounds.start);
@@ -137,16 +137,16 @@ impl<T> Tail<T> {
         }
     }
 
-    fn with_buffer<R>(&self, change: impl FnOnce(&mut Buffer<T>) -> R) -> (R, Flow) {
+    fn with_buffer<R>(&self, change: impl FnOnce(&mut Buffer<T>) -> R) -> (R, FetchState) {
         let mut buffer = self.slot.buffer.lock();
-        let before = buffer.flow;
+        let before = buffer.state;
         let result = change(&mut buffer);
-        let flow = buffer.flow;
+        let state = buffer.state;
         drop(buffer);
-        if flow != before {
+        if state != before {
             self.tell_thread();
         }
-        (result, flow)
+        (result, state)
     }
 
     async fn wait_for_news(&self) -> Result<()> {

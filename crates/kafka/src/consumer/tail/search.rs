@@ -5,19 +5,19 @@ use std::ops::Range;
 use switchyard_model::{LeaderEpoch, Offset, Position};
 use switchyard_storage::Result;
 
-use super::buffer::Stamp;
+use super::buffer::RecordStamp;
 
 pub(super) trait Records {
     /// The first record at or after `offset`, as the log is now.
-    async fn first_from(&mut self, offset: Offset) -> Result<Option<Stamp>>;
+    async fn first_from(&mut self, offset: Offset) -> Result<Option<RecordStamp>>;
 }
 
 /// Whether the first record from a reader's last one on shows that nothing before it was lost.
-pub(super) fn confirms(record: Stamp, position: &Position) -> bool {
+pub(super) fn confirms(record: RecordStamp, position: &Position) -> bool {
     position.epoch.is_none_or(|epoch| record.epoch <= epoch) && !replaces_last(record, position)
 }
 
-fn replaces_last(record: Stamp, position: &Position) -> bool {
+fn replaces_last(record: RecordStamp, position: &Position) -> bool {
     position.last_record.is_some_and(|(at, time)| at == record.offset && time != record.timestamp)
 }
 
@@ -37,7 +37,7 @@ pub(super) async fn find_cut(
     };
     // Timestamps may be the producers' own, so they count only where there has been no election.
     let time = position.last_record.map(|(_, time)| time).filter(|_| leader_epoch <= epoch);
-    let is_new = |it: Stamp| it.epoch > epoch || time.is_some_and(|time| it.timestamp > time);
+    let is_new = |it: RecordStamp| it.epoch > epoch || time.is_some_and(|time| it.timestamp > time);
 
     let end = position.offset.min(bounds.end);
     let (mut low, mut high, mut found_new) = (bounds.start.min(end), end, false);
@@ -61,8 +61,8 @@ pub(super) async fn find_cut(
 mod tests {
     use super::*;
 
-    impl Records for Vec<Stamp> {
-        async fn first_from(&mut self, offset: Offset) -> Result<Option<Stamp>> {
+    impl Records for Vec<RecordStamp> {
+        async fn first_from(&mut self, offset: Offset) -> Result<Option<RecordStamp>> {
             Ok(self.iter().copied().find(|record| record.offset >= offset))
         }
     }
@@ -73,7 +73,7 @@ mod tests {
         for seed in 0..2000 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (has_epochs, read_to) = (random.bool(), random.u64(1..40));
-            let stamp = |offset, epoch, timestamp| Stamp {
+            let stamp = |offset, epoch, timestamp| RecordStamp {
                 offset,
                 epoch: if has_epochs { epoch } else { -1 },
                 timestamp,
@@ -92,14 +92,15 @@ mod tests {
 
             let resumed = cut.unwrap_or(read_to);
             assert!(resumed <= end && (kept < read_to || cut.is_none()), "seed {seed}");
-            let is_right = |it: &Stamp| (it.offset < kept) == (it.offset < resumed);
+            let is_right = |it: &RecordStamp| (it.offset < kept) == (it.offset < resumed);
             assert!(log.iter().all(is_right), "seed {seed}");
         }
     }
 
     #[tokio::test]
     async fn a_log_that_differs_in_no_telling_way_is_read_from_its_start() {
-        let mut log = Vec::from_iter((2..9).map(|offset| Stamp { offset, epoch: 0, timestamp: 1 }));
+        let mut log =
+            Vec::from_iter((2..9).map(|offset| RecordStamp { offset, epoch: 0, timestamp: 1 }));
         let position = Position { offset: 6, epoch: Some(0), last_record: Some((5, 7)) };
         assert_eq!(find_cut(&mut log, &position, 2..9, 0).await, Ok(Some(2)));
     }

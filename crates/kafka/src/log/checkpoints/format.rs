@@ -16,7 +16,7 @@ pub(super) type Epoch = Offset;
 /// Where a piece is kept. An owner writes to its two slots in turn, so that compaction never
 /// takes a piece of the last whole checkpoint for the sake of an unfinished one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct PieceId {
     pub(super) epoch: Epoch,
     pub(super) slot: u8,
     pub(super) index: u32,
@@ -27,7 +27,7 @@ pub(super) struct Key<'a> {
     pub(super) log: &'a str,
     pub(super) partition: u32,
     /// `None` for the claim.
-    pub(super) place: Option<Place>,
+    pub(super) piece_id: Option<PieceId>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -38,10 +38,10 @@ pub(super) enum Unreadable {
 
 impl<'a> Key<'a> {
     pub(super) fn encode(&self) -> String {
-        let Self { log, partition, place } = self;
-        match place {
+        let Self { log, partition, piece_id } = self;
+        match piece_id {
             None => format!("{VERSION}/{log}/{partition}/claim"),
-            Some(Place { epoch, slot, index }) => {
+            Some(PieceId { epoch, slot, index }) => {
                 format!("{VERSION}/{log}/{partition}/{epoch}/{slot}/{index}")
             }
         }
@@ -59,15 +59,15 @@ impl<'a> Key<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let mut parts = text.split('/');
         let (log, partition) = (parts.next()?, parts.next()?.parse().ok()?);
-        let place = match parts.next()? {
+        let piece_id = match parts.next()? {
             "claim" => None,
-            epoch => Some(Place {
+            epoch => Some(PieceId {
                 epoch: epoch.parse().ok()?,
                 slot: parts.next()?.parse().ok()?,
                 index: parts.next()?.parse().ok()?,
             }),
         };
-        parts.next().is_none().then_some(Self { log, partition, place })
+        parts.next().is_none().then_some(Self { log, partition, piece_id })
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use switchyard_model::Offset;
 
-use super::format::{Epoch, Key, Piece, Place, Unreadable};
+use super::format::{Epoch, Key, Piece, PieceId, Unreadable};
 use crate::client::diagnostics::warn;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Entry {
     /// The latest claim.
     pub(super) epoch: Option<Epoch>,
     /// Every piece that has no tombstone.
-    pub(super) places: BTreeSet<Place>,
+    pub(super) piece_ids: BTreeSet<PieceId>,
     newest: Option<((Epoch, u64), Bytes)>,
     /// Each owner's save in progress: its sequence number and the pieces so far.
     unfinished: BTreeMap<Epoch, (u64, BTreeMap<u32, Bytes>)>,
@@ -41,15 +41,16 @@ impl Index {
         };
         let partitions = self.logs.entry(key.log.to_owned()).or_default();
         let entry = partitions.entry(key.partition).or_default();
-        match (key.place, value) {
+        match (key.piece_id, value) {
             (None, Some(_)) => entry.claim(offset),
             (None, None) => {
-                *entry = Entry { places: std::mem::take(&mut entry.places), ..Entry::default() };
+                *entry =
+                    Entry { piece_ids: std::mem::take(&mut entry.piece_ids), ..Entry::default() };
             }
-            (Some(place), Some(value)) => entry.add(place, value),
-            (Some(place), None) => _ = entry.places.remove(&place),
+            (Some(piece_id), Some(value)) => entry.add(piece_id, value),
+            (Some(piece_id), None) => _ = entry.piece_ids.remove(&piece_id),
         }
-        if entry.epoch.is_none() && entry.places.is_empty() {
+        if entry.epoch.is_none() && entry.piece_ids.is_empty() {
             partitions.remove(&key.partition);
             if partitions.is_empty() {
                 self.logs.remove(key.log);
@@ -81,28 +82,28 @@ impl Entry {
         }
     }
 
-    fn add(&mut self, place: Place, value: Bytes) {
-        self.places.insert(place);
-        let Some(piece) = Piece::decode(value).filter(|piece| place.index < piece.count) else {
+    fn add(&mut self, piece_id: PieceId, value: Bytes) {
+        self.piece_ids.insert(piece_id);
+        let Some(piece) = Piece::decode(value).filter(|piece| piece_id.index < piece.count) else {
             return;
         };
-        let rank = (place.epoch, piece.sequence);
-        let fenced = self.epoch.is_some_and(|claimed| claimed != place.epoch);
+        let rank = (piece_id.epoch, piece.sequence);
+        let fenced = self.epoch.is_some_and(|claimed| claimed != piece_id.epoch);
         if fenced || self.newest.as_ref().is_some_and(|(newest, _)| *newest >= rank) {
             return;
         }
-        let (sequence, pieces) = self.unfinished.entry(place.epoch).or_default();
+        let (sequence, pieces) = self.unfinished.entry(piece_id.epoch).or_default();
         if *sequence > piece.sequence {
             return;
         }
         if std::mem::replace(sequence, piece.sequence) < piece.sequence {
             pieces.clear();
         }
-        pieces.insert(place.index, piece.bytes);
+        pieces.insert(piece_id.index, piece.bytes);
         if pieces.len() == piece.count as usize {
             let parts: Vec<&[u8]> = pieces.values().map(|piece| &piece[..]).collect();
             self.newest = Some((rank, parts.concat().into()));
-            self.unfinished.retain(|&epoch, _| epoch > place.epoch);
+            self.unfinished.retain(|&epoch, _| epoch > piece_id.epoch);
         }
     }
 }
@@ -114,8 +115,8 @@ mod tests {
 
     type Topic = Vec<(String, Option<Bytes>)>;
 
-    fn key(place: Option<Place>) -> String {
-        Key { log: "log", partition: 0, place }.encode()
+    fn key(piece_id: Option<PieceId>) -> String {
+        Key { log: "log", partition: 0, piece_id }.encode()
     }
 
     /// Reads the topic after compaction has run on its first `cleaned` records.
@@ -144,8 +145,8 @@ mod tests {
                     let missing = torn.then(|| random.usize(..values.len()));
                     for (index, value) in values.drain(..).enumerate() {
                         if missing != Some(index) {
-                            let place = Place { epoch, slot, index: index as u32 };
-                            topic.push((key(Some(place)), Some(value.into())));
+                            let piece_id = PieceId { epoch, slot, index: index as u32 };
+                            topic.push((key(Some(piece_id)), Some(value.into())));
                         }
                     }
                     if !torn {
@@ -163,7 +164,7 @@ mod tests {
     fn a_save_that_lands_after_a_later_claim_does_not_count() {
         let save = |slot, sequence, text: &str| {
             let value = Piece::split(text.as_bytes(), sequence).remove(0);
-            (key(Some(Place { epoch: 0, slot, index: 0 })), Some(value.into()))
+            (key(Some(PieceId { epoch: 0, slot, index: 0 })), Some(value.into()))
         };
         let claim = (key(None), Some(Bytes::from(CLAIM_VALUE)));
         let topic = vec![claim.clone(), save(0, 1, "in time"), claim, save(1, 2, "late")];
@@ -175,7 +176,7 @@ mod tests {
     fn a_save_under_a_lost_claim_does_not_outrank_later_ones() {
         let save = |epoch, text: &str| {
             let value = Piece::split(text.as_bytes(), 1).remove(0);
-            (key(Some(Place { epoch, slot: 0, index: 0 })), Some(value.into()))
+            (key(Some(PieceId { epoch, slot: 0, index: 0 })), Some(value.into()))
         };
         let claim = (key(None), Some(Bytes::from(CLAIM_VALUE)));
         let topic = vec![save(90, "lost claim"), claim, save(1, "new"), save(91, "lost claim")];

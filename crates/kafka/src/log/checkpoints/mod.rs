@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use switchyard_model::Offset;
+use switchyard_model::{Offset, Position};
 use switchyard_storage::{Checkpoints, Found, Result, StorageError};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
@@ -41,7 +41,7 @@ const TOPIC_CONFIG: &[(&str, &str)] = &[
 const READ_RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// How far an owner says that its partition is settled.
-pub(crate) type Position = Mutex<Option<Offset>>;
+pub(crate) type SettledOffset = Mutex<Option<Offset>>;
 
 type Stored = (Offset, Bytes, Option<Bytes>);
 
@@ -86,7 +86,7 @@ impl CheckpointTopic {
         self: &Arc<Self>,
         log: &str,
         partition: u32,
-        position: Arc<Position>,
+        position: Arc<SettledOffset>,
     ) -> Arc<dyn Checkpoints> {
         Arc::new(Writer::new(self.clone(), log, partition, position))
     }
@@ -106,8 +106,8 @@ impl CheckpointTopic {
         let end = self.end().await?;
         let keys = self.look(end, |index| {
             let keys = index.entries(log).flat_map(|(partition, entry)| {
-                let places = entry.places.iter().copied().map(Some).chain([None]);
-                places.map(move |place| Key { log, partition, place }.encode())
+                let piece_ids = entry.piece_ids.iter().copied().map(Some).chain([None]);
+                piece_ids.map(move |piece_id| Key { log, partition, piece_id }.encode())
             });
             keys.collect::<Vec<_>>()
         });
@@ -186,7 +186,7 @@ async fn follow(
     read_to: watch::Sender<Progress>,
     stop: CancellationToken,
 ) {
-    let mut position = switchyard_model::Position::default();
+    let mut position = Position::default();
     loop {
         match tail.read(position).await {
             Ok(Found::Records(chunk)) => {

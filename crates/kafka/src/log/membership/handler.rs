@@ -15,7 +15,7 @@ use super::subscription::Subscription;
 use crate::consumer::catch_up::CutCount;
 use crate::consumer::tail::Tails;
 use crate::group::{GroupEvent, GroupMember, Handler, Partition};
-use crate::log::checkpoints::{CheckpointTopic, Position};
+use crate::log::checkpoints::{CheckpointTopic, SettledOffset};
 
 const TICK: Duration = Duration::from_millis(200);
 /// The tick while a revoked grant is not yet released.
@@ -46,7 +46,7 @@ pub(super) struct GrantHandler {
 struct Held {
     revoked: CancellationToken,
     released: CancellationToken,
-    position: Arc<Position>,
+    position: Arc<SettledOffset>,
     committed: Option<Offset>,
 }
 
@@ -129,7 +129,7 @@ impl GrantHandler {
     fn grant(&mut self, &(ref topic, partition): &Partition, revoked: CancellationToken) {
         let Some(log) = self.log_names.get(topic) else { return };
         let Grants { heads, cuts, checkpoints, sender } = &self.grants;
-        let (released, position) = (CancellationToken::new(), Arc::<Position>::default());
+        let (released, position) = (CancellationToken::new(), Arc::<SettledOffset>::default());
         let tail = heads.open(topic, partition).checked();
         // If nobody receives it, dropping the grant releases it.
         let _ = sender.send(Grant {

@@ -24,7 +24,7 @@ use handler::{GrantHandler, Grants};
 use subscription::Subscription;
 
 /// How long to wait for Kafka to hear that we have left.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Logs and their partition counts.
 type Logs = BTreeMap<String, u32>;
@@ -67,12 +67,13 @@ impl GroupMembership {
     ) -> Result<Self> {
         let (cluster, cuts) = (&topics.cluster, topics.catch_up.cuts.clone());
         let heads = Tails::start(cluster, records::decode).await?;
-        let lever = matches!(group, Group::Installation).then(|| checkpoints.name().to_owned());
+        let spare_topic =
+            matches!(group, Group::Installation).then(|| checkpoints.name().to_owned());
         let (logs, followed) = watch::channel(Logs::new());
         let (sender, grants) = mpsc::unbounded_channel();
         let mut handler = GrantHandler::new(
             Grants { heads, cuts, checkpoints, sender },
-            Subscription::new(lever),
+            Subscription::new(spare_topic),
             followed,
             cluster.threads.closing.clone(),
         );
@@ -111,6 +112,6 @@ impl Membership for GroupMembership {
         drop((logs, grants));
         member.thread.unpark();
         let _ = timeout(Grant::RELEASE_DEADLINE, drained.cancelled()).await;
-        let _ = timeout(FAREWELL_TIMEOUT, member.left.cancelled()).await;
+        let _ = timeout(LEAVE_TIMEOUT, member.left.cancelled()).await;
     }
 }

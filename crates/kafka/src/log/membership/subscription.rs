@@ -20,21 +20,21 @@ pub(super) struct Subscription {
     next_turn: Instant,
     /// A topic that exists and is never followed. Subscribing to it forces a rebalance. A cluster
     /// that holds only events has none, and there the member subscribes afresh.
-    lever: Option<String>,
-    lever_pulled: bool,
+    spare_topic: Option<String>,
+    forcing_rebalance: bool,
     /// Since when partitions are lost with no rebalance to follow.
     stalled: Option<Instant>,
 }
 
 impl Subscription {
-    pub(super) fn new(lever: Option<String>) -> Self {
+    pub(super) fn new(spare_topic: Option<String>) -> Self {
         Self {
             logs: Logs::new(),
             unseen: BTreeSet::new(),
             changed: false,
             next_turn: Instant::now(),
-            lever,
-            lever_pulled: false,
+            spare_topic,
+            forcing_rebalance: false,
             stalled: None,
         }
     }
@@ -47,7 +47,7 @@ impl Subscription {
 
     pub(super) fn on_rebalance(&mut self) {
         self.stalled = None;
-        self.changed |= std::mem::take(&mut self.lever_pulled);
+        self.changed |= std::mem::take(&mut self.forcing_rebalance);
     }
 
     pub(super) fn set(&mut self, mut logs: Logs) {
@@ -63,7 +63,7 @@ impl Subscription {
 
     pub(super) fn update(&mut self, consumer: &GroupConsumer, owns_nothing: bool) {
         if self.stalled.take_if(|since| since.elapsed() >= RECHECK).is_some() {
-            (self.lever_pulled, self.changed) = (!self.lever_pulled, true);
+            (self.forcing_rebalance, self.changed) = (!self.forcing_rebalance, true);
         }
         if (!self.changed && self.unseen.is_empty()) || Instant::now() < self.next_turn {
             return;
@@ -71,9 +71,13 @@ impl Subscription {
         let unseen = self.unseen.len();
         self.look_for_partitions(consumer);
         if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
-            let lever = self.lever.as_ref().filter(|_| self.lever_pulled && !self.logs.is_empty());
-            let afresh = self.lever.is_none() && std::mem::take(&mut self.lever_pulled);
-            let topics: Vec<&str> = self.logs.keys().chain(lever).map(String::as_str).collect();
+            let spare_topic = self
+                .spare_topic
+                .as_ref()
+                .filter(|_| self.forcing_rebalance && !self.logs.is_empty());
+            let afresh = self.spare_topic.is_none() && std::mem::take(&mut self.forcing_rebalance);
+            let topics: Vec<&str> =
+                self.logs.keys().chain(spare_topic).map(String::as_str).collect();
             // librdkafka aborts the process if a subscription is modified while a member whose
             // session has ended is joining again. Such a member owns nothing, so it can start over.
             if owns_nothing || afresh {

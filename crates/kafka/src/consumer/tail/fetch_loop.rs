@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::buffer::{Flow, Stamp};
-use super::successor::Successor;
+use super::buffer::{FetchState, RecordStamp};
+use super::replacement::Replacement;
 use super::{Decode, Slot};
 use crate::client::config::MAX_ABANDONED_TOPICS;
 use crate::client::ffi::{Content, Fetcher};
 use crate::client::settings::ClientSettings;
-use crate::client::threads::DropAside;
+use crate::client::threads::DropOffThread;
 
 /// Bytes in all buffers together. Above it, the fullest one that is not being read is emptied.
 const TOTAL_BYTES: usize = 24 * 1024 * 1024;
@@ -24,9 +24,9 @@ const TICK: Duration = Duration::from_millis(250);
 /// The tick while a started partition has no known leader.
 const HURRIED_TICK: Duration = Duration::from_millis(50);
 
-pub(super) struct Pump<T> {
+pub(super) struct FetchLoop<T> {
     fetcher: Fetcher,
-    successor: Successor,
+    replacement: Replacement,
     decode: Decode<T>,
     buffered: Arc<AtomicUsize>,
     slots: HashMap<String, HashMap<u32, Arc<Slot<T>>>>,
@@ -34,15 +34,22 @@ pub(super) struct Pump<T> {
     leaderless: Vec<Arc<Slot<T>>>,
 }
 
-impl<T> Pump<T> {
+impl<T> FetchLoop<T> {
     pub(super) fn new(
         fetcher: Fetcher,
         settings: ClientSettings,
         decode: Decode<T>,
         buffered: Arc<AtomicUsize>,
     ) -> Self {
-        let successor = Successor::new(settings);
-        Self { fetcher, successor, decode, buffered, slots: HashMap::new(), leaderless: Vec::new() }
+        let replacement = Replacement::new(settings);
+        Self {
+            fetcher,
+            replacement,
+            decode,
+            buffered,
+            slots: HashMap::new(),
+            leaderless: Vec::new(),
+        }
     }
 
     pub(super) fn run(mut self, changes: &Receiver<Arc<Slot<T>>>, closing: &CancellationToken) {
@@ -50,14 +57,14 @@ impl<T> Pump<T> {
         while !closing.is_cancelled() {
             loop {
                 match changes.try_recv() {
-                    Ok(slot) => self.follow_flow(&slot),
+                    Ok(slot) => self.apply_state(&slot),
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return,
                 }
             }
             let tick = if self.leaderless.is_empty() { TICK } else { HURRIED_TICK };
             for slot in self.move_burst(tick) {
-                self.follow_flow(&slot);
+                self.apply_state(&slot);
                 slot.news.notify_one();
             }
             self.keep_to_budget();
@@ -85,14 +92,14 @@ impl<T> Pump<T> {
                 Content::Message(message) => {
                     let (item, size) = (self.decode)(&message);
                     let (offset, epoch) = (message.offset(), message.epoch());
-                    let stamp = Stamp { offset, epoch, timestamp: message.timestamp() };
+                    let stamp = RecordStamp { offset, epoch, timestamp: message.timestamp() };
                     slot.buffer.lock().push(stamp, size, item);
                 }
                 Content::End(end) => slot.buffer.lock().reach(end),
                 Content::Failed(code) => {
                     let mut buffer = slot.buffer.lock();
-                    if buffer.flow == Flow::Running {
-                        buffer.flow = Flow::Failed(code);
+                    if buffer.state == FetchState::Running {
+                        buffer.state = FetchState::Failed(code);
                     }
                 }
             }
@@ -100,11 +107,11 @@ impl<T> Pump<T> {
         touched
     }
 
-    /// Makes the consumer do what the slot's flow says.
-    fn follow_flow(&mut self, slot: &Arc<Slot<T>>) {
+    /// Makes the consumer do what the slot's state says.
+    fn apply_state(&mut self, slot: &Arc<Slot<T>>) {
         let (topic, partition) = (slot.topic.as_str(), slot.partition);
         let current = self.slot(topic, partition).map(|current| current.number);
-        if current == Some(slot.number) && slot.buffer.lock().flow == Flow::Running {
+        if current == Some(slot.number) && slot.buffer.lock().state == FetchState::Running {
             return;
         }
         if current > Some(slot.number) {
@@ -117,15 +124,17 @@ impl<T> Pump<T> {
             supersede(&earlier);
         }
         let mut buffer = slot.buffer.lock();
-        let (flow, next) = (buffer.flow, buffer.next);
-        if flow == Flow::Wanted {
-            buffer.flow = Flow::Running;
+        let (state, next) = (buffer.state, buffer.next);
+        if state == FetchState::Wanted {
+            buffer.state = FetchState::Running;
         }
         drop(buffer);
-        match flow {
-            Flow::Wanted => self.start(slot, next),
-            Flow::Closed => self.remove(topic, partition),
-            Flow::Running | Flow::Stopped | Flow::Failed(_) => self.fetcher.stop(topic, partition),
+        match state {
+            FetchState::Wanted => self.start(slot, next),
+            FetchState::Closed => self.remove(topic, partition),
+            FetchState::Running | FetchState::Stopped | FetchState::Failed(_) => {
+                self.fetcher.stop(topic, partition)
+            }
         }
     }
 
@@ -135,8 +144,8 @@ impl<T> Pump<T> {
             Ok(()) => self.leaderless.push(slot.clone()),
             Err(code) => {
                 let mut buffer = slot.buffer.lock();
-                if buffer.flow == Flow::Running {
-                    buffer.flow = Flow::Failed(code);
+                if buffer.state == FetchState::Running {
+                    buffer.state = FetchState::Failed(code);
                 }
                 slot.news.notify_one();
             }
@@ -154,19 +163,19 @@ impl<T> Pump<T> {
 
     /// Goes on with a new client, each partition from where its buffer ends.
     fn shed_abandoned_topics(&mut self) {
-        self.successor.expire();
+        self.replacement.expire();
         if self.fetcher.known_topics() < self.slots.len() + MAX_ABANDONED_TOPICS {
             return;
         }
-        let Some(fresh) = self.successor.take() else { return };
-        drop(DropAside::new(self.fetcher.replace(fresh)));
+        let Some(fresh) = self.replacement.take() else { return };
+        drop(DropOffThread::new(self.fetcher.replace(fresh)));
         tracing::debug!("replaced a Kafka consumer, to be rid of topics that are out of use");
         self.leaderless.clear();
         for slot in Vec::from_iter(self.slots.values().flat_map(HashMap::values).cloned()) {
             let buffer = slot.buffer.lock();
-            let (flow, next) = (buffer.flow, buffer.next);
+            let (state, next) = (buffer.state, buffer.next);
             drop(buffer);
-            if flow == Flow::Running {
+            if state == FetchState::Running {
                 self.start(&slot, next);
             }
         }
@@ -188,7 +197,7 @@ impl<T> Pump<T> {
             }
             buffer.evict();
             drop(buffer);
-            self.follow_flow(&slot);
+            self.apply_state(&slot);
             slot.news.notify_one();
         }
     }
@@ -197,7 +206,7 @@ impl<T> Pump<T> {
     fn find_leaders(&mut self) {
         let fetcher = &self.fetcher;
         self.leaderless.retain(|slot| {
-            let running = slot.buffer.lock().flow == Flow::Running;
+            let running = slot.buffer.lock().state == FetchState::Running;
             running && !fetcher.knows_leader(&slot.topic, slot.partition)
         });
         // One topic a tick, since the question waits its turn behind a fetch.

@@ -8,15 +8,15 @@ use crate::client::config::{REPLACEMENT_PAUSE, REQUEST_TIMEOUT};
 use crate::client::diagnostics::warn;
 use crate::client::ffi::Fetcher;
 use crate::client::settings::ClientSettings;
-use crate::client::threads::DropAside;
+use crate::client::threads::DropOffThread;
 
-pub(super) struct Successor {
+pub(super) struct Replacement {
     settings: ClientSettings,
     /// When the latest try began, and where its result arrives.
-    attempt: Option<(Instant, DropAside<Receiver<Fetcher>>)>,
+    attempt: Option<(Instant, DropOffThread<Receiver<Fetcher>>)>,
 }
 
-impl Successor {
+impl Replacement {
     pub(super) fn new(settings: ClientSettings) -> Self {
         Self { settings, attempt: None }
     }
@@ -39,7 +39,7 @@ impl Successor {
         };
         // Without a thread this try fails, as it would without a connection.
         let _ = thread::Builder::new().name("kafka-call".into()).spawn(connect);
-        self.attempt = Some((Instant::now(), DropAside::new(result)));
+        self.attempt = Some((Instant::now(), DropOffThread::new(result)));
         None
     }
 }

@@ -18,9 +18,9 @@ const BUSY_BYTES: usize = 4096;
 /// Any sooner, and a cluster that is slow from too many requests would be sent more of them.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-pub(super) struct Lanes<T> {
+pub(super) struct Queues<T> {
     /// It never shrinks, since answers may be due from partitions that are gone.
-    lanes: Vec<Lane<T>>,
+    queues: Vec<PartitionQueue<T>>,
     partitions: usize,
     /// The topic's limit, to which Kafka holds a whole request.
     max_bytes: usize,
@@ -31,11 +31,11 @@ pub(super) struct Lanes<T> {
     keyless_bytes: usize,
     /// The partition that last took records with no key.
     turn: usize,
-    /// When that round began. The lane's own time is renewed by records with a key.
+    /// When that round began. The partition's own time is renewed by records with a key.
     turn_began: Instant,
 }
 
-struct Lane<T> {
+struct PartitionQueue<T> {
     /// Records that must go to this partition, and their sizes.
     waiting: VecDeque<(usize, T)>,
     unanswered: usize,
@@ -52,10 +52,10 @@ pub(super) enum Offer<T> {
     Later(T),
 }
 
-impl<T> Lanes<T> {
+impl<T> Queues<T> {
     pub(super) fn new(round_time: Duration) -> Self {
         Self {
-            lanes: Vec::new(),
+            queues: Vec::new(),
             partitions: 0,
             max_bytes: 0,
             round_time,
@@ -70,7 +70,7 @@ impl<T> Lanes<T> {
     pub(super) fn reshape(&mut self, partitions: u32, max_bytes: usize) {
         let partitions = partitions.max(1) as usize;
         if partitions != self.partitions {
-            self.lanes.resize_with(partitions.max(self.lanes.len()), Lane::new);
+            self.queues.resize_with(partitions.max(self.queues.len()), PartitionQueue::new);
             (self.partitions, self.turn) = (partitions, fastrand::usize(..partitions));
         }
         self.max_bytes = max_bytes;
@@ -88,7 +88,7 @@ impl<T> Lanes<T> {
 
     pub(super) fn push(&mut self, partition: Option<u32>, size: usize, record: T) {
         match partition {
-            Some(partition) => self.lanes[partition as usize].waiting.push_back((size, record)),
+            Some(partition) => self.queues[partition as usize].waiting.push_back((size, record)),
             None => {
                 self.keyless_bytes += size;
                 self.keyless.push_back((size, record));
@@ -97,12 +97,12 @@ impl<T> Lanes<T> {
     }
 
     pub(super) fn answered(&mut self, partition: u32, size: usize) {
-        let lane = &mut self.lanes[partition as usize];
+        let queue = &mut self.queues[partition as usize];
         self.unanswered_bytes -= size;
-        lane.unanswered -= 1;
-        lane.unanswered_bytes -= size;
-        if lane.unanswered == 0 {
-            lane.round_bytes = 0;
+        queue.unanswered -= 1;
+        queue.unanswered_bytes -= size;
+        if queue.unanswered == 0 {
+            queue.round_bytes = 0;
         }
     }
 
@@ -129,7 +129,7 @@ impl<T> Lanes<T> {
             }
             if queue.is_none() {
                 (self.turn, self.keyless_bytes) = (partition, self.keyless_bytes - size);
-                self.turn_began = self.lanes[partition].round_began;
+                self.turn_began = self.queues[partition].round_began;
             }
         }
         self.queue(queue).shrink_to(256);
@@ -137,23 +137,23 @@ impl<T> Lanes<T> {
 
     /// Takes overdue records off the front of each queue, and names the queues that hold more.
     pub(super) fn expire(&mut self, is_overdue: impl Fn(&T) -> bool) -> (Vec<T>, Vec<Option<u32>>) {
-        let (mut overdue, mut queues) = (Vec::new(), Vec::new());
-        for queue in (0..self.lanes.len() as u32).map(Some).chain([None]) {
+        let (mut overdue, mut waiting) = (Vec::new(), Vec::new());
+        for queue in (0..self.queues.len() as u32).map(Some).chain([None]) {
             while let Some((size, record)) = self.queue(queue).pop_front_if(|it| is_overdue(&it.1))
             {
                 self.keyless_bytes -= if queue.is_none() { size } else { 0 };
                 overdue.push(record);
             }
             if !self.queue(queue).is_empty() {
-                queues.push(queue);
+                waiting.push(queue);
             }
         }
-        (overdue, queues)
+        (overdue, waiting)
     }
 
     fn queue(&mut self, partition: Option<u32>) -> &mut VecDeque<(usize, T)> {
         match partition {
-            Some(partition) => &mut self.lanes[partition as usize].waiting,
+            Some(partition) => &mut self.queues[partition as usize].waiting,
             None => &mut self.keyless,
         }
     }
@@ -163,50 +163,50 @@ impl<T> Lanes<T> {
         if self.joins_round(self.turn, size, now) && self.admits(self.turn, size, now) {
             return Some(self.turn);
         }
-        let last = &self.lanes[self.turn];
+        let last = &self.queues[self.turn];
         let is_answer_near = last.unanswered > 0 && now < self.turn_began + PATIENCE;
         if is_answer_near && self.keyless_bytes < BATCH_BYTES {
             return None;
         }
         let mut turns = (1..=self.partitions).map(|step| (self.turn + step) % self.partitions);
-        let idle = turns.clone().find(|&it| self.lanes[it].unanswered == 0);
+        let idle = turns.clone().find(|&it| self.queues[it].unanswered == 0);
         idle.or_else(|| turns.find(|&it| self.admits(it, size, now)))
     }
 
     fn joins_round(&self, partition: usize, size: usize, now: Instant) -> bool {
-        let lane = &self.lanes[partition];
-        lane.round_bytes > 0
-            && lane.round_bytes + size <= BATCH_BYTES
-            && now < lane.round_began + self.round_time
+        let queue = &self.queues[partition];
+        queue.round_bytes > 0
+            && queue.round_bytes + size <= BATCH_BYTES
+            && now < queue.round_began + self.round_time
     }
 
     fn admits(&self, partition: usize, size: usize, now: Instant) -> bool {
-        let lane = &self.lanes[partition];
+        let queue = &self.queues[partition];
         // Under a low limit, records that fit alone must never fail together.
         let fits = self.max_bytes >= 2 * BATCH_BYTES
-            || lane.unanswered == 0
-            || lane.unanswered_bytes + size <= self.max_bytes;
-        let is_worth_waiting = lane.unanswered > 0
+            || queue.unanswered == 0
+            || queue.unanswered_bytes + size <= self.max_bytes;
+        let is_worth_waiting = queue.unanswered > 0
             && self.unanswered_bytes >= BUSY_BYTES
             && size < BATCH_BYTES / MAX_UNANSWERED;
-        let may_begin = lane.unanswered < MAX_UNANSWERED && !is_worth_waiting;
+        let may_begin = queue.unanswered < MAX_UNANSWERED && !is_worth_waiting;
         fits && (may_begin || self.joins_round(partition, size, now))
     }
 
     fn count(&mut self, partition: usize, size: usize, now: Instant) {
         let joins = self.joins_round(partition, size, now);
-        let lane = &mut self.lanes[partition];
+        let queue = &mut self.queues[partition];
         if !joins {
-            (lane.round_began, lane.round_bytes) = (now, 0);
+            (queue.round_began, queue.round_bytes) = (now, 0);
         }
-        lane.round_bytes += size;
+        queue.round_bytes += size;
         self.unanswered_bytes += size;
-        lane.unanswered += 1;
-        lane.unanswered_bytes += size;
+        queue.unanswered += 1;
+        queue.unanswered_bytes += size;
     }
 }
 
-impl<T> Lane<T> {
+impl<T> PartitionQueue<T> {
     fn new() -> Self {
         Self {
             waiting: VecDeque::new(),

@@ -7,7 +7,7 @@ use uuid::Uuid;
 const PREFIX: &str = "switchyard/1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Bookmark {
+pub(super) struct CommittedOffset {
     pub(super) offset: Offset,
     /// Nil if it is not known.
     pub(super) topic_id: Uuid,
@@ -15,7 +15,7 @@ pub(super) struct Bookmark {
     pub(super) epoch: Option<LeaderEpoch>,
 }
 
-impl Bookmark {
+impl CommittedOffset {
     pub(super) fn of_commit(offset: Offset, metadata: &str) -> Self {
         let mut words = metadata
             .strip_prefix(PREFIX)
@@ -43,12 +43,12 @@ mod tests {
     #[test]
     fn metadata_is_read_back_and_that_of_others_says_nothing() {
         for epoch in [None, Some(-1), Some(7)] {
-            let bookmark = Bookmark { offset: 5, topic_id: Uuid::from_u128(9), epoch };
-            assert_eq!(Bookmark::of_commit(5, &bookmark.metadata()), bookmark);
+            let committed = CommittedOffset { offset: 5, topic_id: Uuid::from_u128(9), epoch };
+            assert_eq!(CommittedOffset::of_commit(5, &committed.metadata()), committed);
         }
         for metadata in ["", "x 3", "switchyard/10 0 3"] {
-            let unknown = Bookmark { offset: 5, topic_id: Uuid::nil(), epoch: None };
-            assert_eq!(Bookmark::of_commit(5, metadata), unknown);
+            let unknown = CommittedOffset { offset: 5, topic_id: Uuid::nil(), epoch: None };
+            assert_eq!(CommittedOffset::of_commit(5, metadata), unknown);
         }
     }
 }
