@@ -9,11 +9,13 @@ use switchyard_storage::Storage;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::error::ApiError;
+use crate::api;
+use crate::config::ControlConfig;
+use crate::error::{ApiError, ControlError};
 use crate::live::Observer;
 use crate::manifests::Files;
-use crate::store::{Candidate, Store};
-use crate::{ControlConfig, ControlError, api, kubernetes};
+use crate::store::kubernetes;
+use crate::store::standalone::{Candidate, Store};
 
 /// Dropping it stops it too, without waiting.
 pub struct Control {
@@ -89,8 +91,8 @@ impl Control {
             let elsewhere = (StatusCode::NOT_FOUND, status);
             let mut router = axum::Router::new();
             if let Some(access) = self.config.kubernetes.as_ref().and_then(|it| it.access.clone()) {
-                let route = kubernetes::pausing::route(access).fallback(elsewhere.clone());
-                router = router.route(kubernetes::pausing::PATH, route);
+                let route = api::pausing::route(access).fallback(elsewhere.clone());
+                router = router.route(api::pausing::PATH, route);
             }
             return router.fallback(elsewhere);
         };

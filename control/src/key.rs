@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchyard_resources::{GROUP, Reference, SOURCES_GROUP, group_of, is_namespaced, plural_of};
+use switchyard_model::Uid;
+use switchyard_resources::{Kind, Reference, group_of, is_namespaced, plural_of};
 
 /// `group/plural/namespace/name`, so that keys sort into lists.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,20 +21,16 @@ impl Key {
         Self(text.into())
     }
 
+    pub(crate) fn of_kind(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self::new(kind.group(), kind.plural(), namespace, name)
+    }
+
     pub(crate) fn broker(namespace: &str, name: &str) -> Self {
-        Self::new(GROUP, "brokers", namespace, name)
+        Self::of_kind(Kind::Broker, namespace, name)
     }
 
     pub(crate) fn trigger(namespace: &str, name: &str) -> Self {
-        Self::new(GROUP, "triggers", namespace, name)
-    }
-
-    pub(crate) fn kafka_sink(namespace: &str, name: &str) -> Self {
-        Self::new(GROUP, "kafkasinks", namespace, name)
-    }
-
-    pub(crate) fn kafka_source(namespace: &str, name: &str) -> Self {
-        Self::new(SOURCES_GROUP, "kafkasources", namespace, name)
+        Self::of_kind(Kind::Trigger, namespace, name)
     }
 
     /// The Broker that a Trigger names, however malformed the rest of it is.
@@ -88,41 +85,22 @@ impl Key {
         self.part(3)
     }
 
-    pub(crate) fn is_broker(&self) -> bool {
-        self.is(GROUP, "brokers")
+    /// `None` unless it is of a kind that we reconcile.
+    pub(crate) fn kind(&self) -> Option<Kind> {
+        Kind::of_plural(self.group(), self.plural())
     }
 
-    pub(crate) fn is_trigger(&self) -> bool {
-        self.is(GROUP, "triggers")
+    pub(crate) fn is(&self, kind: Kind) -> bool {
+        self.plural() == kind.plural() && self.group() == kind.group()
     }
 
-    pub(crate) fn is_kafka_sink(&self) -> bool {
-        self.is(GROUP, "kafkasinks")
-    }
-
-    pub(crate) fn is_kafka_source(&self) -> bool {
-        self.is(SOURCES_GROUP, "kafkasources")
+    /// Whether it is of this resource of the core API.
+    pub(crate) fn is_core(&self, plural: &str) -> bool {
+        self.group().is_empty() && self.plural() == plural
     }
 
     pub(crate) fn is_secret(&self) -> bool {
-        self.is("", "secrets")
-    }
-
-    pub(crate) fn is_event_policy(&self) -> bool {
-        self.is(GROUP, "eventpolicies")
-    }
-
-    /// Whether it is of a kind whose status the reconcilers write.
-    pub(crate) fn is_reconciled(&self) -> bool {
-        self.is_broker()
-            || self.is_trigger()
-            || self.is_kafka_sink()
-            || self.is_kafka_source()
-            || self.is_event_policy()
-    }
-
-    pub(crate) fn is(&self, group: &str, plural: &str) -> bool {
-        self.group() == group && self.plural() == plural
+        self.is_core("secrets")
     }
 
     fn part(&self, index: usize) -> &str {
@@ -149,4 +127,15 @@ pub(crate) fn prefix(group: &str, plural: &str, namespace: Option<&str>) -> Stri
 /// The string at a JSON pointer, or an empty one.
 pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// An object of which only the UID is parsed.
+#[derive(Deserialize)]
+pub(crate) struct Identified {
+    pub(crate) metadata: UidOnly,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct UidOnly {
+    pub(crate) uid: Uid,
 }

@@ -3,38 +3,30 @@
 
 mod access;
 mod api;
-mod authorization;
-mod binding;
 mod config;
 mod control;
 mod error;
-mod features;
-mod filters;
 mod key;
-mod kubernetes;
+mod kinds;
 mod live;
 mod manifests;
-mod ordering;
 mod preview;
-mod reconcile;
-mod secret;
-mod signer;
+mod reconciler;
+mod runtime;
+mod shared;
 mod store;
-mod tls;
-mod topic_grants;
 
 pub use access::{Action, Allowance, Gate, Grant, Held, Rights};
 pub use api::read_body;
-pub use authorization::AuthorizationMode;
-pub use config::{ControlConfig, ServiceAddress};
+pub use config::{
+    AuthorizationMode, ControlConfig, ControlTls, Features, KubernetesAccess, KubernetesConfig,
+    ServiceAddress, TopicGrant, TopicGrants,
+};
 pub use control::Control;
 pub use error::{ApiError, ControlError};
-pub use features::Features;
-pub use kubernetes::{KubernetesAccess, KubernetesConfig, SealingSecret};
+pub use kinds::trigger::PINNED_GROUP;
 pub use live::{Observer, Survey};
 pub use manifests::check_manifests;
 pub use preview::preview;
-pub use reconcile::PINNED_GROUP;
-pub use store::FORWARD_PATH;
-pub use tls::ControlTls;
-pub use topic_grants::{TopicGrant, TopicGrants};
+pub use store::kubernetes::SealingSecret;
+pub use store::standalone::FORWARD_PATH;

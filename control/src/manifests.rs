@@ -17,10 +17,10 @@ use switchyard_telemetry::Throttle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::ControlConfig;
+use crate::config::ControlConfig;
 use crate::error::{ApiError, lines};
 use crate::key::Key;
-use crate::store::{Effect, Store, Verb, Write};
+use crate::store::standalone::{Effect, Store, Verb, Write};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CONCURRENT_WRITES: usize = 128;

@@ -7,12 +7,14 @@ use serde_json::Value;
 use switchyard_model::{Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::manifest::Manifest;
 use switchyard_resources::{
-    BROKER_CLASS, FieldError, Guests, Trigger, TriggerSettings, admit, from_value,
+    BROKER_CLASS, FieldError, Guests, Kind, Trigger, TriggerSettings, admit, from_value,
 };
 
+use crate::error::ControlError;
 use crate::key::Key;
-use crate::reconcile::{is_knatives_class, rule_of, source_of};
-use crate::{ControlError, check_manifests};
+use crate::kinds::broker::is_knatives_class;
+use crate::kinds::trigger::{rule_of, source_of};
+use crate::manifests::check_manifests;
 
 /// The rules of one Broker's Triggers, in name order and with no `delivery`. Selectors resolve
 /// against the manifests; an object that gives no `metadata.uid` has a made-up one.
@@ -27,7 +29,7 @@ pub fn preview(
     let metadata = objects.get(&broker).and_then(|it| from_value(&it.object["metadata"]).ok());
     let guests = metadata.as_ref().map(Guests::of).unwrap_or_default();
     let ours = objects.iter().filter(|(key, manifest)| {
-        key.is_trigger()
+        key.is(Kind::Trigger)
             && Key::broker_of(&manifest.object) == broker
             && (key.namespace() == namespace || guests.admit(key.namespace()))
     });

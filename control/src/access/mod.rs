@@ -1,5 +1,6 @@
 //! Who is calling the admin API, and what they may do.
 
+mod action;
 mod allowance;
 mod grants;
 mod review;
@@ -10,14 +11,15 @@ use std::sync::Arc;
 use http::HeaderMap;
 use switchyard_auth::identity::{AuthError, Authenticator, bearer_token};
 
+pub use self::action::Action;
 pub use self::allowance::{Allowance, Held};
 pub use self::grants::Grant;
 use self::grants::Granted;
 use self::review::Reviewer;
 use self::rights::Caller;
-pub use self::rights::{Action, Rights};
-use crate::error::ApiError;
-use crate::{ControlError, KubernetesAccess};
+pub use self::rights::Rights;
+use crate::config::KubernetesAccess;
+use crate::error::{ApiError, ControlError};
 
 /// Turns a request's credentials into [`Rights`].
 pub struct Gate(Mode);

@@ -15,8 +15,8 @@ use ring::digest::{SHA256, digest};
 use switchyard_telemetry::Throttle;
 use tokio::sync::Semaphore;
 
+use super::action::{Action, What};
 use super::grants::Level;
-use super::rights::{Action, What};
 use crate::error::ApiError;
 
 /// Anybody can cause a review, and must not flood the API server through us.

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use switchyard_resources::{GROUP, KINDS, SOURCES_GROUP as SOURCES, is_namespaced, plural_of};
+use switchyard_resources::{GROUP, Kind, SOURCES_GROUP as SOURCES, is_namespaced};
 
 use super::target::{Collection, api_version};
 use crate::key::text;
-use crate::store::Store;
+use crate::store::standalone::Store;
 
 /// Group, plural and kind of those that are not ours, each served at `v1`.
 const BUILT_IN: [(&str, &str, &str); 10] = [
@@ -40,9 +40,12 @@ impl Discovery {
         for (group, plural, kind) in BUILT_IN {
             kinds.insert((group.into(), "v1".into(), plural.into()), kind.into());
         }
-        for (kind, api_versions) in KINDS {
-            for (group, version) in api_versions.iter().filter_map(|it| it.split_once('/')) {
-                kinds.insert((group.into(), version.into(), plural_of(kind)), kind.into());
+        for kind in Kind::ALL {
+            for (group, version) in kind.api_versions().iter().filter_map(|it| it.split_once('/')) {
+                kinds.insert(
+                    (group.into(), version.into(), kind.plural().into()),
+                    kind.name().into(),
+                );
             }
         }
         Self(kinds)

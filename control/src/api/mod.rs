@@ -4,6 +4,7 @@ mod body;
 mod discovery;
 mod needs;
 mod openapi;
+pub(crate) mod pausing;
 mod protobuf;
 mod read;
 mod selector;
@@ -39,8 +40,10 @@ use crate::access::{Allowance, Rights};
 use crate::error::ApiError;
 use crate::key::{Key, text};
 use crate::live::Observer;
-use crate::secret::conceal;
-use crate::store::{FORWARD_PATH, MAX_FORWARDED_BYTES, MAX_OBJECT_BYTES, Store, Verb, Write};
+use crate::store::standalone::secret::conceal;
+use crate::store::standalone::{
+    FORWARD_PATH, MAX_FORWARDED_BYTES, MAX_OBJECT_BYTES, Store, Verb, Write,
+};
 
 /// How many objects of a deleted namespace are removed at a time.
 const CONCURRENT_DELETES: usize = 128;
@@ -181,7 +184,7 @@ fn media_types(method: &Method, target: &Target) -> &'static [&'static str] {
         ("POST", _) => &[PROTOBUF],
         ("PATCH", Target::Object { status: true, .. }) => &[MERGE_PATCH],
         // A JSON patch could copy or test a value that no answer shows.
-        ("PATCH", Target::Object { key, .. }) if key.is("", "secrets") => {
+        ("PATCH", Target::Object { key, .. }) if key.is_core("secrets") => {
             &[MERGE_PATCH, STRATEGIC_PATCH]
         }
         ("PATCH", _) => &[MERGE_PATCH, JSON_PATCH, STRATEGIC_PATCH],
@@ -261,7 +264,7 @@ async fn write(store: &Store, write: Write) -> Answer {
     if !matches!(verb, Verb::Delete | Verb::JsonPatch) && !write.body.is_object() {
         return Err(ApiError::bad_request("the body must be a JSON object"));
     }
-    if verb == Verb::Delete && key.is("", "namespaces") && !write.dry_run {
+    if verb == Verb::Delete && key.is_core("namespaces") && !write.dry_run {
         // The Namespace goes last, so that a deletion that is cut short can be repeated.
         store.write(Write { dry_run: true, ..write.clone() }).await?;
         empty_namespace(store, key.name()).await?;

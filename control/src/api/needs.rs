@@ -13,12 +13,12 @@ pub(super) fn needed<'a>(target: &'a Target, reads: bool) -> Option<Action<'a>> 
     let (group, plural) = (collection.group, collection.plural);
     let namespace = match object {
         // A Namespace holds its tenant's quotas, so that tenant only reads it.
-        Some((key, _)) if key.is("", "namespaces") && key.namespace().is_empty() && reads => {
+        Some((key, _)) if key.is_core("namespaces") && key.namespace().is_empty() && reads => {
             Some(key.name())
         }
         _ if (group, plural) == ("", "namespaces") => None,
         // The controller trusts what such a status says, such as which topic is whose.
-        Some((key, true)) if key.is_reconciled() && !reads => None,
+        Some((key, true)) if key.kind().is_some() && !reads => None,
         _ => collection.namespace,
     };
     let action = if reads { Action::read(group, plural) } else { Action::write(group, plural) };

@@ -1,6 +1,7 @@
 //! The Protocol Buffers that `kubectl create namespace|configmap|secret` sends, turned into JSON.
 //! A field that is not known here is refused unless it is empty, so nothing is dropped unseen.
 
+use Field::{Bytes, Entry, Flag, Message, Text};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -20,8 +21,6 @@ enum Field {
     /// One entry of a map from text to this.
     Entry(&'static Field),
 }
-
-use Field::{Bytes, Entry, Flag, Message, Text};
 
 const TYPE: Fields = &[(1, "apiVersion", Text), (2, "kind", Text)];
 const METADATA: Field = Message(&[

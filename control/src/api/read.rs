@@ -19,8 +19,8 @@ use super::target::Collection;
 use crate::error::ApiError;
 use crate::key::Key;
 use crate::live::Observer;
-use crate::secret::conceal;
-use crate::store::{Entry, Event, Store};
+use crate::store::standalone::secret::conceal;
+use crate::store::standalone::{Entry, Event, Store};
 
 /// How many changes a watch takes from the history at a time.
 const WATCH_STEP: usize = 256;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::error::ApiError;
 use crate::key::Key;
-use crate::store::Entry;
+use crate::store::standalone::Entry;
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";

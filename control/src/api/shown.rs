@@ -1,28 +1,17 @@
 //! Objects as a GET shows them: Brokers and Triggers with their live status added.
 
 use bytes::Bytes;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use switchyard_model::Uid;
 use switchyard_resources::{Condition, DELIVERING};
 
-use crate::key::{Key, text};
+use crate::key::{Identified, Key, text};
+use crate::kinds::row;
 use crate::live::{Observer, Survey};
-use crate::secret::conceal;
-use crate::store::Entry;
-
-#[derive(Deserialize)]
-struct Identified {
-    metadata: Identity,
-}
-
-#[derive(Deserialize)]
-struct Identity {
-    uid: Uid,
-}
+use crate::store::standalone::Entry;
+use crate::store::standalone::secret::conceal;
 
 fn is_live(key: &Key) -> bool {
-    key.is_broker() || key.is_trigger()
+    key.kind().is_some_and(|kind| row(kind).has_live_status)
 }
 
 /// Each object's JSON, which is made only when it is asked for.

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::inflow::Inflow;
 use super::lag::{Lags, STALL_AFTER};
 use super::probe::{Probe, Reports};
-use crate::reconcile::how_long;
+use crate::shared::inventory::how_long;
 
 /// How long the status tells of a cut in a log.
 const CUT_MEMORY: Duration = Duration::from_secs(3600);

@@ -1,0 +1,245 @@
+//! Calls to storage on a Broker's behalf. Each runs as a task, so that none holds up another.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use switchyard_model::{
+    Access, BrokerRoute, LeaderEpoch, LogInfo, Offset, Placement, Uid, topic_of,
+};
+use switchyard_runtime::Backoff;
+use switchyard_storage::{Grant, Result, Storage, with_epochs};
+use switchyard_telemetry::Throttle;
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep};
+
+use super::messages::OffsetQuery;
+use super::placement::WantedLog;
+use crate::key::Key;
+use crate::runtime::{Awaited, Resources, StorageClaim, Verdict};
+
+/// Calls that a user is waiting for.
+const MAX_URGENT_JOBS: usize = 64;
+/// Retries, checks and deletions have their own permits, so that they cannot crowd those out.
+const MAX_BACKGROUND_JOBS: usize = 16;
+/// Each cluster and credential of a Broker's own has its own too, so a dead one costs only itself.
+const MAX_JOBS_PER_ACCESS: usize = 8;
+/// How many consumer groups one visit asks about at a time.
+const MAX_GROUP_QUERIES: usize = 4;
+/// A dispatcher that is still draining may make the dead-letter log, or a checkpoint, again.
+const SECOND_SWEEP_DELAY: Duration = Grant::RELEASE_DEADLINE.saturating_add(Duration::from_secs(5));
+/// How long each sweep tries a Broker's own cluster, which may be gone for good or never have been.
+/// The first is short because the Broker's finalizer waits for it.
+const FIRST_SWEEP_PATIENCE: Duration = Duration::from_secs(5);
+const SECOND_SWEEP_PATIENCE: Duration = Duration::from_secs(3600);
+
+pub(super) enum Done {
+    Visit(Box<Visited>),
+    /// A deleted Broker's logs are gone, and its external topic is free.
+    FirstSweep(Uid, Box<StorageClaim>),
+    SecondSweep,
+}
+
+/// One trip to a Broker's log.
+pub(super) struct Visit {
+    pub(super) broker: Key,
+    pub(super) uid: Uid,
+    pub(super) urgent: bool,
+    /// To store before anything is made.
+    pub(super) claim: Option<StorageClaim>,
+    pub(super) ensure: Option<WantedLog>,
+    pub(super) route: Option<Arc<BrokerRoute>>,
+    /// The Triggers that are waiting for the log's end offsets.
+    pub(super) queries: HashMap<Key, OffsetQuery>,
+    /// The deleted Triggers that are waiting for them.
+    pub(super) ending: Vec<Uid>,
+    pub(super) read_checkpoints: bool,
+    /// Set if a starting process waits for it.
+    pub(super) awaited: Option<Awaited>,
+    /// Keeps other visits, and the log's deletion, away until this one has been dealt with.
+    pub(super) _turn: OwnedMutexGuard<()>,
+}
+
+impl Visit {
+    pub(super) fn cluster(&self) -> Option<&Arc<Placement>> {
+        let wanted = self.ensure.as_ref().and_then(|wanted| wanted.cluster.as_ref());
+        wanted.or(self.route.as_ref().and_then(|route| route.cluster.as_ref()))
+    }
+}
+
+pub(super) struct Visited {
+    pub(super) visit: Visit,
+    pub(super) ensured: Option<Verdict<LogInfo>>,
+    pub(super) places: Option<Result<Places>>,
+    pub(super) checkpoints: Option<BTreeMap<u32, Bytes>>,
+}
+
+pub(super) struct Places {
+    pub(super) bounds: Vec<Range<Offset>>,
+    /// The offsets of each time that a Trigger asked for.
+    pub(super) times: HashMap<Timestamp, Vec<Offset>>,
+    /// And those of each consumer group.
+    pub(super) groups: HashMap<String, BTreeMap<u32, Offset>>,
+    /// Those in which all these offsets were taken, if a Trigger may start at them.
+    pub(super) epochs: Vec<LeaderEpoch>,
+}
+
+pub(super) struct LogCalls {
+    storage: Arc<dyn Storage>,
+    resources: Arc<dyn Resources>,
+    urgent: Arc<Semaphore>,
+    background: Arc<Semaphore>,
+    by_access: parking_lot::Mutex<HashMap<Access, Arc<Semaphore>>>,
+    throttle: Throttle,
+}
+
+impl LogCalls {
+    pub(super) fn new(storage: Arc<dyn Storage>, resources: Arc<dyn Resources>) -> Self {
+        Self {
+            storage,
+            resources,
+            urgent: Arc::new(Semaphore::new(MAX_URGENT_JOBS)),
+            background: Arc::new(Semaphore::new(MAX_BACKGROUND_JOBS)),
+            by_access: parking_lot::Mutex::default(),
+            throttle: Throttle::new(),
+        }
+    }
+
+    pub(super) async fn visit(self: Arc<Self>, visit: Visit) -> Result<Done> {
+        if let Some(claim) = &visit.claim {
+            self.resources.set_claim(&visit.uid, Some(claim)).await?;
+        }
+        let _permit = self.permit(visit.cluster(), visit.urgent).await;
+        let mut log = visit.route.as_ref().map(|route| (&route.log, route.cluster.as_ref()));
+        let mut ensured = None;
+        if let Some(wanted) = &visit.ensure {
+            let result = wanted.ensure(&*self.storage_at(wanted.cluster.as_ref())).await;
+            if result.is_ok() {
+                log = Some((&wanted.spec.name, wanted.cluster.as_ref()));
+            }
+            ensured = Some(result);
+        }
+        let (mut places, mut checkpoints) = (None, None);
+        if let Some((log, cluster)) = log {
+            places = Some(Self::places(&*self.storage_at(cluster), log, &visit).await);
+            if visit.read_checkpoints {
+                checkpoints = self.storage.checkpoints(log).await.ok();
+            }
+        }
+        Ok(Done::Visit(Box::new(Visited { visit, ensured, places, checkpoints })))
+    }
+
+    fn storage_at(&self, cluster: Option<&Arc<Placement>>) -> Arc<dyn Storage> {
+        self.storage.placed(cluster).unwrap_or_else(|| self.storage.clone())
+    }
+
+    async fn permit(
+        &self,
+        cluster: Option<&Arc<Placement>>,
+        urgent: bool,
+    ) -> Option<OwnedSemaphorePermit> {
+        let permits = match cluster {
+            Some(cluster) => {
+                let mut by_access = self.by_access.lock();
+                by_access.retain(|_, permits| Arc::strong_count(permits) > 1);
+                let fresh = || Arc::new(Semaphore::new(MAX_JOBS_PER_ACCESS));
+                by_access.entry(cluster.access.clone()).or_insert_with(fresh).clone()
+            }
+            None if urgent => self.urgent.clone(),
+            None => self.background.clone(),
+        };
+        permits.acquire_owned().await.ok()
+    }
+
+    async fn places(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
+        if visit.route.is_some() && visit.queries.is_empty() && visit.ending.is_empty() {
+            return Self::offsets(storage, log, visit).await;
+        }
+        let (places, epochs) =
+            with_epochs(storage, log, || Self::offsets(storage, log, visit)).await?;
+        Ok(Places { epochs, ..places })
+    }
+
+    async fn offsets(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
+        // Before the bounds, or a group that is still consuming could seem to be past the end.
+        let names: BTreeSet<_> = visit.queries.values().filter_map(|it| it.group.clone()).collect();
+        let groups = stream::iter(names).map(|name: String| async move {
+            storage.committed_offsets(log, &name).await.map(|offsets| (name, offsets))
+        });
+        let groups = groups.buffer_unordered(MAX_GROUP_QUERIES).try_collect().await?;
+        let bounds = storage.bounds(log).await?;
+        let mut times = HashMap::new();
+        for time in visit.queries.values().filter_map(|it| it.time).collect::<BTreeSet<_>>() {
+            let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
+            times.insert(time, storage.offsets_at(log, millis).await?);
+        }
+        Ok(Places { bounds, times, groups, epochs: Vec::new() })
+    }
+
+    pub(super) async fn first_sweep(
+        self: Arc<Self>,
+        uid: Uid,
+        mut claim: StorageClaim,
+        turn: Arc<Mutex<()>>,
+    ) -> Result<Done> {
+        let _turn = turn.lock().await;
+        claim.deleted = true;
+        self.resources.set_claim(&uid, Some(&claim)).await?;
+        self.sweep(&claim, FIRST_SWEEP_PATIENCE).await;
+        if let Some(topic) = &claim.external {
+            // From here on, the topic and its checkpoints may be another Broker's.
+            claim.logs.retain(|log| log != topic);
+            self.resources
+                .set_claim(&uid, Some(&StorageClaim { external: None, ..claim.clone() }))
+                .await?;
+        }
+        Ok(Done::FirstSweep(uid, Box::new(claim)))
+    }
+
+    pub(super) async fn second_sweep(
+        self: Arc<Self>,
+        uid: Uid,
+        claim: StorageClaim,
+    ) -> Result<Done> {
+        sleep(SECOND_SWEEP_DELAY).await;
+        let claim = StorageClaim { external: None, ..claim };
+        if !self.sweep(&claim, SECOND_SWEEP_PATIENCE).await {
+            let StorageClaim { namespace, name, logs, .. } = &claim;
+            let topics: Vec<_> = logs.iter().map(|log| topic_of(log)).collect();
+            tracing::warn!(%namespace, broker = %name, ?topics, "giving up on removing topics");
+        }
+        self.resources.set_claim(&uid, None).await?;
+        Ok(Done::SecondSweep)
+    }
+
+    /// Returns whether the topics are gone. The checkpoints go in any case.
+    async fn sweep(&self, claim: &StorageClaim, patience: Duration) -> bool {
+        let (mut backoff, began) = (Backoff::default(), Instant::now());
+        let mut with_topics = true;
+        while let Err(error) = self.try_sweep(claim, with_topics).await {
+            if self.throttle.allows() {
+                let (namespace, broker) = (&claim.namespace, &claim.name);
+                tracing::warn!(%namespace, %broker, %error, "cannot yet remove a deleted Broker's logs");
+            }
+            with_topics = claim.cluster.is_none() || began.elapsed() < patience;
+            backoff.wait().await;
+        }
+        with_topics
+    }
+
+    async fn try_sweep(&self, claim: &StorageClaim, with_topics: bool) -> Result<()> {
+        let _permit = self.permit(claim.cluster.as_ref().filter(|_| with_topics), false).await;
+        let storage = self.storage_at(claim.cluster.as_ref());
+        if let Some(topic) = &claim.external {
+            storage.forget_log(topic).await?;
+        }
+        for log in &claim.logs {
+            if with_topics { storage.delete_log(log) } else { storage.forget_log(log) }.await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Keeping each Broker's log as it should be: when to visit it, and what to make of the result.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use switchyard_model::{LogInfo, Uid};
+use switchyard_runtime::Backoff;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::jobs::{Places, Visit, Visited};
+use super::messages::{LogChange, LogEvent, LogOffsets, LogReading, LogRequest, OffsetQuery};
+use super::note_keys::require_proofs;
+use super::placement::{WantedLog, trouble};
+use super::{BrokerState, Brokers};
+use crate::key::Key;
+use crate::runtime::{Problem, StorageClaim, Verdict};
+use crate::shared::context::Context;
+
+/// How often a healthy log is checked, on average, and old filter versions are pruned.
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct LogState {
+    /// The last valid settings.
+    pub(super) wanted: Option<WantedLog>,
+    /// The settings that `info` or `trouble` is the outcome of.
+    pub(super) attempted: Option<WantedLog>,
+    pub(super) info: Option<LogInfo>,
+    pub(super) trouble: Option<Problem>,
+    pub(super) claim: Option<StorageClaim>,
+    /// Triggers that need the log's end offsets, taken after they were seen.
+    waiting: HashMap<Key, OffsetQuery>,
+    /// Deleted Triggers that need them too.
+    ending: Vec<Uid>,
+    pub(super) turn: Arc<Mutex<()>>,
+    stored_claim: Option<StorageClaim>,
+    next_visit: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl LogState {
+    pub(super) fn with_claim(claim: Option<StorageClaim>) -> Self {
+        Self { stored_claim: claim.clone(), claim, ..Self::default() }
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.wanted != self.attempted
+    }
+
+    /// Brings the next visit forward, if it is further off than `wait`.
+    fn visit_within(&mut self, cx: &mut Context<Brokers>, key: &Key, wait: Duration) {
+        let at = Instant::now() + wait;
+        if self.next_visit.is_none_or(|planned| at < planned) {
+            self.next_visit = Some(at);
+            cx.set_timer(key, Some(at));
+        }
+    }
+}
+
+impl Brokers {
+    pub(crate) fn serve(&mut self, cx: &mut Context<Self>, key: Key, request: LogRequest) {
+        let Some(BrokerState { log, .. }) = self.present.get_mut(&key) else { return };
+        match request {
+            LogRequest::Offsets(trigger, query) => drop(log.waiting.insert(trigger, query)),
+            LogRequest::Ends(trigger) => log.ending.push(trigger),
+            LogRequest::CheckWithin(wait) => return log.visit_within(cx, &key, wait),
+        }
+        self.to_visit.insert(key);
+    }
+
+    /// Visits the log if there is a reason to, and no visit is under way.
+    pub(super) fn visit_log(&mut self, cx: &mut Context<Self>, key: Key) {
+        let Some(broker) = self.present.get_mut(&key) else { return };
+        let (log, route) = (&mut broker.log, cx.table.brokers().get(&broker.uid));
+        let due = log.next_visit.is_some_and(|at| at <= Instant::now());
+        let awaited = !log.waiting.is_empty() || !log.ending.is_empty();
+        let urgent = log.is_pending() || (awaited && route.is_some() && log.trouble.is_none());
+        let claim = log.claim.clone().filter(|_| log.claim != log.stored_claim);
+        if !urgent && !due && claim.is_none() {
+            return;
+        }
+        let Ok(turn) = log.turn.clone().try_lock_owned() else { return };
+        let ensure =
+            log.wanted.clone().filter(|_| due || log.is_pending() || log.trouble.is_some());
+        let mut visit = Visit {
+            broker: key,
+            uid: broker.uid.clone(),
+            urgent,
+            claim,
+            ensure,
+            route: route.cloned(),
+            queries: std::mem::take(&mut log.waiting),
+            ending: std::mem::take(&mut log.ending),
+            read_checkpoints: due && !cx.table.triggers_of(&broker.uid).is_empty(),
+            awaited: None,
+            _turn: turn,
+        };
+        log.stored_claim.clone_from(&log.claim);
+        if due {
+            log.next_visit = None;
+            cx.set_timer(&visit.broker, None);
+        }
+        // A starting process does not wait to check on a cluster that is not its own.
+        if urgent && (visit.route.is_none() || visit.cluster().is_none()) {
+            visit.awaited = Some(cx.awaited());
+        }
+        self.jobs.spawn(self.storage.clone().visit(visit));
+    }
+
+    pub(super) fn finish_visit(&mut self, cx: &mut Context<Self>, visited: Visited) {
+        let Visited { visit, ensured, places, checkpoints } = visited;
+        let Visit { broker: key, uid, mut queries, ending, .. } = visit;
+        let Some(broker) = self.present.get_mut(&key).filter(|it| it.uid == uid) else { return };
+        let log = &mut broker.log;
+        log.trouble = (ensured.clone().and_then(Verdict::err))
+            .or(places.as_ref().and_then(|result| result.as_ref().err()).map(trouble));
+        if let Some(ensured) = ensured {
+            (log.attempted, log.info) = (visit.ensure, ensured.ok());
+        }
+        let wait = if log.trouble.is_some() {
+            log.backoff.fail()
+        } else {
+            log.backoff = Backoff::default();
+            CHECK_INTERVAL.mul_f64(0.75 + fastrand::f64() / 2.0)
+        };
+        let routed = cx.route(&uid).map(|route| route.incarnation.clone());
+        let is_first = routed.is_none();
+        let incarnation = log.info.as_ref().map(|info| info.incarnation.clone()).or(routed);
+        if let (Some(Ok(Places { bounds, times, groups, epochs })), Some(incarnation)) =
+            (places, incarnation)
+        {
+            require_proofs(cx, &uid, &bounds);
+            if is_first {
+                // These offsets suit every Trigger, whenever it asked.
+                log.waiting.clear();
+            }
+            let (firsts, ends) = bounds.iter().map(|range| (range.start, range.end)).collect();
+            let broker = uid.clone();
+            let offsets =
+                Arc::new(LogOffsets { broker, incarnation, firsts, ends, times, groups, epochs });
+            let reading = LogReading { offsets, checkpoints, queries, ending, is_first };
+            self.events.push(LogEvent::new(&key, &uid, LogChange::Read(reading)));
+        } else {
+            queries.extend(log.waiting.drain());
+            log.waiting = queries;
+            log.ending.extend(ending);
+        }
+        log.visit_within(cx, &key, wait);
+        cx.enqueue(key);
+    }
+}

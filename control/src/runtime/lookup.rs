@@ -1,0 +1,100 @@
+//! Reading objects and routes, and noting what the object being reconciled depends on.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use switchyard_model::RoutingTable;
+use switchyard_resources::{Kind, Reference};
+
+use super::queue::Dependency;
+use super::resources::Resources;
+use super::status::{Problem, Verdict};
+use crate::config::ControlConfig;
+use crate::key::{Key, prefix, text};
+
+pub(crate) struct Lookup {
+    pub(crate) config: Arc<ControlConfig>,
+    pub(crate) resources: Arc<dyn Resources>,
+    /// The stored table, with the changes of the current batch.
+    pub(crate) table: RoutingTable,
+    dependencies: Mutex<Vec<Dependency>>,
+}
+
+impl Lookup {
+    /// The reason of a problem that says nothing about the object itself.
+    pub(crate) const NOT_READABLE: &str = "ReferenceNotReadable";
+
+    pub(super) fn new(
+        config: Arc<ControlConfig>,
+        resources: Arc<dyn Resources>,
+        table: RoutingTable,
+    ) -> Self {
+        Self { config, resources, table, dependencies: Mutex::default() }
+    }
+
+    /// Has the object being reconciled come up again when this changes.
+    pub(crate) fn depend_on(&self, dependency: Dependency) {
+        self.dependencies.lock().push(dependency);
+    }
+
+    pub(crate) fn take_dependencies(&self) -> Vec<Dependency> {
+        std::mem::take(&mut self.dependencies.lock())
+    }
+
+    /// The objects of a kind, in one namespace or in all.
+    pub(crate) fn keys(&self, kind: Kind, namespace: Option<&str>) -> Vec<Key> {
+        self.resources.keys(&prefix(kind.group(), kind.plural(), namespace))
+    }
+
+    /// Reads an object of our kinds without depending on it. `None` if it is malformed, too.
+    pub(crate) fn peek<T: DeserializeOwned>(&self, key: &Key) -> Option<T> {
+        serde_json::from_slice(&self.resources.get(key)?).ok()
+    }
+
+    /// Whether the object at `key` has this UID.
+    pub(crate) fn is_at(&self, key: &Key, uid: &str) -> bool {
+        self.peek(key).is_some_and(|stored| text(&stored, "/metadata/uid") == uid)
+    }
+
+    /// Reads an object of our kinds, and depends on it.
+    pub(crate) fn object(&self, key: Key) -> Option<Value> {
+        let object = self.peek(&key);
+        self.depend_on(Dependency::Object(key));
+        object
+    }
+
+    /// Reads an object of any kind, and depends on it. `owner` is the namespace of the one that
+    /// names it.
+    pub(crate) fn referred(&self, reference: &Reference, owner: &str) -> Verdict<Option<Value>> {
+        let key = Key::referred(reference, owner);
+        let found = self.resources.referred(reference, &key).map_err(|why| {
+            let what = format!("{} {}/{}", reference.kind, key.namespace(), key.name());
+            Problem::new(Self::NOT_READABLE, format!("cannot read {what}: {why}"))
+        });
+        self.depend_on(Dependency::Object(key));
+        Ok(found?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    /// As [`Self::referred`], for a reader of the status.
+    pub(crate) fn referred_with_status(
+        &self,
+        reference: &Reference,
+        owner: &str,
+    ) -> Verdict<Option<Value>> {
+        self.depend_on(Dependency::Status(Key::referred(reference, owner)));
+        self.referred(reference, owner)
+    }
+}
+
+/// Names an object of the core API.
+pub(crate) fn core_reference(kind: &str, namespace: Option<&str>, name: &str) -> Reference {
+    Reference {
+        api_version: "v1".into(),
+        kind: kind.into(),
+        name: name.into(),
+        namespace: namespace.map(Into::into),
+        address: None,
+    }
+}

@@ -1,0 +1,37 @@
+//! Kubernetes as the resource store. The controller that holds the Lease keeps a cache by
+//! watching, runs the reconcilers over it, and writes statuses and finalizers back. No other
+//! process needs the API server.
+
+mod accounts;
+mod cache;
+mod calls;
+mod claims;
+mod classless;
+mod cluster;
+mod edge;
+mod features;
+mod lease;
+mod metadata;
+mod namesakes;
+mod object;
+mod observability;
+mod paths;
+mod raw;
+mod references;
+mod removal;
+mod schedule;
+mod sealing_secret;
+mod telemetry_configs;
+mod term;
+mod trust;
+mod unlisted;
+mod watches;
+mod writer;
+
+pub use self::sealing_secret::SealingSecret;
+pub(crate) use self::term::Candidate;
+
+/// An installation's name as Kubernetes allows it for a Lease and a finalizer.
+fn object_name(installation: &str) -> String {
+    installation.trim_matches('-').to_lowercase()
+}

@@ -1,0 +1,69 @@
+//! Keeping the values of Secrets out of answers, and out of storage that is not sealed.
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+use switchyard_resources::{FieldError, LAST_APPLIED};
+
+use super::entry::Entry;
+use crate::error::ApiError;
+use crate::key::Key;
+
+const VALUE_FIELDS: [&str; 2] = ["data", "stringData"];
+
+/// For storage with no sealing key. Values that are already stored may stay.
+pub(crate) fn check_no_new_value(
+    key: &Key,
+    stored: Option<Entry>,
+    next: &Entry,
+) -> Result<(), ApiError> {
+    if !key.is_secret() {
+        return Ok(());
+    }
+    let (stored, next) = (stored.map(|it| it.value()).unwrap_or_default(), next.value());
+    let has_new = |field: &&str| {
+        let mut entries = next[*field].as_object().into_iter().flatten();
+        entries.any(|(name, value)| stored[*field][name] != *value)
+    };
+    let Some(field) = VALUE_FIELDS.into_iter().find(has_new) else { return Ok(()) };
+    let message = "would be stored on Kafka in clear; start every node with --sealing-key";
+    Err(ApiError::invalid(key, vec![FieldError::new(field, message)]))
+}
+
+/// An object's JSON as a client may see it.
+pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {
+    if !key.is_core("secrets") {
+        return json;
+    }
+    let mut secret: Value = serde_json::from_slice(&json).unwrap_or_default();
+    if let Some(fields) = secret.as_object_mut() {
+        fields.retain(|name, _| {
+            matches!(name.as_str(), "apiVersion" | "kind" | "metadata" | "type" | "immutable")
+        });
+    }
+    let annotations = secret.pointer_mut("/metadata/annotations");
+    for (name, value) in annotations.and_then(Value::as_object_mut).into_iter().flatten() {
+        let copy: Value = value.as_str().and_then(|it| it.parse().ok()).unwrap_or_default();
+        // Other deployment tools keep such a copy too, under names of their own.
+        if name == LAST_APPLIED || VALUE_FIELDS.iter().any(|field| copy[field].is_object()) {
+            *value = without_values(&copy).to_string().into();
+        }
+    }
+    secret.to_string().into()
+}
+
+/// kubectl needs the keys that it last applied, to remove those that have left the manifest.
+fn without_values(applied: &Value) -> Value {
+    let keys = |map: &Value| -> Map<_, _> {
+        map.as_object().into_iter().flatten().map(|(key, _)| (key.clone(), "".into())).collect()
+    };
+    let mut shown = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}});
+    for field in VALUE_FIELDS.into_iter().filter(|field| applied[field].is_object()) {
+        shown[field] = keys(&applied[field]).into();
+    }
+    for field in ["labels", "annotations"] {
+        if applied["metadata"][field].is_object() {
+            shown["metadata"][field] = keys(&applied["metadata"][field]).into();
+        }
+    }
+    shown
+}

@@ -1,0 +1,140 @@
+//! One node's copy of the resources, with their recent changes.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use bytes::Bytes;
+use switchyard_storage::ledger::Commit;
+use switchyard_storage::{Result, StorageError};
+
+use super::deletions::Deletions;
+use super::entry::{Entry, LEADER, Leader, OBJECTS, PRUNED};
+use super::history::{Event, History};
+use super::pruned::Pruned;
+use crate::key::{Key, text};
+
+/// A resource version is its commit's number times this, plus its place in the commit.
+pub(super) const VERSIONS_PER_COMMIT: u64 = 1000;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(super) commit: u64,
+    pub(super) leader: Option<Leader>,
+    objects: BTreeMap<Key, Entry>,
+    pub(super) pruned: BTreeMap<Key, Pruned>,
+    pub(super) deletions: Deletions,
+    history: History,
+}
+
+impl State {
+    /// At or after every change so far, and before every later one.
+    pub(crate) fn version(&self) -> u64 {
+        self.commit * VERSIONS_PER_COMMIT + (VERSIONS_PER_COMMIT - 1)
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Entry> {
+        self.objects.get(key).cloned()
+    }
+
+    pub(crate) fn list<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Entry)> + 'a {
+        let rest = self.objects.range(Key::parse(prefix)..);
+        rest.take_while(move |(key, _)| key.as_str().starts_with(prefix))
+    }
+
+    /// The pruned objects that may still return.
+    pub(crate) fn pruned_keys(&self) -> impl Iterator<Item = &Key> {
+        self.pruned.keys()
+    }
+
+    /// One object of each resource that has any.
+    pub(crate) fn samples(&self) -> Vec<(Key, Entry)> {
+        let mut samples = Vec::new();
+        let mut from = Key::parse("");
+        while let Some((key, entry)) = self.objects.range(from..).next() {
+            // `0` is the character after `/`.
+            from = Key::parse(&format!("{}/{}0", key.group(), key.plural()));
+            samples.push((key.clone(), entry.clone()));
+        }
+        samples
+    }
+
+    /// The changes after `version`, or `None` if some are forgotten.
+    pub(crate) fn events_after(&self, version: u64) -> Option<impl Iterator<Item = &Event>> {
+        self.history.after(version)
+    }
+
+    /// Applies all of a commit or none of it. One that is already applied is ignored.
+    pub(super) fn apply(&mut self, commit: Commit) -> Result<()> {
+        if commit.number <= self.commit {
+            return Ok(());
+        }
+        let mut changes = Vec::with_capacity(commit.changes.len());
+        for (key, bytes) in commit.changes {
+            let entry = bytes.map(|bytes| Entry::decode(&key, bytes)).transpose()?;
+            // Taken for absent, it would have its log deleted.
+            if key.starts_with(PRUNED)
+                && entry.as_ref().is_some_and(|it| it.parse::<Pruned>().is_none())
+            {
+                return Err(StorageError::Damaged(format!("resource entry {key} is malformed")));
+            }
+            changes.push((key, entry));
+        }
+        self.commit = commit.number;
+        if commit.reset {
+            let history = History::starting_at(self.version());
+            let deletions = std::mem::take(&mut self.deletions);
+            *self = Self { commit: self.commit, history, deletions, ..Self::default() };
+        }
+        for ((key, entry), version) in changes.into_iter().zip(self.commit * VERSIONS_PER_COMMIT..)
+        {
+            if let Some(key) = key.strip_prefix(OBJECTS) {
+                let event = self.put(Key::parse(key), entry, version);
+                if !commit.reset {
+                    self.history.remember(event, Instant::now());
+                }
+            } else if let Some(key) = key.strip_prefix(PRUNED).map(Key::parse) {
+                let former = match entry.and_then(|entry| entry.parse()) {
+                    Some(pruned) => self.pruned.insert(key, pruned),
+                    None => self.pruned.remove(&key),
+                };
+                former.into_iter().for_each(|pruned| self.deletions.add(pruned.uid));
+            } else if key == LEADER {
+                self.leader = entry.and_then(|entry| entry.parse());
+            }
+        }
+        Ok(())
+    }
+
+    /// The objects, present and pruned, as the ledger holds them.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (String, Bytes)> {
+        let objects = self.objects.iter().map(|(key, entry)| (OBJECTS, key, entry.bytes()));
+        let pruned =
+            self.pruned.iter().map(|(key, it)| (PRUNED, key, Entry::new(it, false).bytes()));
+        objects.chain(pruned).map(|(kind, key, bytes)| (format!("{kind}{}", key.as_str()), bytes))
+    }
+
+    /// Drops this copy of an object for the leader's equal one, so that only one is in memory.
+    pub(super) fn share(&mut self, key: &str, bytes: &Bytes) {
+        if let Some(object) = key.strip_prefix(OBJECTS)
+            && let Some(held) = self.objects.get_mut(&Key::parse(object))
+            && let Ok(entry) = Entry::decode(key, bytes.clone())
+            && *held == entry
+        {
+            *held = entry;
+        }
+    }
+
+    fn put(&mut self, key: Key, after: Option<Entry>, version: u64) -> Event {
+        let before = match &after {
+            Some(entry) => self.objects.insert(key.clone(), entry.clone()),
+            None => self.objects.remove(&key),
+        };
+        if let (Some(deleted), None) = (&before, &after) {
+            self.deletions.add(text(&deleted.value(), "/metadata/uid").into());
+        }
+        Event { version, key, before, after }
+    }
+}
