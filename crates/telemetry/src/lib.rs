@@ -8,7 +8,6 @@ mod logs;
 mod metrics;
 pub mod otlp;
 mod profile;
-mod throttle;
 pub mod trace;
 
 pub use log_level::{LevelSource, check_log_level, log_level, set_log_level};
@@ -20,4 +19,4 @@ pub use metrics::{
     retire_metrics, set_metrics_enabled,
 };
 pub use profile::Profiler;
-pub use throttle::Throttle;
+pub use switchyard_runtime::Throttle;

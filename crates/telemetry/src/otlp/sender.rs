@@ -2,8 +2,6 @@
 
 use std::error::Error;
 use std::io::Write;
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,13 +10,10 @@ use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use switchyard_auth::tls;
 use switchyard_runtime::Backoff;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -30,7 +25,7 @@ const MAX_ANSWER_BYTES: usize = 64 * 1024;
 pub(crate) struct Sender {
     collector: Collector,
     uri: Uri,
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: Client<tls::Connector, Full<Bytes>>,
 }
 
 struct Refusal {
@@ -43,9 +38,12 @@ impl Sender {
     pub(crate) fn new(mut collector: Collector) -> Result<Self, String> {
         let uri: Uri =
             collector.url.parse().map_err(|error| format!("the collector's URL: {error}"))?;
-        let tls = tls_config(&collector, uri.scheme_str() == Some("https"))?;
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
-        let connector = connector.https_or_http().enable_http1().build();
+        let authorities = collector.certificate.as_deref().map(tls::read_authorities);
+        let mut config = tls::client_config(authorities.transpose()?.as_deref())?;
+        if let Some((chain, key)) = &collector.identity {
+            tls::set_identity(&mut config, chain, key)?;
+        }
+        let connector = tls::connector(config, HttpConnector::new());
         let headers = &mut collector.headers;
         let media_type =
             if collector.is_zipkin { "application/json" } else { "application/x-protobuf" };
@@ -110,37 +108,4 @@ impl Sender {
             retry_after: may_pass.then(|| Duration::from_secs(asked.unwrap_or(0))),
         })
     }
-}
-
-#[allow(deprecated, reason = "ring is the only provider built in")]
-fn tls_config(collector: &Collector, is_secure: bool) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore::empty();
-    if is_secure {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    if let Some(path) = &collector.certificate {
-        for authority in certificates(path)? {
-            roots.add(authority).map_err(|error| unusable(path, error))?;
-        }
-    }
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|it| it.to_string())?;
-    let builder = builder.with_root_certificates(roots);
-    let Some((chain, key)) = &collector.identity else { return Ok(builder.with_no_client_auth()) };
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error))?;
-    builder
-        .with_client_auth_cert(certificates(chain)?, secret)
-        .map_err(|error| unusable(key, error))
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(unusable(path, "it holds no PEM certificate")),
-        found => found.map_err(|error| unusable(path, error)),
-    }
-}
-
-fn unusable(path: &Path, cause: impl std::fmt::Display) -> String {
-    format!("cannot use {}: {cause}", path.display())
 }
