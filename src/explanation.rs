@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use switchyard_event::Event;
-use switchyard_filter::{Candidate, Explanation, Subject};
+use switchyard_filter::{Candidate, Explanation, FilterInput};
 use switchyard_model::RoutingTable;
 
 /// The largest event that can be explained, in the JSON format.
@@ -79,7 +79,7 @@ impl Report {
         // At this place in the log, every Trigger's newest rule is in force.
         let newest = routes.iter().filter_map(|route| route.rules.last());
         let offset = newest.map(|version| version.start(0)).max().unwrap_or(0);
-        let subject = Subject::new(Arc::new(Candidate::new(&stored, 0, offset)));
+        let subject = FilterInput::new(Arc::new(Candidate::new(&stored, 0, offset)));
         let verdict = |explanation: Explanation| {
             let delivers = delivering.contains(&(&explanation.namespace, &explanation.trigger));
             Verdict { explanation, holding: Some(!delivers) }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use switchyard_event::EventBuilder;
-use switchyard_filter::{Candidate, Found, Matcher, Selection, Subject};
+use switchyard_filter::{Candidate, CompiledTrigger, FilterInput, MatchResult, Matcher};
 use switchyard_model::{RuleVersion, TriggerRoute};
 
 const TRIGGER_COUNTS: [usize; 4] = [1, 100, 10_000, 100_000];
@@ -65,7 +65,7 @@ fn matcher(template: &str, triggers: usize) -> Matcher {
         let rule = serde_json::from_str(&template.replace('#', &slot.to_string())).expect("a rule");
         let rules = vec![RuleVersion { rule, ..RuleVersion::default() }];
         let route = Arc::new(TriggerRoute { rules, ..TriggerRoute::default() });
-        matcher.insert(slot, Selection::compile(&route));
+        matcher.insert(slot, CompiledTrigger::compile(&route));
     }
     matcher
 }
@@ -75,12 +75,12 @@ fn nanos_per_event(matcher: &Matcher, triggers: usize) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
     let slots = std::iter::repeat_with(|| random.usize(..triggers));
     let events: Vec<_> = slots.take(EVENTS).map(|slot| (slot, event(slot))).collect();
-    let mut found = Found::default();
+    let mut found = MatchResult::default();
     let mut passes = Vec::new();
     while passes.iter().sum::<Duration>() < TIME_PER_CELL {
         let started = Instant::now();
         for (slot, event) in &events {
-            matcher.find(black_box(&Subject::new(event.clone())), &mut found);
+            matcher.find(black_box(&FilterInput::new(event.clone())), &mut found);
             assert_eq!(found.slots, [*slot]);
         }
         passes.push(started.elapsed());

@@ -3,8 +3,8 @@
 use switchyard_model::Rule;
 
 use crate::prefilter::Prefilter;
-use crate::selection::source_prefilter;
 use crate::tree::Tree;
+use crate::trigger::source_prefilter;
 use crate::{compile, index};
 
 /// A pattern or an expression, against 1 for a literal test.

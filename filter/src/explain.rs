@@ -8,10 +8,10 @@ use switchyard_model::{Revision, SelectedObject, TriggerRoute};
 
 use crate::precedence::Precedence;
 use crate::prefilter::{Key, Test};
-use crate::selection::{SOURCE, SOURCE_ID, is_from};
 use crate::steps::{OutOfSteps, Steps};
 use crate::tree::{Condition, Outcome, Tree};
-use crate::{Selection, Subject};
+use crate::trigger::{SOURCE, SOURCE_ID, is_from};
+use crate::{CompiledTrigger, FilterInput};
 
 const MAX_QUOTED_BYTES: usize = 200;
 const MAX_ALTERNATIVES_SHOWN: usize = 4;
@@ -29,9 +29,9 @@ pub struct Explanation {
 type Match<'a> = (Precedence<&'a str>, &'a TriggerRoute);
 
 /// Explains each of one Broker's Triggers, in the order given, leaving out deleted ones.
-pub fn explain(routes: &[Arc<TriggerRoute>], subject: &Subject) -> Vec<Explanation> {
+pub fn explain(routes: &[Arc<TriggerRoute>], input: &FilterInput) -> Vec<Explanation> {
     let results: Vec<_> = (routes.iter())
-        .map(|route| (&**route, check_rule(route, &Selection::compile(route), subject)))
+        .map(|route| (&**route, check_rule(route, &CompiledTrigger::compile(route), input)))
         .collect();
     let mut matches: Vec<Match> =
         results.iter().filter_map(|(route, own)| Some((*own.as_ref().ok()?, *route))).collect();
@@ -83,69 +83,69 @@ fn check_precedence(
     })
 }
 
-impl Selection {
+impl CompiledTrigger {
     /// Whether the Trigger's own rule matches, whatever others claim.
-    pub fn passes(&self, subject: &Subject) -> bool {
-        self.in_force(subject, Revision::MAX).is_some_and(|own| own.matches(subject) == Ok(true))
+    pub fn passes(&self, input: &FilterInput) -> bool {
+        self.in_force(input, Revision::MAX).is_some_and(|own| own.matches(input) == Ok(true))
     }
 
     /// What keeps the Trigger's own rule from matching, if anything does.
-    pub fn obstacle(&self, subject: &Subject) -> Option<String> {
-        check_rule(&self.route, self, subject).err()
+    pub fn mismatch(&self, input: &FilterInput) -> Option<String> {
+        check_rule(&self.route, self, input).err()
     }
 }
 
 /// The Trigger's precedence if its own rule matches, and otherwise what stopped it.
 fn check_rule<'a>(
     route: &'a TriggerRoute,
-    selection: &Selection,
-    subject: &Subject,
+    trigger: &CompiledTrigger,
+    input: &FilterInput,
 ) -> Result<Precedence<&'a str>, String> {
-    let version = selection.in_force(subject, Revision::MAX);
+    let version = trigger.in_force(input, Revision::MAX);
     let version = version.ok_or("the event is older than the Trigger")?;
     if version.rule.matches_nothing {
         return Err("matches nothing until its selector finds its object".into());
     }
     let compiled = version.compiled.as_ref().map_err(|error| format!("invalid filter: {error}"))?;
-    if let Some(source) = version.rule.source.as_ref().filter(|source| !is_from(source, subject)) {
-        return Err(wrong_source(source, subject));
+    if let Some(source) = version.rule.source.as_ref().filter(|source| !is_from(source, input)) {
+        return Err(wrong_source(source, input));
     }
     let filters = compiled.filters.iter().enumerate().map(|(at, t)| (format!("filters[{at}]"), t));
     let mut trees = std::iter::once(("filter".to_owned(), &compiled.attributes)).chain(filters);
     let steps = Steps::default();
-    let failed = trees.find(|(_, tree)| !tree.passes(subject, &steps));
-    match failed.filter(|_| !compiled.passes_as_knative(subject, &steps)) {
+    let failed = trees.find(|(_, tree)| !tree.passes(input, &steps));
+    match failed.filter(|_| !compiled.passes_as_knative(input, &steps)) {
         Some((path, _)) if steps.ran_out() => Err(format!("{path}: {OutOfSteps}")),
-        Some((path, tree)) => Err(failing_clause(tree, &path, subject).unwrap_or(path)),
+        Some((path, tree)) => Err(failing_clause(tree, &path, input).unwrap_or(path)),
         None => Ok(Precedence::of(&route.rules[version.number].rule.claim, |name| name)),
     }
 }
 
-fn wrong_source(source: &SelectedObject, subject: &Subject) -> String {
-    let mut seen = has(subject, SOURCE_ID);
-    if subject.attribute(SOURCE_ID).is_none() {
-        seen = format!("{seen} and {}", has(subject, SOURCE));
+fn wrong_source(source: &SelectedObject, input: &FilterInput) -> String {
+    let mut seen = has(input, SOURCE_ID);
+    if input.attribute(SOURCE_ID).is_none() {
+        seen = format!("{seen} and {}", has(input, SOURCE));
     }
     format!("selector: wants {SOURCE_ID} {:?}, but {seen}", source.uid)
 }
 
 /// The clause that keeps the tree from passing, if it does not pass.
-fn failing_clause(tree: &Tree, path: &str, subject: &Subject) -> Option<String> {
+fn failing_clause(tree: &Tree, path: &str, input: &FilterInput) -> Option<String> {
     let mut error = None;
-    let outcome = tree.evaluate(subject, &Steps::default(), &mut error);
+    let outcome = tree.evaluate(input, &Steps::default(), &mut error);
     if outcome == Outcome::Pass {
         return None;
     }
     let below = |dialect: &str, (at, tree): (usize, &Tree)| {
-        failing_clause(tree, &format!("{path}.{dialect}[{at}]"), subject)
+        failing_clause(tree, &format!("{path}.{dialect}[{at}]"), input)
     };
     let result = error.map_or("is not true".into(), |error| format!("failed: {error}"));
     Some(match tree {
         Tree::Attributes(dialect, conditions) => {
             let steps = Steps::default();
             let (name, wanted) =
-                conditions.iter().find(|(name, c)| c.met(subject, name, &steps) != Ok(true))?;
-            format!("{path}.{dialect}.{name}: wants {}, but {}", want(wanted), has(subject, name))
+                conditions.iter().find(|(name, c)| c.met(input, name, &steps) != Ok(true))?;
+            format!("{path}.{dialect}.{name}: wants {}, but {}", want(wanted), has(input, name))
         }
         Tree::All(trees) => trees.iter().enumerate().find_map(|tree| below("all", tree))?,
         Tree::Any(trees) => {
@@ -157,9 +157,9 @@ fn failing_clause(tree: &Tree, path: &str, subject: &Subject) -> Option<String> 
             format!("{path}.any: none passes ({})", reasons.join("; "))
         }
         Tree::Not(_) if outcome == Outcome::Unknown => format!("{path}.not: its filter {result}"),
-        Tree::Not(inner) => format!("{path}.not: its filter passes{}", values(inner, subject)),
-        Tree::Cesql(_) => format!("{path}.cesql: the expression {result}{}", values(tree, subject)),
-        Tree::Cel(_) => format!("{path}.cel: the expression {result}{}", values(tree, subject)),
+        Tree::Not(inner) => format!("{path}.not: its filter passes{}", values(inner, input)),
+        Tree::Cesql(_) => format!("{path}.cesql: the expression {result}{}", values(tree, input)),
+        Tree::Cel(_) => format!("{path}.cel: the expression {result}{}", values(tree, input)),
     })
 }
 
@@ -176,14 +176,14 @@ fn want(condition: &Condition) -> String {
 }
 
 /// The event's values that the tree is known to test, in brackets.
-fn values(tree: &Tree, subject: &Subject) -> String {
+fn values(tree: &Tree, input: &FilterInput) -> String {
     let prefilter = tree.prefilter();
     let described =
         prefilter.keys().into_iter().take(MAX_ALTERNATIVES_SHOWN).map(|key| match key {
-            Key::Attribute(name) => has(subject, name),
+            Key::Attribute(name) => has(input, name),
             Key::Data(path) => {
                 let name = format!("data.{}", path.join("."));
-                let text = subject.payload().key_text(path);
+                let text = input.payload().key_text(path);
                 text.map_or(format!("{name} has no simple value"), |t| {
                     format!("{name} is {}", quote(&t))
                 })
@@ -193,8 +193,8 @@ fn values(tree: &Tree, subject: &Subject) -> String {
     if described.is_empty() { described } else { format!(" ({described})") }
 }
 
-fn has(subject: &Subject, name: &str) -> String {
-    format!("{name} is {}", subject.attribute(name).map_or("absent".into(), quote))
+fn has(input: &FilterInput, name: &str) -> String {
+    format!("{name} is {}", input.attribute(name).map_or("absent".into(), quote))
 }
 
 fn quote(text: &str) -> String {

@@ -10,7 +10,7 @@ use switchyard_event::{Event, check_attribute, is_attribute_name};
 use crate::cel::Expression;
 use crate::payload::Payload;
 use crate::steps::Steps;
-use crate::{Candidate, RuntimeError, Subject};
+use crate::{Candidate, FilterInput, RuntimeError};
 
 const MAX_EXPRESSIONS: usize = 32;
 const MAX_VALUE_BYTES: usize = 1024;
@@ -75,10 +75,10 @@ impl Extractor {
         let payload =
             if self.influx { Payload::parse_influx(&event) } else { Payload::parse(&event) };
         let candidate = Arc::new(Candidate { partition: 0, offset: 0, event });
-        let (subject, steps) = (Subject::with_payload(candidate, payload), Steps::default());
+        let (input, steps) = (FilterInput::with_payload(candidate, payload), Steps::default());
         let (mut values, mut first_failure) = (Vec::new(), None);
         for (name, expression) in &self.expressions {
-            let value = expression.text_within(&subject, &steps);
+            let value = expression.text_within(&input, &steps);
             match value.and_then(|value| value.map(|value| fit(name, value)).transpose()) {
                 Ok(value) => values.extend(value.map(|value| (name, value))),
                 Err(error) => {
@@ -86,7 +86,7 @@ impl Extractor {
                 }
             }
         }
-        let event = &subject.candidate.event;
+        let event = &input.candidate.event;
         let mut lifted = event.edit(|_, field| values.iter().all(|(name, _)| *name != field));
         for (name, value) in &values {
             lifted.attribute(name, value);

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use switchyard_event::http::header_of;
 use switchyard_event::java_time;
 
-use crate::Subject;
+use crate::FilterInput;
 
 pub(crate) const TIME: &str = "time";
 
@@ -15,10 +15,9 @@ pub(crate) fn sees_otherwise(name: &str, wanted: &str) -> bool {
 }
 
 /// `time` is in UTC, and no header is percent-decoded.
-pub(crate) fn attribute<'a>(subject: &'a Subject, name: &str) -> Option<Cow<'a, str>> {
+pub(crate) fn attribute<'a>(input: &'a FilterInput, name: &str) -> Option<Cow<'a, str>> {
     if name != TIME {
-        return header_of(&subject.candidate.event, name)
-            .or(subject.attribute(name).map(Cow::from));
+        return header_of(&input.candidate.event, name).or(input.attribute(name).map(Cow::from));
     }
-    java_time::instant(subject.attribute(TIME)?).map(Cow::Owned)
+    java_time::instant(input.attribute(TIME)?).map(Cow::Owned)
 }

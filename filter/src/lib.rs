@@ -9,6 +9,7 @@ mod error;
 mod explain;
 mod extract;
 mod index;
+mod input;
 mod knative;
 mod matcher;
 mod pattern;
@@ -16,12 +17,11 @@ mod payload;
 mod permit;
 mod precedence;
 mod prefilter;
-mod selection;
 mod steps;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod trigger;
 
 pub use switchyard_model::ADDRESSEE_NOTE;
 
@@ -31,8 +31,8 @@ pub use cost::cost;
 pub use error::{RuntimeError, SyntaxError};
 pub use explain::{Explanation, explain};
 pub use extract::Extractor;
-pub use matcher::{Found, Matcher, address_of};
+pub use input::FilterInput;
+pub use matcher::{MatchResult, Matcher, address_of};
 pub use permit::{Forbidden, Permit};
 pub use precedence::Slot;
-pub use selection::Selection;
-pub use subject::Subject;
+pub use trigger::CompiledTrigger;

@@ -8,7 +8,7 @@ use switchyard_model::Admission;
 
 use crate::steps::Steps;
 use crate::tree::Tree;
-use crate::{Candidate, Subject, compile};
+use crate::{Candidate, FilterInput, compile};
 
 /// By the address of each admission that has filters, for as long as a routing table holds it.
 static COMPILED: RwLock<BTreeMap<usize, Arc<Compiled>>> = RwLock::new(BTreeMap::new());
@@ -80,8 +80,8 @@ impl Conditions {
     /// All rules share one allowance of steps. An error is a refusal.
     fn are_met_by(&self, event: &Event) -> bool {
         let candidate = Candidate { partition: 0, offset: 0, event: event.clone() };
-        let (subject, steps) = (Subject::new(candidate.into()), Steps::default());
-        let passes = |tree: &Tree| tree.passes(&subject, &steps);
+        let (input, steps) = (FilterInput::new(candidate.into()), Steps::default());
+        let passes = |tree: &Tree| tree.passes(&input, &steps);
         self.rules.iter().any(|&place| {
             let compile = || compile::compile(&self.admission.rules[place].filters).ok();
             let trees = self.compiled.rules[place].get_or_init(compile);

@@ -16,7 +16,7 @@ pub(crate) enum Prefilter {
 /// Where in the event a value is. A term is not met if the value is absent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Key {
-    /// As `Subject::attribute` gives it.
+    /// As `FilterInput::attribute` gives it.
     Attribute(String),
     /// A path into JSON data, as `Payload::key_text` gives it.
     Data(Vec<String>),

@@ -3,7 +3,7 @@
 use crate::pattern::Pattern;
 use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::Steps;
-use crate::{RuntimeError, Subject, cel, cesql, knative};
+use crate::{FilterInput, RuntimeError, cel, cesql, knative};
 
 pub(crate) enum Tree {
     /// Each named attribute must be present and meet its condition.
@@ -39,27 +39,27 @@ impl From<bool> for Outcome {
 }
 
 impl Tree {
-    pub(crate) fn passes(&self, subject: &Subject, steps: &Steps) -> bool {
-        self.evaluate(subject, steps, &mut None) == Outcome::Pass
+    pub(crate) fn passes(&self, input: &FilterInput, steps: &Steps) -> bool {
+        self.evaluate(input, steps, &mut None) == Outcome::Pass
     }
 
     /// Leaves the first run-time error in `error`, whatever the outcome.
     pub(crate) fn evaluate(
         &self,
-        subject: &Subject,
+        input: &FilterInput,
         steps: &Steps,
         error: &mut Option<RuntimeError>,
     ) -> Outcome {
         let result = match self {
             Self::Attributes(_, conditions) => {
-                let mut each = conditions.iter().map(|(name, it)| it.met(subject, name, steps));
+                let mut each = conditions.iter().map(|(name, it)| it.met(input, name, steps));
                 each.find(|met| *met != Ok(true)).unwrap_or(Ok(true))
             }
-            Self::All(trees) => return combine(trees, Outcome::Fail, subject, steps, error),
-            Self::Any(trees) => return combine(trees, Outcome::Pass, subject, steps, error),
-            Self::Not(tree) => return tree.evaluate(subject, steps, error).inverse(),
-            Self::Cesql(expression) => expression.passes_within(subject, steps),
-            Self::Cel(expression) => expression.passes_within(subject, steps),
+            Self::All(trees) => return combine(trees, Outcome::Fail, input, steps, error),
+            Self::Any(trees) => return combine(trees, Outcome::Pass, input, steps, error),
+            Self::Not(tree) => return tree.evaluate(input, steps, error).inverse(),
+            Self::Cesql(expression) => expression.passes_within(input, steps),
+            Self::Cel(expression) => expression.passes_within(input, steps),
         };
         result.map(Outcome::from).unwrap_or_else(|failure| {
             error.get_or_insert(failure);
@@ -89,13 +89,13 @@ impl Tree {
 fn combine(
     trees: &[Tree],
     decisive: Outcome,
-    subject: &Subject,
+    input: &FilterInput,
     steps: &Steps,
     error: &mut Option<RuntimeError>,
 ) -> Outcome {
     let mut otherwise = decisive.inverse();
     for tree in trees {
-        match tree.evaluate(subject, steps, error) {
+        match tree.evaluate(input, steps, error) {
             outcome if outcome == decisive => return decisive,
             Outcome::Unknown => otherwise = Outcome::Unknown,
             _ => {}
@@ -117,15 +117,15 @@ impl Outcome {
 impl Condition {
     pub(crate) fn met(
         &self,
-        subject: &Subject,
+        input: &FilterInput,
         name: &str,
         steps: &Steps,
     ) -> Result<bool, RuntimeError> {
-        let Some(value) = subject.attribute(name) else { return Ok(false) };
+        let Some(value) = input.attribute(name) else { return Ok(false) };
         Ok(match self {
             Self::Literal(test) => test.passes(value),
             Self::AsKnative(test) => {
-                knative::attribute(subject, name).is_some_and(|seen| test.passes(&seen))
+                knative::attribute(input, name).is_some_and(|seen| test.passes(&seen))
             }
             Self::Pattern(pattern, _) => {
                 steps.spend(pattern.steps(value))?;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use switchyard_delivery::clock::Millis;
-use switchyard_filter::{Selection, Slot};
+use switchyard_filter::{CompiledTrigger, Slot};
 use switchyard_model::progress::LogCut;
 use switchyard_model::{Batch, LeaderEpoch, MoveKind, Offset, Position, TriggerRoute};
 
@@ -110,12 +110,15 @@ impl Engine {
     }
 
     /// `None` if the route names no offset that was lost.
-    pub(super) fn corrected(&self, route: &TriggerRoute) -> Option<(Arc<TriggerRoute>, Selection)> {
+    pub(super) fn corrected(
+        &self,
+        route: &TriggerRoute,
+    ) -> Option<(Arc<TriggerRoute>, CompiledTrigger)> {
         let corrected = self.cuts.iter().fold(None, |so_far, (&partition, cuts)| {
             LogCut::correct(cuts, so_far.as_ref().unwrap_or(route), partition).or(so_far)
         });
         let route = Arc::new(corrected?);
-        Some((route.clone(), Selection::compile(&route)))
+        Some((route.clone(), CompiledTrigger::compile(&route)))
     }
 }
 

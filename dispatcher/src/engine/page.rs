@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use switchyard_delivery::budget::{HeldEvent, Tenant};
 use switchyard_event::Event;
-use switchyard_filter::{Candidate, Subject};
+use switchyard_filter::{Candidate, FilterInput};
 use switchyard_model::{Batch, Offset, Record};
 
 /// An event in the forms that filters read and that lanes hold.
 pub(super) struct Prepared {
-    pub(super) subject: Subject,
+    pub(super) subject: FilterInput,
     pub(super) held: Arc<HeldEvent>,
 }
 
@@ -24,7 +24,7 @@ impl Prepared {
     ) -> Self {
         let candidate = Arc::new(Candidate::new(event, partition, record.offset));
         Self {
-            subject: Subject::new(candidate.clone()),
+            subject: FilterInput::new(candidate.clone()),
             held: HeldEvent::new(candidate, record.key.as_deref(), record.timestamp, tenant),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use switchyard_delivery::clock::Millis;
-use switchyard_filter::{Found, Matcher, Slot, Subject};
+use switchyard_filter::{FilterInput, MatchResult, Matcher, Slot};
 use switchyard_model::{Batch, Offset, Order, TriggerRoute};
 
 use super::lane::{Lane, Reading};
@@ -56,7 +56,7 @@ impl Engine {
         if batch.start > head {
             self.report_gap_at_head(partition, head, batch.start);
         }
-        let mut found = Found::default();
+        let mut found = MatchResult::default();
         for record in records.by_ref().filter(|record| record.offset >= head) {
             let Prepared { subject, held } = match &record.event {
                 Ok(event) => Prepared::new(&record, event, partition, &self.tenant),
@@ -136,7 +136,7 @@ impl Engine {
         for slot in readers {
             let mut records = 0;
             self.change_lane(slot, partition, |lane, room, route| {
-                let selects = &|subject: &Subject, as_of| matcher.selects(slot, subject, as_of);
+                let selects = &|subject: &FilterInput, as_of| matcher.selects(slot, subject, as_of);
                 let order = order_of(route);
                 records = lane.read(&Reading { page: &page, head, order, room, now, selects });
             });
@@ -160,7 +160,7 @@ impl Engine {
         };
         let mut records = 0;
         self.change_lane(slot, at | REPLAY, |lane, room, route| {
-            let selects = &|subject: &Subject, _| matcher.selects_today(slot, subject);
+            let selects = &|subject: &FilterInput, _| matcher.selects_today(slot, subject);
             records =
                 lane.read(&Reading { page, head, order: order_of(route), room, now, selects });
         });

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use switchyard_delivery::budget::HeldEvent;
-use switchyard_filter::{Found, Slot, Subject};
+use switchyard_filter::{FilterInput, MatchResult, Slot};
 
 use super::Engine;
 
@@ -24,9 +24,9 @@ impl Engine {
         if self.repliers.len() < 2 || !self.repliers.contains(&slot) {
             return 1;
         }
-        let mut found = Found::default();
+        let mut found = MatchResult::default();
         for held in events.iter().filter(|held| held.sharers.get().is_none()) {
-            self.matcher.find(&Subject::new(held.candidate.clone()), &mut found);
+            self.matcher.find(&FilterInput::new(held.candidate.clone()), &mut found);
             self.count_sharers(held, &found.slots);
         }
         events.iter().filter_map(|held| held.sharers.get().copied()).fold(1, u32::max)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use switchyard_delivery::clock::Millis;
-use switchyard_filter::{Selection, Slot};
+use switchyard_filter::{CompiledTrigger, Slot};
 use switchyard_model::{BrokerRoute, Delivery, Offset, Revision, TriggerRoute, Triggers, Uid};
 
 use super::Engine;
@@ -17,7 +17,7 @@ use super::trigger::Trigger;
 pub(crate) struct Update {
     pub(crate) broker: Arc<BrokerRoute>,
     pub(crate) revision: Revision,
-    changed: Vec<(Arc<TriggerRoute>, Selection)>,
+    changed: Vec<(Arc<TriggerRoute>, CompiledTrigger)>,
     deleted: Vec<Uid>,
 }
 
@@ -33,7 +33,7 @@ impl Update {
         for difference in known.diff(current) {
             match difference {
                 DiffItem::Add(_, route) | DiffItem::Update { new: (_, route), .. } => {
-                    update.changed.push((route.clone(), Selection::compile(route)));
+                    update.changed.push((route.clone(), CompiledTrigger::compile(route)));
                 }
                 DiffItem::Remove(uid, _) => update.deleted.push(uid.clone()),
             }
@@ -140,7 +140,11 @@ impl Engine {
     }
 
     /// Returns the Trigger's slot and the route it had, or has if it is new.
-    fn put(&mut self, route: Arc<TriggerRoute>, selection: Selection) -> (Slot, Arc<TriggerRoute>) {
+    fn put(
+        &mut self,
+        route: Arc<TriggerRoute>,
+        selection: CompiledTrigger,
+    ) -> (Slot, Arc<TriggerRoute>) {
         let slot = *self.slots.entry(route.uid.clone()).or_insert_with(|| {
             self.triggers.insert(Trigger::new(route.clone(), self.tenant.open_account()))
         });

@@ -12,23 +12,23 @@ use super::library::Function;
 use super::node::{Body, Loop, Node};
 use super::operators::{self, boolean};
 use super::value::{EvalError, Value};
-use crate::Subject;
+use crate::FilterInput;
 use crate::pattern::Pattern;
 use crate::steps::Steps;
 
 const CALL_STEPS: usize = 8;
 
-pub(super) fn passes(node: &Node, subject: &Subject, steps: &Steps) -> Result<bool, EvalError> {
-    Scope { subject, budget: &Budget(steps), local: None }.test(node)
+pub(super) fn passes(node: &Node, input: &FilterInput, steps: &Steps) -> Result<bool, EvalError> {
+    Scope { input, budget: &Budget(steps), local: None }.test(node)
 }
 
 pub(super) fn text(
     node: &Node,
-    subject: &Subject,
+    input: &FilterInput,
     steps: &Steps,
 ) -> Result<Option<String>, EvalError> {
     let budget = Budget(steps);
-    let value = Scope { subject, budget: &budget, local: None }.value(node)?;
+    let value = Scope { input, budget: &budget, local: None }.value(node)?;
     if value.downcast_ref::<CelNull>().is_some() {
         return Ok(None);
     }
@@ -43,7 +43,7 @@ pub(super) fn text(
 
 #[derive(Clone, Copy)]
 struct Scope<'a> {
-    subject: &'a Subject,
+    input: &'a FilterInput,
     budget: &'a Budget<'a>,
     /// The innermost loop's variable, and the scope around that loop.
     local: Option<(&'a (dyn Val + 'static), &'a Scope<'a>)>,
@@ -64,7 +64,7 @@ impl<'a> Scope<'a> {
             Node::Attribute(name) => self.attribute(name),
             Node::HasAttribute(name) => self.find_attribute(name).map(|it| boolean(it.is_some())),
             Node::Data => {
-                self.subject.payload().value().map(CowVal::Borrowed).map_err(EvalError::Invalid)
+                self.input.payload().value().map(CowVal::Borrowed).map_err(EvalError::Invalid)
             }
             Node::Local(distance) => self.local(*distance),
             Node::Field(parent, name) => operators::index(self.value(parent)?, name, self.budget),
@@ -96,8 +96,8 @@ impl<'a> Scope<'a> {
 
     /// An event's fields are searched from the start, so a look-up pays for all of them.
     fn find_attribute(&self, name: &str) -> Result<Option<&'a str>, EvalError> {
-        self.budget.spend_bytes(name.len() + self.subject.candidate.event.packed_fields().len())?;
-        Ok(self.subject.attribute(name))
+        self.budget.spend_bytes(name.len() + self.input.candidate.event.packed_fields().len())?;
+        Ok(self.input.attribute(name))
     }
 
     fn attribute(&self, name: &str) -> Result<Value<'a>, EvalError> {
@@ -108,7 +108,7 @@ impl<'a> Scope<'a> {
     }
 
     fn attributes(&self) -> Result<Value<'a>, EvalError> {
-        let entries = self.subject.candidate.event.attributes().map(|(name, value)| {
+        let entries = self.input.candidate.event.attributes().map(|(name, value)| {
             let value: Box<dyn Val> = Box::new(CelString::from(value.to_owned()));
             (CelMapKey::from(name.to_owned()), value)
         });

@@ -20,7 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::prefilter::Prefilter;
 use crate::steps::Steps;
-use crate::{RuntimeError, Subject, SyntaxError};
+use crate::{FilterInput, RuntimeError, SyntaxError};
 
 /// Messages can quote an event's data, which may be large.
 const MAX_MESSAGE_BYTES: usize = 300;
@@ -47,25 +47,25 @@ impl Expression {
     }
 
     #[cfg(test)]
-    pub(crate) fn passes(&self, subject: &Subject) -> Result<bool, RuntimeError> {
-        self.passes_within(subject, &Steps::default())
+    pub(crate) fn passes(&self, input: &FilterInput) -> Result<bool, RuntimeError> {
+        self.passes_within(input, &Steps::default())
     }
 
     pub(crate) fn passes_within(
         &self,
-        subject: &Subject,
+        input: &FilterInput,
         steps: &Steps,
     ) -> Result<bool, RuntimeError> {
-        evaluate(|| eval::passes(&self.root, subject, steps))
+        evaluate(|| eval::passes(&self.root, input, steps))
     }
 
     /// The value as an attribute would hold it, or `None` for null.
     pub(crate) fn text_within(
         &self,
-        subject: &Subject,
+        input: &FilterInput,
         steps: &Steps,
     ) -> Result<Option<String>, RuntimeError> {
-        evaluate(|| eval::text(&self.root, subject, steps))
+        evaluate(|| eval::text(&self.root, input, steps))
     }
 
     pub(crate) fn prefilter(&self) -> Prefilter {
@@ -74,7 +74,7 @@ impl Expression {
 }
 
 fn evaluate<T>(walk: impl FnOnce() -> Result<T, value::EvalError>) -> Result<T, RuntimeError> {
-    // Evaluation changes only the steps and the subject's payload, each whole or not at all.
+    // Evaluation changes only the steps and the input's payload, each whole or not at all.
     catch_unwind(AssertUnwindSafe(walk))
         .map_err(|_| RuntimeError("the CEL library failed on this event".into()))?
         .map_err(|fault| RuntimeError(shorten(fault.to_string())))

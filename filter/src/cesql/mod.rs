@@ -18,7 +18,7 @@ use self::tree::Node;
 pub use self::value::{ErrorKind, Failure, Value};
 use crate::prefilter::Prefilter;
 use crate::steps::Steps;
-use crate::{RuntimeError, Subject, SyntaxError};
+use crate::{FilterInput, RuntimeError, SyntaxError};
 
 pub const MAX_SOURCE_BYTES: usize = 16 << 10;
 /// Operators, calls and parentheses within each other.
@@ -57,20 +57,20 @@ impl Expression {
     }
 
     #[cfg(test)]
-    pub(crate) fn passes(&self, subject: &Subject) -> Result<bool, RuntimeError> {
-        self.passes_within(subject, &Steps::default())
+    pub(crate) fn passes(&self, input: &FilterInput) -> Result<bool, RuntimeError> {
+        self.passes_within(input, &Steps::default())
     }
 
     pub(crate) fn passes_within(
         &self,
-        subject: &Subject,
+        input: &FilterInput,
         steps: &Steps,
     ) -> Result<bool, RuntimeError> {
         if self.ignores_errors {
-            let passes = knative::passes(&self.root, &Metered { subject, steps });
+            let passes = knative::passes(&self.root, &Metered { input, steps });
             return Ok(steps.spend(0).map(|()| passes)?);
         }
-        match self.evaluate(&Metered { subject, steps }) {
+        match self.evaluate(&Metered { input, steps }) {
             Ok(Value::Boolean(passes)) => Ok(passes),
             Ok(other) => Err(RuntimeError(format!("the result, {other}, is not a Boolean"))),
             Err(failure) => Err(RuntimeError(failure.message)),
@@ -82,20 +82,20 @@ impl Expression {
     }
 }
 
-impl Attributes for Subject {
+impl Attributes for FilterInput {
     fn get(&self, name: &str) -> Option<Value<'_>> {
         self.attribute(name).map(Value::from)
     }
 }
 
 struct Metered<'a> {
-    subject: &'a Subject,
+    input: &'a FilterInput,
     steps: &'a Steps,
 }
 
 impl Attributes for Metered<'_> {
     fn get(&self, name: &str) -> Option<Value<'_>> {
-        self.subject.get(name)
+        self.input.get(name)
     }
 
     fn afford(&self, steps: usize) -> bool {

@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 pub(crate) use self::conjunctions::narrows;
 use self::conjunctions::{Term, conjunctions};
 use self::trie::Trie;
-use crate::Subject;
+use crate::FilterInput;
 use crate::candidate::ALIASES;
 use crate::precedence::Entry;
 use crate::prefilter::{Key, Prefilter, Test};
@@ -69,9 +69,9 @@ impl Index {
     }
 
     /// Replaces `found` with the rules whose prefilters the event may meet, sorted and each once.
-    pub(crate) fn candidates(&self, subject: &Subject, found: &mut Vec<Entry>) {
+    pub(crate) fn candidates(&self, input: &FilterInput, found: &mut Vec<Entry>) {
         found.clear();
-        self.root.collect(subject, found);
+        self.root.collect(input, found);
         found.sort_unstable();
         found.dedup();
     }
@@ -118,26 +118,26 @@ impl Node {
         self.entries.is_empty() && self.attributes.is_empty() && self.data.is_none()
     }
 
-    fn collect(&self, subject: &Subject, found: &mut Vec<Entry>) {
+    fn collect(&self, input: &FilterInput, found: &mut Vec<Entry>) {
         found.extend(&self.entries);
         if self.attributes.len() <= FEW_NAMES {
             for (name, tests) in &self.attributes {
-                if let Some(value) = subject.attribute(name) {
-                    tests.collect(value, subject, found);
+                if let Some(value) = input.attribute(name) {
+                    tests.collect(value, input, found);
                 }
             }
         } else {
-            let carried = subject.candidate.event.attributes().map(|(name, _)| name);
+            let carried = input.candidate.event.attributes().map(|(name, _)| name);
             for name in carried.filter(|name| !ALIASES.contains(name)).chain(ALIASES) {
                 if let Some(tests) = self.attributes.get(name)
-                    && let Some(value) = subject.attribute(name)
+                    && let Some(value) = input.attribute(name)
                 {
-                    tests.collect(value, subject, found);
+                    tests.collect(value, input, found);
                 }
             }
         }
         if let Some(data) = &self.data {
-            data.collect(subject, found);
+            data.collect(input, found);
         }
     }
 }
@@ -162,18 +162,18 @@ impl Field {
         self.tests.is_empty() && self.fields.is_empty()
     }
 
-    fn collect(&self, subject: &Subject, found: &mut Vec<Entry>) {
+    fn collect(&self, input: &FilterInput, found: &mut Vec<Entry>) {
         if !self.tests.is_empty()
-            && let Some(value) = subject.payload().key_text(&self.path)
+            && let Some(value) = input.payload().key_text(&self.path)
         {
-            self.tests.collect(&value, subject, found);
+            self.tests.collect(&value, input, found);
         }
         if self.fields.len() <= FEW_FIELDS {
-            self.fields.values().for_each(|field| field.collect(subject, found));
+            self.fields.values().for_each(|field| field.collect(input, found));
         } else {
             let present =
-                subject.payload().field_names(&self.path).filter_map(|name| self.fields.get(name));
-            present.for_each(|field| field.collect(subject, found));
+                input.payload().field_names(&self.path).filter_map(|name| self.fields.get(name));
+            present.for_each(|field| field.collect(input, found));
         }
     }
 }
@@ -193,12 +193,12 @@ impl Tests {
         self.exact.is_empty() && self.prefixes.is_empty() && self.suffixes.is_empty()
     }
 
-    fn collect(&self, value: &str, subject: &Subject, found: &mut Vec<Entry>) {
+    fn collect(&self, value: &str, input: &FilterInput, found: &mut Vec<Entry>) {
         if let Some(node) = self.exact.get(value) {
-            node.collect(subject, found);
+            node.collect(input, found);
         }
-        self.prefixes.visit_prefixes(value.bytes(), |node| node.collect(subject, found));
-        self.suffixes.visit_prefixes(value.bytes().rev(), |node| node.collect(subject, found));
+        self.prefixes.visit_prefixes(value.bytes(), |node| node.collect(input, found));
+        self.suffixes.visit_prefixes(value.bytes().rev(), |node| node.collect(input, found));
     }
 }
 

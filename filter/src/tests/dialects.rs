@@ -5,9 +5,9 @@ use switchyard_event::EventBuilder;
 use switchyard_model::SOURCE_ID_NOTE;
 
 use super::{event, find, matcher, trigger};
-use crate::{Candidate, Subject, check, explain};
+use crate::{Candidate, FilterInput, check, explain};
 
-fn order() -> Subject {
+fn order() -> FilterInput {
     let attributes = [
         ("type", "order"),
         ("source", "/shop"),
@@ -98,7 +98,8 @@ fn a_former_uid_counts_only_from_the_ingress_and_for_a_listed_source() {
     let supplied = |id, source| {
         let mut event = EventBuilder::default();
         event.attribute("sourceid", id).attribute("source", source).note(SOURCE_ID_NOTE, "true");
-        find(&matcher, &Subject::new(Arc::new(Candidate::new(&event.build(), 0, 0)))).slots == [0]
+        find(&matcher, &FilterInput::new(Arc::new(Candidate::new(&event.build(), 0, 0)))).slots
+            == [0]
     };
     assert!(supplied("old", "/ping"));
     assert!(!supplied("old", "/other"));

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 
 use super::{event, find, matcher, trigger};
-use crate::{Selection, explain};
+use crate::{CompiledTrigger, explain};
 
 /// Whether the rule matches on our class, and on Knative's. The index and `explain` must agree.
 fn matches(mut rule: Value) -> [bool; 2] {
     let time = ("time", "2030-01-31T08:00:00.5+01:00");
-    let subject = event(&[("type", "order"), ("n", "abc"), ("city", "Zürich"), time], "");
+    let input = event(&[("type", "order"), ("n", "abc"), ("city", "Zürich"), time], "");
     [false, true].map(|as_knative| {
         rule["as_knative"] = json!(as_knative);
         let triggers = [trigger("t", rule.clone())];
-        let found = find(&matcher(&triggers), &subject).slots == [0];
-        assert_eq!(explain(&triggers, &subject)[0].matched, found, "{rule}");
+        let found = find(&matcher(&triggers), &input).slots == [0];
+        assert_eq!(explain(&triggers, &input)[0].matched, found, "{rule}");
         found
     })
 }
@@ -69,12 +69,12 @@ fn the_index_rules_out_nothing_that_an_ignored_error_lets_pass() {
         let joint = random.choice(["AND", "OR", "XOR"]).unwrap();
         (format!("{left} {}", random.choice(tests).unwrap()), joint)
     };
-    let subject = event(&[("type", "order"), ("n", "abc"), ("time", "2030-01-31T08:00:00Z")], "");
+    let input = event(&[("type", "order"), ("n", "abc"), ("time", "2030-01-31T08:00:00Z")], "");
     for _ in 0..2000 {
         let ((left, joint), (right, _)) = (test(), test());
         let source = format!("({left}) {joint} ({right})");
         let route = trigger("t", json!({"as_knative": true, "filters": [{ "cesql": source }]}));
-        let passes = Selection::compile(&route).passes(&subject);
-        assert_eq!(find(&matcher(&[route]), &subject).slots == [0], passes, "{source}");
+        let passes = CompiledTrigger::compile(&route).passes(&input);
+        assert_eq!(find(&matcher(&[route]), &input).slots == [0], passes, "{source}");
     }
 }

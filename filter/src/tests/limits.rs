@@ -25,7 +25,7 @@ fn entries_share_the_limits_on_size() {
 
 #[test]
 fn entries_share_one_budget_of_steps_and_triggers_do_not() {
-    let subject = event(&[("type", &"a".repeat(60_000))], "");
+    let input = event(&[("type", &"a".repeat(60_000))], "");
     let any = "_".repeat(100);
     for entry in [
         json!({"regex": {"type": "^a{50}"}}),
@@ -36,10 +36,10 @@ fn entries_share_one_budget_of_steps_and_triggers_do_not() {
     ] {
         let of = |count| trigger("t", json!({"filters": Value::from(vec![entry.clone(); count])}));
         let triggers = [of(2), of(4), of(2)];
-        let found = find(&matcher(&triggers), &subject);
+        let found = find(&matcher(&triggers), &input);
         assert_eq!(found.slots, [0, 2], "{entry}");
         assert_eq!(found.errors[0].1.0, "the filter took more than 1000000 steps");
-        assert!(explain(&triggers, &subject)[1].reason.contains("1000000 steps"), "{entry}");
+        assert!(explain(&triggers, &input)[1].reason.contains("1000000 steps"), "{entry}");
     }
 }
 

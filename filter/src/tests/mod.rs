@@ -16,18 +16,18 @@ use serde_json::Value;
 use switchyard_event::EventBuilder;
 use switchyard_model::{RuleVersion, TriggerRoute};
 
-use crate::{Candidate, Found, Matcher, Selection, Subject};
+use crate::{Candidate, CompiledTrigger, FilterInput, MatchResult, Matcher};
 
-fn event_at(attributes: &[(&str, &str)], data: &str, partition: u32, offset: u64) -> Subject {
+fn event_at(attributes: &[(&str, &str)], data: &str, partition: u32, offset: u64) -> FilterInput {
     let mut event = EventBuilder::default();
     for (name, value) in attributes {
         event.attribute(name, value);
     }
     let event = event.data(Some(data.to_owned().into())).build();
-    Subject::new(Arc::new(Candidate::new(&event, partition, offset)))
+    FilterInput::new(Arc::new(Candidate::new(&event, partition, offset)))
 }
 
-fn event(attributes: &[(&str, &str)], data: &str) -> Subject {
+fn event(attributes: &[(&str, &str)], data: &str) -> FilterInput {
     event_at(attributes, data, 2, 7)
 }
 
@@ -41,14 +41,14 @@ fn trigger(name: &str, rule: Value) -> Arc<TriggerRoute> {
 fn matcher(triggers: &[Arc<TriggerRoute>]) -> Matcher {
     let mut matcher = Matcher::default();
     for (slot, trigger) in triggers.iter().enumerate() {
-        matcher.insert(slot, Selection::compile(trigger));
+        matcher.insert(slot, CompiledTrigger::compile(trigger));
     }
     matcher
 }
 
-fn find(matcher: &Matcher, subject: &Subject) -> Found {
-    let mut found = Found::default();
-    matcher.find(subject, &mut found);
+fn find(matcher: &Matcher, input: &FilterInput) -> MatchResult {
+    let mut found = MatchResult::default();
+    matcher.find(input, &mut found);
     found.slots.sort_unstable();
     found
 }

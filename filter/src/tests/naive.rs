@@ -8,7 +8,7 @@ use regex::Regex;
 use switchyard_model::{Priority, Revision, Rule, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
 
-use crate::{Slot, Subject, cel, cesql};
+use crate::{FilterInput, Slot, cel, cesql};
 
 pub(super) type Triggers = BTreeMap<Slot, Arc<TriggerRoute>>;
 
@@ -24,39 +24,39 @@ impl Naive {
     pub(super) fn matching<'a>(
         &self,
         triggers: &'a Triggers,
-        subject: &Subject,
+        input: &FilterInput,
         as_of: Revision,
     ) -> Vec<(Slot, &'a Priority)> {
-        let event = &subject.candidate;
+        let event = &input.candidate;
         let matching = triggers.iter().filter_map(|(slot, trigger)| {
             let known = trigger.rules.iter().filter(|version| version.revision <= as_of);
             let rule = &known.rev().find(|v| v.start(event.partition) <= event.offset)?.rule;
-            self.matches(rule, subject).then_some((*slot, &rule.claim))
+            self.matches(rule, input).then_some((*slot, &rule.claim))
         });
         matching.collect()
     }
 
-    fn matches(&self, rule: &Rule, subject: &Subject) -> bool {
+    fn matches(&self, rule: &Rule, input: &FilterInput) -> bool {
         let from_source = rule.source.as_ref().is_none_or(|source| {
-            let named = |name: &String| subject.attribute("source") == Some(name);
-            let id = subject.attribute("sourceid");
+            let named = |name: &String| input.attribute("source") == Some(name);
+            let id = input.attribute("sourceid");
             id == Some(&source.uid) || (id.is_none() && source.names.iter().any(named))
         });
         !rule.matches_nothing
             && from_source
-            && each(&rule.attributes, subject, |value, want| want.is_empty() || value == want)
-            && rule.filters.iter().all(|filter| self.passes(filter, subject) == Some(true))
+            && each(&rule.attributes, input, |value, want| want.is_empty() || value == want)
+            && rule.filters.iter().all(|filter| self.passes(filter, input) == Some(true))
     }
 
     /// `None` if the answer hangs on a CEL error.
-    fn passes(&self, filter: &Filter, subject: &Subject) -> Option<bool> {
+    fn passes(&self, filter: &Filter, input: &FilterInput) -> Option<bool> {
         let literal = |tests: &AttributeTests, test: fn(&str, &str) -> bool| {
             let mut tests = tests.clone();
             tests.retain(|_, want| !want.is_empty());
-            Some(each(&tests, subject, test))
+            Some(each(&tests, input, test))
         };
         let list = |filters: &[Filter], decisive: bool| {
-            let results: Vec<_> = filters.iter().map(|f| self.passes(f, subject)).collect();
+            let results: Vec<_> = filters.iter().map(|f| self.passes(f, input)).collect();
             let decided = results.contains(&Some(decisive));
             (decided || !results.contains(&None)).then_some(decided == decisive)
         };
@@ -65,22 +65,17 @@ impl Naive {
             Filter::Exact(tests) => literal(tests, |value, want| value == want),
             Filter::Prefix(tests) => literal(tests, |value, want| value.starts_with(want)),
             Filter::Suffix(tests) => literal(tests, |value, want| value.ends_with(want)),
-            Filter::Regex(tests) => Some(each(tests, subject, |v, want| self.regex(want, v))),
-            Filter::Glob(tests) => Some(each(tests, subject, |value, want| glob(want, value))),
+            Filter::Regex(tests) => Some(each(tests, input, |v, want| self.regex(want, v))),
+            Filter::Glob(tests) => Some(each(tests, input, |value, want| glob(want, value))),
             Filter::All(filters) => list(filters, false),
             Filter::Any(filters) => list(filters, !filters.is_empty()),
-            Filter::Not(filter) => self.passes(filter, subject).map(|passes| !passes),
+            Filter::Not(filter) => self.passes(filter, input).map(|passes| !passes),
             Filter::Cesql(source) => {
-                Some(cesql::Expression::parse(source).unwrap().passes(subject) == Ok(true))
+                Some(cesql::Expression::parse(source).unwrap().passes(input) == Ok(true))
             }
             Filter::Cel(source) => {
                 let parse = || cel::Expression::parse(source).unwrap();
-                self.cel
-                    .borrow_mut()
-                    .entry(source.clone())
-                    .or_insert_with(parse)
-                    .passes(subject)
-                    .ok()
+                self.cel.borrow_mut().entry(source.clone()).or_insert_with(parse).passes(input).ok()
             }
         }
     }
@@ -91,8 +86,8 @@ impl Naive {
     }
 }
 
-fn each(tests: &AttributeTests, subject: &Subject, test: impl Fn(&str, &str) -> bool) -> bool {
-    tests.iter().all(|(name, want)| subject.attribute(name).is_some_and(|value| test(value, want)))
+fn each(tests: &AttributeTests, input: &FilterInput, test: impl Fn(&str, &str) -> bool) -> bool {
+    tests.iter().all(|(name, want)| input.attribute(name).is_some_and(|value| test(value, want)))
 }
 
 /// Knows only the forms that the random globs use.

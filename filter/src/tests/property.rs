@@ -6,7 +6,7 @@ use switchyard_resources::Filter;
 use super::find;
 use super::naive::{Naive, Triggers, winners};
 use super::random::Random;
-use crate::{Matcher, Selection, Subject, check, explain};
+use crate::{CompiledTrigger, FilterInput, Matcher, check, explain};
 
 const SEEDS: u64 = 60;
 const ROUNDS: usize = 3;
@@ -32,26 +32,26 @@ impl Trial {
         for filter in trigger.rules.iter().flat_map(|version| &version.rule.filters) {
             assert_eq!(check(filter), Ok(()), "{filter:?}");
         }
-        self.matcher.insert(slot, Selection::compile(&trigger));
+        self.matcher.insert(slot, CompiledTrigger::compile(&trigger));
         self.triggers.insert(slot, trigger);
     }
 
-    fn compare(&mut self, subject: &Subject, as_of: Revision, with_explain: bool, seed: u64) {
-        let matching = self.naive.matching(&self.triggers, subject, Revision::MAX);
+    fn compare(&mut self, input: &FilterInput, as_of: Revision, with_explain: bool, seed: u64) {
+        let matching = self.naive.matching(&self.triggers, input, Revision::MAX);
         let expected = winners(&self.triggers, &matching);
-        let found = find(&self.matcher, subject);
+        let found = find(&self.matcher, input);
         assert_eq!(found.slots, expected, "seed {seed}");
         assert!(found.errors.iter().all(|(slot, _)| !expected.contains(slot)), "seed {seed}");
 
-        let earlier = winners(&self.triggers, &self.naive.matching(&self.triggers, subject, as_of));
+        let earlier = winners(&self.triggers, &self.naive.matching(&self.triggers, input, as_of));
         for (as_of, expected) in [(Revision::MAX, &expected), (as_of, &earlier)] {
             let slots = self.triggers.keys().copied();
-            let selected = slots.filter(|slot| self.matcher.selects(*slot, subject, as_of));
+            let selected = slots.filter(|slot| self.matcher.selects(*slot, input, as_of));
             assert_eq!(&selected.collect::<Vec<_>>(), expected, "seed {seed}");
         }
         if with_explain {
             let routes: Vec<_> = self.triggers.values().cloned().collect();
-            let matched = explain(&routes, subject).into_iter().filter(|one| one.matched);
+            let matched = explain(&routes, input).into_iter().filter(|one| one.matched);
             let slots: Vec<usize> = matched.map(|one| one.trigger.parse().unwrap()).collect();
             assert_eq!(slots, expected, "seed {seed}");
         }

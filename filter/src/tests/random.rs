@@ -8,7 +8,7 @@ use switchyard_model::{Priority, Rule, RuleVersion, SelectedObject, TriggerRoute
 use switchyard_resources::{AttributeTests, Filter};
 
 use super::event_at;
-use crate::Subject;
+use crate::FilterInput;
 
 const CORE_NAMES: [&str; 3] = ["source", "type", "subject"];
 const RARE_NAMES: [&str; 9] =
@@ -45,7 +45,7 @@ impl Random {
         if self.one_in(12) { String::new() } else { self.pick(&WORDS).into() }
     }
 
-    pub(super) fn event(&mut self) -> Subject {
+    pub(super) fn event(&mut self) -> FilterInput {
         let mut attributes: Vec<_> = CORE_NAMES.map(|name| (name, self.word())).into();
         for name in RARE_NAMES {
             attributes.extend(self.0.bool().then(|| (name, self.word())));

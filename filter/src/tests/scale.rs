@@ -12,8 +12,8 @@ fn assert_one_candidate(rule: &Value) {
     let rule = |n: usize| serde_json::from_str(&rule.to_string().replace('#', &n.to_string()));
     let triggers: Vec<_> = (0..TRIGGERS).map(|n| trigger("t", rule(n).unwrap())).collect();
     let attributes = [("source", "/shop"), ("type", "a.42.b"), ("tag42", ""), ("sourceid", "42")];
-    let subject = event(&attributes, r#"{"user": {"id": 42, "field42": true}}"#);
-    let found = find(&matcher(&triggers), &subject);
+    let input = event(&attributes, r#"{"user": {"id": 42, "field42": true}}"#);
+    let found = find(&matcher(&triggers), &input);
     assert_eq!((found.candidate_count(), found.slots), (1, vec![42]), "{:?}", rule(42));
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use switchyard_event::EventBuilder;
-use switchyard_filter::{Candidate, Found, Matcher, Selection, Subject, check};
+use switchyard_filter::{Candidate, CompiledTrigger, FilterInput, MatchResult, Matcher, check};
 use switchyard_model::{Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::{AttributeTests, Filter};
 
@@ -32,13 +32,16 @@ fn match_with(input: &[u8], dialect: impl Fn(&str) -> Filter) {
     let rule = Rule { filters: vec![filter], ..Rule::default() };
     let rules = vec![RuleVersion { rule, ..RuleVersion::default() }];
     let mut matcher = Matcher::default();
-    matcher.insert(0, Selection::compile(&Arc::new(TriggerRoute { rules, ..Default::default() })));
+    matcher.insert(
+        0,
+        CompiledTrigger::compile(&Arc::new(TriggerRoute { rules, ..Default::default() })),
+    );
 
     let mut event = EventBuilder::default();
     event.attribute("type", "order.paid").attribute("count", "7").attribute("subject", value);
     let event = event.data(Some(value.to_owned().into())).build();
-    let subject = Subject::new(Arc::new(Candidate::new(&event, 0, 0)));
-    let mut found = Found::default();
+    let subject = FilterInput::new(Arc::new(Candidate::new(&event, 0, 0)));
+    let mut found = MatchResult::default();
     matcher.find(&subject, &mut found);
     assert_eq!(found.slots == [0], matcher.selects(0, &subject, 0));
 }

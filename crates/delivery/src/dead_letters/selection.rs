@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use switchyard_filter::{Candidate, Matcher, Subject};
+use switchyard_filter::{Candidate, FilterInput, Matcher};
 use switchyard_model::{Offset, Revision, Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::Filter;
 
@@ -42,7 +42,7 @@ impl LetterFilter {
         let rules = vec![RuleVersion { rule, ..RuleVersion::default() }];
         let route = Arc::new(TriggerRoute { rules, ..TriggerRoute::default() });
         let mut matcher = Matcher::default();
-        matcher.insert(0, switchyard_filter::Selection::compile(&route));
+        matcher.insert(0, switchyard_filter::CompiledTrigger::compile(&route));
         Some(Self { selection, matcher })
     }
 
@@ -50,7 +50,7 @@ impl LetterFilter {
         let Selection { id, status, since, until, filters, .. } = &self.selection;
         let subject = || {
             let event = letter.event.clone();
-            Subject::new(Arc::new(Candidate { partition: 0, offset: 0, event }))
+            FilterInput::new(Arc::new(Candidate { partition: 0, offset: 0, event }))
         };
         id.as_deref().is_none_or(|id| letter.event.attribute("id") == Some(id))
             && status.is_none_or(|status| letter.status() == Some(status))

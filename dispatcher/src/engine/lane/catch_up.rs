@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use switchyard_delivery::budget::Room;
 use switchyard_delivery::clock::Millis;
-use switchyard_filter::Subject;
+use switchyard_filter::FilterInput;
 use switchyard_model::{Offset, Order, Revision};
 
 use super::{Admission, LONGEST_LOADED_WAIT, Lane};
@@ -20,7 +20,7 @@ pub(in crate::engine) struct Reading<'a> {
     pub(in crate::engine) room: Room,
     pub(in crate::engine) now: Millis,
     /// Whether the Trigger gets an event, by the rules known at a revision.
-    pub(in crate::engine) selects: &'a dyn Fn(&Subject, Revision) -> bool,
+    pub(in crate::engine) selects: &'a dyn Fn(&FilterInput, Revision) -> bool,
 }
 
 impl Lane {

@@ -1,4 +1,4 @@
-use super::{Expression, pick, subject};
+use super::{Expression, input, pick};
 use crate::cel::parse::MAX_LENGTH;
 
 #[test]
@@ -47,7 +47,7 @@ fn sizes_are_limited() {
 fn brackets_in_strings_and_comments_are_not_nesting() {
     let many = "(".repeat(40);
     let source = format!("r'\\' != '\\'{many}' && '''it's {many}''' != \"\" // it's {many}\n");
-    assert_eq!(Expression::parse(&source).unwrap().passes(&subject(&[], None)), Ok(true));
+    assert_eq!(Expression::parse(&source).unwrap().passes(&input(&[], None)), Ok(true));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn deep_expressions_fit_half_of_a_default_stack() {
         ("", "data", ".map(x,[[[[x]]]])"),
     ];
     let check = move || {
-        let deep = subject(&[], Some(&format!("{}{}", "[".repeat(127), "]".repeat(127))));
+        let deep = input(&[], Some(&format!("{}{}", "[".repeat(127), "]".repeat(127))));
         for (before, middle, after) in shapes {
             let nest = |n| format!("{}{middle}{} == data", before.repeat(n), after.repeat(n));
             for depth in [1, 4, 12, 24, 29, 30, 31, 32, 120] {
@@ -91,12 +91,12 @@ fn garbage_never_makes_the_library_panic() {
         9223372036854775808 'a' "é" b'\xff' '\u12' ' \ ` null true has( size( .all(x, x //"#
         .split_whitespace()
         .collect();
-    let subject = subject(&[("type", "a")], Some(r#"{"a": [1]}"#));
+    let input = input(&[("type", "a")], Some(r#"{"a": [1]}"#));
     let mut rng = fastrand::Rng::with_seed(3);
     for _ in 0..1500 {
         let source: String = (0..rng.usize(1..9)).map(|_| pick(&mut rng, &tokens)).collect();
         let message = match Expression::parse(&source) {
-            Ok(expression) => expression.passes(&subject).err().map(|error| error.0),
+            Ok(expression) => expression.passes(&input).err().map(|error| error.0),
             Err(error) => Some(error.message),
         };
         assert!(!message.is_some_and(|message| message.contains("the CEL ")), "{source}");

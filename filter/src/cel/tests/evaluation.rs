@@ -1,12 +1,12 @@
-use super::{run, subject};
-use crate::Subject;
+use super::{input, run};
+use crate::FilterInput;
 
-fn order() -> Subject {
+fn order() -> FilterInput {
     let attributes = [("type", "order.created"), ("rank", "7"), ("time", "2026-03-01T10:30:00Z")];
     let data = r#"{"n": 42, "total": 10.75, "whole": 3.0, "huge": 18446744073709551615,
         "paid": true, "note": null, "user": {"id": 7, "name": "Zoë"}, "tags": ["a", "b"],
         "items": [{"sku": "x1", "count": 2}, {"sku": "y2", "count": 5}, {}]}"#;
-    subject(&attributes, Some(data))
+    input(&attributes, Some(data))
 }
 
 #[test]
@@ -74,23 +74,23 @@ fn errors_name_their_cause() {
 
 #[test]
 fn data_must_be_json() {
-    let typed = |content_type, data| subject(&[("datacontenttype", content_type)], data);
+    let typed = |content_type, data| input(&[("datacontenttype", content_type)], data);
     let json = typed("application/vnd.shop+json; charset=utf-8", Some("1"));
     assert_eq!(run("data == 1", &json), Ok(true));
-    for (subject, cause) in [
+    for (input, cause) in [
         (typed("text/plain", Some("1")), "content type is not JSON"),
         (typed("application/json", None), "has no data"),
         (typed("application/json", Some("{")), "not valid JSON"),
         (typed("application/json", Some(&"[".repeat(100_000))), "recursion limit"),
     ] {
-        assert!(run("data != 1", &subject).unwrap_err().0.contains(cause), "{cause}");
-        assert_eq!(run("has(ce.datacontenttype) || data == 1", &subject), Ok(true));
+        assert!(run("data != 1", &input).unwrap_err().0.contains(cause), "{cause}");
+        assert_eq!(run("has(ce.datacontenttype) || data == 1", &input), Ok(true));
     }
 }
 
-fn large() -> Subject {
+fn large() -> FilterInput {
     let items = vec![r#"{"sku":"abcdefgh","count":1}"#; 18_000].join(",");
-    subject(&[], Some(&format!(r#"{{"items":[{items}],"text":"{}"}}"#, "a".repeat(500_000))))
+    input(&[], Some(&format!(r#"{{"items":[{items}],"text":"{}"}}"#, "a".repeat(500_000))))
 }
 
 #[test]

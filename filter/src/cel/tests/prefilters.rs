@@ -1,18 +1,18 @@
 use fastrand::Rng;
 
-use super::{compile, pick, subject};
-use crate::Subject;
+use super::{compile, input, pick};
+use crate::FilterInput;
 use crate::prefilter::{Key, Prefilter, Test};
 
-fn meets(prefilter: &Prefilter, subject: &Subject) -> bool {
+fn meets(prefilter: &Prefilter, input: &FilterInput) -> bool {
     match prefilter {
         Prefilter::Always => true,
-        Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, subject)),
-        Prefilter::Any(prefilters) => prefilters.iter().any(|prefilter| meets(prefilter, subject)),
+        Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, input)),
+        Prefilter::Any(prefilters) => prefilters.iter().any(|prefilter| meets(prefilter, input)),
         Prefilter::Term(key, test) => {
             let value = match key {
-                Key::Attribute(name) => subject.attribute(name).map(Into::into),
-                Key::Data(path) => subject.payload().key_text(path),
+                Key::Attribute(name) => input.attribute(name).map(Into::into),
+                Key::Data(path) => input.payload().key_text(path),
             };
             value.is_some_and(|value| match test {
                 Test::Exact(text) => value == *text,
@@ -26,8 +26,8 @@ fn meets(prefilter: &Prefilter, subject: &Subject) -> bool {
 #[test]
 fn prefilters_tell_events_apart() {
     let wanted = r#"{"user": {"id": 42.0, "name": "ab"}, "ok": true}"#;
-    let wanted = subject(&[("type", "ab"), ("subject", "")], Some(wanted));
-    let other = subject(&[("type", "cd")], Some(r#"{"user": {"id": 43}, "ok": false}"#));
+    let wanted = input(&[("type", "ab"), ("subject", "")], Some(wanted));
+    let other = input(&[("type", "cd")], Some(r#"{"user": {"id": 43}, "ok": false}"#));
     for source in [
         "ce.type == 'ab'",
         "'ab' == ce['type']",
@@ -90,7 +90,7 @@ fn every_event_that_passes_meets_the_prefilter() {
                 ["type", "subject"].map(|name| (name, pick(&mut rng, &["a", "ab", "b"])));
             let (a, b) = (pick(&mut rng, &values), pick(&mut rng, &values));
             let data = format!(r#"{{"a": {a}, "b": {b}}}"#);
-            subject(&attributes[..rng.usize(..=2)], (rng.u8(..10) > 0).then_some(&data))
+            input(&attributes[..rng.usize(..=2)], (rng.u8(..10) > 0).then_some(&data))
         })
         .collect();
     let mut prefiltered_passes = 0;
@@ -98,8 +98,8 @@ fn every_event_that_passes_meets_the_prefilter() {
         let source = expression(&mut rng, &values, 2);
         let compiled = compile(&source);
         let prefilter = compiled.prefilter();
-        for subject in subjects.iter().filter(|subject| compiled.passes(subject) == Ok(true)) {
-            assert!(meets(&prefilter, subject), "{source}: {:?}", subject.candidate.event);
+        for input in subjects.iter().filter(|input| compiled.passes(input) == Ok(true)) {
+            assert!(meets(&prefilter, input), "{source}: {:?}", input.candidate.event);
             prefiltered_passes += usize::from(prefilter != Prefilter::Always);
         }
     }

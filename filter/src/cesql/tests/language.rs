@@ -1,11 +1,11 @@
 use std::borrow::Cow;
 
-use super::{parsed, subject};
+use super::{input, parsed};
 use crate::cesql::{ErrorKind, MAX_STRING_BYTES, Value};
-use crate::{RuntimeError, Subject};
+use crate::{FilterInput, RuntimeError};
 
-fn order() -> Subject {
-    subject(&[("type", "order.paid"), ("total", "042"), ("rush", "True"), ("city", " Łódź ")])
+fn order() -> FilterInput {
+    input(&[("type", "order.paid"), ("total", "042"), ("rush", "True"), ("city", " Łódź ")])
 }
 
 fn assert_all_pass(sources: &[&str]) {
@@ -106,7 +106,7 @@ fn a_part_of_an_attribute_is_borrowed() {
 
 #[test]
 fn a_built_string_is_bounded() {
-    let event = subject(&[("half", &"h".repeat(MAX_STRING_BYTES / 2))]);
+    let event = input(&[("half", &"h".repeat(MAX_STRING_BYTES / 2))]);
     assert_eq!(parsed("CONCAT(half, half) != ''").passes(&event), Ok(true));
     let error = parsed("CONCAT_WS(half, '', '', '!') != ''").passes(&event).unwrap_err();
     assert_eq!(error.0, "a string is over the limit of 65536 bytes");
@@ -115,5 +115,5 @@ fn a_built_string_is_bounded() {
 #[test]
 fn like_gives_up_on_a_pattern_that_would_stall_a_backtracker() {
     let source = format!("text LIKE '{}%b%'", "%a_".repeat(100));
-    assert_eq!(parsed(&source).passes(&subject(&[("text", &"a".repeat(50_000))])), Ok(false));
+    assert_eq!(parsed(&source).passes(&input(&[("text", &"a".repeat(50_000))])), Ok(false));
 }

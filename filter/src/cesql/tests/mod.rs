@@ -7,14 +7,14 @@ use std::sync::Arc;
 use switchyard_event::EventBuilder;
 
 use super::Expression;
-use crate::{Candidate, Subject};
+use crate::{Candidate, FilterInput};
 
-fn subject(attributes: &[(&str, &str)]) -> Subject {
+fn input(attributes: &[(&str, &str)]) -> FilterInput {
     let mut event = EventBuilder::with_capacity(0);
     for (name, value) in attributes {
         event.attribute(name, value);
     }
-    Subject::new(Arc::new(Candidate::new(&event.build(), 0, 0)))
+    FilterInput::new(Arc::new(Candidate::new(&event.build(), 0, 0)))
 }
 
 fn parsed(source: &str) -> Expression {

@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
-use super::{parsed, subject};
-use crate::Subject;
+use super::{input, parsed};
+use crate::FilterInput;
 use crate::cesql::Expression;
 use crate::cesql::like::Pattern;
 use crate::prefilter::{Key, Prefilter, Test};
@@ -40,7 +40,7 @@ fn condition(rng: &mut Rng, depth: u8) -> String {
     }
 }
 
-fn meets(prefilter: &Prefilter, event: &Subject) -> bool {
+fn meets(prefilter: &Prefilter, event: &FilterInput) -> bool {
     match prefilter {
         Prefilter::Always => true,
         Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, event)),
@@ -59,10 +59,10 @@ fn meets(prefilter: &Prefilter, event: &Subject) -> bool {
 #[test]
 fn every_event_that_passes_meets_the_prefilter() {
     let mut rng = Rng::with_seed(1);
-    let mut events = vec![subject(&[])];
+    let mut events = vec![input(&[])];
     for a in VALUES {
-        events.extend([subject(&[("a", a)]), subject(&[("b", a)])]);
-        events.extend((0..4).map(|_| subject(&[("a", a), ("b", pick(&mut rng, &VALUES))])));
+        events.extend([input(&[("a", a)]), input(&[("b", a)])]);
+        events.extend((0..4).map(|_| input(&[("a", a), ("b", pick(&mut rng, &VALUES))])));
     }
     let mut prefiltered_passes = 0;
     for _ in 0..4000 {
@@ -128,7 +128,7 @@ fn garbage_is_refused_at_a_real_position_or_evaluated() {
          'é%'| NOT | AND | XOR | IN (| LIKE | EXISTS |ABS(|RIGHT(a,|SUBSTRING(a,|CONCAT_WS("
         .split('|')
         .collect();
-    let (mut rng, event) = (Rng::with_seed(3), subject(&[("a", "é1")]));
+    let (mut rng, event) = (Rng::with_seed(3), input(&[("a", "é1")]));
     let mut evaluated = 0;
     for _ in 0..50_000 {
         let source = some(&mut rng, &pieces, 7);

@@ -1,4 +1,4 @@
-use super::{parsed, subject};
+use super::{input, parsed};
 use crate::cesql::{Expression, MAX_DEPTH, MAX_LIKE_UNDERSCORES, MAX_NODES, MAX_SOURCE_BYTES};
 use crate::prefilter::Prefilter;
 
@@ -45,7 +45,7 @@ fn every_kind_of_depth_works_up_to_the_limit_and_is_refused_beyond() {
     for (before, after) in shapes {
         let nested = |depth| format!("{}a{}", before.repeat(depth), after.repeat(depth));
         let deepest = parsed(&format!("{before}{}{after}", nested(MAX_DEPTH - 1)));
-        assert!(deepest.evaluate(&subject(&[("a", "true")])).is_ok(), "{before}a{after}");
+        assert!(deepest.evaluate(&input(&[("a", "true")])).is_ok(), "{before}a{after}");
         assert_over(&nested(MAX_DEPTH + 1), "64 levels");
         assert_over(&nested(1500), "64 levels");
     }
@@ -57,7 +57,7 @@ fn every_kind_of_depth_works_up_to_the_limit_and_is_refused_beyond() {
 fn a_long_run_of_one_logical_operator_is_not_deep() {
     let terms: Vec<_> = (0..600).map(|n| format!("a = 'v{n}'")).collect();
     let expression = parsed(&terms.join(" OR "));
-    assert_eq!(expression.passes(&subject(&[("a", "v599")])), Ok(true));
+    assert_eq!(expression.passes(&input(&[("a", "v599")])), Ok(true));
     assert!(matches!(expression.prefilter(), Prefilter::Any(terms) if terms.len() == 600));
 }
 

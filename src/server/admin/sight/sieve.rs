@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use switchyard_control::ApiError;
-use switchyard_filter::{Candidate, Selection, Subject};
+use switchyard_filter::{Candidate, CompiledTrigger, FilterInput};
 use switchyard_model::{Rule, RuleVersion, TriggerRoute};
 use switchyard_resources::{MAX_ANNOTATION_BYTES, parse_filters};
 
 use super::reading::Stored;
 use super::{at_most, bad_request};
 
-pub(super) struct Sieve(Selection);
+pub(super) struct Sieve(CompiledTrigger);
 
 impl Sieve {
     /// Takes a JSON or YAML list, one JSON filter, or nothing. Call it off the async threads.
@@ -31,7 +31,7 @@ impl Sieve {
         let version =
             RuleVersion { rule: Rule { filters, ..Rule::default() }, ..Default::default() };
         let route = TriggerRoute { rules: vec![version], ..TriggerRoute::default() };
-        Ok(Self(Selection::compile(&Arc::new(route))))
+        Ok(Self(CompiledTrigger::compile(&Arc::new(route))))
     }
 
     pub(super) fn passes(&self, stored: &Stored) -> bool {
@@ -40,10 +40,10 @@ impl Sieve {
 
     /// The clause that stops the event, if one does.
     pub(super) fn obstacle(&self, stored: &Stored) -> Option<String> {
-        self.0.obstacle(&subject(stored))
+        self.0.mismatch(&subject(stored))
     }
 }
 
-pub(super) fn subject(stored: &Stored) -> Subject {
-    Subject::new(Arc::new(Candidate::new(&stored.event, stored.partition, stored.offset)))
+pub(super) fn subject(stored: &Stored) -> FilterInput {
+    FilterInput::new(Arc::new(Candidate::new(&stored.event, stored.partition, stored.offset)))
 }

@@ -7,12 +7,12 @@ use crate::Candidate;
 use crate::payload::Payload;
 
 /// Holds the parsed data, so that all Triggers share one parse and no lane keeps it.
-pub struct Subject {
+pub struct FilterInput {
     pub candidate: Arc<Candidate>,
     payload: OnceCell<Payload>,
 }
 
-impl Subject {
+impl FilterInput {
     pub fn new(candidate: Arc<Candidate>) -> Self {
         Self { candidate, payload: OnceCell::new() }
     }

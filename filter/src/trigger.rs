@@ -7,12 +7,12 @@ use switchyard_model::{Revision, Rule, SOURCE_ID_NOTE, SelectedObject, TriggerRo
 use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::Steps;
 use crate::tree::{Outcome, Tree};
-use crate::{FilterError, RuntimeError, Subject, compile};
+use crate::{FilterError, FilterInput, RuntimeError, compile};
 
 pub(crate) const SOURCE_ID: &str = "sourceid";
 pub(crate) const SOURCE: &str = "source";
 
-pub struct Selection {
+pub struct CompiledTrigger {
     pub(crate) route: Arc<TriggerRoute>,
     /// One for each of the route's rules.
     compiled: Box<[Result<Compiled, FilterError>]>,
@@ -34,16 +34,16 @@ pub(crate) struct Version<'a> {
     pub(crate) compiled: &'a Result<Compiled, FilterError>,
 }
 
-impl Selection {
+impl CompiledTrigger {
     /// A rule that does not compile matches nothing.
     pub fn compile(route: &Arc<TriggerRoute>) -> Self {
         let compiled = route.rules.iter().map(|version| Compiled::new(&version.rule)).collect();
         Self { route: route.clone(), compiled }
     }
 
-    /// The version in force at the subject's offset, as known at revision `as_of`.
-    pub(crate) fn in_force(&self, subject: &Subject, as_of: Revision) -> Option<Version<'_>> {
-        let event = &subject.candidate;
+    /// The version in force at the input's offset, as known at revision `as_of`.
+    pub(crate) fn in_force(&self, input: &FilterInput, as_of: Revision) -> Option<Version<'_>> {
+        let event = &input.candidate;
         let number = self.route.rules.iter().rposition(|version| {
             version.revision <= as_of && version.start(event.partition) <= event.offset
         })?;
@@ -69,8 +69,8 @@ impl Compiled {
         Ok(Self { attributes: compile::attributes(&rule.attributes), filters, as_knative })
     }
 
-    pub(crate) fn passes_as_knative(&self, subject: &Subject, steps: &Steps) -> bool {
-        self.as_knative.as_deref().is_some_and(|tree| tree.passes(subject, steps))
+    pub(crate) fn passes_as_knative(&self, input: &FilterInput, steps: &Steps) -> bool {
+        self.as_knative.as_deref().is_some_and(|tree| tree.passes(input, steps))
     }
 
     fn trees(&self) -> impl Iterator<Item = &Tree> {
@@ -84,16 +84,16 @@ impl Version<'_> {
     }
 
     /// An error is a non-match in which a run-time error had a part.
-    pub(crate) fn matches(&self, subject: &Subject) -> Result<bool, RuntimeError> {
+    pub(crate) fn matches(&self, input: &FilterInput) -> Result<bool, RuntimeError> {
         let Some(compiled) = self.live() else { return Ok(false) };
-        if self.rule.source.as_ref().is_some_and(|source| !is_from(source, subject)) {
+        if self.rule.source.as_ref().is_some_and(|source| !is_from(source, input)) {
             return Ok(false);
         }
         let steps = Steps::default();
         for tree in compiled.trees() {
             let mut error = None;
-            if tree.evaluate(subject, &steps, &mut error) != Outcome::Pass {
-                return match compiled.passes_as_knative(subject, &steps) {
+            if tree.evaluate(input, &steps, &mut error) != Outcome::Pass {
+                return match compiled.passes_as_knative(input, &steps) {
                     true => Ok(true),
                     false => error.map_or(Ok(false), Err),
                 };
@@ -114,16 +114,16 @@ impl Version<'_> {
     }
 }
 
-pub(crate) fn is_from(source: &SelectedObject, subject: &Subject) -> bool {
+pub(crate) fn is_from(source: &SelectedObject, input: &FilterInput) -> bool {
     let is_named =
-        || subject.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|name| name == its));
-    match subject.attribute(SOURCE_ID) {
+        || input.attribute(SOURCE).is_some_and(|its| source.names.iter().any(|name| name == its));
+    match input.attribute(SOURCE_ID) {
         Some(id) if id == &*source.uid => true,
         // Its ingress had authenticated the sender, but not yet heard of this rule.
-        Some(id) if source.subjects.iter().any(|subject| subject == id) => true,
+        Some(id) if source.subjects.iter().any(|sender| sender == id) => true,
         Some(id) => {
             source.former_uid.as_deref() == Some(id)
-                && subject.candidate.event.note(SOURCE_ID_NOTE).is_some()
+                && input.candidate.event.note(SOURCE_ID_NOTE).is_some()
                 && is_named()
         }
         None => is_named(),
@@ -136,6 +136,6 @@ pub(crate) fn source_prefilter(source: &SelectedObject) -> Prefilter {
         Prefilter::Term(Key::Attribute(name.into()), Test::Exact(value.into()))
     };
     let names = source.names.iter().map(|name| equal(SOURCE, name));
-    let subjects = source.subjects.iter().map(|subject| equal(SOURCE_ID, subject));
+    let subjects = source.subjects.iter().map(|sender| equal(SOURCE_ID, sender));
     Prefilter::Any(names.chain(subjects).chain([equal(SOURCE_ID, &source.uid)]).collect())
 }
