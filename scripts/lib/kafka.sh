@@ -1,40 +1,9 @@
 # shellcheck shell=bash
 # One Apache Kafka node on loopback. Needs tools.sh, kafka-security.sh, and its folder in $kafka_dir.
 
-kafka_version=4.1.1
-kafka_jars=${cache:?}/kafka-$kafka_version
 kafka_config=${kafka_dir:?}/server.properties
 kafka_start_seconds=120
 kafka_port_attempts=5
-
-fetch_kafka() {
-    if [[ -d $kafka_jars ]]; then return; fi
-    local work=$kafka_jars.partial
-    say "fetching Apache Kafka $kafka_version with mvn"
-    rm -rf "$work"
-    mkdir -p "$work"
-    cat >"$work/pom.xml" <<POM
-<project>
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>switchyard</groupId><artifactId>kafka</artifactId><version>1</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
-      <version>$kafka_version</version>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
-    </dependency>
-  </dependencies>
-</project>
-POM
-    mvn -B -q -f "$work/pom.xml" -Dmaven.repo.local="$cache/maven" \
-        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
-        -DincludeScope=runtime -DoutputDirectory="$work/jars" >&2 ||
-        die "mvn could not fetch Apache Kafka $kafka_version"
-    mv "$work/jars" "$kafka_jars"
-    rm -rf "$work"
-}
 
 # Prints the node's pid. Fails if the process is gone, or if another has taken its number.
 kafka_pid() {
@@ -81,7 +50,7 @@ launch_kafka() {
     local port=$1 pid deadline=$((SECONDS + kafka_start_seconds)) detach=(nohup) scram=() line
     local java=(java -Xms128m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
         -Djava.net.preferIPv4Stack=true -Dorg.slf4j.simpleLogger.showDateTime=true
-        -cp "$kafka_jars/*")
+        -cp "${kafka_jars:?}/*")
     rm -rf "$kafka_dir"
     mkdir -p "$kafka_dir"
     make_kafka_secrets >"$kafka_dir/log" 2>&1 || return 1
@@ -104,17 +73,14 @@ launch_kafka() {
 }
 
 kafka_up() {
-    need java kcat openssl
+    need_kafka
+    need kcat openssl
     if kafka_running; then return; fi
-    if [[ ! -d $kafka_jars ]]; then
-        need mvn
-        locked "$cache/kafka.lock" fetch_kafka
-    fi
     kafka_down
     local attempt port=${SWITCHYARD_KAFKA_PORT:-$(random_port)}
     for ((attempt = 0; attempt < kafka_port_attempts; attempt++)); do
         if launch_kafka "$port"; then
-            say "Apache Kafka $kafka_version is up on 127.0.0.1:$port"
+            say "Apache Kafka ${kafka_version:?} is up on 127.0.0.1:$port"
             return
         fi
         stop_kafka

@@ -3,6 +3,8 @@
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/switchyard
 tools_bin=$cache/bin
+kafka_version=4.1.1
+kafka_jars=$cache/kafka-$kafka_version
 case :$PATH: in
 *:"$tools_bin":*) ;;
 *) PATH=$tools_bin:$PATH ;;
@@ -45,6 +47,45 @@ need() {
         usable "$program" || locked "$cache/tools.lock" fetch_program "$program"
     done
     hash -r
+}
+
+# Makes sure of Java and Apache Kafka's jars, and exports where those are.
+need_kafka() {
+    need java
+    if [[ ! -d $kafka_jars ]]; then
+        need mvn
+        locked "$cache/kafka.lock" fetch_kafka
+    fi
+    export KAFKA_CLASSPATH="$kafka_jars/*"
+}
+
+fetch_kafka() {
+    if [[ -d $kafka_jars ]]; then return; fi
+    local work=$kafka_jars.partial
+    say "fetching Apache Kafka $kafka_version with mvn"
+    rm -rf "$work"
+    mkdir -p "$work"
+    cat >"$work/pom.xml" <<POM
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>switchyard</groupId><artifactId>kafka</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
+      <version>$kafka_version</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
+POM
+    mvn -B -q -f "$work/pom.xml" -Dmaven.repo.local="$cache/maven" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$work/jars" >&2 ||
+        die "mvn could not fetch Apache Kafka $kafka_version"
+    mv "$work/jars" "$kafka_jars"
+    rm -rf "$work"
 }
 
 usable() {

@@ -49,9 +49,7 @@ async fn every_limit_refuses_under_a_memory_cap_and_others_are_served(
 }
 
 fn peak_memory(node: &Node) -> Result<usize> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", node.process.id()))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak")?;
-    Ok(peak.trim().trim_end_matches(" kB").parse::<usize>()? << 10)
+    Ok(switchyard_bench::Sample::of(node.process.id())?.peak_resident_bytes as usize)
 }
 
 /// 256 MiB with a length, in chunks and compressed.

@@ -1,32 +1,14 @@
 //! What many routes to topics cost. `scripts/bench-sinks` measures their CPU.
 
-use std::collections::BTreeSet;
-use std::fs;
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use switchyard_conformance::{Message, ensure_eq, eventually};
-use switchyard_testkit::process::{Installation, Kcat, Node};
+use switchyard_testkit::process::{Installation, Kcat};
 
 use super::{all_ready, creating_sink, trigger_to};
 use crate::support::fleet::DELIVERIES;
 
 scenarios!(embedded: fifty_routes_to_topics_use_the_connections_of_one);
-
-/// How many connections a node has to an IPv4 address's port, as the kernel sees it.
-fn connections(node: &Node, address: &str) -> Result<usize> {
-    let port: u16 = address.rsplit_once(':').context("no port")?.1.parse()?;
-    let (process, port) = (format!("/proc/{}", node.process.id()), format!(":{port:04X}"));
-    let files = fs::read_dir(format!("{process}/fd"))?.flatten();
-    let held: BTreeSet<_> = files.filter_map(|file| fs::read_link(file.path()).ok()).collect();
-    let table = fs::read_to_string(format!("{process}/net/tcp"))?;
-    let sockets = table.lines().filter_map(|line| {
-        let columns: Vec<_> = line.split_whitespace().collect();
-        let (remote, inode) = (columns.get(2)?, columns.get(9)?);
-        remote.ends_with(&port).then(|| format!("socket:[{inode}]").into())
-    });
-    Ok(sockets.collect::<BTreeSet<_>>().intersection(&held).count())
-}
 
 async fn fifty_routes_to_topics_use_the_connections_of_one(site: &Installation) -> Result<()> {
     let (kcat, node) = (Kcat::new(site)?, site.start(&[]).await?);
@@ -45,12 +27,12 @@ async fn fifty_routes_to_topics_use_the_connections_of_one(site: &Installation) 
 
     route(&names[..1]).await?;
     cx.wait_counter(DELIVERIES, &[("outcome", "delivered")], 1).await?;
-    let of_one = connections(&node, &kcat.kafka.bootstrap)?;
+    let of_one = node.process.connections_to(&kcat.kafka.bootstrap)?;
     ensure!(of_one > 0, "no connection was seen");
     route(&names[1..]).await?;
     cx.wait_counter(DELIVERIES, &[("outcome", "delivered")], 50).await?;
     eventually("no more connections than one route had", async || {
-        let of_fifty = connections(&node, &kcat.kafka.bootstrap)?;
+        let of_fifty = node.process.connections_to(&kcat.kafka.bootstrap)?;
         ensure!(of_fifty <= of_one, "{of_fifty} against {of_one}");
         Ok(())
     })

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 /// In milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     pub min: f64,
     pub mean: f64,
@@ -25,11 +25,11 @@ pub struct Latency {
 }
 
 impl Latency {
-    pub(crate) const NAMES: [&str; 10] =
+    pub const NAMES: [&str; 10] =
         ["min", "mean", "p50", "p75", "p90", "p95", "p99", "p99.5", "p99.9", "max"];
 
     /// In the order of [`Latency::NAMES`].
-    pub(crate) fn values(self) -> [f64; 10] {
+    pub fn values(self) -> [f64; 10] {
         let Self { min, mean, p50, p75, p90, p95, p99, p99_5, p99_9, max } = self;
         [min, mean, p50, p75, p90, p95, p99, p99_5, p99_9, max]
     }

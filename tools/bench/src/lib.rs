@@ -30,5 +30,5 @@ pub use report::{Counts, Report, StoredSource};
 pub use run::run;
 pub use search::{Search, Trial, find_rate};
 pub use sender::connector;
-pub use usage::Usage;
+pub use usage::{MEBIBYTE, Sample, Usage};
 pub use watch::{Phase, Progress, Second};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use http::StatusCode;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::subscriber::{self, Delivery};
 use crate::thread::on_own_thread;
@@ -19,7 +19,7 @@ const FAILING: &str = "/failing/";
 const SHORT_TIMEOUT: &str = "PT1S";
 
 /// A number for each way of being broken: of Triggers, or of the requests that they got.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Broken {
     /// Never answers, under the default timeout.

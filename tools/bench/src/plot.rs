@@ -38,7 +38,7 @@ pub fn percentiles(report: &Report) -> Result<String> {
     let decade = |millis: f64| 10_f64.powf(millis.log10().floor());
     let (low, high) = (all().fold(1.0, f64::min), all().fold(1.0, f64::max));
 
-    draw(report, 360, |area| {
+    draw(&title(report), 360, |area| {
         let mut chart = frame(area)
             .build_cartesian_2d(0..names.len() - 1, (decade(low)..high * 1.5).log_scale())?;
         (chart.configure_mesh().light_line_style(TRANSPARENT).bold_line_style(INK.mix(0.25)))
@@ -73,7 +73,7 @@ pub fn series(report: &Report) -> Result<String> {
     panels.retain(|(_, points)| !points.is_empty());
     let (rows, end) = (panels.len().max(1), report.series.len().max(1) as u32);
 
-    draw(report, PANEL_HEIGHT * rows as u32, |area| {
+    draw(&title(report), PANEL_HEIGHT * rows as u32, |area| {
         let areas = area.split_evenly((rows, 1));
         for (((name, points), area), colour) in panels.iter().zip(&areas).zip(COLOURS) {
             let top = points.iter().map(|point| point.1).fold(LEAST_MILLIS, f64::max) * 1.2;
@@ -92,13 +92,40 @@ pub fn series(report: &Report) -> Result<String> {
     })
 }
 
-fn draw(report: &Report, height: u32, body: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
+/// A line for each name, through points of minutes and a value.
+pub fn over_minutes(title: &str, lines: &[(&str, Vec<(f64, f64)>)]) -> Result<String> {
+    let points = lines.iter().flat_map(|(_, points)| points);
+    let (end, top) = points.fold((0.1, 1.0), |(end, top), (x, y)| (x.max(end), y.max(top)));
+    draw(title, 310, |area| {
+        let mut chart = frame(area).build_cartesian_2d(0.0..end, 0.0..top * 1.2)?;
+        (chart.configure_mesh().light_line_style(TRANSPARENT).bold_line_style(INK.mix(0.25)))
+            .axis_style(INK)
+            .label_style(text(13))
+            .x_label_formatter(&|minutes| format!("{} min", label(minutes)))
+            .y_label_formatter(&label)
+            .draw()?;
+        for ((name, points), colour) in lines.iter().zip(COLOURS) {
+            let style = colour.stroke_width(2);
+            chart
+                .draw_series(LineSeries::new(points.iter().copied(), style))?
+                .label(*name)
+                .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        }
+        let mut legend = chart.configure_series_labels();
+        Ok(legend.position(SeriesLabelPosition::LowerRight).label_font(text(13)).draw()?)
+    })
+}
+
+fn title(report: &Report) -> String {
+    format!("{}{}", if report.void.is_some() { "VOID: " } else { "" }, report.load)
+}
+
+fn draw(title: &str, height: u32, body: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
     let mut svg = String::new();
     {
         let size = (WIDTH, TITLE_HEIGHT + height);
         let root = SVGBackend::with_string(&mut svg, size).into_drawing_area();
-        let void = if report.void.is_some() { "VOID: " } else { "" };
-        root.draw_text(&format!("{void}{}", report.load), &text(17), (10, 8))?;
+        root.draw_text(title, &text(17), (10, 8))?;
         body(&root.margin(TITLE_HEIGHT, 0, 0, 0))?;
         root.present()?;
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::latency::Latency;
 use crate::neighbours::Broken;
@@ -13,7 +13,7 @@ use crate::tracker::Tracker;
 use crate::usage::Usage;
 use crate::watch::{Second, Watched, per_second};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     /// The plan, in words.
@@ -51,7 +51,7 @@ pub struct Report {
 
 /// Totals of the whole run, warm-up included. `delivered`, `lost` and `duplicates` count
 /// deliveries, of which an event has one for each Trigger that it matches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub sent: u64,
     pub accepted: u64,
@@ -62,7 +62,7 @@ pub struct Counts {
 }
 
 /// What tells when an event was stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum StoredSource {
     /// The delivery's timing header.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::plan::{Load, MAX_RATE, Plan};
 use crate::report::Report;
@@ -15,7 +15,7 @@ const PRECISION: u64 = 20;
 /// A trial is cut short at this many times the limit on p99, and no sooner than at a second.
 const HOPELESS: u32 = 10;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Search {
     pub sustained_rate: Option<u64>,
@@ -23,7 +23,7 @@ pub struct Search {
     pub trials: Vec<Trial>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
     pub rate: u64,

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub(crate) const MEBIBYTE: f64 = (1 << 20) as f64;
+pub const MEBIBYTE: f64 = (1 << 20) as f64;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub cores: f64,
@@ -20,11 +20,22 @@ pub struct Usage {
     pub resident_bytes: u64,
 }
 
+/// What some processes have used so far.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Sample {
-    pub(crate) cpu_seconds: f64,
-    pub(crate) peak_resident_bytes: u64,
-    pub(crate) resident_bytes: u64,
+pub struct Sample {
+    pub cpu_seconds: f64,
+    pub peak_resident_bytes: u64,
+    pub resident_bytes: u64,
+    pub threads: u64,
+}
+
+impl Sample {
+    /// Reads one process that still runs, without its children.
+    pub fn of(pid: u32) -> Result<Self> {
+        let sample = sample_known(&[pid].into());
+        ensure!(sample.resident_bytes > 0, "the process {pid} has ended");
+        Ok(sample)
+    }
 }
 
 impl Usage {
@@ -92,8 +103,9 @@ pub(crate) fn sample_known(family: &BTreeSet<u32>) -> Sample {
         let ticks = process(pid).map_or(0, |process| process.ticks);
         sum.cpu_seconds += ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        sum.peak_resident_bytes += bytes_of(&status, "VmHWM:").unwrap_or(0);
-        sum.resident_bytes += bytes_of(&status, "VmRSS:").unwrap_or(0);
+        sum.peak_resident_bytes += number_of(&status, "VmHWM:").unwrap_or(0) * 1024;
+        sum.resident_bytes += number_of(&status, "VmRSS:").unwrap_or(0) * 1024;
+        sum.threads += number_of(&status, "Threads:").unwrap_or(0);
     }
     sum
 }
@@ -127,9 +139,9 @@ fn with_descendants(roots: &[u32], processes: &HashMap<u32, Process>) -> BTreeSe
     family
 }
 
-fn bytes_of(status: &str, field: &str) -> Option<u64> {
+fn number_of(status: &str, field: &str) -> Option<u64> {
     let line = status.lines().find_map(|line| line.strip_prefix(field))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    line.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::Serialize;
-use tokio::task::spawn_blocking;
+use serde::{Deserialize, Serialize};
+use switchyard_runtime::off_thread;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
@@ -15,7 +15,7 @@ use crate::usage::{self, MEBIBYTE, Sample, Usage};
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Second {
     /// The first of a phase is 1. The last may be cut short.
@@ -67,7 +67,7 @@ struct Watch<'a> {
 /// Returns once the measured part is over and the run has `finished`.
 pub(crate) async fn follow(run: &Run, finished: &CancellationToken) -> Result<Watched> {
     let pids = run.plan.pids.clone();
-    let family = spawn_blocking(move || usage::family(&pids)).await??;
+    let family = off_thread(move || usage::family(&pids)).await?;
     let mut watch = Watch { run, family, last: read_afresh(run).await? };
     watch.phase(Phase::WarmUp, Some(run.measured.start), &run.halted).await?;
     let from = read_afresh(run).await?;
@@ -106,7 +106,7 @@ impl Watch<'_> {
 
     async fn tick(&mut self, phase: Phase, second: u32) -> Result<Second> {
         let (run, family) = (self.run, self.family.clone());
-        let now = read(run, spawn_blocking(move || usage::sample_known(&family)).await?);
+        let now = read(run, off_thread(move || usage::sample_known(&family)).await);
         let (seconds, events, usage) = between(run, std::mem::replace(&mut self.last, now), now);
         let mut tracker = run.tracker.lock();
         let last = Second {
@@ -131,7 +131,7 @@ impl Watch<'_> {
 
 async fn read_afresh(run: &Run) -> Result<Reading> {
     let pids = run.plan.pids.clone();
-    Ok(read(run, spawn_blocking(move || usage::sample(&pids)).await??))
+    Ok(read(run, off_thread(move || usage::sample(&pids)).await?))
 }
 
 fn read(run: &Run, usage: Sample) -> Reading {

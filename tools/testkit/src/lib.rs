@@ -4,5 +4,6 @@
 mod collector;
 pub mod faults;
 pub mod process;
+pub mod topics;
 
 pub use collector::{Collector, Span, otlp_attributes};

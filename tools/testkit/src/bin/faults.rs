@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use switchyard_testkit::faults::{self, Cluster, Layout, Plan, Report};
-use tokio::signal::unix::{SignalKind, signal};
+use switchyard_testkit::process::on_interrupt;
 
 /// Percent of the events and faults for each layout on Kafka, where both cost more time.
 const KAFKA_PERCENT: u64 = 15;
@@ -70,15 +70,10 @@ async fn main() -> ExitCode {
 async fn run_and_report(options: Options) -> Result<()> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     println!("seed {seed}");
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
     let mut reports = Vec::new();
     // Dropping the run kills every process that it started.
-    let outcome = tokio::select! {
-        outcome = run(&options, seed, &mut reports) => outcome,
-        _ = interrupt.recv() => bail!("interrupted"),
-        _ = terminate.recv() => bail!("terminated"),
-    };
+    let outcome = on_interrupt()?.run_until_cancelled(run(&options, seed, &mut reports)).await;
+    let outcome = outcome.context("interrupted")?;
     println!("\n{}", faults::table(&reports));
     let checks = reports.iter().map(Report::check).chain([outcome]);
     let failures: Vec<_> = checks.filter_map(Result::err).map(|e| format!("{e:#}")).collect();

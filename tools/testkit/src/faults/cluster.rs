@@ -1,8 +1,6 @@
 //! A private Apache Kafka cluster on loopback, whose nodes can be stopped and killed.
 
-use std::collections::BTreeSet;
-use std::net::TcpListener;
-use std::ops::Range;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -13,25 +11,36 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{BaseProducer, Producer};
 use rustix::process::Signal;
+use switchyard_runtime::off_thread;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::process::Process;
+use crate::process::{Process, free_ports};
 use switchyard_conformance::eventually;
 
-/// Below the ports that the system hands out, so that a node finds its own free after a restart.
-const PORTS: Range<u16> = 10_000..20_000;
 const CLUSTER_ID: &str = "c3dpdGNoeWFyZC1mYXVsdA";
 const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
+const BENCHMARK_CONFIG: &str = "broker.heartbeat.interval.ms=2000
+    broker.session.timeout.ms=60000
+    log.segment.delete.delay.ms=5000
+    num.network.threads=2
+    num.io.threads=4";
 
 /// Dropping it kills the nodes and removes their data.
 pub struct Cluster {
     nodes: Vec<KafkaNode>,
     classpath: String,
     folder: TempDir,
-    /// Whether a topic that asks for nothing gets a replica on every node.
-    replicates: bool,
+    settings: Settings,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Settings {
+    /// A topic that asks for nothing gets a replica on every node.
+    Replicated,
+    Default,
+    Benchmark,
 }
 
 /// How long a partition's newest segment was at some moment, on each node that has the partition.
@@ -48,27 +57,30 @@ impl Cluster {
     /// Starts `size` nodes, each both broker and controller, from `KAFKA_CLASSPATH`.
     /// Topics get a replica on every node, and a write needs a majority of them.
     pub async fn start(size: usize) -> Result<Self> {
-        Self::start_nodes(size, true).await
+        Self::start_nodes(size, Settings::Replicated).await
     }
 
     /// The same with Kafka's own `default.replication.factor` and `min.insync.replicas`, both 1.
     pub async fn start_with_default_settings(size: usize) -> Result<Self> {
-        Self::start_nodes(size, false).await
+        Self::start_nodes(size, Settings::Default).await
     }
 
-    async fn start_nodes(size: usize, replicates: bool) -> Result<Self> {
+    /// One node with more memory and threads, which a busy machine does not get fenced.
+    pub async fn start_for_benchmarks() -> Result<Self> {
+        Self::start_nodes(1, Settings::Benchmark).await
+    }
+
+    async fn start_nodes(size: usize, settings: Settings) -> Result<Self> {
         let classpath = std::env::var("KAFKA_CLASSPATH").context(
             "KAFKA_CLASSPATH is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
         )?;
-        let ports = free_ports(2 * size);
-        let nodes = ports.as_chunks().0.iter();
-        let nodes = nodes.map(|&[port, controller_port]| KafkaNode {
-            port,
-            controller_port,
-            process: None,
-        });
+        let node = |_| {
+            let [port, controller_port] = free_ports()?;
+            Ok(KafkaNode { port, controller_port, process: None })
+        };
+        let nodes = (0..size).map(node).collect::<Result<_>>()?;
         let folder = tempfile::tempdir()?;
-        let mut cluster = Self { nodes: nodes.collect(), classpath, folder, replicates };
+        let mut cluster = Self { nodes, classpath, folder, settings };
         let formatting: Result<Vec<_>> = (0..size).map(|node| cluster.format(node)).collect();
         for process in formatting? {
             process.finish().await?.expect_success()?;
@@ -80,6 +92,10 @@ impl Cluster {
 
     pub fn bootstrap(&self) -> String {
         address_list(self.nodes.iter())
+    }
+
+    pub fn process(&self, node: usize) -> Result<&Process> {
+        self.nodes[node].process.as_ref().context("the Kafka node is down")
     }
 
     pub fn launch(&mut self, node: usize) -> Result<()> {
@@ -184,10 +200,10 @@ impl Cluster {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", address_list(self.running()));
         config.set_log_level(RDKafkaLogLevel::Emerg);
-        tokio::task::spawn_blocking(move || {
+        off_thread(move || {
             Ok(config.create::<BaseProducer>()?.client().fetch_metadata(None, QUERY_TIMEOUT)?)
         })
-        .await?
+        .await
     }
 
     fn format(&self, node: usize) -> Result<Process> {
@@ -198,9 +214,14 @@ impl Cluster {
     /// Runs a class whose last argument is the node's configuration.
     fn java(&self, node: usize, arguments: &[&str]) -> Result<Process> {
         let mut java = Command::new("java");
-        java.args(["-Xms128m", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
+        let heap = if self.settings == Settings::Benchmark { "-Xmx768m" } else { "-Xmx384m" };
+        java.args(["-Xms128m", heap, "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
         java.args(["-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-cp", &self.classpath]);
         java.args(arguments).arg(format!("{node}.properties"));
+        if self.settings == Settings::Benchmark {
+            // Ctrl-C must not reach it, or clients that tidy up would wait for it in vain.
+            java.process_group(0);
+        }
         java.current_dir(self.folder.path()).stdin(Stdio::null());
         Process::spawn(&mut java, &self.folder.path().join(format!("node-{node}")))
     }
@@ -211,7 +232,9 @@ impl Cluster {
         let voters: Vec<_> =
             voters.map(|(id, node)| format!("{id}@127.0.0.1:{}", node.controller_port)).collect();
         let (voters, size) = (voters.join(","), self.nodes.len());
-        let (replicas, in_sync) = if self.replicates { (size, size / 2 + 1) } else { (1, 1) };
+        let (replicas, in_sync) =
+            if self.settings == Settings::Replicated { (size, size / 2 + 1) } else { (1, 1) };
+        let overrides = if self.settings == Settings::Benchmark { BENCHMARK_CONFIG } else { "" };
         format!(
             "process.roles=broker,controller
             node.id={node}
@@ -234,22 +257,11 @@ impl Cluster {
             log.index.size.max.bytes=1048576
             num.network.threads=1
             num.io.threads=2
-            "
+            {overrides}"
         )
     }
 }
 
 fn address_list<'a>(nodes: impl Iterator<Item = &'a KafkaNode>) -> String {
     nodes.map(|node| format!("127.0.0.1:{}", node.port)).collect::<Vec<_>>().join(",")
-}
-
-fn free_ports(count: usize) -> Vec<u16> {
-    let mut ports = BTreeSet::new();
-    while ports.len() < count {
-        let port = fastrand::u16(PORTS);
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
-            ports.insert(port);
-        }
-    }
-    ports.into_iter().collect()
 }

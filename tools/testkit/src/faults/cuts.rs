@@ -91,7 +91,7 @@ impl Subject for Cuts<'_> {
 
         let accepted = load.tally.lock().owed.clone();
         let (bootstrap, topic) = (self.cluster.bootstrap(), self.topic.to_owned());
-        let held = tokio::task::spawn_blocking(move || events_in(&bootstrap, &topic)).await??;
+        let held = switchyard_runtime::off_thread(move || events_in(&bootstrap, &topic)).await?;
         let lost = load.tally.lock().excuse(&accepted, &held);
         ensure!(lost > 0, "the cut took no accepted event");
         if self.dispatcher.is_none() {

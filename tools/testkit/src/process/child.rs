@@ -1,8 +1,10 @@
 //! A child process whose output goes to files, and that never outlives its handle.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
@@ -13,6 +15,8 @@ pub struct Process {
     child: Child,
     stdout: PathBuf,
     stderr: PathBuf,
+    /// How long it may take to stop on SIGTERM when dropped, before it is killed.
+    grace: Option<Duration>,
 }
 
 /// What a finished process left.
@@ -32,7 +36,13 @@ impl Process {
             .stderr(File::create(&stderr)?)
             .spawn()
             .with_context(|| format!("starting {:?}", command.get_program()))?;
-        Ok(Self { child, stdout, stderr })
+        Ok(Self { child, stdout, stderr, grace: None })
+    }
+
+    /// For a program with children of its own, which SIGKILL would leave behind.
+    pub fn with_grace(mut self, grace: Duration) -> Self {
+        self.grace = Some(grace);
+        self
     }
 
     pub fn id(&self) -> u32 {
@@ -45,6 +55,27 @@ impl Process {
 
     pub fn stderr(&self) -> String {
         read(&self.stderr)
+    }
+
+    /// The sockets that it holds, each as `socket:[INODE]`. Linux only.
+    pub fn sockets(&self) -> Result<BTreeSet<String>> {
+        let files = fs::read_dir(format!("/proc/{}/fd", self.id()))?.flatten();
+        let targets = files.filter_map(|file| fs::read_link(file.path()).ok());
+        let names = targets.map(|target| target.to_string_lossy().into_owned());
+        Ok(names.filter(|name| name.starts_with("socket:")).collect())
+    }
+
+    /// How many connections it has to an IPv4 address's port, as the kernel sees it.
+    pub fn connections_to(&self, address: &str) -> Result<usize> {
+        let port: u16 = address.rsplit_once(':').context("no port")?.1.parse()?;
+        let (held, port) = (self.sockets()?, format!(":{port:04X}"));
+        let table = fs::read_to_string(format!("/proc/{}/net/tcp", self.id()))?;
+        let sockets = table.lines().filter_map(|line| {
+            let columns: Vec<_> = line.split_whitespace().collect();
+            let (remote, inode) = (columns.get(2)?, columns.get(9)?);
+            remote.ends_with(&port).then(|| format!("socket:[{inode}]"))
+        });
+        Ok(sockets.collect::<BTreeSet<_>>().intersection(&held).count())
     }
 
     /// Waits for a whole line of either stream that contains `text`, and returns what follows it.
@@ -96,6 +127,14 @@ impl Drop for Process {
     fn drop(&mut self) {
         // All are harmless once the child has been reaped.
         let _ = self.signal(Signal::CONT);
+        if let Some(grace) = self.grace
+            && self.signal(Signal::TERM).is_ok()
+        {
+            let deadline = Instant::now() + grace;
+            while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

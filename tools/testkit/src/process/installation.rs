@@ -14,10 +14,26 @@ const LOG_LINES_SHOWN: usize = 25;
 const SEALING_KEY_FILE: &str = "sealing-key";
 const SEALING_KEY: &str = "dGhpcnR5LXR3byBieXRlcywgb25seSBmb3IgdGVzdHM=";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Backend {
     Embedded,
     Kafka,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Embedded => "embedded",
+            Self::Kafka => "kafka",
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Embedded => "Embedded log",
+            Self::Kafka => "Kafka",
+        }
+    }
 }
 
 /// Dropping it removes its files and topics; drop its nodes first.
@@ -95,7 +111,9 @@ impl Installation {
     /// As [`Self::spawn`], with this standard input.
     pub fn spawn_reading(&self, mut command: Command, input: impl Into<Stdio>) -> Result<Process> {
         for (name, _) in std::env::vars_os() {
-            if name.to_string_lossy().starts_with("SWITCHYARD_") {
+            let is_setting =
+                ["SWITCHYARD_", "OTEL_"].iter().any(|it| name.to_string_lossy().starts_with(it));
+            if is_setting && command.get_envs().all(|(given, _)| given != name) {
                 command.env_remove(name);
             }
         }

@@ -121,20 +121,21 @@ impl Kafka {
         Ok(())
     }
 
-    /// Deletes every topic whose name starts with `prefix`. It blocks, so that `Drop` can call it.
-    pub(super) fn remove_all(&self, prefix: &str) -> Result<()> {
+    /// Deletes every topic whose name starts with `prefix`, but not Kafka's own, and counts them.
+    /// It blocks, so that `Drop` can call it.
+    pub fn remove_all(&self, prefix: &str) -> Result<usize> {
         let topics = self.topics()?;
-        let ours: Vec<_> =
-            topics.keys().map(String::as_str).filter(|t| t.starts_with(prefix)).collect();
+        let is_ours = |topic: &&str| topic.starts_with(prefix) && !topic.starts_with("__");
+        let ours: Vec<_> = topics.keys().map(String::as_str).filter(is_ours).collect();
         if ours.is_empty() {
-            return Ok(());
+            return Ok(0);
         }
         // The client's own thread completes the request, so no runtime is needed.
         let options = AdminOptions::new().request_timeout(Some(PATIENCE));
         let mut deletion = std::pin::pin!(self.admin.delete_topics(&ours, &options));
         loop {
             match deletion.as_mut().now_or_never() {
-                Some(result) => return Ok(result.map(drop)?),
+                Some(result) => return Ok(result.map(|_| ours.len())?),
                 None => std::thread::sleep(std::time::Duration::from_millis(10)),
             }
         }

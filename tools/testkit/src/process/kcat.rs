@@ -81,7 +81,8 @@ impl<'a> Kcat<'a> {
         .await
     }
 
-    fn command(&self, mode: &str, topic: &str) -> Command {
+    /// kcat in a mode such as `-P`, on a topic.
+    pub fn command(&self, mode: &str, topic: &str) -> Command {
         let mut command = Command::new("kcat");
         command.args([mode, "-b", &self.kafka.bootstrap, "-t", topic]);
         command

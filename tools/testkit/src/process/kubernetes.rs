@@ -1,12 +1,11 @@
 //! A real Kubernetes API server, with no nodes.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -63,7 +62,8 @@ impl Kubernetes {
     /// Nothing then empties a deleted namespace, which costs much CPU where there are hundreds.
     pub async fn start_without_controllers(crds: Crds) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let (port, etcd_url, peer_url) = (free_port()?, free_url()?, free_url()?);
+        let [port, etcd, peer] = super::free_ports()?;
+        let [etcd_url, peer_url] = [etcd, peer].map(|port| format!("http://127.0.0.1:{port}"));
         let kubeconfig = write_credentials(folder.path(), port)?;
         let mut etcd = Command::new("etcd");
         etcd.current_dir(&folder).args(["--data-dir=etcd", "--unsafe-no-fsync"]).args([
@@ -197,19 +197,4 @@ fn write_credentials(folder: &Path, port: u16) -> Result<PathBuf> {
     let path = folder.join("kubeconfig");
     fs::write(&path, config.to_string())?;
     Ok(path)
-}
-
-/// Below the range that the kernel hands out, so that it stays free while its server is down.
-fn free_port() -> Result<u16> {
-    for _ in 0..100 {
-        let port = fastrand::u16(10_000..20_000);
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
-            return Ok(port);
-        }
-    }
-    bail!("found no free port from 10000 to 19999")
-}
-
-fn free_url() -> Result<String> {
-    Ok(format!("http://127.0.0.1:{}", free_port()?))
 }

@@ -34,8 +34,11 @@ impl Node {
 
     /// The Broker `default` at this node's own ingress, whatever its status says.
     pub fn inlet(&self) -> Result<Inlet> {
-        let url = self.ingress_url.as_ref().context("this node has no ingress")?;
-        Ok(Inlet::new(format!("{url}/{NAMESPACE}/default")))
+        Ok(Inlet::new(format!("{}/{NAMESPACE}/default", self.ingress_url()?)))
+    }
+
+    pub fn ingress_url(&self) -> Result<&str> {
+        self.ingress_url.as_deref().context("this node has no ingress")
     }
 
     /// Stops the node with SIGTERM, and expects exit code 0.

@@ -1,0 +1,236 @@
+//! Makes each run on a fresh server. A run that fails is noted as void, and the rest go on.
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use switchyard_bench::{Sample, plot};
+use switchyard_conformance::{eventually, with_patience};
+use switchyard_testkit::process::{Backend, Kafka, Process, free_ports};
+use tokio::time::sleep;
+
+use super::Compare;
+use super::plan::{Load, Run, Subject};
+use super::results::{CPU, Measured, P99, RATE, Results};
+use crate::lab::{Finished, Lab, Serve, Server};
+use crate::rounds::{Order, in_rounds};
+use crate::table::show;
+
+/// How long nginx and the peer may take to stop their children.
+const GRACE: Duration = Duration::from_secs(40);
+const PEER_START: Duration = Duration::from_secs(300);
+const KAFKA_REST: Duration = Duration::from_secs(30);
+
+pub(super) struct Runner<'a> {
+    settings: &'a Compare,
+    lab: &'a Lab,
+    pub(super) results: Results,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(settings: &'a Compare, lab: &'a Lab) -> Self {
+        Self { settings, lab, results: Results::default() }
+    }
+
+    pub(super) async fn run_all(&mut self) -> Result<()> {
+        let Self { settings, lab, .. } = *self;
+        if lab.choice.backends.contains(&Backend::Kafka) {
+            // The JVM is slow at first, and would take the cores from the runs of the first round.
+            eprintln!("warming Kafka up");
+            let work =
+                async |server: Server<'_>| server.bench("--connections 128 --duration 20").await;
+            if let Err(error) = lab.serve(Backend::Kafka, Serve::default(), work).await {
+                eprintln!("warning: {error:#}");
+            }
+            self.empty_kafka().await?;
+        }
+        let runs = settings.runs(&lab.choice).into_iter();
+        let (peer, others): (Vec<_>, Vec<_>) = runs.partition(|run| run.1 == Subject::Peer);
+        let (long, short): (Vec<_>, Vec<_>) = others.into_iter().partition(|run| run.0.is_long());
+        // The short runs come first, so that the heavy ones cannot disturb them.
+        let phases = [
+            ("short runs", settings.rounds, short),
+            ("long runs", self.long_rounds(), long),
+            ("the peer", 1, peer),
+        ];
+        for (label, rounds, runs) in phases {
+            let measure = async |&run: &Run, round| self.measure(run, round).await;
+            in_rounds(label, rounds, Order::Fixed, &runs, measure).await?;
+        }
+        Ok(())
+    }
+
+    fn long_rounds(&self) -> u64 {
+        self.settings.long_rounds.unwrap_or(self.settings.rounds)
+    }
+
+    async fn measure(&mut self, Run(load, subject): Run, round: u64) -> Result<()> {
+        let mut subjects = vec![subject];
+        if let (Subject::Ours(backend), Some(_)) = (subject, &self.settings.baseline_bin) {
+            subjects.insert(round as usize % 2, Subject::Baseline(backend));
+        }
+        for subject in subjects {
+            let run = Run(load, subject);
+            if let Err(error) = self.execute(run, round).await {
+                self.note_void(run, round, &error);
+            }
+            if subject.uses_kafka() {
+                self.empty_kafka().await?;
+            }
+            // What this run left unwritten would slow the next one's fsync.
+            let mut sync = Command::new("sync");
+            sync.args(["-f", "."]);
+            Finished::wait(self.lab.site.spawn(sync)?).await?;
+        }
+        Ok(())
+    }
+
+    async fn execute(&mut self, run: Run, round: u64) -> Result<()> {
+        let (settings, lab, Run(load, subject)) = (self.settings, self.lab, run);
+        let mut flags = load.flags(settings.connections);
+        if !matches!(load, Load::Backlog(_)) && subject != Subject::Peer {
+            flags += &format!(" --warm-up {} --duration {}", settings.warm_up, settings.duration);
+        }
+        let [relay, subscriber] = free_ports()?.map(|port| format!("127.0.0.1:{port}"));
+        let mut bench =
+            async |more: String| self.bench(run, round, &format!("{flags} {more}")).await;
+        match subject {
+            Subject::Fsync => bench("--floor-fsync .".into()).await,
+            Subject::BareKafka => {
+                bench(format!("--floor-kafka {}", lab.kafka()?.bootstrap())).await
+            }
+            Subject::Nginx => {
+                let nginx = start_nginx(lab, &relay, &subscriber).await?;
+                bench(format!("--pid {} --url http://{relay}/ --listen {subscriber}", nginx.id()))
+                    .await
+            }
+            Subject::Ours(backend) | Subject::Baseline(backend) => {
+                let serve = Serve {
+                    binary: settings
+                        .baseline_bin
+                        .as_ref()
+                        .filter(|_| subject != Subject::Ours(backend)),
+                    flags: if load == Load::LargeIngress {
+                        "--roles ingress,controller"
+                    } else {
+                        ""
+                    },
+                    variables: &[],
+                };
+                // The headers that time a delivery are work that a Broker does not otherwise do.
+                let timing = if load == Load::Latency { "" } else { "--no-timing" };
+                let work = async |Server { node, .. }: Server<'_>| {
+                    let (pid, url) = (node.process.id(), &node.target().url);
+                    bench(format!("--pid {pid} --server {url} {timing}")).await
+                };
+                lab.serve(backend, serve, work).await
+            }
+            Subject::Peer => self.run_peer(run, &flags, &relay, &subscriber).await,
+        }
+    }
+
+    /// The JVMs are warmed up once, and then measured in every round.
+    async fn run_peer(
+        &mut self,
+        run: Run,
+        flags: &str,
+        address: &str,
+        subscriber: &str,
+    ) -> Result<()> {
+        let Self { settings, lab, .. } = *self;
+        let (Load::Triggers(count), Some(program)) = (run.0, &settings.peer) else {
+            bail!("the peer cannot make this run")
+        };
+        let mut command = Command::new(program);
+        let port = address.rsplit(':').next().unwrap_or_default();
+        command.args([&lab.kafka()?.bootstrap(), port, subscriber, &count.to_string()]);
+        let stem = lab.site.folder().join("peer");
+        let mut peer = Process::spawn(command.stdin(Stdio::null()), &stem)?.with_grace(GRACE);
+        let url = with_patience(PEER_START, peer.wait_line("ingress listening on ")).await;
+        let (pid, url) = (peer.id(), url.context("the peer did not start")?);
+        // With a consumer for each of so many Triggers, the usual window would take minutes to drain.
+        let window = if count > 100 { "--window 512" } else { "" };
+        for round in 1..=if count == 1 { settings.rounds } else { self.long_rounds() } {
+            let warm_up = if round == 1 { settings.peer_warm_up } else { settings.warm_up };
+            let times =
+                format!("--warm-up {warm_up} --duration {} --drain 120", settings.peer_duration);
+            let flags =
+                format!("{flags} {window} {times} --pid {pid} --url {url} --listen {subscriber}");
+            // After a void run it may still be working through that run's events.
+            if let Err(error) = self.bench(run, round, &flags).await {
+                self.note_void(run, round, &error);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `switchyard bench`, and files its report.
+    async fn bench(&mut self, run: Run, round: u64, flags: &str) -> Result<()> {
+        let finished = Finished::wait(self.lab.site.spawn(self.lab.bench_command(flags))?).await?;
+        let measured = finished.valid().and_then(|measured: Measured| {
+            let rate = (RATE.of)(&measured).unwrap_or_default();
+            ensure!(rate >= run.0.least_rate(), "it kept up with only {rate:.0} events/s");
+            Ok(measured)
+        });
+        if let Some(out) = &self.settings.out {
+            let file = |extension| out.join(format!("{run}.{round}.{extension}"));
+            fs::write(file(if measured.is_ok() { "json" } else { "void.json" }), &finished.json)?;
+            if let Ok(report) = serde_json::from_str(&finished.json) {
+                fs::write(file("svg"), plot::percentiles(&report)?)?;
+                fs::write(file("series.svg"), plot::series(&report)?)?;
+            }
+        }
+        let measured = measured?;
+        let [rate, cpu, p99] = [RATE, CPU, P99].map(|it| show((it.of)(&measured), it.unit));
+        eprintln!("  {run}.{round}: {rate}, {cpu} each, {p99} at p99");
+        self.results.add(run, measured);
+        Ok(())
+    }
+
+    fn note_void(&mut self, run: Run, round: u64, error: &anyhow::Error) {
+        let cause = format!("{error:#}").replace("the run is void: ", "");
+        eprintln!("  {run}.{round} is void: {cause}");
+        self.results.void.push((run.to_string(), round, cause));
+    }
+
+    /// Deletes the topics of the lab's own Kafka, and waits until it has spent a moment idle.
+    async fn empty_kafka(&self) -> Result<()> {
+        let cluster = self.lab.kafka()?;
+        let (kafka, pid) = (Kafka::at(cluster.bootstrap())?, cluster.process(0)?.id());
+        let at_rest = eventually("Kafka to be at rest", async || {
+            ensure!(kafka.remove_all("")? == 0, "it has topics");
+            let before = Sample::of(pid)?.cpu_seconds;
+            sleep(Duration::from_millis(100)).await;
+            // One tick of the clock, at most.
+            ensure!(Sample::of(pid)?.cpu_seconds - before < 0.015, "it is busy");
+            Ok(())
+        });
+        if let Err(error) = with_patience(KAFKA_REST, at_rest).await {
+            eprintln!("warning: {error:#}");
+        }
+        Ok(())
+    }
+}
+
+async fn start_nginx(lab: &Lab, relay: &str, subscriber: &str) -> Result<Process> {
+    let mut config =
+        include_str!("nginx.conf").replace("RELAY", relay).replace("SUBSCRIBER", subscriber);
+    if rustix::process::geteuid().is_root() {
+        let group = Command::new("id").args(["-gn", "nobody"]).output()?.stdout;
+        config += &format!("user nobody {};", String::from_utf8(group)?.trim());
+    }
+    lab.site.write("nginx.conf", &config)?;
+    let (folder, mut command) = (lab.site.folder(), Command::new("nginx"));
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
+    let nginx = lab.site.spawn(command)?.with_grace(GRACE);
+    // It writes its pid once it has bound the port.
+    eventually("nginx to start", async || {
+        let pid = fs::read_to_string(folder.join("nginx.pid")).unwrap_or_default();
+        ensure!(pid.trim() == nginx.id().to_string(), "{}", nginx.stderr());
+        Ok(())
+    })
+    .await?;
+    Ok(nginx)
+}
