@@ -1,6 +1,5 @@
 //! Named checks, and running them side by side.
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Context, Profile, Requirement, Target};
+use crate::{Context, NotApplicable, Profile, Requirement, Target};
 
 pub struct Check {
     pub name: &'static str,
@@ -17,18 +16,6 @@ pub struct Check {
     pub requirement: Requirement,
     pub run: for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>,
 }
-
-/// The error of a check that cannot be made on this target, with the reason.
-#[derive(Debug)]
-pub struct NotApplicable(pub &'static str);
-
-impl fmt::Display for NotApplicable {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.0)
-    }
-}
-
-impl std::error::Error for NotApplicable {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -58,15 +45,7 @@ impl Outcome {
 }
 
 /// Runs each check in a fresh namespace, `concurrency` at a time, and removes what it made.
-pub async fn run_checks(
-    target: &Target,
-    checks: impl IntoIterator<Item = &'static Check>,
-    concurrency: usize,
-) -> Vec<Outcome> {
-    run_checks_until(target, checks, concurrency, &CancellationToken::new()).collect().await
-}
-
-/// As [`run_checks`], as each ends. After `stop` none begins, and those under way only clean up.
+/// After `stop` none begins, and those under way only clean up.
 pub fn run_checks_until(
     target: &Target,
     checks: impl IntoIterator<Item = &'static Check>,

@@ -21,7 +21,7 @@ mod tls;
 mod wait;
 
 pub use board::Board;
-pub use check::{Check, NotApplicable, Outcome, Verdict, run_checks, run_checks_until};
+pub use check::{Check, Outcome, Verdict, run_checks_until};
 pub use client::{Client, Response};
 pub use context::Context;
 pub use event::Event;
@@ -32,7 +32,7 @@ pub use report::Report;
 pub use requirement::{Document, Level, Profile, Requirement};
 pub use resource::{Resource, condition};
 pub use subscriber::{ClosedPort, Reach, Reply, Request, Subscriber};
-pub use target::{Need, TEST_KINDS, Target};
+pub use target::{Need, NotApplicable, TEST_KINDS, Target};
 pub use tls::Authority;
 pub use wait::{PATIENCE, count_down, eventually, patience, with_patience};
 

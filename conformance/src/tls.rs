@@ -8,8 +8,6 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
-use crate::Reach;
-
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
@@ -32,12 +30,11 @@ impl Authority {
         Ok((certificate.pem(), key.serialize_pem()))
     }
 
-    /// Serves a certificate for the subscribers' host.
+    /// Serves a certificate for `host`.
     #[allow(deprecated, reason = "ring is the only provider built in")]
-    pub(crate) fn acceptor(&self) -> Result<TlsAcceptor> {
+    pub(crate) fn acceptor(&self, host: String) -> Result<TlsAcceptor> {
         let key = KeyPair::generate()?;
-        let certificate =
-            CertificateParams::new([Reach::current().host])?.signed_by(&key, &self.0)?;
+        let certificate = CertificateParams::new([host])?.signed_by(&key, &self.0)?;
         let config =
             ServerConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
                 .with_safe_default_protocol_versions()?

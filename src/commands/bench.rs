@@ -30,7 +30,8 @@ async fn choose_and_run(args: &Args) -> anyhow::Result<()> {
     args.output.check()?;
     crate::open_files::make_room();
     if args.floor.is_chosen() {
-        return floor::run(args, plan).await;
+        let conclude = |report: &Report| args.output.conclude(args.client.output, report);
+        return floor::run(&args.floor, plan, conclude).await;
     }
     let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let listener =

@@ -95,7 +95,8 @@ impl Subscriber {
 
     /// Accepts everything, over HTTPS.
     pub fn secure(authority: &Authority) -> Result<Self> {
-        ClosedPort::reserve()?.serve(Some(authority.acceptor()?), |_| Reply::accept())
+        ClosedPort::reserve()?
+            .serve(Some(authority.acceptor(Reach::current().host)?), |_| Reply::accept())
     }
 
     /// Lets hanging replies go, now and from now on.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::cluster::Cluster;
 pub use self::cluster::TEST_KINDS;
-pub use self::needs::Need;
+pub use self::needs::{Need, NotApplicable};
 use self::transport::Transport;
 use crate::{Client, Message, Metrics, Resource, Response, condition, eventually};
 

@@ -1,7 +1,20 @@
 //! What a check may ask of a target, and why one that lacks it cannot be checked.
 
+use std::fmt;
+
 use super::Target;
-use crate::NotApplicable;
+
+/// The error of a check that cannot be made on this target, with the reason.
+#[derive(Debug)]
+pub struct NotApplicable(pub &'static str);
+
+impl fmt::Display for NotApplicable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0)
+    }
+}
+
+impl std::error::Error for NotApplicable {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::value_parser;
-use switchyard_bench::Plan;
 use switchyard_bench::floor::{self, Topic};
+use switchyard_bench::{Plan, Report};
 
 use super::{first_error, on_interrupt};
 use crate::server::flags::key_value;
@@ -40,12 +40,14 @@ impl Args {
     }
 }
 
-pub(super) async fn run(args: &super::Args, plan: Plan) -> anyhow::Result<()> {
-    let Args { floor_fsync, floor_kafka, floor_partitions, floor_option } = &args.floor;
+pub(super) async fn run(
+    args: &Args,
+    plan: Plan,
+    conclude: impl Fn(&Report) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let Args { floor_fsync, floor_kafka, floor_partitions, floor_option } = args;
     let interrupted = on_interrupt()?;
-    let conclude = |report: Option<anyhow::Result<_>>| {
-        args.output.conclude(args.client.output, &report.context("interrupted")??)
-    };
+    let conclude = |report: Option<anyhow::Result<_>>| conclude(&report.context("interrupted")??);
     if let Some(folder) = floor_fsync {
         return conclude(interrupted.run_until_cancelled(floor::fsync(plan, folder)).await);
     }

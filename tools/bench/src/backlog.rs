@@ -16,11 +16,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::events::Events;
 use crate::plan::{Plan, within};
+use crate::progress::{Phase, Progress, Second};
 use crate::sender::Sender;
 use crate::subscriber::{self, Delivery};
 use crate::thread::on_own_thread;
 use crate::usage::{self, Usage};
-use crate::watch::{Phase, Progress, SECOND, Second};
+use crate::watch::SECOND;
 
 const MAX_EVENTS: u64 = 100_000_000;
 const MAX_BATCH_EVENTS: usize = 256;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use http::HeaderValue;
 
-use crate::watch::Progress;
+use crate::progress::Progress;
 
 pub(crate) const MAX_RATE: u64 = 10_000_000;
 const MAX_CONNECTIONS: u64 = 10_000;

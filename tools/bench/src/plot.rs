@@ -5,9 +5,9 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use crate::latency::Latency;
+use crate::progress::Second;
 use crate::report::Report;
 use crate::usage::MEBIBYTE;
-use crate::watch::Second;
 
 const WIDTH: u32 = 720;
 const PANEL_HEIGHT: u32 = 170;

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::latency::Latency;
 use crate::neighbours::Broken;
 use crate::plan::Plan;
-use crate::search::Search;
-use crate::tracker::Tracker;
+use crate::progress::Second;
+use crate::tracker::{Counts, Tracker};
+use crate::trials::Search;
 use crate::usage::Usage;
-use crate::watch::{Second, Watched, per_second};
+use crate::watch::{Watched, per_second};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,18 +48,6 @@ pub struct Report {
     /// The search that this run was the best of.
     pub search: Option<Search>,
     pub series: Vec<Second>,
-}
-
-/// Totals of the whole run, warm-up included. `delivered`, `lost` and `duplicates` count
-/// deliveries, of which an event has one for each Trigger that it matches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
-    pub sent: u64,
-    pub accepted: u64,
-    pub delivered: u64,
-    pub lost: u64,
-    pub duplicates: u64,
-    pub errors: u64,
 }
 
 /// What tells when an event was stored.

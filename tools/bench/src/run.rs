@@ -1,12 +1,10 @@
-//! One run: warm up, measure, wind down, wait for what is still on its way, and report.
+//! The state of a run: what was sent, what has arrived, and when to stop.
 
-use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use http::{StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, sleep_until, timeout_at};
@@ -14,44 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::events::Events;
 use crate::plan::{Load, MAX_OUTSTANDING, Plan};
-use crate::report::Report;
-use crate::sender::Sender;
 use crate::subscriber::Delivery;
-use crate::thread::on_own_thread;
 use crate::tracker::Tracker;
-use crate::{load, subscriber, watch};
 
 /// One error voids a run; this many stop its load.
 const MAX_ERRORS: u64 = 1_000;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// Sends the plan's load to Brokers whose Triggers deliver to `listener`.
-///
-/// The sender and the subscriber share one thread of their own, so they never wake each other
-/// across cores. Dropping the future stops them.
-pub async fn run(plan: Plan, urls: Vec<Uri>, listener: TcpListener) -> Result<Report> {
-    plan.check()?;
-    on_own_thread("bench", execute(plan, urls, listener)).await
-}
-
-async fn execute(plan: Plan, urls: Vec<Uri>, listener: TcpListener) -> Result<Report> {
-    let events = Arc::new(Events::new(&plan));
-    let sender = Sender::new(&plan, events.clone(), &urls)?;
-    let run = Run::start(plan);
-    let receiver = run.clone();
-    let answer = move |delivery| {
-        receiver.delivered(&delivery, &events);
-        let delay = receiver.plan.delay_answer();
-        async {
-            delay.await;
-            StatusCode::ACCEPTED
-        }
-    };
-    tokio::select! {
-        report = run.conduct(load::generate(&run, sender)) => report,
-        Err(error) = subscriber::serve(listener, answer) => Err(error),
-    }
-}
 
 /// What the sender and the subscriber share.
 pub(crate) struct Run {
@@ -83,17 +49,6 @@ impl Run {
         })
     }
 
-    /// Measures while `load` sends the run's events.
-    pub(crate) async fn conduct(&self, load: impl Future<Output = Result<()>>) -> Result<Report> {
-        let finished = CancellationToken::new();
-        let work = async {
-            let _finished = finished.drop_guard_ref();
-            self.send_and_drain(load).await
-        };
-        let ((), watched) = tokio::try_join!(work, watch::follow(self, &finished))?;
-        Ok(Report::new(&self.plan, &mut self.tracker.lock(), watched))
-    }
-
     pub(crate) async fn enter_window(&self) {
         if let Ok(permits) = self.window.acquire_many(self.plan.routing.batch as u32).await {
             permits.forget();
@@ -117,7 +72,7 @@ impl Run {
         self.window.add_permits(finished);
     }
 
-    fn delivered(&self, delivery: &Delivery, events: &Events) {
+    pub(crate) fn delivered(&self, delivery: &Delivery, events: &Events) {
         if self.plan.routing.fan_out == 0 {
             return;
         }
@@ -138,7 +93,10 @@ impl Run {
         self.window.add_permits(finished);
     }
 
-    async fn send_and_drain(&self, load: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(crate) async fn send_and_drain(
+        &self,
+        load: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let deadline = self.sending.end + self.plan.drain;
         tokio::select! {
             sent = load => sent?,

@@ -1,36 +1,18 @@
 //! Finds the highest rate that a Broker sustains, by runs at one rate after another.
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use crate::plan::{Load, MAX_RATE, Plan};
 use crate::report::Report;
+use crate::trials::{Search, Trial};
 
 const MAX_TRIALS: usize = 14;
 /// The search ends when a rate has failed that is at most this part above one that passed.
 const PRECISION: u64 = 20;
 /// A trial is cut short at this many times the limit on p99, and no sooner than at a second.
 const HOPELESS: u32 = 10;
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Search {
-    pub sustained_rate: Option<u64>,
-    pub max_p99_millis: f64,
-    pub trials: Vec<Trial>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Trial {
-    pub rate: u64,
-    pub events_per_second: f64,
-    pub p99_millis: Option<f64>,
-    pub failure: Option<String>,
-}
 
 /// Gives the report of the highest rate that had no error and a p99 within `max_p99`. A Broker may
 /// refuse what it cannot take but not lose it, so a loss ends the search and voids it.
@@ -90,27 +72,6 @@ impl Trial {
         let slow = (!is_quick).then(|| format!("p99 is not within {max_p99_millis} ms"));
         let failure = report.void.clone().or(slow);
         Self { rate, events_per_second: report.events_per_second, p99_millis, failure }
-    }
-}
-
-impl fmt::Display for Trial {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Trial       {} events/s", self.rate)?;
-        if let Some(p99) = self.p99_millis {
-            write!(out, ", p99 {p99:.2} ms")?;
-        }
-        write!(out, ": {}", self.failure.as_deref().unwrap_or("sustained"))
-    }
-}
-
-impl fmt::Display for Search {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.trials.iter().try_for_each(|trial| writeln!(out, "{trial}"))?;
-        let limit = self.max_p99_millis;
-        match self.sustained_rate {
-            Some(rate) => write!(out, "Sustained   {rate} events/s with a p99 within {limit} ms"),
-            None => write!(out, "Sustained   no rate"),
-        }
     }
 }
 

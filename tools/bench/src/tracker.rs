@@ -7,12 +7,25 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use crate::latency::{Ages, Latencies};
 use crate::plan::Routing;
-use crate::report::Counts;
 
 /// Distinct error texts that are kept; the rest are counted together.
 const MAX_ERROR_KINDS: usize = 10;
+
+/// Totals of the whole run, warm-up included. `delivered`, `lost` and `duplicates` count
+/// deliveries, of which an event has one for each Trigger that it matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub sent: u64,
+    pub accepted: u64,
+    pub delivered: u64,
+    pub lost: u64,
+    pub duplicates: u64,
+    pub errors: u64,
+}
 
 pub(crate) struct Tracker {
     routing: Routing,

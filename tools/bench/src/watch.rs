@@ -1,45 +1,18 @@
 //! Reads a run's counters each second, and at both ends of its measured part.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use switchyard_runtime::off_thread;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
+use crate::progress::{Phase, Progress, Second};
 use crate::run::Run;
-use crate::usage::{self, MEBIBYTE, Sample, Usage};
+use crate::usage::{self, Sample, Usage};
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Second {
-    /// The first of a phase is 1. The last may be cut short.
-    pub second: u32,
-    pub events_per_second: f64,
-    pub p99_millis: Option<f64>,
-    pub resident_bytes: Option<u64>,
-    pub cores: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    WarmUp,
-    Measuring,
-    Draining,
-}
-
-pub struct Progress {
-    pub phase: Phase,
-    pub last: Second,
-    /// Events that await an answer or a delivery.
-    pub outstanding: u64,
-    pub errors: u64,
-}
 
 /// What the measured part of a run came to.
 pub(crate) struct Watched {
@@ -147,24 +120,4 @@ fn between(run: &Run, from: Reading, to: Reading) -> (f64, u64, Option<Usage>) {
 
 pub(crate) fn per_second(count: u64, seconds: f64) -> f64 {
     if seconds > 0.0 { count as f64 / seconds } else { 0.0 }
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Second { second, events_per_second, p99_millis, resident_bytes, .. } = self.last;
-        let phase = match self.phase {
-            Phase::WarmUp => "warm-up",
-            Phase::Measuring => "measuring",
-            Phase::Draining => "draining",
-        };
-        write!(out, "{phase:<9} {second:>4} s {events_per_second:>7.0} events/s")?;
-        if let Some(p99) = p99_millis {
-            write!(out, ", p99 {p99:.2} ms")?;
-        }
-        write!(out, ", {} under way", self.outstanding)?;
-        if let Some(bytes) = resident_bytes {
-            write!(out, ", {:.0} MiB", bytes as f64 / MEBIBYTE)?;
-        }
-        if self.errors > 0 { write!(out, ", {} errors", self.errors) } else { Ok(()) }
-    }
 }

@@ -7,11 +7,13 @@ mod routing;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
 use switchyard_conformance::{
-    Check, Outcome, PATIENCE, Profile, Target, Verdict, checks, run_checks, with_patience,
+    Check, Outcome, PATIENCE, Profile, Target, Verdict, checks, run_checks_until, with_patience,
 };
 use switchyard_testkit::process::{Installation, shared};
+use tokio_util::sync::CancellationToken;
 
 use self::fake::Fake;
 
@@ -118,4 +120,12 @@ async fn strict_header_encoding_passes_its_profile(site: &Installation) -> Resul
         outcome.result.context(outcome.check.name)?;
     }
     node.terminate().await
+}
+
+async fn run_checks(
+    target: &Target,
+    checks: impl IntoIterator<Item = &'static Check>,
+    concurrency: usize,
+) -> Vec<Outcome> {
+    run_checks_until(target, checks, concurrency, &CancellationToken::new()).collect().await
 }

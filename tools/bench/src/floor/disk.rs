@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::{blocking, rate_of};
+use crate::measure::conduct;
 use crate::pace::on_schedule;
 use crate::plan::Plan;
 use crate::report::Report;
@@ -27,7 +28,7 @@ pub async fn fsync(plan: Plan, folder: &Path) -> Result<Report> {
     let writing = blocking(move |is_wanted| {
         append(&writer, &file, rate, is_wanted).context("cannot write to the disk")
     });
-    let report = run.conduct(writing).await?;
+    let report = conduct(&run, writing).await?;
     Ok(Report {
         load: format!("append and fdatasync, at most {}", report.load),
         send_millis: None,

@@ -13,6 +13,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedPro
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use super::{blocking, rate_of};
+use crate::measure::conduct;
 use crate::pace::on_schedule;
 use crate::plan::Plan;
 use crate::report::Report;
@@ -90,7 +91,7 @@ impl Topic {
         });
         let consuming = blocking(move |is_wanted| consume(&reader, &consumer, is_wanted));
         let report = tokio::select! {
-            report = run.conduct(producing) => report?,
+            report = conduct(run, producing) => report?,
             Err(error) = consuming => return Err(error),
         };
         let load = format!("Kafka produce and consume, {}", report.load);
