@@ -1,12 +1,10 @@
 //! What a Kubernetes cluster needs that a standalone server does not: namespaces and CRDs.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -30,13 +28,6 @@ pub(super) struct Cluster {
 }
 
 impl Target {
-    /// The cluster of a kubeconfig's current context.
-    pub async fn kubernetes(kubeconfig: &Path) -> Result<Self> {
-        let file = Kubeconfig::read_from(kubeconfig)?;
-        let options = KubeConfigOptions::default();
-        Self::cluster(kube::Config::from_custom_kubeconfig(file, &options).await?).await
-    }
-
     pub async fn cluster(config: kube::Config) -> Result<Self> {
         let target = Self::configured(config)?;
         let crd = target.fetch(&format!("{CRDS}/triggers.eventing.knative.dev")).await?.json();

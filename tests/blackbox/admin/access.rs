@@ -10,7 +10,7 @@ use switchyard_testkit::process::{Installation, Kubernetes, Node};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::cli::commands::client;
+use crate::support::commands::client;
 
 scenarios!(embedded: an_open_port_is_for_this_machine_only, rights_are_per_namespace);
 scenarios!(kafka: a_follower_checks_rights_and_forwards_to_a_guarded_leader);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use switchyard_conformance::{Client, Message, Subscriber, ensure_eq, envelope};
 use switchyard_testkit::process::Installation;
 
-use crate::cli::commands::{client, expect_parts};
+use crate::support::commands::{client, expect_parts};
 
 scenarios!(both: explain_says_the_same_from_manifests_and_from_a_server);
 scenarios!(embedded: explain_names_the_cause_of_bad_input);

@@ -10,7 +10,7 @@ use switchyard_conformance::{
 };
 use switchyard_testkit::process::{Installation, Node};
 
-use crate::cli::commands::{client, expect_parts};
+use crate::support::commands::{client, expect_parts};
 use crate::support::scenario::full_size;
 
 scenarios!(both: any_node_tells_where_an_event_went);

@@ -11,7 +11,7 @@ use switchyard_conformance::{
 };
 use switchyard_testkit::process::{Installation, Node};
 
-use crate::cli::commands::{client, expect_parts};
+use crate::support::commands::{client, expect_parts};
 
 scenarios!(both: one_trigger_is_rewound_skipped_and_made_anew_even_through_a_crash);
 scenarios!(kafka: a_skip_waits_in_storage_for_a_controller_and_a_dispatcher);

@@ -11,7 +11,7 @@ use switchyard_conformance::{
 };
 use switchyard_testkit::process::{Installation, Kcat, Node};
 
-use crate::cli::commands::{client, expect_parts};
+use crate::support::commands::{client, expect_parts};
 use crate::support::scenario::scaled;
 
 scenarios!(both: dead_letters_are_listed_redriven_and_purged);

@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::{ClosedPort, Message, Subscriber, ensure_eq};
-use switchyard_testkit::process::{Installation, Node, Output};
+use switchyard_testkit::process::Installation;
 
 use crate::cli::manifests::{BROKER, trigger};
+use crate::support::commands::{client, expect_parts};
 
 scenarios!(embedded:
     apply_get_describe_and_delete_manage_resources,
@@ -15,18 +16,6 @@ scenarios!(embedded:
     demo_shows_its_tour_outside_the_checkout,
     bench_accounts_for_every_event,
 );
-
-/// Runs a client command, given as space-separated words, against a node.
-pub(crate) async fn client(site: &Installation, node: &Node, words: &str) -> Result<Output> {
-    site.run(&words.split(' ').chain(["--server", &node.target().url]).collect::<Vec<_>>()).await
-}
-
-pub(crate) fn expect_parts(text: &str, parts: &[&str]) -> Result<()> {
-    for part in parts {
-        ensure!(text.contains(part), "no {part:?} in:\n{text}");
-    }
-    Ok(())
-}
 
 async fn apply_get_describe_and_delete_manage_resources(site: &Installation) -> Result<()> {
     let (node, subscriber) = (site.start(&[]).await?, Subscriber::accepting()?);

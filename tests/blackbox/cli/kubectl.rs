@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use switchyard_conformance::{ensure_eq, eventually};
 use switchyard_testkit::process::{Installation, Kafka, Kubernetes, Node, Output, Process};
 
-use crate::cli::commands::expect_parts;
+use crate::support::commands::expect_parts;
 
 scenarios!(embedded:
     kubectl_manages_brokers_and_triggers,

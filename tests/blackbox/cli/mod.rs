@@ -1,5 +1,5 @@
 //! The command line, manifests, and stock kubectl.
 
-pub(crate) mod commands;
+mod commands;
 mod kubectl;
 mod manifests;

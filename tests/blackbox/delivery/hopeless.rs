@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use switchyard_conformance::{Context, Message, Reply, Subscriber, ensure_eq, eventually};
 use switchyard_testkit::process::{Installation, Kcat};
 
-use crate::cli::commands::{client, expect_parts};
-use crate::ingress::limits::sized;
-use crate::storage::kafka::topic_of;
+use crate::support::commands::{client, expect_parts};
+use crate::support::sized;
+use crate::support::topic_of;
 use crate::topics::{creating_sink, source};
 
 scenarios!(both: a_letter_over_a_lowered_size_limit_is_stored_whole);

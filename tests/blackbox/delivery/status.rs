@@ -9,8 +9,8 @@ use switchyard_conformance::{Message, Subscriber, condition, ensure_eq, eventual
 use switchyard_testkit::process::Installation;
 
 use crate::recovery::crashes::NO_DISPATCHER;
-use crate::storage::kafka::topic_of;
 use crate::support::fleet::DELIVERIES;
+use crate::support::topic_of;
 
 scenarios!(both: a_trigger_with_no_dispatcher_shows_a_stall, a_gap_left_by_retention_is_shown);
 

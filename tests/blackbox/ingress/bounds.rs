@@ -7,7 +7,7 @@ use serde_json::json;
 use switchyard_conformance::{Inlet, Message, Reply, Subscriber, envelope};
 use switchyard_testkit::process::{Installation, Node};
 
-use crate::ingress::limits::sized;
+use crate::support::sized;
 use crate::support::wire::{Wire, gzip};
 
 scenarios!(embedded: every_limit_refuses_under_a_memory_cap_and_others_are_served);

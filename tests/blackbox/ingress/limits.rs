@@ -4,8 +4,10 @@ use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use switchyard_conformance::{Message, Reply, Subscriber, ensure_eq, noise, numbered};
+use switchyard_conformance::{Reply, Subscriber, ensure_eq, noise, numbered};
 use switchyard_testkit::process::{Installation, Node};
+
+use crate::support::sized;
 
 scenarios!(both:
     events_up_to_the_limit_arrive_whole_and_larger_get_413,
@@ -14,10 +16,6 @@ scenarios!(both:
 scenarios!(embedded: a_log_that_cannot_grow_gives_503_and_loses_nothing);
 
 const DEFAULT_SIZE_LIMIT: usize = 1 << 20;
-
-pub(crate) fn sized(id: &str, size: usize) -> Message {
-    Message::event(id).with_body("application/octet-stream", noise(size))
-}
 
 async fn events_up_to_the_limit_arrive_whole_and_larger_get_413(site: &Installation) -> Result<()> {
     let node = site.start(&[]).await?;

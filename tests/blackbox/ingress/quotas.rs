@@ -8,7 +8,7 @@ use switchyard_conformance::{
 use switchyard_testkit::process::{Installation, Kcat};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::ingress::limits::sized;
+use crate::support::sized;
 
 scenarios!(embedded: each_quota_refuses_or_slows_its_own_tenant);
 

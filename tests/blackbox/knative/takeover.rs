@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::{
-    Context, Inlet, Message, Reply, Resource, Subscriber, Target, condition, ensure_eq, eventually,
+    Context, Inlet, Message, Reply, Resource, Subscriber, condition, ensure_eq, eventually,
 };
 use switchyard_testkit::process::{
     ConsumerGroup, Installation, Kafka, Kubernetes, Node, Output, Process,
@@ -129,7 +129,7 @@ impl<'a> Legacy<'a> {
     async fn new(site: &'a Installation) -> Result<Self> {
         let kafka = site.kafka().context("this scenario needs Kafka")?;
         let cluster = Kubernetes::shared()?;
-        let cx = Context::fresh(Target::kubernetes(cluster.kubeconfig()).await?);
+        let cx = Context::fresh(cluster.target().await?);
         // The installation's prefix has it removed after a failure.
         let topic = format!("{}-knative-broker-{}-default", site.name, cx.namespace);
         kafka.create_topic(&topic, PARTITIONS).await?;

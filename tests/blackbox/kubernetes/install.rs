@@ -3,7 +3,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::{Context, Inlet, Message, Subscriber, Target, ensure_eq, eventually};
+use switchyard_conformance::{Context, Inlet, Message, Subscriber, ensure_eq, eventually};
 use switchyard_testkit::process::{Installation, Kubernetes, Node};
 
 scenarios!(kafka: the_chart_grants_enough_and_no_more);
@@ -170,7 +170,7 @@ async fn serve_a_broker(site: &Installation, cluster: &Kubernetes) -> Result<()>
     let dispatcher = start_pod(site, cluster, "dispatcher").await?;
 
     let name = &site.name;
-    let cx = Context::fresh(Target::kubernetes(cluster.kubeconfig()).await?.with_class(name));
+    let cx = Context::fresh(cluster.target().await?.with_class(name));
     let subscriber = Subscriber::accepting()?;
     let address = cx.route(&subscriber).await?.url;
     let path = format!("/{}/default", cx.namespace);

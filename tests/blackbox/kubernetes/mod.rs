@@ -30,7 +30,7 @@ struct Tenancy<'a> {
 impl<'a> Tenancy<'a> {
     async fn new(site: &'a Installation, cluster: &Kubernetes) -> Result<Self> {
         cluster.kubectl(&["create", "namespace", &site.name]).await?;
-        let target = Target::kubernetes(cluster.kubeconfig()).await?.with_class(&site.name);
+        let target = cluster.target().await?.with_class(&site.name);
         let kubeconfig = cluster.kubeconfig().to_str().context("a path that is not UTF-8")?.into();
         Ok(Self { site, kubeconfig, target })
     }

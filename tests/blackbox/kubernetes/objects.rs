@@ -8,7 +8,7 @@ use switchyard_conformance::{
 };
 use switchyard_testkit::process::{Kafka, Kubernetes};
 
-use crate::storage::kafka::topic_of;
+use crate::support::topic_of;
 
 /// Waits until the resource is not Ready, and its message has this text.
 pub(super) async fn wait_refused(cx: &Context, resource: &Resource, text: &str) -> Result<()> {

@@ -1,16 +1,17 @@
 //! A topic flows into another, through a source, a Broker and a sink. It holds for Switchyard's
 //! CRDs and for Knative's. Sinks and sources have no class, so the cluster must be the caller's own.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use switchyard_conformance::{Context, Resource, Target, condition, ensure_eq, eventually};
+use switchyard_conformance::{Context, Resource, condition, ensure_eq, eventually};
 use switchyard_testkit::process::{Installation, Kafka, Kcat, Kubernetes, Node};
+use switchyard_testkit::services::{password, variable};
 
 pub(crate) const NAMESPACE: &str = "flow";
 
 pub(crate) async fn context(site: &Installation, cluster: &Kubernetes) -> Result<Context> {
     cluster.kubectl(&["create", "namespace", NAMESPACE]).await?;
-    let target = Target::kubernetes(cluster.kubeconfig()).await?.with_class(&site.name);
+    let target = cluster.target().await?.with_class(&site.name);
     Ok(Context::new(target, NAMESPACE))
 }
 
@@ -39,13 +40,9 @@ pub(crate) fn source(topic: &str, servers: &str, sink: &Resource) -> Resource {
         .field("spec", json!({"topics": [topic], "bootstrapServers": [servers], "sink": sink}))
 }
 
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set; see `scripts/services env`"))
-}
-
 pub(crate) async fn run(site: &Installation, cx: &Context) -> Result<()> {
     let (kcat, servers) = (Kcat::new(site)?, variable("KAFKA_BOOTSTRAP_SASL")?);
-    let password = std::fs::read_to_string(variable("KAFKA_SECRETS")? + "/alice.password")?;
+    let password = password()?;
     let (input, output) = (kcat.create("in", 1).await?, kcat.topic("out"));
     let secret = |password: &str| {
         let data = json!({"protocol": "SASL_PLAINTEXT", "user": "alice", "password": password});

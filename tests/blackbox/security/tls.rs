@@ -15,7 +15,7 @@ use switchyard_testkit::process::{Installation, Process};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::ingress::limits::sized;
+use crate::support::sized;
 
 scenarios!(embedded:
     strict_serves_only_tls_and_follows_its_files,

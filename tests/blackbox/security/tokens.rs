@@ -5,7 +5,7 @@ use jsonwebtoken::jwk::JwkSet;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
 use switchyard_conformance::{
-    Client, ClosedPort, Context, Inlet, Message, Request, Resource, Subscriber, Target, condition,
+    Client, ClosedPort, Context, Inlet, Message, Request, Resource, Subscriber, condition,
     ensure_eq, eventually,
 };
 use switchyard_testkit::process::{Installation, Kubernetes};
@@ -128,7 +128,7 @@ async fn the_api_server_vouches_for_a_trigger(site: &Installation) -> Result<()>
     let own =
         ["--broker-class", name, "--system-namespace", name, "--leave-kinds=KafkaSink,KafkaSource"];
     let node = site.start(&[&mode[..], &own].concat()).await?;
-    let cx = &Context::new(Target::kubernetes(cluster.kubeconfig()).await?.with_class(name), name);
+    let cx = &Context::new(cluster.target().await?.with_class(name), name);
     let (billing, last) = (Subscriber::accepting()?, Subscriber::accepting()?);
 
     let inlet = cx.open(&cx.broker()).await?;

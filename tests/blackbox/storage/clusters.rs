@@ -1,7 +1,5 @@
 //! Brokers with a Kafka cluster or credentials of their own.
 
-use std::path::Path;
-
 use anyhow::{Context as _, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -11,23 +9,16 @@ use switchyard_conformance::{
 };
 use switchyard_testkit::faults::Cluster;
 use switchyard_testkit::process::{Installation, Node};
+use switchyard_testkit::services::{secret_file, variable};
 
-use crate::storage::kafka::topic_of;
 use crate::support::scenario::full_size;
+use crate::support::topic_of;
 
 scenarios!(kafka: a_broker_lives_on_its_own_connection);
 
 const EXTERNAL_TOPIC: &str = "kafka.eventing.knative.dev/external.topic";
 /// Nothing listens on a privileged port of the loopback address.
 const NOWHERE: &str = "127.0.0.1:1";
-
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set: see `scripts/services env`"))
-}
-
-fn secret_file(name: &str) -> Result<String> {
-    Ok(std::fs::read_to_string(Path::new(&variable("KAFKA_SECRETS")?).join(name))?)
-}
 
 fn config_map(cx: &Context, name: &str, data: Value) -> Resource {
     cx.object("v1", "ConfigMap", name).field("data", data)

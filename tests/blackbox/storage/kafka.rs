@@ -5,11 +5,11 @@ use std::process::Command;
 use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::{
-    Context, Message, Resource, Subscriber, condition, ensure_eq, envelope, eventually, numbered,
+    Message, Subscriber, condition, ensure_eq, envelope, eventually, numbered,
 };
 use switchyard_testkit::process::{Installation, Kafka};
 
-use crate::ingress::limits::sized;
+use crate::support::{sized, topic_of};
 
 scenarios!(kafka:
     kcat_reads_a_topic_as_cloudevents,
@@ -26,12 +26,6 @@ const DISCARDED: &str = "switchyard_discarded_records_total";
 
 fn cluster(site: &Installation) -> Result<&Kafka> {
     site.kafka().context("this scenario needs Kafka")
-}
-
-pub(crate) async fn topic_of(cx: &Context, broker: &Resource) -> Result<String> {
-    let status = &cx.target.wait_ready(broker).await?["status"];
-    let topic = status["annotations"]["default.topic"].as_str();
-    Ok(topic.with_context(|| format!("no topic in {status}"))?.to_owned())
 }
 
 async fn kcat_reads_a_topic_as_cloudevents(site: &Installation) -> Result<()> {

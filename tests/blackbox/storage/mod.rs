@@ -1,6 +1,6 @@
 //! Brokers' logs and the installation's own storage, on Kafka and on disk.
 
 mod clusters;
-pub(crate) mod kafka;
+mod kafka;
 mod log_cuts;
 mod own_storage;

@@ -156,7 +156,7 @@ async fn no_sink_reaches_a_topic_of_the_installation(site: &Installation) -> Res
     let guest = cx.named_broker("guest");
     cx.ready(&guest.annotate("kafka.eventing.knative.dev/external.topic", &external)).await?;
     let inlet = cx.open(&cx.broker()).await?;
-    let own = crate::storage::kafka::topic_of(cx, &cx.broker()).await?;
+    let own = crate::support::topic_of(cx, &cx.broker()).await?;
 
     for (name, topic) in [("own", &own), ("external", &external)] {
         let refused = cx.unready(&sink(cx, &kcat, name).spec("topic", json!(topic))).await?;

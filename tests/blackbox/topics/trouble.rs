@@ -1,11 +1,12 @@
 //! Sinks and sources that cannot use their cluster, and what goes when they are deleted.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::{
     ClosedPort, Context, Resource, Subscriber, condition, ensure_eq, eventually,
 };
 use switchyard_testkit::process::{Installation, Kcat};
+use switchyard_testkit::services::password;
 
 use super::{all_ready, creating_sink, sink, source, to, trigger_to};
 
@@ -41,11 +42,6 @@ async fn refused(cx: &Context, resource: &Resource, reason: &str, words: &str) -
         Ok(object)
     })
     .await
-}
-
-fn password() -> Result<String> {
-    let folder = std::env::var("KAFKA_SECRETS").context("KAFKA_SECRETS is not set")?;
-    Ok(std::fs::read_to_string(format!("{folder}/alice.password"))?.trim().into())
 }
 
 fn login(cx: &Context, password: &str) -> Resource {

@@ -8,8 +8,8 @@ use switchyard_conformance::{
 };
 use switchyard_testkit::process::{Installation, Kcat, Node};
 
-use crate::cli::commands::client;
 use crate::security::subscribers::signatures_by;
+use crate::support::commands::client;
 use crate::topics::{Login, creating_sink, source};
 
 const SIGNING_KEY: &str = "a key that the last release held";

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
-use switchyard_conformance::{Context, Resource, Target};
+use switchyard_conformance::{Context, Resource};
 use switchyard_testkit::process::{Installation, Kubernetes, Node};
 
 use self::holdings::{Connectors, Holdings};
@@ -56,7 +56,7 @@ async fn what_the_release_stored_for_a_cluster_opens_whole(site: &Installation) 
     let kubeconfig = cluster.kubeconfig().display().to_string();
     let own = ["--broker-class", &site.name, "--system-namespace", &site.name];
     let flags = [&["--kubernetes", "--kubeconfig", &kubeconfig], &own[..]].concat();
-    let cx = Context::fresh(Target::kubernetes(cluster.kubeconfig()).await?.with_class(&site.name));
+    let cx = Context::fresh(cluster.target().await?.with_class(&site.name));
 
     let old = start_released(site, &flags).await?;
     let holdings = Holdings::store(site, &old, &cx).await?;

@@ -4,6 +4,7 @@
 mod collector;
 pub mod faults;
 pub mod process;
+pub mod services;
 pub mod topics;
 
 pub use collector::{Collector, Span, otlp_attributes};

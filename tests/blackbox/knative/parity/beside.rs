@@ -4,8 +4,7 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::{
-    Authority, Context, Inlet, Message, Resource, Subscriber, Target, condition, ensure_eq,
-    eventually,
+    Authority, Context, Inlet, Message, Resource, Subscriber, condition, ensure_eq, eventually,
 };
 use switchyard_testkit::process::{Installation, Kcat, Kubernetes, Node};
 
@@ -22,7 +21,7 @@ pub(crate) async fn run(site: &Installation, cluster: &Kubernetes) -> Result<()>
     for namespace in [NAMESPACE, KNATIVE] {
         cluster.kubectl(&["create", "namespace", namespace]).await?;
     }
-    let target = Target::kubernetes(cluster.kubeconfig()).await?.with_class(&site.name);
+    let target = cluster.target().await?.with_class(&site.name);
     let beside = Beside { site, cluster, cx: Context::new(target, NAMESPACE) };
     let results = [
         beside.kinds_with_no_class_are_left_unless_taken().await.context("kinds"),

@@ -6,7 +6,7 @@ mod events;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use switchyard_conformance::{Context, Message, Target, condition, ensure_eq, eventually};
+use switchyard_conformance::{Context, Message, condition, ensure_eq, eventually};
 use switchyard_testkit::process::{Crds, Installation, Kubernetes};
 
 scenarios!(kafka: beside_knative_its_settings_are_followed_and_its_kinds_are_left);
@@ -51,7 +51,7 @@ async fn a_ref_to_a_service_uses_its_port(site: &Installation) -> Result<()> {
     let own = ["--broker-class", name, "--system-namespace", name];
     let mode = ["--kubernetes", "--kubeconfig", &kubeconfig, "--leave-kinds=KafkaSink,KafkaSource"];
     let node = site.start(&[&mode[..], &own].concat()).await?;
-    let cx = Context::fresh(Target::kubernetes(cluster.kubeconfig()).await?.with_class(name));
+    let cx = Context::fresh(cluster.target().await?.with_class(name));
 
     let service = cx.object("v1", "Service", "shop").spec("ports", json!([{"port": 8080}]));
     cx.apply(&service).await?;

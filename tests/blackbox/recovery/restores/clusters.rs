@@ -3,12 +3,12 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use switchyard_conformance::{
-    Context, Inlet, Message, Reply, Resource, Subscriber, Target, ensure_eq, eventually,
+    Context, Inlet, Message, Reply, Resource, Subscriber, ensure_eq, eventually,
 };
 use switchyard_testkit::process::{Crds, Installation, Kcat, Kubernetes, Node};
 
 use super::{wait_closed, wait_missing};
-use crate::storage::kafka::topic_of;
+use crate::support::topic_of;
 
 scenarios!(kafka:
     a_restored_broker_takes_up_its_log_and_a_deleted_one_does_not,
@@ -38,7 +38,7 @@ impl<'a> Site<'a> {
 
     async fn on(site: &'a Installation, cluster: Kubernetes) -> Result<Self> {
         cluster.kubectl(&["create", "namespace", &site.name]).await?;
-        let target = Target::kubernetes(cluster.kubeconfig()).await?.with_class(&site.name);
+        let target = cluster.target().await?.with_class(&site.name);
         Ok(Self { site, cluster, cx: Context::new(target, &site.name) })
     }
 

@@ -6,7 +6,7 @@ use switchyard_conformance::{Message, Resource, Subscriber, ensure_eq, eventuall
 use switchyard_testkit::process::{Installation, Node};
 
 use super::{MISSING, wait_closed, wait_missing};
-use crate::storage::kafka::topic_of;
+use crate::support::topic_of;
 
 scenarios!(both: pruned_objects_return_with_their_backlog);
 scenarios!(embedded:

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::{Context, Target, ensure_eq, eventually};
+use switchyard_conformance::{Context, ensure_eq, eventually};
 use switchyard_testkit::process::{Installation, Kubernetes};
 
 use super::policy;
@@ -14,7 +14,7 @@ const CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256
 
 async fn service_accounts_send_over_tls(site: &Installation) -> Result<()> {
     let (cluster, name) = (Kubernetes::shared()?, site.name.as_str());
-    let target = Target::kubernetes(cluster.kubeconfig()).await?.with_class(name);
+    let target = cluster.target().await?.with_class(name);
     let cx = Context::fresh(target);
     cluster.kubectl(&["create", "namespace", name]).await?;
     let result = send_with_each_token(site, &cluster, &cx).await;

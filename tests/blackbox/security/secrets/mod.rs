@@ -5,26 +5,19 @@ mod names;
 mod sealing;
 mod urls;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use switchyard_conformance::{Context, Resource};
 use switchyard_testkit::process::Kcat;
+use switchyard_testkit::services::{password, variable};
 
 use crate::topics::creating_sink;
 
 const SIGNING_KEY: &str = "a signing key of thirty-two bytes";
 
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set: see `scripts/services env`"))
-}
-
 fn secured_listener() -> Result<String> {
     variable("KAFKA_BOOTSTRAP_SASL")
-}
-
-fn password() -> Result<String> {
-    Ok(std::fs::read_to_string(format!("{}/alice.password", variable("KAFKA_SECRETS")?))?)
 }
 
 /// The Secret `login`, for [`secured_listener`].

@@ -7,9 +7,7 @@ use std::process::Command;
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use switchyard_conformance::{
-    Context, Inlet, Message, Subscriber, Target, ensure_eq, eventually, noise,
-};
+use switchyard_conformance::{Context, Inlet, Message, Subscriber, ensure_eq, eventually, noise};
 use switchyard_testkit::process::{Installation, Kcat, Kubernetes, Node};
 
 use super::{
@@ -154,7 +152,7 @@ async fn kubernetes_keeps_the_key_and_the_logins_in_secrets(site: &Installation)
     let (controller, data_plane) = (role("--roles=controller"), role("--roles=ingress,dispatcher"));
     let (leader, node) = tokio::try_join!(start(site, &controller), start(site, &data_plane))?;
 
-    let target = Target::kubernetes(cluster.kubeconfig()).await?.with_class(name);
+    let target = cluster.target().await?.with_class(name);
     let (cx, subscriber) = (Context::fresh(target), Subscriber::accepting()?);
     cx.apply(&login(&cx, &password)).await?;
     cx.ready(&broker_with_login(&cx).await?).await?;

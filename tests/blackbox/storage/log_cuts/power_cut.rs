@@ -15,7 +15,7 @@ use switchyard_testkit::process::{Backend, Installation, Kafka, Kcat, Node, shar
 use tokio::sync::{Mutex, mpsc, watch};
 
 use super::{topic_of_broker, wait_bodies};
-use crate::cli::commands::client;
+use crate::support::commands::client;
 use crate::support::scenario::binary;
 use crate::topics::source;
 

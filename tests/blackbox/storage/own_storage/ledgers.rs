@@ -2,11 +2,11 @@
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use switchyard_conformance::{Context, Inlet, Message, Resource, Subscriber, Target, eventually};
+use switchyard_conformance::{Context, Inlet, Message, Resource, Subscriber, eventually};
 use switchyard_testkit::faults::{Cluster, LogMark};
 use switchyard_testkit::process::{Backend, Installation, Kubernetes, Node};
 
-use crate::cli::commands::client;
+use crate::support::commands::client;
 use crate::support::scenario::binary;
 
 scenarios!(kafka:
@@ -147,7 +147,7 @@ async fn expired_ledgers_are_rebuilt_from_kubernetes(site: &Installation) -> Res
     let kubeconfig = cluster.kubeconfig().to_str().context("a path that is not UTF-8")?;
     let mode = ["--kubernetes", "--kubeconfig", kubeconfig];
     let flags = [&mode[..], &["--broker-class", name, "--system-namespace", name]].concat();
-    let cx = Context::fresh(Target::kubernetes(cluster.kubeconfig()).await?.with_class(name));
+    let cx = Context::fresh(cluster.target().await?.with_class(name));
 
     let node = site.start(&flags).await?;
     let routes = Routes::with_backlog(&cx, &cx.open(&cx.broker()).await?).await?;

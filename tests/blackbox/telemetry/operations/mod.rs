@@ -12,7 +12,7 @@ use switchyard_conformance::{
 use switchyard_testkit::Collector;
 use switchyard_testkit::process::{Backend, Installation, Node};
 
-use crate::cli::commands::client;
+use crate::support::commands::client;
 
 scenarios!(embedded: an_operator_changes_the_log_level_and_profiles, a_backup_restores_the_backlog);
 scenarios!(embedded: a_standalone_server_follows_config_maps);

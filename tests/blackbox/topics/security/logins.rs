@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use switchyard_conformance::{Context, Message, Reply, Resource, Subscriber, eventually};
 use switchyard_testkit::process::Installation;
+use switchyard_testkit::services::{secret_file, variable};
 
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
@@ -19,21 +20,17 @@ pub(crate) struct Login {
     keys: BTreeMap<&'static str, String>,
 }
 
-fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("{name} is set by scripts/services env"))
-}
-
 pub(super) fn path_of(file: &str) -> String {
-    format!("{}/{file}", variable("KAFKA_SECRETS"))
+    format!("{}/{file}", variable("KAFKA_SECRETS").unwrap())
 }
 
 pub(super) fn file(name: &str) -> String {
-    std::fs::read_to_string(path_of(name)).unwrap()
+    secret_file(name).unwrap()
 }
 
 impl Login {
     pub(super) fn at(listener: &str) -> Self {
-        let bootstrap = variable(&format!("KAFKA_BOOTSTRAP_{listener}"));
+        let bootstrap = variable(&format!("KAFKA_BOOTSTRAP_{listener}")).unwrap();
         let login = Self { bootstrap, keys: BTreeMap::new() };
         match listener {
             "SASL" => login.with("protocol", "SASL_PLAINTEXT"),

@@ -71,9 +71,7 @@ impl Cluster {
     }
 
     async fn start_nodes(size: usize, settings: Settings) -> Result<Self> {
-        let classpath = std::env::var("KAFKA_CLASSPATH").context(
-            "KAFKA_CLASSPATH is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
-        )?;
+        let classpath = crate::services::variable("KAFKA_CLASSPATH")?;
         let node = |_| {
             let [port, controller_port] = free_ports()?;
             Ok(KafkaNode { port, controller_port, process: None })

@@ -11,7 +11,7 @@ use super::run::{Run, Subject};
 use super::tally::SENDERS;
 use super::{Cluster, Plan, Report};
 use crate::process::{Backend, Crds, Installation, Kubernetes, Node};
-use switchyard_conformance::{Context, Resource, Target, ensure_eq};
+use switchyard_conformance::{Context, Resource, ensure_eq};
 
 const NAMESPACE: &str = "test";
 /// What the API server sets on a new object.
@@ -46,7 +46,7 @@ pub async fn restores(binary: &Path, plan: Plan) -> Result<Report> {
 
 async fn new_cluster() -> Result<(Kubernetes, Context)> {
     let cluster = Kubernetes::start_without_controllers(Crds::Own).await?;
-    let target = Target::kubernetes(cluster.kubeconfig()).await?;
+    let target = cluster.target().await?;
     Ok((cluster, Context::new(target, NAMESPACE)))
 }
 

@@ -20,10 +20,7 @@ pub struct Kafka {
 impl Kafka {
     /// The cluster that `KAFKA_BOOTSTRAP` names.
     pub fn from_env() -> Result<Self> {
-        let bootstrap = std::env::var("KAFKA_BOOTSTRAP").context(
-            "KAFKA_BOOTSTRAP is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
-        )?;
-        Self::at(bootstrap)
+        Self::at(crate::services::variable("KAFKA_BOOTSTRAP")?)
     }
 
     pub fn at(bootstrap: String) -> Result<Self> {

@@ -6,12 +6,13 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
+use kube::config::Kubeconfig;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Output, Process};
-use switchyard_conformance::eventually;
+use switchyard_conformance::{Target, eventually};
 
 const OWN_CRDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../config/crds");
 const CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,clusterrole-aggregation";
@@ -41,9 +42,7 @@ struct Private {
 impl Kubernetes {
     /// The one that `scripts/services` runs, with Switchyard's own CRDs.
     pub fn shared() -> Result<Self> {
-        let kubeconfig = std::env::var_os("TEST_KUBECONFIG").context(
-            "TEST_KUBECONFIG is not set: run `scripts/services up` and `eval \"$(scripts/services env)\"`",
-        )?;
+        let kubeconfig = crate::services::variable("TEST_KUBECONFIG")?;
         let folder = tempfile::tempdir()?;
         Ok(Self { private: None, kubeconfig: kubeconfig.into(), folder, files: 0.into() })
     }
@@ -94,6 +93,12 @@ impl Kubernetes {
     /// With every right.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
+    }
+
+    /// Its resource API, with the rights of [`Self::kubeconfig`].
+    pub async fn target(&self) -> Result<Target> {
+        let (file, options) = (Kubeconfig::read_from(self.kubeconfig())?, Default::default());
+        Target::cluster(kube::Config::from_custom_kubeconfig(file, &options).await?).await
     }
 
     /// With the rights of a service account, which must exist.

@@ -66,7 +66,7 @@ impl Installation {
         let node = self.start(&serve).await?;
         let common = ["--kubeconfig", &kubeconfig, "--admin-url", &node.target().url];
         let flags = [&common[..], &["--concurrency", "16"], flags].concat();
-        let target = Target::kubernetes(cluster.kubeconfig()).await?;
+        let target = cluster.target().await?;
         self.expect_full_conformance(&target, &flags, excuses).await?;
         node.terminate().await
     }
