@@ -67,7 +67,9 @@ fn plain(url: &str) -> String {
 
 /// Posts on a new connection, so with a new handshake.
 async fn post(url: &str, trusted: &Authority, message: Message) -> Result<Response> {
-    let connector = switchyard_bench::connector(Some(&trusted.pem()))?;
+    let tls =
+        switchyard_auth::tls::client_config(Some(&trusted.pem())).map_err(anyhow::Error::msg)?;
+    let connector = switchyard_auth::tls::connector(tls, legacy::connect::HttpConnector::new());
     let client = legacy::Client::builder(TokioExecutor::new()).build(connector);
     let mut request = http::Request::post(url).body(Full::new(message.body))?;
     *request.headers_mut() = message.headers;

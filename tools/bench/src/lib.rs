@@ -33,7 +33,6 @@ pub use plan::{Load, Plan, Routing};
 pub use progress::{Phase, Progress, Second};
 pub use report::{Report, StoredSource};
 pub use search::find_rate;
-pub use sender::connector;
 pub use tracker::Counts;
 pub use trials::{Search, Trial};
 pub use usage::{MEBIBYTE, Sample, Usage};

@@ -14,9 +14,9 @@ use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
+use switchyard_auth::tls::{Connector, client_config, connector};
 use tower::ServiceExt;
 
 use crate::events::Events;
@@ -32,7 +32,7 @@ pub(crate) struct Sender {
     routing: Routing,
     brokers: Vec<Broker>,
     authorization: Option<HeaderValue>,
-    connector: HttpsConnector<HttpConnector>,
+    connector: Connector,
 }
 
 struct Broker {
@@ -45,6 +45,8 @@ struct Broker {
 
 impl Sender {
     pub(crate) fn new(plan: &Plan, events: Arc<Events>, urls: &[Uri]) -> Result<Self> {
+        let tls = client_config(plan.authorities.as_deref())
+            .map_err(|cause| anyhow!("cannot trust the Broker's certificates: {cause}"))?;
         ensure!(urls.len() as u64 == plan.routing.brokers, "each Broker needs one URL");
         let (mut brokers, mut pools) = (Vec::new(), HashMap::new());
         for url in urls {
@@ -65,7 +67,7 @@ impl Sender {
             routing: plan.routing,
             brokers,
             authorization: plan.authorization.clone(),
-            connector: connector(plan.authorities.as_deref())?,
+            connector: connector(tls, HttpConnector::new()),
         })
     }
 
@@ -116,20 +118,6 @@ async fn read_answer(response: Response<Incoming>) -> Result<Result<()>> {
     let body = body.map_err(|error| anyhow!("reading the answer: {error}"))?.to_bytes();
     let refusal = || anyhow!("the Broker answered {status}: {}", printable(&body));
     Ok(status.is_success().then_some(()).ok_or_else(refusal))
-}
-
-/// Dials plain HTTP, or HTTPS with the system's roots and `authorities`, as PEM.
-pub fn connector(authorities: Option<&str>) -> Result<HttpsConnector<HttpConnector>> {
-    let tls = switchyard_auth::tls::client_config(authorities)
-        .map_err(|cause| anyhow!("cannot trust the Broker's certificates: {cause}"))?;
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    Ok(HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .wrap_connector(tcp))
 }
 
 fn printable(body: &[u8]) -> String {
