@@ -8,7 +8,7 @@ use switchyard_delivery::{Failure, Leg};
 use switchyard_model::{BrokerRoute, Offset, Revision, TriggerRoute, Uid};
 use switchyard_storage::{Result, Storage, StorageError};
 
-use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
+use crate::checkpoint::{Checkpoint, SavedLane, SavedSeeks};
 
 /// Only `Taken`, `Retrying` and `DeadLettering` say that the Trigger wants the record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,18 +50,19 @@ impl RecordStatuses {
             StorageError::Damaged(format!("{} partition {partition}: {error}", broker.log))
         })?;
         let checkpoint = checkpoint.filter(|checkpoint| checkpoint.report.progress.is_of(broker));
-        let Checkpoint { report, revision, lanes, moves, .. } = checkpoint.unwrap_or_default();
+        let Checkpoint { report, revision, lanes, seeks, .. } = checkpoint.unwrap_or_default();
         let key = key.map(|key| Key::from(crc32fast::hash(key)));
-        let moved = moves.into_iter().filter_map(|(uid, it)| Some((uid, moved(it, offset, key)?)));
-        let held =
-            lanes.into_iter().filter_map(|(uid, lane)| Some((uid, held(lane, offset, key)?)));
+        let by_seeks =
+            seeks.into_iter().filter_map(|(uid, it)| Some((uid, by_seeks(it, offset, key)?)));
+        let by_lane =
+            lanes.into_iter().filter_map(|(uid, lane)| Some((uid, by_lane(lane, offset, key)?)));
         let errors = report.triggers.into_iter().filter_map(|it| Some((it.uid, it.last_error?.1)));
         Ok(Self {
             partition,
             offset,
             head: report.progress.head,
             revision,
-            differing: moved.chain(held).collect(),
+            differing: by_seeks.chain(by_lane).collect(),
             errors: errors.collect(),
         })
     }
@@ -70,7 +71,7 @@ impl RecordStatuses {
         let unheard = trigger.rules.iter().filter(|version| version.revision > self.revision);
         let read_to = unheard.map(|it| it.start(self.partition)).fold(self.head, Offset::min);
         match self.differing.get(&trigger.uid) {
-            Some(standing) => standing.clone(),
+            Some(status) => status.clone(),
             None if self.offset >= read_to => RecordStatus::Unread,
             None => RecordStatus::Passed { maybe_skipped: false },
         }
@@ -82,20 +83,20 @@ impl RecordStatuses {
     }
 }
 
-fn moved(
-    SavedMoves { moves, lane }: SavedMoves,
+fn by_seeks(
+    SavedSeeks { seeks, lane }: SavedSeeks,
     offset: Offset,
     key: Option<Key>,
 ) -> Option<RecordStatus> {
-    let mut not_begun = moves.replays.iter().skip(usize::from(lane.is_some()));
+    let mut not_begun = seeks.replays.iter().skip(usize::from(lane.is_some()));
     let is_owed = not_begun.any(|replay| replay.offsets.contains(&offset));
-    let is_skipped = moves.skips.covered.contains(&offset);
-    (lane.and_then(|lane| held(lane, offset, key)))
+    let is_skipped = seeks.skips.covered.contains(&offset);
+    (lane.and_then(|lane| by_lane(lane, offset, key)))
         .or(is_owed.then_some(RecordStatus::Unread))
         .or(is_skipped.then_some(RecordStatus::Passed { maybe_skipped: true }))
 }
 
-fn held(lane: SavedLane, offset: Offset, key: Option<Key>) -> Option<RecordStatus> {
+fn by_lane(lane: SavedLane, offset: Offset, key: Option<Key>) -> Option<RecordStatus> {
     let (mut at, mut failure) = (0_u64, None::<Arc<Failure>>);
     for entry in lane.entries {
         at = at.saturating_add(entry.step);

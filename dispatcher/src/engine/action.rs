@@ -5,7 +5,8 @@ use switchyard_delivery::{Attempt, Leg};
 use switchyard_filter::{RuntimeError, Slot};
 use switchyard_model::Offset;
 
-use super::moves::{LaneId, partition_of};
+use super::lane::LaneId;
+use super::lane::partition_of;
 
 pub(crate) enum Action {
     /// Answered by `Engine::on_outcome`.

@@ -9,17 +9,17 @@ use switchyard_model::progress::LogCut;
 use switchyard_model::{Batch, LeaderEpoch, MoveKind, Offset, Position, TriggerRoute};
 
 use super::Engine;
-use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
+use crate::checkpoint::{Checkpoint, SavedLane, SavedSeeks};
 
 /// For each partition. The controller corrects the routes within minutes of each.
 const MAX_CUTS: usize = 16;
 
 /// What is left of a partition after a cut.
-pub(crate) struct Remains {
+pub(crate) struct AfterCut {
     /// To be adopted in place of the partition.
     pub(crate) checkpoint: Checkpoint,
     /// `None` if this cut was known.
-    pub(crate) news: Option<LogCut>,
+    pub(crate) new_cut: Option<LogCut>,
     /// The events that each Trigger is known to have lost unsettled.
     pub(crate) missed: Vec<(Slot, u64)>,
 }
@@ -58,12 +58,12 @@ impl Engine {
         at: Offset,
         epoch: Option<LeaderEpoch>,
         now: Millis,
-    ) -> Option<Remains> {
+    ) -> Option<AfterCut> {
         let head = self.head(partition)?;
         let records = head.saturating_sub(at).max(1);
         let cut = LogCut { at, records, time: now, epoch, revision: self.revision };
         let is_same = |it: &LogCut| it.at == at && (head <= at || it.epoch == epoch);
-        let news = Some(cut).filter(|_| !self.cuts_of(partition).iter().any(is_same));
+        let new_cut = Some(cut).filter(|_| !self.cuts_of(partition).iter().any(is_same));
         self.learn_cuts(partition, [cut]);
 
         self.mark_unsaved(partition);
@@ -75,12 +75,12 @@ impl Engine {
         for (uid, lane) in &mut checkpoint.lanes {
             missed.extend(self.slots.get(uid).map(|&slot| (slot, cut_lane(lane, at))));
         }
-        for (uid, moves) in &mut checkpoint.moves {
+        for (uid, seeks) in &mut checkpoint.seeks {
             let route = self.slots.get(uid).map(|&slot| &self.triggers[slot].route);
-            cut_moves(moves, at, route.map_or(0, |route| skipped_to(route, partition)));
+            cut_seeks(seeks, at, route.map_or(0, |route| skipped_to(route, partition)));
         }
         missed.retain(|&(_, events)| events > 0);
-        Some(Remains { checkpoint, news, missed })
+        Some(AfterCut { checkpoint, new_cut, missed })
     }
 
     pub(super) fn cuts_of(&self, partition: u32) -> &[LogCut] {
@@ -133,20 +133,20 @@ fn cut_lane(lane: &mut SavedLane, at: Offset) -> u64 {
     lane.unread.cut(at);
     let first_unread =
         lane.deferred.iter().map(|&(_, from)| from).chain(lane.unread.lowest()).min();
-    (entries - lane.entries.len()) as u64 + lane.owed.cut(first_unread.unwrap_or(at)..at)
+    (entries - lane.entries.len()) as u64 + lane.unread_events.cut(first_unread.unwrap_or(at)..at)
 }
 
 /// A skip that was asked for after the cut may end past it, at `skipped_to`.
-fn cut_moves(SavedMoves { moves, lane }: &mut SavedMoves, at: Offset, skipped_to: Offset) {
-    let covered = &mut moves.skips.covered;
+fn cut_seeks(SavedSeeks { seeks, lane }: &mut SavedSeeks, at: Offset, skipped_to: Offset) {
+    let covered = &mut seeks.skips.covered;
     *covered = covered.start.min(at)..covered.end.min(at.max(skipped_to));
-    for replay in &mut moves.replays {
+    for replay in &mut seeks.replays {
         replay.offsets.end = replay.offsets.end.min(at);
         replay.skip_before = replay.skip_before.min(at);
     }
     // The first goes with its lane.
     let mut is_first = true;
-    moves.replays.retain(|replay| std::mem::take(&mut is_first) || !replay.offsets.is_empty());
+    seeks.replays.retain(|replay| std::mem::take(&mut is_first) || !replay.offsets.is_empty());
     if let Some(lane) = lane {
         cut_lane(lane, at);
     }

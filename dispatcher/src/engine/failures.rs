@@ -3,16 +3,16 @@
 use switchyard_delivery::budget::{Account, LEAST_FAILURES};
 use switchyard_delivery::clock::Millis;
 
-use super::debt::Debt;
+use super::leaky_bucket::LeakyBucket;
 
 /// Failures that no success has made up for.
 #[derive(Default)]
 pub(super) struct Failures {
     /// Drains at the Trigger's share of the allowance.
-    spent: Debt,
+    spent: LeakyBucket,
     /// Drains at the pace of light traffic, and decides who shares the allowance. `spent` cannot:
     /// while nobody is counted, everyone's share is the whole.
-    recent: Debt,
+    recent: LeakyBucket,
     is_paced: bool,
 }
 

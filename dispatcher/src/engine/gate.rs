@@ -3,7 +3,7 @@
 use switchyard_delivery::Outcome;
 use switchyard_delivery::clock::Millis;
 
-use super::debt::Debt;
+use super::leaky_bucket::LeakyBucket;
 
 const FIRST_LIMIT: f64 = 16.0;
 /// Pushback cuts the limit no further, so that light traffic never queues behind one request.
@@ -35,7 +35,7 @@ pub(super) struct Gate {
     last_cut: Option<Millis>,
     /// Moving averages of the time that a success takes, over a few and over many.
     latency: Option<(f64, f64)>,
-    unanswered: Debt,
+    unanswered: LeakyBucket,
     /// Whether the limit has held a request back since the last answer or lull.
     was_full: bool,
     unanswered_while_full: u32,

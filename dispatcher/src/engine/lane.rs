@@ -4,20 +4,24 @@ mod catch_up;
 mod outcomes;
 mod skipping;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use switchyard_delivery::budget::{HeldEvent, Room};
 use switchyard_delivery::clock::Millis;
 use switchyard_model::{Offset, Order};
 
 pub(super) use self::catch_up::Reading;
-pub(crate) use self::outcomes::Destinations;
-use super::Unread;
 use super::cursor::Cursor;
 use super::keys::{WHOLE_PARTITION, key_of};
-use crate::checkpoint::SavedLane;
+use crate::checkpoint::{Destinations, SavedLane, Unread, UnreadEvents};
+
+/// Names one of a Trigger's lanes: its partition, with [`REPLAY`] set for a replay's.
+pub(super) type LaneId = u32;
+pub(super) const REPLAY: LaneId = 1 << 31;
+
+pub(super) fn partition_of(lane: LaneId) -> u32 {
+    lane & !REPLAY
+}
 
 /// An event that waits longer than this is dropped from memory and read again.
 const LONGEST_LOADED_WAIT: Millis = 1_000;
@@ -26,7 +30,7 @@ const LONGEST_LOADED_WAIT: Millis = 1_000;
 pub(super) struct Lane {
     pub(super) cursor: Cursor,
     pub(super) unread: Unread,
-    owed: Owed,
+    unread_events: UnreadEvents,
     /// Those whose failures set the waits.
     waits_for: Destinations,
     /// Retries, released keys and the backlog take turns at reads, so that none starves another.
@@ -42,26 +46,7 @@ pub(super) struct Lane {
     skipped: u64,
 }
 
-/// The matching events that a lane has left in the log, for its status only.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Owed {
-    events: u64,
-    /// The lane began behind the head, which was here. What matches before it is not counted.
-    counted_from: Offset,
-    /// When the first unread record was stored.
-    since: Option<Millis>,
-}
-
-impl Owed {
-    /// Keeps to the offsets that a cut has left unread. Returns how many events cannot be in them.
-    pub(super) fn cut(&mut self, unread: Range<Offset>) -> u64 {
-        let lost = self.events.saturating_sub(unread.end - unread.start);
-        (self.events, self.counted_from) = (self.events - lost, self.counted_from.min(unread.end));
-        lost
-    }
-}
-
-enum Admission {
+enum Offered {
     Taken,
     /// Its key is blocked. The lane goes on, and reads it again when the key is released.
     Deferred,
@@ -70,8 +55,10 @@ enum Admission {
 
 impl Lane {
     pub(super) fn starting_behind(from: Offset, head: Offset) -> Self {
-        let mut lane =
-            Self { owed: Owed { counted_from: head, ..Owed::default() }, ..Self::default() };
+        let mut lane = Self {
+            unread_events: UnreadEvents { counted_from: head, ..UnreadEvents::default() },
+            ..Self::default()
+        };
         lane.unread.fall_behind(from);
         lane
     }
@@ -83,21 +70,21 @@ impl Lane {
         let from = held.map(|at| at + 1).chain(self.unread.end()).fold(from, Offset::max);
         if from < head && self.unread.behind().is_none() {
             self.unread.fall_behind(from);
-            self.owed.counted_from = head;
+            self.unread_events.counted_from = head;
         }
     }
 
     pub(super) fn restore(saved: SavedLane) -> Self {
         let mut cursor = Cursor::restore(saved.entries, saved.first_stored_at);
         saved.deferred.into_iter().for_each(|(key, from)| cursor.keys.defer(key, from));
-        let SavedLane { unread, owed, waits_for, .. } = saved;
-        Self { cursor, unread, owed, waits_for, ..Self::default() }
+        let SavedLane { unread, unread_events, waits_for, .. } = saved;
+        Self { cursor, unread, unread_events, waits_for, ..Self::default() }
     }
 
     pub(super) fn save(&self) -> SavedLane {
         SavedLane {
             unread: self.unread.clone(),
-            owed: self.owed,
+            unread_events: self.unread_events,
             waits_for: self.waits_for,
             deferred: self.cursor.keys.deferred().collect(),
             first_stored_at: self.cursor.oldest().unwrap_or_default(),
@@ -116,13 +103,15 @@ impl Lane {
     }
 
     pub(super) fn backlog(&self) -> u64 {
-        let uncounted =
-            self.unread.behind().map_or(0, |from| self.owed.counted_from.saturating_sub(from));
-        self.cursor.len() as u64 + self.owed.events + uncounted
+        let uncounted = self
+            .unread
+            .behind()
+            .map_or(0, |from| self.unread_events.counted_from.saturating_sub(from));
+        self.cursor.len() as u64 + self.unread_events.events + uncounted
     }
 
     pub(super) fn oldest(&self) -> Option<Millis> {
-        let unread = self.owed.since.filter(|_| self.unread.behind().is_some());
+        let unread = self.unread_events.since.filter(|_| self.unread.behind().is_some());
         self.cursor.oldest().into_iter().chain(unread).min()
     }
 
@@ -139,7 +128,7 @@ impl Lane {
     /// Counts a matching event at the head as left in the log, if the lane is behind.
     pub(super) fn owes_if_behind(&mut self) -> bool {
         let is_behind = self.unread.behind().is_some();
-        self.owed.events += u64::from(is_behind);
+        self.unread_events.events += u64::from(is_behind);
         is_behind
     }
 
@@ -149,15 +138,15 @@ impl Lane {
         let crowds_out_reads = self.needs_reading() && !self.is_half_empty(room);
         let may_take = held.candidate.offset < self.skip_before
             || (!crowds_out_reads && self.takes_more(room));
-        match if may_take { self.admit(held, order, room) } else { Admission::Refused } {
-            Admission::Taken => return,
-            Admission::Deferred => {}
-            Admission::Refused => {
+        match if may_take { self.admit(held, order, room) } else { Offered::Refused } {
+            Offered::Taken => return,
+            Offered::Deferred => {}
+            Offered::Refused => {
                 self.unread.fall_behind(held.candidate.offset);
-                self.owed.since = Some(held.stored_at);
+                self.unread_events.since = Some(held.stored_at);
             }
         }
-        self.owed.events += 1;
+        self.unread_events.events += 1;
     }
 
     /// Gives back memory if the lane's share has shrunk to well below what it holds.
@@ -167,15 +156,15 @@ impl Lane {
         }
     }
 
-    fn admit(&mut self, held: &Arc<HeldEvent>, order: Order, room: Room) -> Admission {
+    fn admit(&mut self, held: &Arc<HeldEvent>, order: Order, room: Room) -> Offered {
         let (offset, key) = (held.candidate.offset, key_of(held, order));
         // Asked whatever the order, which may have changed since the key was deferred.
         if held.key.is_some_and(|key| self.cursor.keys.is_deferred(key, offset)) {
-            return Admission::Deferred;
+            return Offered::Deferred;
         }
         if offset < self.skip_before {
             self.skipped += 1;
-            return Admission::Taken;
+            return Offered::Taken;
         }
         if let Some(key) = key.filter(|_| order == Order::Key)
             && offset >= self.unread.in_order_from
@@ -186,15 +175,15 @@ impl Lane {
                 || !self.has_room_to_follow(held, room))
         {
             self.cursor.keys.defer(key, offset);
-            return Admission::Deferred;
+            return Offered::Deferred;
         }
         if !self.fits(held, room) {
-            return Admission::Refused;
+            return Offered::Refused;
         }
         // Only an event found after a filter edit can come to this. It goes out of turn.
         let key = key.filter(|_| !self.cursor.follows_parked(key, offset));
         self.cursor.admit(held, key);
-        Admission::Taken
+        Offered::Taken
     }
 
     pub(super) fn takes_more(&self, room: Room) -> bool {

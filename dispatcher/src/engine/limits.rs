@@ -3,8 +3,8 @@
 use switchyard_delivery::clock::Millis;
 use switchyard_model::Delivery;
 
-use super::debt::Debt;
 use super::gate::NotBefore;
+use super::leaky_bucket::LeakyBucket;
 
 /// A rate is shared in this many parts.
 pub(crate) const RATE_PARTS: u32 = 1_000;
@@ -40,7 +40,7 @@ pub(super) struct Limits {
     share: Option<Share>,
     /// Requests made and not yet paid for. It drains only by the share held, so replicas together
     /// never exceed the rate, however the shares move.
-    requests: Debt,
+    requests: LeakyBucket,
 }
 
 impl Limits {
@@ -48,7 +48,7 @@ impl Limits {
         self.share.is_none() && (delivery.max_in_flight.is_some() || delivery.interval.is_some())
     }
 
-    /// Notes that a lease has been asked for. Returns whether that is news.
+    /// Notes that a lease has been asked for. Returns whether it had not been yet.
     pub(super) fn await_lease(&mut self) -> bool {
         self.share.replace(Share::default()).is_none()
     }

@@ -2,28 +2,26 @@
 //! actions come out; nothing here waits or does I/O, so a simulation can drive it.
 
 mod action;
-mod appetite;
 mod cursor;
 mod cuts;
-mod debt;
 mod failures;
 mod gate;
-mod junk;
 mod keys;
 mod lane;
+mod leaky_bucket;
 mod limits;
-mod moves;
 mod ownership;
 mod page;
+mod prefetch;
 mod reading;
 mod repliers;
 mod rules;
+mod seeks;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
 mod trigger;
-mod unread;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -37,17 +35,13 @@ use switchyard_model::progress::LogCut;
 use switchyard_model::{BrokerRoute, Revision, TriggerRoute, Uid};
 
 pub(crate) use self::action::{Action, Ticket};
-pub(crate) use self::cuts::Remains;
-pub(crate) use self::junk::Junk;
+pub(crate) use self::cuts::AfterCut;
 use self::lane::Lane;
-pub(crate) use self::lane::{Destinations, Owed};
+use self::lane::{LaneId, partition_of};
 pub(crate) use self::limits::{Demand, Need, Share};
-pub(crate) use self::moves::Moves;
-use self::moves::{LaneId, partition_of};
 use self::ownership::Partition;
-pub(crate) use self::rules::{Aftermath, Update};
+pub(crate) use self::rules::{Update, UpdateEffects};
 use self::trigger::Trigger;
-pub(crate) use self::unread::Unread;
 
 /// How often a lane with a backlog looks at its share, which other Brokers change unannounced.
 const ROOM_RECHECK: Millis = 250;
@@ -110,11 +104,11 @@ impl Engine {
             && let Some(owned) =
                 ticket.positions.first().and_then(|it| self.partitions.get_mut(&partition_of(it.0)))
         {
-            let mark = owned.marks.entry(ticket.slot).or_default();
+            let status = owned.statuses.entry(ticket.slot).or_default();
             if is_letter {
-                mark.unstored.clone_from(&error);
+                status.unstored.clone_from(&error);
             }
-            mark.last_error = error.or(mark.last_error.take());
+            status.last_error = error.or(status.last_error.take());
         }
         for &(id, offset) in ticket.positions.iter().rev() {
             self.change_lane(ticket.slot, id, |lane, room, route| {
@@ -167,7 +161,7 @@ impl Engine {
         trigger.lanes.values_mut().for_each(|lane| lane.cursor.wake(now));
         let failing = trigger.is_failing(now);
         let mut timer = self.start_attempts(slot, now).unwrap_or(Millis::MAX);
-        self.triggers[slot].review_appetite(now);
+        self.triggers[slot].review_prefetch(now);
         let trigger = &self.triggers[slot];
         if failing {
             timer = timer.min(now + ROOM_RECHECK);
@@ -228,7 +222,7 @@ impl Engine {
         if let Some(owned) = self.partitions.get_mut(&partition_of(id))
             && let Some(trigger) = self.triggers.get_mut(slot).filter(|it| !it.route.deleted)
         {
-            let skip_before = owned.moves.get(&slot).map(|moves| moves.skip_before(id));
+            let skip_before = owned.seeks.get(&slot).map(|seeks| seeks.skip_before(id));
             let skipped = trigger.with_lane(id, |lane, room, route| {
                 lane.skipping(skip_before.unwrap_or(0), |lane| change(lane, room, route))
             });
@@ -236,7 +230,7 @@ impl Engine {
             owned.dirty = true;
             self.touch(slot);
             if skip_before.is_some() {
-                self.follow_moves(slot, id, skipped);
+                self.follow_seeks(slot, id, skipped);
             }
         }
     }

@@ -8,18 +8,18 @@ use switchyard_model::progress::{Hindrance, Progress, Report, TriggerReport};
 use switchyard_model::{LeaderEpoch, Offset, Position, Revision};
 
 use super::Engine;
-use super::junk::Junk;
 use super::lane::Lane;
-use super::moves::{LaneId, Moves, REPLAY};
+use super::lane::LaneId;
+use super::lane::REPLAY;
 use super::reading::ReadTurns;
-use crate::checkpoint::{Checkpoint, SavedLane};
+use crate::checkpoint::{Checkpoint, InvalidRecords, SavedLane, Seeks};
 
 /// How long a partition goes on reporting a Trigger's last error.
 const ERROR_MEMORY: Millis = 10 * 60 * 1000;
 
 /// What is reported of a Trigger even while it has no lane.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Mark {
+pub(super) struct TriggerStatus {
     pub(super) last_error: Option<(Millis, String)>,
     pub(super) missed: u64,
     /// Whether the last catch-up read for it failed.
@@ -37,9 +37,9 @@ pub(super) struct Partition {
     pub(super) last_record: Option<(Offset, Millis)>,
     /// The Triggers that have had a lane here since the last checkpoint.
     pub(super) lanes: BTreeSet<Slot>,
-    pub(super) marks: BTreeMap<Slot, Mark>,
-    pub(super) junk: Junk,
-    pub(super) moves: BTreeMap<Slot, Moves>,
+    pub(super) statuses: BTreeMap<Slot, TriggerStatus>,
+    pub(super) invalid_records: InvalidRecords,
+    pub(super) seeks: BTreeMap<Slot, Seeks>,
     /// The Triggers waiting for a catch-up read, and the last to have had its turn.
     pub(super) readers: BTreeSet<Slot>,
     pub(super) last_reader: Slot,
@@ -55,23 +55,27 @@ impl Engine {
     /// Starts on a partition. The engine must know every revision that the checkpoint does.
     pub(crate) fn adopt(&mut self, partition: u32, checkpoint: Option<Checkpoint>, now: Millis) {
         let ours = checkpoint.filter(|saved| saved.report.progress.is_of(&self.broker));
-        let Checkpoint { report, revision, lanes, moves, position, junk } =
+        let Checkpoint { report, revision, lanes, seeks, position, invalid_records } =
             ours.unwrap_or_default();
         self.learn_cuts(partition, report.cuts);
-        let marks = report.triggers.into_iter().filter_map(|it| {
+        let statuses = report.triggers.into_iter().filter_map(|it| {
             Some((
                 *self.slots.get(&it.uid)?,
-                Mark { last_error: it.last_error, missed: it.missed, ..Mark::default() },
+                TriggerStatus {
+                    last_error: it.last_error,
+                    missed: it.missed,
+                    ..TriggerStatus::default()
+                },
             ))
         });
-        let (head, marks) = (report.progress.head, marks.collect());
+        let (head, statuses) = (report.progress.head, statuses.collect());
         let Position { epoch, last_record, .. } = position;
         let owned = Partition {
             head,
             epoch,
             last_record,
-            marks,
-            junk: junk.before(head),
+            statuses,
+            invalid_records: invalid_records.before(head),
             ..Partition::default()
         };
         self.partitions.insert(partition, owned);
@@ -80,15 +84,15 @@ impl Engine {
                 self.restore_lane(slot, partition, saved, now);
             }
         }
-        for (uid, saved) in moves {
+        for (uid, saved) in seeks {
             if let Some(&slot) = self.slots.get(&uid) {
-                self.restore_moves(slot, partition, saved, now);
+                self.restore_seeks(slot, partition, saved, now);
             }
         }
         let slots: Vec<Slot> = self.slots.values().copied().collect();
         self.apply_late_rules(partition, &slots, revision);
         self.skip_unwanted_start(partition);
-        self.apply_moves(partition, &slots, revision);
+        self.apply_seeks(partition, &slots, revision);
     }
 
     pub(super) fn restore_lane(&mut self, slot: Slot, id: LaneId, saved: SavedLane, now: Millis) {
@@ -112,7 +116,7 @@ impl Engine {
     /// Forgets a partition, whose attempts have all had an outcome.
     pub(crate) fn release(&mut self, partition: u32) {
         let Some(owned) = self.partitions.get_mut(&partition) else { return };
-        owned.moves.clear();
+        owned.seeks.clear();
         for slot in owned.lanes.clone() {
             for id in [partition, partition | REPLAY] {
                 self.change_lane(slot, id, |lane, _, _| *lane = Lane::default());
@@ -135,7 +139,7 @@ impl Engine {
     /// The partition's state, if it has changed since the last call.
     pub(crate) fn checkpoint(&mut self, partition: u32, now: Millis) -> Option<Checkpoint> {
         self.partitions.get(&partition).filter(|owned| owned.dirty)?;
-        let (moves, cuts) = (self.save_moves(partition), self.cuts_of(partition).to_vec());
+        let (seeks, cuts) = (self.save_seeks(partition), self.cuts_of(partition).to_vec());
         let position = self.position(partition).filter(|it| it.epoch.is_some()).unwrap_or_default();
         let owned = self.partitions.get_mut(&partition)?;
         owned.dirty = false;
@@ -143,11 +147,11 @@ impl Engine {
         let replay_of = |slot: Slot| self.triggers.get(slot)?.lanes.get(&(partition | REPLAY));
         let both = |slot| lane_of(slot).into_iter().chain(replay_of(slot));
         owned.lanes.retain(|&slot| both(slot).next().is_some());
-        owned.marks.retain(|&slot, mark| {
-            mark.unreadable &= both(slot).any(Lane::needs_reading);
-            mark.unstored.take_if(|_| !both(slot).any(|it| it.cursor.has_letters_to_store()));
-            mark.last_error.take_if(|(at, _)| now.saturating_sub(*at) > ERROR_MEMORY);
-            *mark != Mark::default()
+        owned.statuses.retain(|&slot, status| {
+            status.unreadable &= both(slot).any(Lane::needs_reading);
+            status.unstored.take_if(|_| !both(slot).any(|it| it.cursor.has_letters_to_store()));
+            status.last_error.take_if(|(at, _)| now.saturating_sub(*at) > ERROR_MEMORY);
+            *status != TriggerStatus::default()
         });
         let lanes = || owned.lanes.iter().filter_map(|&slot| Some((slot, lane_of(slot)?)));
         let revisions = lanes().flat_map(|(_, lane)| lane.unread.revisions());
@@ -159,16 +163,16 @@ impl Engine {
             head: owned.head,
             rematch_from: unmatched.fold(owned.head, Offset::min),
         };
-        let marked = owned.marks.keys().filter(|slot| !owned.lanes.contains(slot));
-        let triggers = owned.lanes.iter().chain(marked).map(|&slot| {
+        let with_status = owned.statuses.keys().filter(|slot| !owned.lanes.contains(slot));
+        let triggers = owned.lanes.iter().chain(with_status).map(|&slot| {
             let (trigger, lane) = (&self.triggers[slot], lane_of(slot));
-            let Mark { last_error, missed, unreadable, unstored } =
-                owned.marks.get(&slot).cloned().unwrap_or_default();
+            let TriggerStatus { last_error, missed, unreadable, unstored } =
+                owned.statuses.get(&slot).cloned().unwrap_or_default();
             let is_stalled = unreadable || unstored.is_some();
             TriggerReport {
                 uid: trigger.route.uid.clone(),
                 backlog: both(slot).map(Lane::backlog).sum::<u64>()
-                    + owned.moves.get(&slot).map_or(0, Moves::waiting),
+                    + owned.seeks.get(&slot).map_or(0, Seeks::waiting),
                 oldest: lane.and_then(Lane::oldest),
                 last_error: unstored.or(last_error),
                 missed,
@@ -186,9 +190,9 @@ impl Engine {
             report,
             revision: self.revision,
             lanes: saved.collect(),
-            moves,
+            seeks,
             position,
-            junk: owned.junk.clone(),
+            invalid_records: owned.invalid_records.clone(),
         })
     }
 }

@@ -1,16 +1,18 @@
 //! Matching records once at the head, and again for the lanes that fell behind.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use switchyard_delivery::clock::Millis;
 use switchyard_filter::{FilterInput, MatchResult, Matcher, Slot};
 use switchyard_model::{Batch, Offset, Order, TriggerRoute};
 
+use super::lane::REPLAY;
 use super::lane::{Lane, Reading};
-use super::moves::{Moves, REPLAY};
 use super::page::{Page, Prepared};
 use super::trigger::Trigger;
 use super::{Action, Engine};
+use crate::checkpoint::Seeks;
 use crate::metrics::Matches;
 
 /// Every other read is for a Trigger that has nothing to send meanwhile, so that a fast one does
@@ -38,6 +40,19 @@ impl ReadTurns {
 }
 
 impl Engine {
+    /// The offsets whose invalid records are to be stored next.
+    pub(crate) fn unstored_invalid_records(&self, partition: u32) -> Option<Range<Offset>> {
+        self.partitions.get(&partition).filter(|owned| !owned.draining)?.invalid_records.next()
+    }
+
+    /// Takes the part of [`Engine::unstored_invalid_records`], from its start, that is done.
+    pub(crate) fn on_invalid_records_stored(&mut self, partition: u32, stored: Range<Offset>) {
+        if let Some(owned) = self.partitions.get_mut(&partition).filter(|_| !stored.is_empty()) {
+            owned.invalid_records.settle(stored);
+            owned.dirty = true;
+        }
+    }
+
     /// Takes the batch that was read from [`Engine::head`], asking after each record whether it
     /// `must_pause`. The records that it has not come to stay in `batch`, to be given again.
     pub(crate) fn on_head(
@@ -60,9 +75,11 @@ impl Engine {
         for record in records.by_ref().filter(|record| record.offset >= head) {
             let Prepared { subject, held } = match &record.event {
                 Ok(event) => Prepared::new(&record, event, partition, &self.tenant),
-                Err(junk) => {
-                    let (offset, cause) = (record.offset, junk.cause.clone());
-                    self.partitions.entry(partition).and_modify(|it| it.junk.meet_at_head(offset));
+                Err(invalid) => {
+                    let (offset, cause) = (record.offset, invalid.cause.clone());
+                    self.partitions
+                        .entry(partition)
+                        .and_modify(|it| it.invalid_records.meet_at_head(offset));
                     self.actions.push(Action::Discarded { partition, offset, cause });
                     continue;
                 }
@@ -109,20 +126,20 @@ impl Engine {
         let batch = match batch {
             Ok(batch) => batch,
             Err(cause) if self.triggers.contains(owned.last_reader) => {
-                let mark = owned.marks.entry(owned.last_reader).or_default();
+                let status = owned.statuses.entry(owned.last_reader).or_default();
                 // The cause names the Broker's topic, which is not for a guest to know.
                 let is_guest =
                     self.triggers[owned.last_reader].route.namespace != self.broker.namespace;
                 let cause = if is_guest { "storage is unavailable" } else { &cause };
-                mark.last_error = Some((now, format!("cannot read the backlog: {cause}")));
-                (mark.unreadable, owned.dirty) = (true, true);
+                status.last_error = Some((now, format!("cannot read the backlog: {cause}")));
+                (status.unreadable, owned.dirty) = (true, true);
                 return;
             }
             Err(_) => return,
         };
-        owned.marks.entry(owned.last_reader).and_modify(|mark| mark.unreadable = false);
+        owned.statuses.entry(owned.last_reader).and_modify(|status| status.unreadable = false);
         let head = owned.head;
-        owned.dirty |= owned.junk.meet_behind(&batch);
+        owned.dirty |= owned.invalid_records.meet_behind(&batch);
         let page = Page::new(partition, asked, batch, self.tenant.clone());
         // Lanes keep the matcher busy while they themselves are changed.
         let matcher = std::mem::take(&mut self.matcher);
@@ -154,8 +171,8 @@ impl Engine {
         matcher: &Matcher,
         now: Millis,
     ) {
-        let moves = self.partitions.get(&at).and_then(|owned| owned.moves.get(&slot));
-        let Some(head) = moves.filter(|it| !it.replays.is_empty()).map(Moves::replay_end) else {
+        let seeks = self.partitions.get(&at).and_then(|owned| owned.seeks.get(&slot));
+        let Some(head) = seeks.filter(|it| !it.replays.is_empty()).map(Seeks::replay_end) else {
             return;
         };
         let mut records = 0;
@@ -196,7 +213,7 @@ impl Engine {
 
     fn report_missed(&mut self, slot: Slot, partition: u32, records: u64) {
         if let Some(owned) = self.partitions.get_mut(&partition).filter(|_| records > 0) {
-            owned.marks.entry(slot).or_default().missed += records;
+            owned.statuses.entry(slot).or_default().missed += records;
             self.actions.push(Action::Missed { slot, partition, records });
         }
     }

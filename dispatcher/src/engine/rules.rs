@@ -10,7 +10,7 @@ use switchyard_model::{BrokerRoute, Delivery, Offset, Revision, TriggerRoute, Tr
 
 use super::Engine;
 use super::lane::Lane;
-use super::moves::partition_of;
+use super::lane::partition_of;
 use super::trigger::Trigger;
 
 /// The step from one routing table to a later one, for one Broker.
@@ -49,30 +49,30 @@ impl Update {
 
 /// What an update means for the attempts in flight.
 #[derive(Default)]
-pub(crate) struct Aftermath {
+pub(crate) struct UpdateEffects {
     /// Their attempts no longer count, and must not be reported.
     pub(crate) deleted: HashSet<Slot>,
     /// Their attempts are at a destination that they no longer have.
-    pub(crate) moved: HashSet<Slot>,
+    pub(crate) readdressed: HashSet<Slot>,
 }
 
 impl Engine {
-    pub(crate) fn update(&mut self, update: Update, now: Millis) -> Aftermath {
+    pub(crate) fn update(&mut self, update: Update, now: Millis) -> UpdateEffects {
         let had_triggers = self.live_triggers().next().is_some();
         let known = std::mem::replace(&mut self.revision, update.revision);
         self.broker = update.broker;
         let deleted = update.deleted.iter().filter_map(|uid| self.delete(uid)).collect();
-        let mut aftermath = Aftermath { deleted, ..Aftermath::default() };
+        let mut effects = UpdateEffects { deleted, ..UpdateEffects::default() };
         let mut changed = Vec::new();
         for (route, selection) in update.changed {
             let (route, selection) = self.corrected(&route).unwrap_or((route, selection));
             if route.deleted {
                 // Its lanes go now. It comes back below, empty, to go on claiming.
-                aftermath.deleted.extend(self.delete(&route.uid));
+                effects.deleted.extend(self.delete(&route.uid));
             }
             let (slot, old) = self.put(route, selection);
             if self.follow_delivery(slot, old.delivery.as_ref(), now) {
-                aftermath.moved.insert(slot);
+                effects.readdressed.insert(slot);
             }
             changed.push(slot);
         }
@@ -81,9 +81,9 @@ impl Engine {
             if !had_triggers {
                 self.skip_unwanted_start(partition);
             }
-            self.apply_moves(partition, &changed, known);
+            self.apply_seeks(partition, &changed, known);
         }
-        aftermath
+        effects
     }
 
     /// Sends lanes back over what the head matched when it knew only revision `known`.
@@ -134,7 +134,7 @@ impl Engine {
         // A record before the start with a later epoch than this would show a cut.
         let epoch = firsts().map(|version| version.epochs.get(partition as usize).copied()).min();
         if let Some(owned) = self.partitions.get_mut(&partition).filter(|it| it.head < start) {
-            owned.junk.skip(owned.head..start);
+            owned.invalid_records.skip(owned.head..start);
             (owned.head, owned.epoch, owned.last_record) = (start, epoch.flatten(), None);
         }
     }
@@ -180,8 +180,8 @@ impl Engine {
         self.matcher.remove(slot);
         self.repliers.remove(&slot);
         for owned in self.partitions.values_mut() {
-            owned.marks.remove(&slot);
-            owned.dirty |= owned.moves.remove(&slot).is_some();
+            owned.statuses.remove(&slot);
+            owned.dirty |= owned.seeks.remove(&slot).is_some();
         }
         for id in self.triggers.remove(slot).lanes.into_keys() {
             self.mark_unsaved(partition_of(id));

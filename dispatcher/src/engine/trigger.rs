@@ -13,12 +13,14 @@ use switchyard_model::progress::Hindrance;
 use switchyard_model::{Delivery, Offset, Order, TriggerRoute};
 
 use super::Ticket;
-use super::appetite::Appetite;
 use super::failures::Failures;
 use super::gate::{Ended, Gate};
 use super::lane::Lane;
+use super::lane::LaneId;
+use super::lane::REPLAY;
+use super::lane::partition_of;
 use super::limits::{Demand, Limits, Share};
-use super::moves::{LaneId, REPLAY, partition_of};
+use super::prefetch::PrefetchLimit;
 
 pub(super) struct Trigger {
     pub(super) route: Arc<TriggerRoute>,
@@ -32,7 +34,7 @@ pub(super) struct Trigger {
     /// By leg.
     gates: [Gate; 3],
     failures: Failures,
-    appetite: Appetite,
+    prefetch: PrefetchLimit,
     /// When the batch that is filling goes as it is.
     batch_due: Option<Millis>,
     /// Until when a few events for a KafkaSink wait for more.
@@ -57,7 +59,7 @@ impl Trigger {
             account,
             gates: Default::default(),
             failures: Failures::default(),
-            appetite: Appetite::default(),
+            prefetch: PrefetchLimit::default(),
             batch_due: None,
             gathers_until: 0,
             last_served: 0,
@@ -92,7 +94,7 @@ impl Trigger {
         let Some(delivery) = delivery else { return Room::default() };
         let lanes = self.lanes.len() + usize::from(!self.lanes.contains_key(&id));
         let batch_size = delivery.batching.map_or(1, |batching| batching.size as usize);
-        Room { untried: self.appetite.per_lane(lanes, batch_size), ..self.account.room(lanes) }
+        Room { untried: self.prefetch.per_lane(lanes, batch_size), ..self.account.room(lanes) }
     }
 
     pub(super) fn is_working(&self, id: LaneId) -> bool {
@@ -150,11 +152,11 @@ impl Trigger {
         self.lanes.values().all(|lane| lane.cursor.untried() == 0)
     }
 
-    pub(super) fn review_appetite(&mut self, now: Millis) {
+    pub(super) fn review_prefetch(&mut self, now: Millis) {
         if self.is_hungry() || active(&self.route).is_none() {
-            self.appetite = Appetite::default();
+            self.prefetch = PrefetchLimit::default();
         } else {
-            self.appetite.review(now);
+            self.prefetch.review(now);
         }
     }
 

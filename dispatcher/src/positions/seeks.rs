@@ -8,9 +8,9 @@ use serde::Serialize;
 use switchyard_model::{MoveKind, Offset, Revision, TriggerRoute, Uid};
 
 use super::Positions;
-use crate::checkpoint::{Checkpoint, SavedLane, SavedMoves};
+use crate::checkpoint::{Checkpoint, SavedLane, SavedSeeks};
 
-/// Later ones say more about a move that is in several states at once.
+/// Later ones say more about a seek that is in several states at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum SeekState {
     #[default]
@@ -38,7 +38,7 @@ struct Partition<'a> {
     head: Offset,
     lanes: HashMap<&'a Uid, &'a SavedLane>,
     backlogs: HashMap<&'a Uid, u64>,
-    moves: HashMap<&'a Uid, &'a SavedMoves>,
+    seeks: HashMap<&'a Uid, &'a SavedSeeks>,
 }
 
 impl<'a> Partition<'a> {
@@ -48,14 +48,14 @@ impl<'a> Partition<'a> {
             head: checkpoint.report.progress.head,
             lanes: checkpoint.lanes.iter().map(|(uid, lane)| (uid, lane)).collect(),
             backlogs: checkpoint.report.triggers.iter().map(|it| (&it.uid, it.backlog)).collect(),
-            moves: checkpoint.moves.iter().map(|(uid, moves)| (uid, moves)).collect(),
+            seeks: checkpoint.seeks.iter().map(|(uid, seeks)| (uid, seeks)).collect(),
         }
     }
 
     /// The number of each unfinished replay, its unsettled offsets, and where its skip ends.
     fn replays(&self, trigger: &Uid) -> impl Iterator<Item = (u64, Range<Offset>, Offset)> {
-        self.moves.get(trigger).into_iter().flat_map(|saved| {
-            saved.moves.replays.iter().enumerate().map(|(place, replay)| {
+        self.seeks.get(trigger).into_iter().flat_map(|saved| {
+            saved.seeks.replays.iter().enumerate().map(|(place, replay)| {
                 let floor = saved.lane.as_ref().filter(|_| place == 0).and_then(SavedLane::floor);
                 let unsettled = floor.unwrap_or(replay.offsets.start)..replay.offsets.end;
                 (replay.number, unsettled, replay.skip_before)
@@ -86,7 +86,7 @@ impl Positions {
         (0..self.bounds.len() as u32).map(revision).min().unwrap_or(0)
     }
 
-    /// The most moves that any of the Triggers has waiting or under way.
+    /// The most seeks that any of the Triggers has waiting or under way.
     pub fn unfinished_seeks(&self, triggers: &[Arc<TriggerRoute>]) -> usize {
         let (partitions, applied) = (self.partitions(), self.applied());
         let unfinished = |trigger: &Arc<TriggerRoute>| {
@@ -111,7 +111,7 @@ impl Positions {
         (records, events)
     }
 
-    /// The routes must be no older than the checkpoints, or a move may look unfinished.
+    /// The routes must be no older than the checkpoints, or a seek may look unfinished.
     pub fn progress_of(&self, number: u64, triggers: &[Arc<TriggerRoute>]) -> SeekProgress {
         let mut progress = SeekProgress::default();
         if triggers.iter().all(|it| it.moves.last().is_none_or(|last| last.number < number)) {
@@ -159,7 +159,7 @@ fn progress_on(
         progress.state = if is_held { SeekState::Held } else { SeekState::Running };
         progress.remaining = unsettled.end.saturating_sub(unsettled.start);
     }
-    let skips = partition.moves.get(&trigger.uid).map(|saved| &saved.moves.skips);
+    let skips = partition.seeks.get(&trigger.uid).map(|saved| &saved.seeks.skips);
     if let Some(skips) = skips.filter(|skips| skips.number == number) {
         let head = partition.head.max(first_retained);
         let floor = partition.lanes.get(&trigger.uid).and_then(|lane| lane.floor());

@@ -32,7 +32,8 @@ pub(super) struct Attempts {
     /// Places in `running`, of those that can go on and of those that have yet to begin.
     due: VecDeque<usize>,
     fresh: VecDeque<usize>,
-    /// Then they go first, or answers that never stop coming would keep them waiting.
+    /// The last poll had no budget left for new attempts. The next one starts them first, so that
+    /// a steady stream of answers cannot starve them.
     are_fresh_passed_over: bool,
     ended: VecDeque<(Ticket, Outcome)>,
 }
@@ -40,7 +41,7 @@ pub(super) struct Attempts {
 struct Running {
     ticket: Ticket,
     attempt: BoxFuture<'static, Outcome>,
-    bell: Arc<Bell>,
+    wake: Arc<AttemptWaker>,
     waker: Waker,
 }
 
@@ -51,13 +52,13 @@ struct Woken {
 }
 
 /// One that outlives its attempt gives the next in that place a turn too many, which is harmless.
-struct Bell {
+struct AttemptWaker {
     place: usize,
     is_queued: AtomicBool,
     woken: Arc<Mutex<Woken>>,
 }
 
-impl Wake for Bell {
+impl Wake for AttemptWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -87,8 +88,9 @@ impl Attempts {
 
     fn add(&mut self, ticket: Ticket, attempt: BoxFuture<'static, Outcome>) {
         let place = self.running.vacant_key();
-        let bell = Arc::new(Bell { place, is_queued: true.into(), woken: self.woken.clone() });
-        self.running.insert(Running { ticket, attempt, waker: bell.clone().into(), bell });
+        let wake =
+            Arc::new(AttemptWaker { place, is_queued: true.into(), woken: self.woken.clone() });
+        self.running.insert(Running { ticket, attempt, waker: wake.clone().into(), wake });
         self.fresh.push_back(place);
     }
 
@@ -151,10 +153,10 @@ impl Attempts {
     }
 
     fn give_turn(&mut self, place: usize) {
-        let Some(Running { attempt, bell, waker, .. }) = self.running.get_mut(place) else {
+        let Some(Running { attempt, wake, waker, .. }) = self.running.get_mut(place) else {
             return;
         };
-        bell.is_queued.swap(false, AcqRel);
+        wake.is_queued.swap(false, AcqRel);
         let turn = AssertUnwindSafe(|| attempt.as_mut().poll(&mut Context::from_waker(waker)));
         if let Poll::Ready(outcome) = catch_unwind(turn).unwrap_or(Poll::Ready(Outcome::Postponed))
         {

@@ -7,10 +7,10 @@ use switchyard_delivery::clock::Millis;
 use switchyard_filter::FilterInput;
 use switchyard_model::{Offset, Order, Revision};
 
-use super::{Admission, LONGEST_LOADED_WAIT, Lane};
+use super::{LONGEST_LOADED_WAIT, Lane, Offered};
+use crate::checkpoint::Stretch;
 use crate::engine::keys::key_of;
 use crate::engine::page::{Page, Prepared};
-use crate::engine::unread::Stretch;
 
 /// A lane's turn at a page.
 pub(in crate::engine) struct Reading<'a> {
@@ -60,7 +60,7 @@ impl Lane {
         self.resume_keys(reading);
         self.catch_up(reading);
         let left = self.rematch_from().map_or(0, |from| reading.head.saturating_sub(from));
-        self.owed.events = self.owed.events.min(left);
+        self.unread_events.events = self.unread_events.events.min(left);
         missed
     }
 
@@ -97,7 +97,7 @@ impl Lane {
         let parked = self.cursor.parked(0..offset);
         // Last first, so that none becomes the first of its key on the way out.
         parked.iter().rev().for_each(|&offset| self.cursor.settle(offset));
-        parked.len() as u64 + unread + of_keys.min(self.owed.events)
+        parked.len() as u64 + unread + of_keys.min(self.unread_events.events)
     }
 
     /// Loads the parked events on the page that are due soon. Returns how many are gone from it.
@@ -153,7 +153,7 @@ impl Lane {
             }
             if offset < self.skip_before {
                 self.skipped += u64::from(self.cursor.get(offset).is_none());
-                self.owed.events = self.owed.events.saturating_sub(1);
+                self.unread_events.events = self.unread_events.events.saturating_sub(1);
                 continue;
             }
             let in_turn = key_of(held, order);
@@ -164,7 +164,7 @@ impl Lane {
             {
                 let in_turn = in_turn.filter(|_| !self.cursor.follows_parked(in_turn, offset));
                 self.cursor.admit(held, in_turn);
-                self.owed.events = self.owed.events.saturating_sub(1);
+                self.unread_events.events = self.unread_events.events.saturating_sub(1);
             } else {
                 resuming.remove(&key);
                 self.cursor.keys.defer(key, offset);
@@ -190,21 +190,22 @@ impl Lane {
             let end = stretch.to.unwrap_or(head).min(page.offsets.end);
             for Prepared { subject, held } in page.events(stretch.from..end) {
                 let offset = held.candidate.offset;
-                self.owed.since = Some(held.stored_at);
+                self.unread_events.since = Some(held.stored_at);
                 let owed = selects(subject, Revision::MAX)
                     && !stretch.taken_as_of.is_some_and(|as_of| selects(subject, as_of))
                     && self.cursor.get(offset).is_none();
                 if !owed {
                     continue;
                 }
-                let counted = stretch.to.is_none() && offset >= self.owed.counted_from;
+                let counted = stretch.to.is_none() && offset >= self.unread_events.counted_from;
                 let takes = offset < self.skip_before || self.takes_from(&stretch, room);
-                match if takes { self.admit(held, order, room) } else { Admission::Refused } {
-                    Admission::Taken => {
-                        self.owed.events = self.owed.events.saturating_sub(counted.into())
+                match if takes { self.admit(held, order, room) } else { Offered::Refused } {
+                    Offered::Taken => {
+                        self.unread_events.events =
+                            self.unread_events.events.saturating_sub(counted.into())
                     }
-                    Admission::Deferred => self.owed.events += u64::from(!counted),
-                    Admission::Refused => {
+                    Offered::Deferred => self.unread_events.events += u64::from(!counted),
+                    Offered::Refused => {
                         self.unread.advance(offset, head);
                         return;
                     }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use switchyard_delivery::Outcome;
 use switchyard_delivery::budget::Room;
 use switchyard_delivery::clock::{Millis, millis};
@@ -10,21 +9,7 @@ use switchyard_delivery::retry::{Stage, backoff};
 use switchyard_model::{Delivery, Offset, Order};
 
 use super::{LONGEST_LOADED_WAIT, Lane};
-
-/// A checksum of a delivery's addresses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Destinations(u32);
-
-impl Destinations {
-    fn of(delivery: &Delivery) -> Self {
-        let mut sum = crc32fast::Hasher::new();
-        for endpoint in [&delivery.subscriber].into_iter().chain(&delivery.dead_letter_sink) {
-            sum.update(endpoint.url.expose().as_bytes());
-            sum.update(endpoint.ca_certs.as_deref().unwrap_or("\n").as_bytes());
-        }
-        Self(sum.finalize())
-    }
-}
+use crate::checkpoint::Destinations;
 
 impl Lane {
     /// Ends the attempt at one event. Those of a batch are concluded last first, so that each
@@ -57,7 +42,8 @@ impl Lane {
         self.waits_for = delivery.map_or(self.waits_for, Destinations::of);
         let order = delivery.map_or(Order::None, |delivery| delivery.order);
         if order == Order::Key {
-            self.owed.events += self.cursor.defer_followers(offset, self.unread.in_order_from);
+            self.unread_events.events +=
+                self.cursor.defer_followers(offset, self.unread.in_order_from);
         }
         // A lane ordered as a whole has no better use for its room than the event it waits on.
         let crowded = order != Order::Partition && !self.is_half_empty(room);

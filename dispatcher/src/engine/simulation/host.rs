@@ -10,11 +10,11 @@ use switchyard_filter::Slot;
 use switchyard_model::{Order, Revision};
 
 use super::model::Stage;
-use super::moves::is_skipped;
+use super::owned_partition::OwnedPartition;
+use super::seeks::is_skipped;
 use super::subscribers::BAD_KEY;
-use super::tenure::Tenure;
 use super::{EventId, World};
-use crate::engine::moves::{REPLAY, partition_of};
+use crate::engine::lane::{REPLAY, partition_of};
 use crate::engine::trigger::active;
 use crate::engine::{Action, Engine, Share, Ticket, Update};
 
@@ -32,7 +32,7 @@ pub(super) struct Host {
     pub(super) engine: Engine,
     pub(super) budget: Arc<Budget>,
     pub(super) revision: Revision,
-    pub(super) tenures: BTreeMap<u32, Tenure>,
+    pub(super) partitions: BTreeMap<u32, OwnedPartition>,
     pub(super) flights: Vec<Flight>,
     pub(super) frozen_until: Millis,
 }
@@ -44,7 +44,7 @@ impl Host {
             engine: Engine::new(Arc::default(), &budget),
             budget,
             revision: 0,
-            tenures: BTreeMap::new(),
+            partitions: BTreeMap::new(),
             flights: Vec::new(),
             frozen_until: 0,
         }
@@ -54,8 +54,8 @@ impl Host {
         let tables = &world.model.controller.tables;
         let (known, current) = (&tables[self.revision as usize], &tables[revision as usize]);
         let update = Update::between(known, current, Arc::default(), revision);
-        let aftermath = self.engine.update(update, world.now);
-        self.flights.retain(|flight| !aftermath.deleted.contains(&flight.ticket.slot));
+        let effects = self.engine.update(update, world.now);
+        self.flights.retain(|flight| !effects.deleted.contains(&flight.ticket.slot));
         self.revision = revision;
         self.note_progress();
     }
@@ -73,7 +73,7 @@ impl Host {
         for flight in Vec::from_iter(self.flights.extract_if(.., |it| it.ends <= world.now)) {
             self.conclude(flight, world);
         }
-        for partition in Vec::from_iter(self.tenures.keys().copied()) {
+        for partition in Vec::from_iter(self.partitions.keys().copied()) {
             self.tend(partition, world);
         }
         let mut actions = Vec::new();
@@ -85,11 +85,11 @@ impl Host {
 
     /// When it next has something to do. A wake-up that the engine forgets shows as a stall.
     pub(super) fn deadline(&self, world: &World) -> Option<Millis> {
-        let tenures =
-            self.tenures.iter().filter_map(|(&p, it)| it.deadline(&self.engine, p, world));
+        let partitions =
+            self.partitions.iter().filter_map(|(&p, it)| it.deadline(&self.engine, p, world));
         let flights = self.flights.iter().map(|flight| flight.ends);
         let learns = (self.revision < world.model.controller.revision()).then_some(world.now);
-        let deadline = tenures.chain(flights).chain(self.engine.deadline()).chain(learns).min();
+        let deadline = partitions.chain(flights).chain(self.engine.deadline()).chain(learns).min();
         deadline.map(|deadline| deadline.max(self.frozen_until))
     }
 
@@ -101,7 +101,7 @@ impl Host {
     }
 
     pub(super) fn note_progress(&mut self) {
-        self.tenures.values_mut().for_each(|tenure| tenure.idle_reads.clear());
+        self.partitions.values_mut().for_each(|owned| owned.idle_reads.clear());
     }
 
     fn perform(&mut self, action: Action, world: &mut World) {
@@ -113,7 +113,7 @@ impl Host {
                 self.engine.poll(world.now, &mut actions);
                 actions.into_iter().for_each(|action| self.perform(action, world));
             }
-            Action::Read { partition, offset } => self.tenure(partition).start_read(offset, world),
+            Action::Read { partition, offset } => self.owned(partition).start_read(offset, world),
             Action::Discarded { .. } | Action::Skipped { .. } => {}
             Action::Missed { .. } => panic!("records count as missed, though none is removed"),
             Action::FilterFailed { .. } => panic!("a sound filter failed"),
@@ -133,9 +133,9 @@ impl Host {
             }
             let in_flight = self.flights_of(ticket.slot).any(|it| it.positions.contains(&position));
             assert!(!in_flight, "{id:?} goes twice");
-            let tenure = self.tenure(id.partition);
-            assert!(tenure.drain_deadline.is_none(), "{id:?} starts during a drain");
-            let stage = tenure.stages.entry(id.clone()).or_insert(Stage::UNTRIED);
+            let owned = self.owned(id.partition);
+            assert!(owned.drain_deadline.is_none(), "{id:?} starts during a drain");
+            let stage = owned.stages.entry(id.clone()).or_insert(Stage::UNTRIED);
             world.model.check_attempt(id, ticket.leg, stage, world.now);
             world.model.check_order(id, &ids[..place], delivery.order);
         }
@@ -158,9 +158,9 @@ impl Host {
             if outcome.is_settled() {
                 world.model.owed.remove(&id);
             }
-            if let Some(tenure) = self.tenures.get_mut(&id.partition) {
-                let stage = tenure.stages[&id].after(&outcome, route.delivery.as_ref(), world.now);
-                tenure.record(id, stage);
+            if let Some(owned) = self.partitions.get_mut(&id.partition) {
+                let stage = owned.stages[&id].after(&outcome, route.delivery.as_ref(), world.now);
+                owned.record(id, stage);
             }
         }
         self.engine.on_outcome(&ticket, &outcome, world.now);
@@ -173,7 +173,7 @@ impl Host {
             let partition = partition_of(lane);
             let replay = match lane & REPLAY {
                 0 => 0,
-                _ => self.engine.partitions[&partition].moves[&ticket.slot].replays[0].number,
+                _ => self.engine.partitions[&partition].seeks[&ticket.slot].replays[0].number,
             };
             EventId { trigger: trigger.clone(), replay, partition, offset }
         };
@@ -184,8 +184,8 @@ impl Host {
         self.flights.iter().map(|flight| &flight.ticket).filter(move |ticket| ticket.slot == slot)
     }
 
-    pub(super) fn tenure(&mut self, partition: u32) -> &mut Tenure {
-        self.tenures.get_mut(&partition).expect("the partition is owned")
+    pub(super) fn owned(&mut self, partition: u32) -> &mut OwnedPartition {
+        self.partitions.get_mut(&partition).expect("the partition is owned")
     }
 
     /// One event may overdraw the budget, or a larger one could never go.

@@ -6,9 +6,9 @@ mod controller;
 mod host;
 mod log;
 mod model;
-mod moves;
+mod owned_partition;
+mod seeks;
 mod subscribers;
-mod tenure;
 mod world;
 
 use switchyard_delivery::budget::Usage;
@@ -72,7 +72,7 @@ impl Simulation {
 
     fn act_as_users(&mut self) {
         let world = &mut self.world;
-        let owners = self.hosts.iter().filter(|host| !host.tenures.is_empty());
+        let owners = self.hosts.iter().filter(|host| !host.partitions.is_empty());
         let stalest = owners.map(|host| host.revision).min();
         let stalest = stalest.unwrap_or(world.model.controller.revision());
         let events = if world.happens(15) { 40 } else { world.happens(500).into() };
@@ -83,7 +83,7 @@ impl Simulation {
         if world.happens(world.plan.edits / 6) {
             world.create_trigger();
         }
-        if world.happens(world.plan.moves) {
+        if world.happens(world.plan.seeks) {
             world.move_cursor();
         }
         if world.happens(40) {
@@ -97,10 +97,10 @@ impl Simulation {
         let host = &mut self.hosts[index];
         if world.happens(world.plan.rebalances) {
             let partition = world.random.u32(..world.stored.len() as u32);
-            host.tenures.entry(partition).and_modify(|it| it.revoked_at = Some(world.now));
+            host.partitions.entry(partition).and_modify(|it| it.revoked_at = Some(world.now));
         }
         if world.happens(world.plan.crashes) {
-            host.tenures.iter().for_each(|(&partition, it)| world.vacate(partition, it.epoch));
+            host.partitions.iter().for_each(|(&partition, it)| world.vacate(partition, it.epoch));
             if world.random.bool() {
                 *host = Host::new(world);
                 return;
@@ -108,7 +108,7 @@ impl Simulation {
             // It goes on after the freeze, until a save is fenced or it hears of its loss.
             host.frozen_until = world.now + world.random.u64(..3_000);
             let hears = host.frozen_until + world.random.u64(..2_000);
-            host.tenures.values_mut().for_each(|tenure| tenure.revoked_at = Some(hears));
+            host.partitions.values_mut().for_each(|owned| owned.revoked_at = Some(hears));
         }
     }
 
@@ -153,8 +153,8 @@ impl Simulation {
             if self.world.plan.edits == 0 {
                 self.world.check_skips_are_counted(at, &checkpoint);
             }
-            let Checkpoint { report, lanes, moves, .. } = checkpoint;
-            assert!(moves.iter().all(|(_, it)| it.moves.replays.is_empty() && it.lane.is_none()));
+            let Checkpoint { report, lanes, seeks, .. } = checkpoint;
+            assert!(seeks.iter().all(|(_, it)| it.seeks.replays.is_empty() && it.lane.is_none()));
             assert_eq!(lanes, []);
             assert!(report.triggers.iter().all(|it| it.backlog == 0 && it.oldest.is_none()));
             assert!(report.progress.head <= log.end);
@@ -167,7 +167,7 @@ fn waits_for_no_one(world: &World, id: &EventId) -> bool {
     let controller = &world.model.controller;
     let Some(route) = controller.table().get(&id.trigger) else { return false };
     let follows_no_replay =
-        |order| id.replay == 0 && (order == Order::None || !moves::has_replayed(route));
+        |order| id.replay == 0 && (order == Order::None || !seeks::has_replayed(route));
     let delivery = active(route).filter(|it| follows_no_replay(it.order));
     delivery.is_some_and(|it| it.order != Order::Partition && it.batching.is_none())
         && !controller.reordered.contains(&id.trigger)

@@ -8,8 +8,8 @@ use super::EventId;
 use super::controller::Controller;
 use super::log::{Fact, KINDS, Partition};
 use super::model::Model;
+use super::owned_partition::Stored;
 use super::subscribers::Subscribers;
-use super::tenure::Stored;
 
 const KIB: usize = 1024;
 
@@ -25,7 +25,7 @@ pub(super) struct Plan {
     storage_faults: u32,
     pub(super) late_revisions: u32,
     pub(super) edits: u32,
-    pub(super) moves: u32,
+    pub(super) seeks: u32,
     pub(super) rebalances: u32,
     pub(super) crashes: u32,
 }
@@ -55,7 +55,7 @@ impl World {
             storage_faults: pick(&mut random, [0, 100]),
             late_revisions: pick(&mut random, [0, 800, 970]),
             edits: pick(&mut random, [0, 30, 150]),
-            moves: pick(&mut random, [0, 10, 50]),
+            seeks: pick(&mut random, [0, 10, 50]),
             rebalances: pick(&mut random, [0, 20]),
             crashes: pick(&mut random, [0, 15]),
         };

@@ -13,10 +13,10 @@ fn cut(rig: &mut Rig, at: Offset) -> u64 {
         rig.engine.on_outcome(&ticket, &Outcome::Postponed, rig.now);
     }
     rig.log.truncate(at as usize);
-    let remains = rig.engine.cut(0, at, None, rig.now).unwrap();
+    let left = rig.engine.cut(0, at, None, rig.now).unwrap();
     rig.engine.release(0);
-    rig.engine.adopt(0, Some(remains.checkpoint), rig.now);
-    remains.missed.iter().map(|&(_, events)| events).sum()
+    rig.engine.adopt(0, Some(left.checkpoint), rig.now);
+    left.missed.iter().map(|&(_, events)| events).sum()
 }
 
 fn pause(rig: &mut Rig, paused: bool) {

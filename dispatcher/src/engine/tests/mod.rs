@@ -1,5 +1,5 @@
 mod cursors;
 mod cuts;
-mod moves;
 mod pacing;
 mod rig;
+mod seeks;

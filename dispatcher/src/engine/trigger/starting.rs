@@ -12,7 +12,7 @@ use switchyard_model::{Batching, Delivery};
 use super::{Trigger, active};
 use crate::engine::cursor::Queue;
 use crate::engine::gate::NotBefore;
-use crate::engine::moves::LaneId;
+use crate::engine::lane::LaneId;
 use crate::engine::{ROOM_RECHECK, Ticket};
 
 /// A batch takes no further event once it has this many bytes.
@@ -144,7 +144,7 @@ impl Trigger {
         self.gates[leg as usize].enter(now);
         self.account.start_request();
         if leg == Leg::Subscriber {
-            self.appetite.count_started(attempt.events.len());
+            self.prefetch.count_started(attempt.events.len());
             self.retries_go_first = !self.retries_go_first;
             self.limits.count_request(delivery, now);
             self.batch_due = self.batch_due.filter(|_| self.ready(leg, open) > 0);

@@ -56,7 +56,7 @@ fn a_skip_counts_retries_backlog_and_unmatched_records_even_while_paused() {
     rig.restart();
     rig.run();
     assert_eq!((rig.skipped, rig.report().backlog), (101, 1));
-    let skips = rig.engine.partitions[&0].moves.values().next().unwrap().skips.clone();
+    let skips = rig.engine.partitions[&0].seeks.values().next().unwrap().skips.clone();
     assert_eq!((skips.events, skips.covered), (102, 0..203));
     pause(&mut rig, "one", false);
     assert_eq!(rig.deliver("one"), [203]);

@@ -41,7 +41,7 @@ struct Save {
 }
 
 #[derive(Default)]
-pub(super) struct Tenure {
+pub(super) struct OwnedPartition {
     pub(super) epoch: u64,
     pub(super) stages: Stages,
     unsaved: Vec<(EventId, Stage)>,
@@ -54,7 +54,7 @@ pub(super) struct Tenure {
     pub(super) drain_deadline: Option<Millis>,
 }
 
-impl Tenure {
+impl OwnedPartition {
     pub(super) fn record(&mut self, id: EventId, stage: Stage) {
         self.stages.insert(id.clone(), stage);
         self.unsaved.push((id, stage));
@@ -85,26 +85,29 @@ impl Host {
         self.release(partition, world);
         let stored = &mut world.stored[partition as usize];
         (stored.epoch, stored.is_owned) = (stored.epoch + 1, true);
-        let tenure =
-            Tenure { epoch: stored.epoch, stages: stored.stages.clone(), ..Tenure::default() };
-        self.tenures.insert(partition, tenure);
+        let owned = OwnedPartition {
+            epoch: stored.epoch,
+            stages: stored.stages.clone(),
+            ..OwnedPartition::default()
+        };
+        self.partitions.insert(partition, owned);
         let checkpoint = stored.checkpoint.as_ref().map(|it| Checkpoint::decode(it).unwrap());
         self.engine.adopt(partition, checkpoint, world.now);
     }
 
     pub(super) fn release(&mut self, partition: u32, world: &mut World) {
-        let Some(tenure) = self.tenures.remove(&partition) else { return };
+        let Some(owned) = self.partitions.remove(&partition) else { return };
         self.postpone(partition, world);
         self.engine.release(partition);
-        world.vacate(partition, tenure.epoch);
+        world.vacate(partition, owned.epoch);
     }
 
     pub(super) fn tend(&mut self, partition: u32, world: &mut World) {
-        if self.tenure(partition).revoked_at.take_if(|at| *at <= world.now).is_some() {
-            self.tenure(partition).drain_deadline.get_or_insert(world.now + DRAIN_DEADLINE);
+        if self.owned(partition).revoked_at.take_if(|at| *at <= world.now).is_some() {
+            self.owned(partition).drain_deadline.get_or_insert(world.now + DRAIN_DEADLINE);
             self.engine.drain(partition);
         }
-        let drain_deadline = self.tenure(partition).drain_deadline;
+        let drain_deadline = self.owned(partition).drain_deadline;
         match drain_deadline {
             None => self.read_head(partition, world),
             Some(deadline) if deadline <= world.now => self.postpone(partition, world),
@@ -116,11 +119,11 @@ impl Host {
         }
         let drained =
             drain_deadline.is_some() && !self.flights.iter().any(|it| it.ticket.is_on(partition));
-        if drained || self.tenure(partition).next_save <= world.now {
+        if drained || self.owned(partition).next_save <= world.now {
             self.start_save(partition, world);
         }
-        if drained && self.tenure(partition).save.is_none() {
-            assert!(self.tenure(partition).unsaved.is_empty(), "a drain leaves outcomes unsaved");
+        if drained && self.owned(partition).save.is_none() {
+            assert!(self.owned(partition).unsaved.is_empty(), "a drain leaves outcomes unsaved");
             self.release(partition, world);
         }
     }
@@ -139,12 +142,12 @@ impl Host {
     }
 
     fn finish_read(&mut self, partition: u32, world: &mut World) {
-        let tenure = self.tenure(partition);
-        let Some((_, offset)) = tenure.read.take_if(|(ends, _)| *ends <= world.now) else { return };
+        let owned = self.owned(partition);
+        let Some((_, offset)) = owned.read.take_if(|(ends, _)| *ends <= world.now) else { return };
         let batch = (!world.storage_fails()).then(|| world.read(partition, offset));
         if let Some(batch) = &batch {
             assert!(batch.next > offset, "a read at {offset} is past the end");
-            let reads = tenure.idle_reads.entry(offset).or_default();
+            let reads = owned.idle_reads.entry(offset).or_default();
             *reads += 1;
             assert!(*reads <= MOST_IDLE_READS, "{partition}@{offset} is read over and over");
         }
@@ -152,30 +155,30 @@ impl Host {
     }
 
     fn start_save(&mut self, partition: u32, world: &mut World) {
-        if self.tenure(partition).save.is_none()
+        if self.owned(partition).save.is_none()
             && let Some(checkpoint) = self.engine.checkpoint(partition, world.now)
         {
-            let (tenure, checkpoint) = (self.tenure(partition), checkpoint.encode());
+            let (owned, checkpoint) = (self.owned(partition), checkpoint.encode());
             let lands = world.now + world.storage_delay();
-            tenure.save = Some(Save { lands, checkpoint, changes: tenure.unsaved.len() });
-            tenure.next_save = world.now + CHECKPOINT_INTERVAL;
+            owned.save = Some(Save { lands, checkpoint, changes: owned.unsaved.len() });
+            owned.next_save = world.now + CHECKPOINT_INTERVAL;
         }
     }
 
     /// Returns false if the save is fenced.
     fn finish_save(&mut self, partition: u32, world: &mut World) -> bool {
-        let tenure = self.tenure(partition);
-        let Some(save) = tenure.save.take_if(|save| save.lands <= world.now) else { return true };
+        let owned = self.owned(partition);
+        let Some(save) = owned.save.take_if(|save| save.lands <= world.now) else { return true };
         let failed = world.storage_fails();
         // A save that is reported as failed may have been stored all the same.
         let lands = !failed || world.random.bool();
         let stored = &mut world.stored[partition as usize];
-        if stored.epoch != tenure.epoch {
+        if stored.epoch != owned.epoch {
             return false;
         }
         if lands {
             stored.checkpoint = Some(save.checkpoint);
-            stored.stages.extend(tenure.unsaved.drain(..save.changes));
+            stored.stages.extend(owned.unsaved.drain(..save.changes));
         }
         if failed {
             self.engine.mark_unsaved(partition);

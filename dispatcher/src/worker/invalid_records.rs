@@ -4,55 +4,32 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use switchyard_delivery::dead_letters::{self, NewLetter};
 use switchyard_model::{BrokerRoute, Offset};
 use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 
-use super::Worker;
-use super::errands::TenureId;
+use super::events::{OwnershipId, WorkerEvent};
 
 const READ_BYTES: usize = 256 * 1024;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 static WARNINGS: Throttle = Throttle::new();
 
-/// The offsets whose junk is now in the store.
-pub(super) type Stored = (TenureId, Range<Offset>);
-
-impl Worker {
-    /// Starts on the partition's next stretch, unless one is under way.
-    pub(super) fn store_junk(&mut self, id: TenureId) {
-        let Some(offsets) = self.engine.unstored_junk(id.partition) else { return };
-        let Some(tenure) = self.tenure(id).filter(|tenure| !tenure.storing_junk) else { return };
-        tenure.storing_junk = true;
-        let (storage, broker) = (self.services.storage.clone(), self.engine.broker().clone());
-        self.junk_stores.push(store(storage, broker, id, offsets).boxed());
-    }
-
-    pub(super) fn on_junk_stored(&mut self, (id, stored): Stored) {
-        let Some(tenure) = self.tenure(id) else { return };
-        tenure.storing_junk = false;
-        self.engine.on_junk_stored(id.partition, stored);
-        self.store_junk(id);
-    }
-}
-
-async fn store(
+pub(super) async fn store(
     storage: Arc<dyn Storage>,
     broker: Arc<BrokerRoute>,
-    tenure: TenureId,
+    id: OwnershipId,
     offsets: Range<Offset>,
-) -> Stored {
-    let end = match store_some(&*storage, &broker, tenure.partition, &offsets).await {
+) -> WorkerEvent {
+    let end = match store_some(&*storage, &broker, id.partition, &offsets).await {
         Ok(end) => end,
         Err(error) => {
             if WARNINGS.allows() {
                 tracing::warn!(
                     namespace = broker.namespace,
                     broker = broker.name,
-                    partition = tenure.partition,
+                    partition = id.partition,
                     offset = offsets.start,
                     %error,
                     "cannot store a record that is no event as a dead letter; trying again"
@@ -62,10 +39,10 @@ async fn store(
             offsets.start
         }
     };
-    (tenure, offsets.start..end)
+    WorkerEvent::InvalidRecordsStored(id, offsets.start..end)
 }
 
-/// Stores the junk of one read, and returns the offset up to which that goes.
+/// Stores the invalid records of one read, and returns the offset up to which that goes.
 async fn store_some(
     storage: &dyn Storage,
     broker: &BrokerRoute,

@@ -8,12 +8,12 @@ use switchyard_runtime::step_aside_if;
 const SLICE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
-pub(super) struct Effort {
+pub(super) struct MatchingCost {
     /// It rises at once and falls slowly, as a few cheap records say little of the next.
     per_record: Duration,
 }
 
-impl Effort {
+impl MatchingCost {
     /// `matching` asks after each record whether to pause.
     pub(super) fn in_slice<T>(
         &mut self,

@@ -3,12 +3,12 @@
 use switchyard_delivery::clock::Millis;
 
 #[derive(Default)]
-pub(super) struct Debt {
+pub(super) struct LeakyBucket {
     level: f64,
     at: Millis,
 }
 
-impl Debt {
+impl LeakyBucket {
     /// The level after draining at `per_second` since it was last asked for.
     pub(super) fn level(&mut self, per_second: f64, now: Millis) -> f64 {
         let drained = now.saturating_sub(self.at) as f64 * per_second / 1000.0;

@@ -11,17 +11,17 @@ pub(crate) struct Unread {
     stretches: Vec<Stretch>,
     /// Where the last second look ends. Before it, events were not taken in order, so a key that
     /// was read again from there would repeat some.
-    pub(super) in_order_from: Offset,
+    pub(crate) in_order_from: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Stretch {
-    pub(super) from: Offset,
+pub(crate) struct Stretch {
+    pub(crate) from: Offset,
     /// `None` runs to the head and grows with it: the lane is behind.
-    pub(super) to: Option<Offset>,
+    pub(crate) to: Option<Offset>,
     /// Set where the head passed before it heard of a rule in force there. What the rules of this
     /// revision matched was taken then, and is not taken again.
-    pub(super) taken_as_of: Option<Revision>,
+    pub(crate) taken_as_of: Option<Revision>,
 }
 
 impl Unread {
@@ -33,34 +33,34 @@ impl Unread {
         self.stretches.iter().any(|it| it.from <= offset && it.to.is_none_or(|to| offset < to))
     }
 
-    pub(super) fn first(&self) -> Option<Stretch> {
+    pub(crate) fn first(&self) -> Option<Stretch> {
         self.stretches.first().copied()
     }
 
     /// The earlier revisions that stretches are to be compared with.
-    pub(super) fn revisions(&self) -> impl Iterator<Item = Revision> {
+    pub(crate) fn revisions(&self) -> impl Iterator<Item = Revision> {
         self.stretches.iter().filter_map(|stretch| stretch.taken_as_of)
     }
 
     /// The offset from which everything up to the head is unread.
-    pub(super) fn behind(&self) -> Option<Offset> {
+    pub(crate) fn behind(&self) -> Option<Offset> {
         self.stretches.last().filter(|last| last.to.is_none()).map(|last| last.from)
     }
 
     /// Where the last stretch ends, unless it runs to the head.
-    pub(super) fn end(&self) -> Option<Offset> {
+    pub(crate) fn end(&self) -> Option<Offset> {
         self.stretches.last()?.to
     }
 
     /// Leaves `offset` and all after it for catch-up.
-    pub(super) fn fall_behind(&mut self, offset: Offset) {
+    pub(crate) fn fall_behind(&mut self, offset: Offset) {
         if self.behind().is_none() {
             self.stretches.push(Stretch { from: offset, to: None, taken_as_of: None });
         }
     }
 
     /// Adds the parts of `passed` that are not unread already.
-    pub(super) fn look_again(&mut self, passed: Range<Offset>, taken_as_of: Revision) {
+    pub(crate) fn look_again(&mut self, passed: Range<Offset>, taken_as_of: Revision) {
         let again = |from, to| Stretch { from, to: Some(to), taken_as_of: Some(taken_as_of) };
         let mut from = passed.start;
         for known in std::mem::take(&mut self.stretches) {
@@ -78,14 +78,14 @@ impl Unread {
     }
 
     /// Forgets the offsets from `at` on, where the head now is.
-    pub(super) fn cut(&mut self, at: Offset) {
+    pub(crate) fn cut(&mut self, at: Offset) {
         self.stretches.retain(|stretch| stretch.from < at);
         self.stretches.iter_mut().for_each(|stretch| stretch.to = stretch.to.map(|to| to.min(at)));
         self.in_order_from = self.in_order_from.min(at);
     }
 
     /// Marks all before `offset` as read, and returns how many offsets that took away.
-    pub(super) fn advance(&mut self, offset: Offset, head: Offset) -> u64 {
+    pub(crate) fn advance(&mut self, offset: Offset, head: Offset) -> u64 {
         let mut passed = 0;
         self.stretches.retain_mut(|stretch| {
             let end = stretch.to.unwrap_or(head);

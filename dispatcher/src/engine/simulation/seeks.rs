@@ -1,4 +1,4 @@
-//! Replays and skips at random, and what they change in the model. A move's number is its revision.
+//! Replays and skips at random, and what they change in the model. A seek's number is its revision.
 
 use switchyard_model::{Move, MoveKind, Offset, TriggerRoute};
 
@@ -65,8 +65,8 @@ impl World {
             let skipped = self.events_of(route, partition).into_iter().filter(|id| {
                 is_skipped(route, id) && self.model.is_selected(id) && !stored.has_settled(id)
             });
-            let saved = checkpoint.moves.iter().find(|(uid, _)| *uid == route.uid);
-            let counted = saved.map_or(0, |(_, saved)| saved.moves.skips.all_events);
+            let saved = checkpoint.seeks.iter().find(|(uid, _)| *uid == route.uid);
+            let counted = saved.map_or(0, |(_, saved)| saved.seeks.skips.all_events);
             assert_eq!(counted, skipped.count() as u64, "{} on {partition}", route.uid);
         }
     }

@@ -11,14 +11,14 @@ const LEAST: usize = 256;
 const LEAST_PER_LANE: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Appetite {
+pub(super) struct PrefetchLimit {
     /// `None` until events have waited for a whole period, so that a burst is taken whole.
     events: Option<usize>,
     period_began: Option<Millis>,
     started: usize,
 }
 
-impl Appetite {
+impl PrefetchLimit {
     pub(super) fn count_started(&mut self, events: usize) {
         self.started += events;
     }
