@@ -73,10 +73,7 @@ impl Deliverer {
                 if let Err(hindered) = self.check_reply_quota() {
                     return hindered;
                 }
-                let outcome = self.send(subscriber, attempt).await;
-                let failed = matches!(outcome, Outcome::Failed { .. });
-                self.count(if failed { Tally::AttemptFailed } else { Tally::AttemptSucceeded }, 1);
-                (outcome, Tally::Delivered)
+                (self.send(subscriber, attempt).await, Tally::Delivered)
             }
             (Some(_), _, Some(sink)) if attempt.leg == Leg::DeadLetterSink => {
                 (Box::pin(self.send(sink, attempt)).await, Tally::SentToDeadLetterSink)
@@ -104,14 +101,19 @@ impl Deliverer {
         let (Self { services, sender, prepared, reporter, .. }, (destination, delivery)) =
             (self, to);
         let mut message = Message::new(services, sender, prepared, delivery, destination, attempt);
-        if let Err(outcome) = steps::prepare(&mut message) {
-            return outcome;
-        }
-        match destination {
-            Destination::Http(http) => post::send(http, &message, reporter).await,
-            Destination::KafkaSink(sink) => {
+        let outcome = match (steps::prepare(&mut message), destination) {
+            (Ok(()), Destination::Http(http)) => post::send(http, &message, reporter).await,
+            (Ok(()), Destination::KafkaSink(sink)) => {
                 Box::pin(kafka_sink::send(sink, &message, reporter)).await
             }
+            (Err(failed @ Outcome::Failed { .. }), _) => failed,
+            // Nothing was tried, so there is nothing to count.
+            (Err(waiting), _) => return waiting,
+        };
+        if attempt.leg == Leg::Subscriber {
+            let failed = matches!(outcome, Outcome::Failed { .. });
+            self.count(if failed { Tally::AttemptFailed } else { Tally::AttemptSucceeded }, 1);
         }
+        outcome
     }
 }

@@ -7,6 +7,8 @@ mod appending;
 mod counters;
 mod delivering;
 mod redriving;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
