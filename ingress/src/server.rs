@@ -1,11 +1,10 @@
-//! Accepting connections, and draining them at shutdown.
+//! Speaking HTTP on the ingress's connections, and draining them at shutdown.
 
 use std::convert::Infallible;
-use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
@@ -13,15 +12,15 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use switchyard_auth::listener::{Port, accept};
 use switchyard_auth::tls::{Acceptor, PLAIN_TEXT_REFUSAL, Stream};
-use switchyard_telemetry::Throttle;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::net::TcpListener;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::OverTls;
-use crate::connections::{Connections, Metered, Seat};
+use crate::connections::{ConnectionSlot, Evictor, Metered, Open};
 use crate::handler::Handler;
 use crate::limits::{
     DRAIN_DEADLINE, HEAD_TIMEOUT, HTTP2_MAX_STREAMS, HTTP2_PING_INTERVAL, HTTP2_STREAM_WINDOW,
@@ -29,47 +28,23 @@ use crate::limits::{
 };
 use crate::{Ingress, answer, plain};
 
-/// After a failed accept, such as for want of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-static ACCEPT_WARNINGS: Throttle = Throttle::new();
-
 /// Serves HTTP/1.1 and HTTP/2 until `shutdown`. Returns once the requests in progress
 /// are answered, or the deadline for that has passed.
 pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: CancellationToken) {
-    let mut connections = Connections::new(ingress.connections);
-    let tls = ingress.tls.clone();
-    let handler = Arc::new(Handler::new(ingress));
-    loop {
-        tokio::select! {
-            biased;
-            () = shutdown.cancelled() => break,
-            () = connections.tend() => {}
-            accepted = listener.accept(), if connections.can_admit() => match accepted {
-                Ok((stream, peer)) => connections.admit(peer.ip(), |seat| {
-                    // A token of its own, or every request would take the one lock of `shutdown`.
-                    let shutdown = shutdown.child_token();
-                    serve_connection(stream, seat, tls.clone(), handler.clone(), shutdown)
-                }),
-                Err(error) => recover_from(error).await,
-            },
-        }
-    }
-    drop(listener);
-    if timeout(DRAIN_DEADLINE, connections.ended()).await.is_err() {
+    let (evictor, tls) = (Evictor::new(ingress.connections), ingress.tls.clone());
+    let port = IngressPort { evictor, tls, handler: Handler::new(ingress) };
+    let mut connections = accept(listener, port, shutdown).await;
+    let ended = async { while connections.join_next().await.is_some() {} };
+    if timeout(DRAIN_DEADLINE, ended).await.is_err() {
         tracing::warn!("closing ingress connections still busy after {DRAIN_DEADLINE:?}");
     }
-    connections.close_all().await;
+    connections.shutdown().await;
 }
 
-async fn recover_from(error: io::Error) {
-    if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) {
-        return;
-    }
-    if ACCEPT_WARNINGS.allows() {
-        tracing::warn!(%error, "the ingress cannot accept a connection");
-    }
-    sleep(ACCEPT_PAUSE).await;
+struct IngressPort {
+    evictor: Evictor,
+    tls: Acceptor,
+    handler: Handler,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,43 +64,55 @@ impl Transport {
     }
 }
 
-async fn serve_connection(
-    stream: TcpStream,
-    seat: Arc<Seat>,
-    tls: Acceptor,
-    handler: Arc<Handler>,
-    shutdown: CancellationToken,
-) {
-    // This fails only if the peer has already gone, which the first read will show.
-    let _ = stream.set_nodelay(true);
-    let stream = match shutdown.run_until_cancelled(tls.accept(stream)).await {
-        Some(Ok(stream)) => stream,
-        Some(Err(error)) => return tracing::debug!(%error, "an ingress handshake failed"),
-        None => return,
-    };
-    let transport = match &stream {
-        Stream::Tls(_) => Transport::Tls,
-        Stream::Plain(_) if tls.refuses(&stream) => Transport::Refused,
-        Stream::Plain(_) => Transport::Plain,
-    };
-    let mut stream = Metered { unread: Bytes::new(), stream, seat: seat.clone() };
-    let (mut deadline, mut is_http1) = (Instant::now() + HEAD_TIMEOUT, false);
-    if transport != Transport::Refused {
-        let (seat, handler) = (&seat, &handler);
-        let handle = |request| async move {
-            let _visit = seat.begin(&request);
-            handler.handle(transport.mark(request)).await
-        };
-        match plain::serve(&mut stream, &shutdown, handle).await {
-            Ok(Some(it)) => {
-                (stream.unread, deadline, is_http1) = (it.unread, it.deadline, it.is_used)
-            }
-            Ok(None) => return,
-            Err(error) => return tracing::debug!(%error, "an ingress connection failed"),
-        }
+impl Port for IngressPort {
+    const NAME: &'static str = "ingress";
+    type Slot = Arc<ConnectionSlot>;
+
+    fn tls(&self) -> &Acceptor {
+        &self.tls
     }
-    let protocols = if is_http1 { protocols().http1_only() } else { protocols() };
-    Box::pin(serve_any_request(stream, protocols, deadline, transport, handler, shutdown)).await;
+
+    fn max_connections(&self) -> usize {
+        self.evictor.limits.count
+    }
+
+    fn new_slot(&self, peer: IpAddr) -> Self::Slot {
+        self.evictor.new_slot(peer)
+    }
+
+    fn make_room(&self, open: &mut Open) {
+        self.evictor.make_room(open);
+    }
+
+    async fn enforce_limits(&self, open: &mut Open) {
+        self.evictor.reclaim_memory(open).await;
+    }
+
+    async fn serve(self: Arc<Self>, stream: Stream, slot: Self::Slot, shutdown: CancellationToken) {
+        let transport = match &stream {
+            Stream::Tls(_) => Transport::Tls,
+            Stream::Plain(_) if self.tls.refuses(&stream) => Transport::Refused,
+            Stream::Plain(_) => Transport::Plain,
+        };
+        let mut stream = Metered { unread: Bytes::new(), stream, slot: slot.clone() };
+        let (mut deadline, mut is_http1) = (Instant::now() + HEAD_TIMEOUT, false);
+        if transport != Transport::Refused {
+            let (slot, handler) = (&slot, &self.handler);
+            let handle = |request| async move {
+                let _active = slot.begin(&request);
+                handler.handle(transport.mark(request)).await
+            };
+            match plain::serve(&mut stream, &shutdown, handle).await {
+                Ok(Some(it)) => {
+                    (stream.unread, deadline, is_http1) = (it.unread, it.deadline, it.is_used)
+                }
+                Ok(None) => return,
+                Err(error) => return tracing::debug!(%error, "an ingress connection failed"),
+            }
+        }
+        let protocols = if is_http1 { protocols().http1_only() } else { protocols() };
+        Box::pin(serve_any_request(stream, protocols, deadline, transport, self, shutdown)).await;
+    }
 }
 
 /// The first request must have begun by `deadline`.
@@ -134,19 +121,19 @@ async fn serve_any_request(
     protocols: Builder<TokioExecutor>,
     deadline: Instant,
     transport: Transport,
-    handler: Arc<Handler>,
+    port: Arc<IngressPort>,
     shutdown: CancellationToken,
 ) {
-    let (seat, is_used) = (stream.seat.clone(), AtomicBool::new(false));
+    let (slot, is_used) = (stream.slot.clone(), AtomicBool::new(false));
     let service = service_fn(|request| {
         is_used.store(true, Relaxed);
-        let (visit, handler) = (seat.begin(&request), handler.clone());
+        let (active, port) = (slot.begin(&request), port.clone());
         async move {
             let answer = match transport == Transport::Refused && !is_health_probe(&request) {
                 true => answer::text(StatusCode::NOT_FOUND, format!("{PLAIN_TEXT_REFUSAL}\n")),
-                false => handler.handle(transport.mark(request)).await,
+                false => port.handler.handle(transport.mark(request)).await,
             };
-            drop(visit);
+            drop(active);
             Ok::<_, Infallible>(answer)
         }
     });

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod identity;
+pub mod listener;
 pub mod proof;
 pub mod sealing;
 pub mod signature;

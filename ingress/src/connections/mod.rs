@@ -1,19 +1,17 @@
-//! The open connections, and which of them go when there are too many or they hold too much.
-//!
-//! Making a newcomer wait would let whoever came first keep everyone else out.
+//! Which connections are closed when there are too many, or they hold too much memory.
 
-mod seat;
+mod slot;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
+use switchyard_auth::listener::OpenConnections;
 use switchyard_telemetry::{CounterFamily, Throttle, counter};
-use tokio::task::{self, AbortHandle, JoinSet};
 
-use self::seat::Memory;
-pub(crate) use self::seat::{Metered, Seat};
+use self::slot::Memory;
+pub(crate) use self::slot::{ConnectionSlot, Metered};
 use crate::limits::{CONNECTION_MEMORY, MAX_CONNECTIONS};
 
 /// One pass frees this fraction of a limit, so that passes are rare.
@@ -44,19 +42,13 @@ impl Default for ConnectionLimits {
     }
 }
 
-pub(crate) struct Connections {
-    limits: ConnectionLimits,
+/// Keeps the connections within their limits.
+pub(crate) struct Evictor {
+    pub(crate) limits: ConnectionLimits,
     memory: Arc<Memory>,
-    tasks: JoinSet<()>,
-    /// Lacks the evicted, whose tasks may not have ended yet.
-    open: HashMap<task::Id, Open>,
 }
 
-struct Open {
-    peer: IpAddr,
-    seat: Arc<Seat>,
-    task: AbortHandle,
-}
+pub(crate) type Open = OpenConnections<Arc<ConnectionSlot>>;
 
 /// What the choice of connections to close looks at.
 struct Usage<K> {
@@ -66,66 +58,39 @@ struct Usage<K> {
     quiet_micros: u64,
 }
 
-impl Connections {
+impl Evictor {
     pub(crate) fn new(limits: ConnectionLimits) -> Self {
-        let memory = Arc::new(Memory::new(limits.memory));
-        Self { limits, memory, tasks: JoinSet::new(), open: HashMap::new() }
+        Self { limits, memory: Arc::new(Memory::new(limits.memory)) }
     }
 
-    /// False while evicted connections still hold their descriptors.
-    pub(crate) fn can_admit(&self) -> bool {
-        self.tasks.len() <= self.limits.count
+    pub(crate) fn new_slot(&self, peer: IpAddr) -> Arc<ConnectionSlot> {
+        Arc::new(ConnectionSlot::new(peer, self.memory.clone()))
     }
 
-    pub(crate) fn admit<F>(&mut self, peer: IpAddr, serve: impl FnOnce(Arc<Seat>) -> F)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        if self.open.len() >= self.limits.count {
-            let count = (self.limits.count / HEADROOM).max(1);
-            self.evict("max-connections", count, |_| 1);
-        }
-        let seat = Arc::new(Seat::new(self.memory.clone()));
-        let task = self.tasks.spawn(serve(seat.clone()));
-        self.open.insert(task.id(), Open { peer, seat, task });
+    pub(crate) fn make_room(&self, open: &mut Open) {
+        self.evict(open, "max-connections", (self.limits.count / HEADROOM).max(1), |_| 1);
     }
 
-    /// Waits for a connection to end or for memory to run out, and deals with it.
-    pub(crate) async fn tend(&mut self) {
-        tokio::select! {
-            biased;
-            Some(ended) = self.tasks.join_next_with_id() => {
-                self.open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
-            }
-            () = self.memory.exceeded() => {
-                let held: usize = self.open.values().map(|open| open.seat.bytes()).sum();
-                if let Some(excess) = held.checked_sub(self.limits.memory) {
-                    let bytes = excess + self.limits.memory / HEADROOM;
-                    self.evict("connection-memory", bytes, |bytes| bytes);
-                }
-            }
+    /// Waits for memory to run out, and frees some.
+    pub(crate) async fn reclaim_memory(&self, open: &mut Open) {
+        self.memory.exceeded().await;
+        let held: usize = open.slots().map(|(_, slot)| slot.bytes()).sum();
+        if let Some(excess) = held.checked_sub(self.limits.memory) {
+            let bytes = excess + self.limits.memory / HEADROOM;
+            self.evict(open, "connection-memory", bytes, |bytes| bytes);
         }
     }
 
-    pub(crate) async fn ended(&mut self) {
-        while self.tasks.join_next().await.is_some() {}
-    }
-
-    pub(crate) async fn close_all(mut self) {
-        self.tasks.shutdown().await;
-    }
-
-    fn evict(&mut self, limit: &str, amount: usize, frees: fn(usize) -> usize) {
+    fn evict(&self, open: &mut Open, limit: &str, amount: usize, frees: fn(usize) -> usize) {
         let now = self.memory.now_micros();
-        let usage = self.open.iter().map(|(&key, Open { peer, seat, .. })| Usage {
+        let usage = open.slots().map(|(key, slot)| Usage {
             key,
-            peer: *peer,
-            bytes: seat.bytes(),
-            quiet_micros: now.saturating_sub(seat.last_active()),
+            peer: slot.peer,
+            bytes: slot.bytes(),
+            quiet_micros: now.saturating_sub(slot.last_active()),
         });
         for id in choose(usage.collect(), amount, frees) {
-            let Some(Open { peer, task, .. }) = self.open.remove(&id) else { continue };
-            task.abort();
+            let Some(peer) = open.close(id).map(|slot| slot.peer) else { continue };
             EVICTED.with_label_values(&[limit]).inc();
             if WARNINGS.allows() {
                 tracing::warn!(%peer, "--{limit} is reached: closing the quietest connections");

@@ -1,8 +1,9 @@
-//! Accepting connections to the admin and metrics ports, within bounds.
+//! Speaking HTTP on the admin and metrics ports, within bounds.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -11,10 +12,9 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
-use switchyard_auth::tls::Acceptor;
-use switchyard_telemetry::Throttle;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, Id, JoinSet};
+use switchyard_auth::listener::{OpenConnections, Port, accept};
+use switchyard_auth::tls::{Acceptor, Stream};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
@@ -22,86 +22,70 @@ use super::activity::Activity;
 const MAX_CONNECTIONS: usize = 2048;
 /// For a request's head, between requests, and for reading on in an answer. Kubernetes clients
 /// reuse a connection for 90 s, and a request that crosses our close fails.
-const PATIENCE: Duration = Duration::from_secs(100);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: u32 = 64 << 10;
 const HTTP2_MAX_STREAMS: u32 = 128;
 const HTTP2_WINDOW: u32 = 256 << 10;
-/// After a failed accept, such as for want of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Marks a request that came in plain text where TLS is required.
 #[derive(Clone)]
 pub(super) struct LacksTls;
 
-#[derive(Clone)]
-pub(super) struct Port {
+pub(super) struct AdminPort {
     router: Router,
     tls: Acceptor,
     max_connections: usize,
-    patience: Duration,
+    idle_timeout: Duration,
 }
 
-impl Port {
+impl AdminPort {
     pub(super) fn new(router: Router, tls: Acceptor) -> Self {
-        Self { router, tls, max_connections: MAX_CONNECTIONS, patience: PATIENCE }
+        Self { router, tls, max_connections: MAX_CONNECTIONS, idle_timeout: IDLE_TIMEOUT }
     }
 
-    /// Returns after `stop`, once the requests in progress are answered. At the limit the
-    /// connection that has been idle longest gives way, so probes always get in.
-    pub(super) async fn serve(self, listener: TcpListener, stop: CancellationToken) {
-        let mut tasks = JoinSet::new();
-        let mut open = HashMap::<Id, (Activity, AbortHandle)>::new();
-        let warnings = Throttle::new();
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                () = stop.cancelled() => break,
-                Some(ended) = tasks.join_next_with_id() => {
-                    open.remove(&ended.map_or_else(|error| error.id(), |(id, _)| id));
-                    continue;
-                }
-                accepted = listener.accept() => accepted,
-            };
-            let tcp = match accepted {
-                Ok((tcp, _)) => tcp,
-                Err(error) => {
-                    if warnings.allows() {
-                        tracing::warn!(%error, "cannot accept an admin connection");
-                    }
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                }
-            };
-            if open.len() >= self.max_connections {
-                let idlest = open.iter().min_by_key(|(_, (activity, _))| activity.standing());
-                if let Some((_, task)) = idlest.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
-                    task.abort();
-                }
-            }
-            let activity = Activity::new();
-            let task = tasks.spawn(self.clone().converse(tcp, activity.clone(), stop.clone()));
-            open.insert(task.id(), (activity, task));
+    /// Returns after `stop`, once the requests in progress are answered.
+    pub(super) async fn run(self, listener: TcpListener, stop: CancellationToken) {
+        let mut connections = accept(listener, self, stop).await;
+        while connections.join_next().await.is_some() {}
+    }
+}
+
+impl Port for AdminPort {
+    const NAME: &'static str = "admin port";
+    type Slot = Activity;
+
+    fn tls(&self) -> &Acceptor {
+        &self.tls
+    }
+
+    fn max_connections(&self) -> usize {
+        self.max_connections
+    }
+
+    fn new_slot(&self, _: IpAddr) -> Activity {
+        Activity::new()
+    }
+
+    /// Closes the connection that has been idle longest, so probes always get in.
+    fn make_room(&self, open: &mut OpenConnections<Activity>) {
+        if let Some((idlest, _)) = open.slots().min_by_key(|(_, activity)| activity.state()) {
+            open.close(idlest);
         }
-        drop(listener);
-        while tasks.join_next().await.is_some() {}
     }
 
-    async fn converse(self, tcp: TcpStream, activity: Activity, stop: CancellationToken) {
-        // This fails only if the peer has already gone, which the first read will show.
-        let _ = tcp.set_nodelay(true);
-        let Some(Ok(stream)) = stop.run_until_cancelled(self.tls.accept(tcp)).await else { return };
+    async fn serve(self: Arc<Self>, stream: Stream, activity: Activity, stop: CancellationToken) {
         let lacks_tls = self.tls.refuses(&stream);
-        let router = TowerToHyperService::new(self.router);
+        let router = TowerToHyperService::new(self.router.clone());
         let service = service_fn(|mut request: http::Request<Incoming>| {
             if lacks_tls {
                 request.extensions_mut().insert(LacksTls);
             }
-            let (owed, activity) = (activity.owe(), activity.clone());
+            let (pending, activity) = (activity.begin_answer(), activity.clone());
             let answer = router.call(request);
             async move {
                 let response = answer.await?;
-                drop(owed);
+                drop(pending);
                 Ok::<_, Infallible>(response.map(|body| activity.track(body)))
             }
         });
@@ -109,7 +93,7 @@ impl Port {
         let mut serving = pin!(protocols.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             _ = &mut serving => return,
-            () = activity.stalled(self.patience) => return,
+            () = activity.stalled(self.idle_timeout) => return,
             () = stop.cancelled() => serving.as_mut().graceful_shutdown(),
         }
         drop(serving.await);
@@ -137,6 +121,7 @@ mod tests {
     use axum::routing::get;
     use futures_util::stream;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpStream;
     use tokio::sync::watch;
 
     use super::*;
@@ -144,7 +129,7 @@ mod tests {
     /// The receiver sees a change when the body of `/endless` is dropped.
     async fn start(
         max_connections: usize,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> (SocketAddr, watch::Receiver<()>) {
         struct Tell(watch::Sender<()>);
         impl Drop for Tell {
@@ -165,8 +150,8 @@ mod tests {
         let router = Router::new().route("/quiet", get(quiet)).route("/endless", get(endless));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addr = listener.local_addr().unwrap();
-        let port = Port { router, tls: Acceptor::default(), max_connections, patience };
-        tokio::spawn(port.serve(listener, CancellationToken::new()));
+        let port = AdminPort { router, tls: Acceptor::default(), max_connections, idle_timeout };
+        tokio::spawn(port.run(listener, CancellationToken::new()));
         (addr, abandoned)
     }
 

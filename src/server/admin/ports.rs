@@ -9,7 +9,7 @@ use switchyard_auth::tls::Acceptor;
 use switchyard_control::{Gate, KubernetesConfig};
 use tokio::net::TcpListener;
 
-use super::connections::Port;
+use super::connections::AdminPort;
 use super::guard::Guard;
 use super::{Admin, debug};
 use crate::server::{Flags, Part, listen};
@@ -56,7 +56,8 @@ impl Ports {
         let all = metrics.into_iter().chain([(self.admin, api, self.tls)]);
         for ((listener, guard), router, tls) in all {
             let router = router.merge(debug::profile_route(admin.routes.clone(), self.profiling));
-            let serving = Port::new(guard.before(router), tls).serve(listener, part.stop.clone());
+            let serving =
+                AdminPort::new(guard.before(router), tls).run(listener, part.stop.clone());
             part.tasks.spawn(async move {
                 serving.await;
                 Ok(())

@@ -1,6 +1,7 @@
-//! What one connection has made the ingress buffer, and when it last got anywhere.
+//! What one connection has made the ingress buffer, and when it last made progress.
 
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,7 +49,8 @@ impl Memory {
 }
 
 /// The HTTP library does not show its buffers, so their size is estimated from what goes in.
-pub(crate) struct Seat {
+pub(crate) struct ConnectionSlot {
+    pub(super) peer: IpAddr,
     memory: Arc<Memory>,
     read_since_answer: AtomicUsize,
     /// The read buffer grows with the largest request, up to a cap, and stays.
@@ -58,14 +60,15 @@ pub(crate) struct Seat {
 }
 
 /// A request in progress.
-pub(crate) struct Visit {
-    seat: Arc<Seat>,
+pub(crate) struct ActiveRequest {
+    slot: Arc<ConnectionSlot>,
     bytes: usize,
 }
 
-impl Seat {
-    pub(super) fn new(memory: Arc<Memory>) -> Self {
+impl ConnectionSlot {
+    pub(super) fn new(peer: IpAddr, memory: Arc<Memory>) -> Self {
         Self {
+            peer,
             last_active: memory.now_micros().into(),
             memory,
             read_since_answer: 0.into(),
@@ -83,7 +86,7 @@ impl Seat {
         self.last_active.load(Relaxed)
     }
 
-    pub(crate) fn begin(self: &Arc<Self>, request: &Request<impl Body>) -> Visit {
+    pub(crate) fn begin(self: &Arc<Self>, request: &Request<impl Body>) -> ActiveRequest {
         self.last_active.store(self.memory.now_micros(), Relaxed);
         let mut bytes = 0;
         if request.version() == Version::HTTP_2 {
@@ -96,7 +99,7 @@ impl Seat {
             self.streams.fetch_add(bytes, Relaxed);
             self.memory.add(bytes);
         }
-        Visit { seat: self.clone(), bytes }
+        ActiveRequest { slot: self.clone(), bytes }
     }
 
     fn record_read(&self, bytes: usize) {
@@ -109,30 +112,30 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.memory.used.fetch_sub(self.buffer.load(Relaxed), Relaxed);
     }
 }
 
-impl Drop for Visit {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        let seat = &self.seat;
-        seat.read_since_answer.store(0, Relaxed);
-        seat.last_active.store(seat.memory.now_micros(), Relaxed);
+        let slot = &self.slot;
+        slot.read_since_answer.store(0, Relaxed);
+        slot.last_active.store(slot.memory.now_micros(), Relaxed);
         if self.bytes > 0 {
-            seat.streams.fetch_sub(self.bytes, Relaxed);
-            seat.memory.used.fetch_sub(self.bytes, Relaxed);
+            slot.streams.fetch_sub(self.bytes, Relaxed);
+            slot.memory.used.fetch_sub(self.bytes, Relaxed);
         }
     }
 }
 
-/// A stream whose reads are charged to a seat.
+/// A stream whose reads are charged to a slot.
 pub(crate) struct Metered<S> {
     /// Read and charged already, and to be given once more before the rest.
     pub(crate) unread: Bytes,
     pub(crate) stream: S,
-    pub(crate) seat: Arc<Seat>,
+    pub(crate) slot: Arc<ConnectionSlot>,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
@@ -148,7 +151,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
         }
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        self.seat.record_read(buffer.filled().len() - before);
+        self.slot.record_read(buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
