@@ -2,7 +2,6 @@
 
 mod client;
 mod commands;
-mod explanation;
 mod moment;
 mod open_files;
 mod server;

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use http::Method;
 use serde_json::Value;
+use switchyard_admin::explain::{MAX_EVENT_BYTES, Report, Verdict};
 use switchyard_event::Event;
 use switchyard_model::{Change, RoutingTable};
 
 use crate::client::output::counted;
 use crate::client::{ClientArgs, files, input, table};
-use crate::explanation::{MAX_EVENT_BYTES, Report, Verdict};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -17,9 +17,9 @@ use switchyard_storage::Storage;
 
 use crate::client::output::{counted, remark, text};
 use crate::client::{Client, ClientArgs, table};
+use crate::server::flags::sealing::SealingFlags;
 use crate::server::flags::{installation, key_value};
 use crate::server::kafka_secret;
-use crate::server::sealing::SealingFlags;
 
 const KNATIVE_CLASS: &str = "Kafka";
 const CONCURRENT_TRIGGERS: usize = 4;

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use switchyard_model::RoutingTable;
+use switchyard_resources::Kind;
 use switchyard_revisions::Routes;
+use switchyard_runtime::off_thread;
 use switchyard_telemetry::{
     Labels, MetricsPusher, OTHER, declare_process_metrics, retire_metrics, set_metrics_enabled,
 };
 
 use super::Part;
+use crate::moment::duration_with_unit;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct MetricsFlags {
@@ -26,9 +29,8 @@ pub(crate) struct MetricsFlags {
 
 fn linger(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
-    let time = text.parse::<jiff::SignedDuration>().ok().and_then(|time| time.try_into().ok());
-    time.filter(|time| allowed.contains(time))
-        .ok_or("expected a time from 100ms to 24h, such as 2m")
+    let time = duration_with_unit(text).filter(|time| allowed.contains(time));
+    time.ok_or("expected a time from 100ms to 24h, such as 2m")
 }
 
 /// Checked settings, before there is anything to report on.
@@ -48,12 +50,11 @@ impl Metrics {
     pub(super) fn start(self, routes: Routes) -> Part {
         let mut part = Part::default();
         let stop = part.stop.clone();
-        part.tasks.spawn(async move {
+        part.spawn(async move {
             tokio::select! {
                 () = self.pusher.run(stop.cancelled()) => {}
                 () = retire_deleted(routes, self.linger) => {}
             }
-            Ok(())
         });
         part
     }
@@ -67,7 +68,7 @@ async fn retire_deleted(routes: Routes, linger: Duration) {
             let living = Living::of(&table);
             retire_metrics(|labels| living.has(labels) == Some(false));
         };
-        tokio::task::spawn_blocking(retire).await.ok();
+        off_thread(retire).await;
     }
 }
 
@@ -79,7 +80,7 @@ struct Living<'a> {
     /// With the name of their Broker.
     triggers: HashSet<(&'a str, &'a str, &'a str)>,
     sinks: HashSet<(&'a str, &'a str)>,
-    sources: HashSet<(&'a str, &'a str)>,
+    sources: HashSet<(Kind, &'a str, &'a str)>,
 }
 
 impl<'a> Living<'a> {
@@ -87,7 +88,8 @@ impl<'a> Living<'a> {
         let mut living = Self::default();
         living.brokers.extend(table.brokers().values().map(|it| (&*it.namespace, &*it.name)));
         living.sinks.extend(table.sinks().values().map(|it| (&*it.namespace, &*it.name)));
-        living.sources.extend(table.kafka_sources().values().map(|it| (&*it.namespace, &*it.name)));
+        let sources = table.kafka_sources().values();
+        living.sources.extend(sources.map(|it| (Kind::KafkaSource, &*it.namespace, &*it.name)));
         for trigger in table.triggers().values().filter(|trigger| !trigger.deleted) {
             let Some(broker) = table.brokers().get(&trigger.broker) else { continue };
             living.brokers.insert((&trigger.namespace, &broker.name));
@@ -100,9 +102,9 @@ impl<'a> Living<'a> {
     fn has(&self, labels: &Labels) -> Option<bool> {
         let label = |name| labels.get(name).filter(|value| !value.is_empty() && *value != OTHER);
         let namespace = label("namespace").or_else(|| label("kn_broker_namespace"))?;
-        let source = label("source").or_else(|| label("trigger")?.strip_prefix("kafkasource/"));
-        if let Some(source) = source {
-            return Some(self.sources.contains(&(namespace, source)));
+        let source = label("source").map(|it| source_in(it).unwrap_or((Kind::KafkaSource, it)));
+        if let Some((kind, name)) = source.or_else(|| source_in(label("trigger")?)) {
+            return Some(self.sources.contains(&(kind, namespace, name)));
         }
         if let Some(sink) = label("sink") {
             return Some(self.sinks.contains(&(namespace, sink)));
@@ -115,4 +117,10 @@ impl<'a> Living<'a> {
             None => self.brokers.contains(&(namespace, broker)),
         })
     }
+}
+
+/// Reads a label such as `kafkasource/NAME`. Only a KafkaSource's `source` label is a bare name.
+fn source_in(label: &str) -> Option<(Kind, &str)> {
+    let (kind, name) = label.split_once('/')?;
+    Some((Kind::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(kind))?, name))
 }

@@ -1,19 +1,11 @@
 //! Wiring storage, control and the data plane into one running process.
 
-mod admin;
-mod connection_limits;
 pub(crate) mod flags;
-mod identity;
 pub(crate) mod kafka_secret;
-mod kubernetes;
 mod metrics;
 mod observability;
-mod quotas;
-pub(crate) mod sealing;
-mod subscribers;
-mod tenancy;
+mod ports;
 mod threads;
-mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use switchyard_admin::Admin;
 use switchyard_auth::identity::Authenticator;
 use switchyard_control::{Control, ControlConfig, KubernetesConfig};
 use switchyard_delivery::Services;
@@ -39,11 +32,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::admin::{Admin, Ports};
 pub(crate) use self::flags::Flags;
-use self::flags::Role;
+use self::flags::tls::{Tls, url_of};
+use self::flags::{Role, identity, kubernetes, sealing, tenancy};
+use self::ports::Ports;
 use self::threads::EventThreads;
-use self::tls::{Tls, url_of};
 
 const KAFKA_PARTITIONS: u32 = 10;
 /// The default where no Kubernetes client has a namespace.
@@ -132,7 +125,7 @@ impl Server {
         let intake = Intake::new(server.storage.clone(), routes, sinks, flags.max_event_size);
         let ingress = ingress.map(TcpListener::into_std).transpose()?;
         server.start_data_plane(&flags, intake.clone(), ingress)?;
-        server.start_admin(ports, intake);
+        server.start_admin(ports, intake, flags.admin.profiling);
         Ok(server)
     }
 
@@ -184,7 +177,7 @@ impl Server {
         ingress: Option<std::net::TcpListener>,
     ) -> Result<()> {
         let _on_event_threads = self.event_threads.handle.enter();
-        let Part { tasks, stop } = &mut self.data_plane;
+        let (stop, part) = (self.data_plane.stop.clone(), &mut self.data_plane);
         let header_encoding = match flags.strict_header_encoding {
             true => HeaderEncoding::Strict,
             false => HeaderEncoding::Lenient,
@@ -206,10 +199,7 @@ impl Server {
             };
             let serving =
                 switchyard_ingress::serve(TcpListener::from_std(listener)?, ingress, stop.clone());
-            tasks.spawn(async move {
-                serving.await;
-                Ok(())
-            });
+            part.spawn(serving);
         }
         if flags.roles.contains(&Role::Dispatcher) {
             let services = Services::new(
@@ -222,27 +212,21 @@ impl Server {
             );
             let sources =
                 switchyard_sources::run(services.clone(), self.connections.clone(), stop.clone());
-            tasks.spawn(async move {
-                sources.await;
-                Ok(())
-            });
+            part.spawn(sources);
             let publishing = stop.clone().run_until_cancelled_owned(self.traffic.clone().publish());
-            tasks.spawn(async move {
-                publishing.await;
-                Ok(())
-            });
-            let running = switchyard_dispatcher::run(services, flags.kafka.is_some(), stop.clone());
-            tasks.spawn(async move { running.await.context("the dispatcher cannot start") });
+            part.spawn(publishing);
+            let running = switchyard_dispatcher::run(services, flags.kafka.is_some(), stop);
+            part.tasks.spawn(async move { running.await.context("the dispatcher cannot start") });
         }
         Ok(())
     }
 
-    fn start_admin(&mut self, ports: Ports, intake: Intake) {
+    fn start_admin(&mut self, ports: Ports, intake: Intake, profiling: bool) {
         let (storage, routes, ready) =
             (self.storage.clone(), self.routes.clone(), self.ready.clone());
         let (observer, traffic) = (self.control.observer(), self.traffic.clone());
         ports.serve(
-            Admin { storage, routes, intake, ready, observer, traffic },
+            Admin { storage, routes, intake, ready, observer, traffic, profiling },
             self.control.api(),
             &mut self.admin,
         );
@@ -250,6 +234,14 @@ impl Server {
 }
 
 impl Part {
+    /// For a task that cannot fail.
+    fn spawn(&mut self, task: impl Future + Send + 'static) {
+        self.tasks.spawn(async move {
+            task.await;
+            Ok(())
+        });
+    }
+
     async fn finish(mut self) -> Result<()> {
         self.stop.cancel();
         let mut result = Ok(());

@@ -28,10 +28,10 @@ pub(super) struct Choice {
     #[arg(long, env = "SWITCHYARD_STATUS")]
     status: Option<u16>,
     /// Only those dead-lettered since then: RFC 3339, or an age such as 2h.
-    #[arg(long, env = "SWITCHYARD_SINCE", value_name = "TIME", value_parser = time)]
+    #[arg(long, env = "SWITCHYARD_SINCE", value_name = "TIME", value_parser = crate::moment::parse)]
     since: Option<Timestamp>,
     /// Only those dead-lettered before then.
-    #[arg(long, env = "SWITCHYARD_UNTIL", value_name = "TIME", value_parser = time)]
+    #[arg(long, env = "SWITCHYARD_UNTIL", value_name = "TIME", value_parser = crate::moment::parse)]
     until: Option<Timestamp>,
     /// Only the letter at this offset, as `list` shows it.
     #[arg(long, env = "SWITCHYARD_OFFSET")]
@@ -92,8 +92,4 @@ impl Address {
             Serializer::new(String::new()).extend_pairs(self.query.iter().chain(more)).finish();
         format!("{}{suffix}?{query}", self.path)
     }
-}
-
-fn time(text: &str) -> Result<Timestamp, String> {
-    crate::moment::parse(text, Timestamp::now())
 }

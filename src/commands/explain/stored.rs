@@ -6,12 +6,12 @@ use anyhow::{Context, bail};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use switchyard_admin::explain::{EventStatus, Stage};
 use switchyard_resources::text::printable;
 use url::form_urlencoded::Serializer;
 
 use crate::client::output::{counted, list, remark, text};
 use crate::client::{ClientArgs, table};
-use crate::explanation::{Stage, Whereabouts};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
@@ -24,11 +24,11 @@ pub(super) struct Search {
     #[arg(long, env = "SWITCHYARD_SOURCE", conflicts_with = "event")]
     source: Option<String>,
     /// With --id: search no further back than this RFC 3339 time, or an age such as 2h.
-    #[arg(long, env = "SWITCHYARD_SINCE", value_name = "TIME", value_parser = moment)]
+    #[arg(long, env = "SWITCHYARD_SINCE", value_name = "TIME", value_parser = crate::moment::parse)]
     #[arg(conflicts_with = "event")]
     since: Option<Timestamp>,
     /// With --id: search only what was stored before this time or age.
-    #[arg(long, env = "SWITCHYARD_UNTIL", value_name = "TIME", value_parser = moment)]
+    #[arg(long, env = "SWITCHYARD_UNTIL", value_name = "TIME", value_parser = crate::moment::parse)]
     #[arg(conflicts_with = "event")]
     until: Option<Timestamp>,
     /// With --id: search on after the first find, for older events with the same id.
@@ -107,7 +107,7 @@ fn describe(found: &Value) -> String {
         found["partition"],
         found["offset"],
     ));
-    let items = Vec::<Whereabouts>::deserialize(&found["items"]).unwrap_or_default();
+    let items = Vec::<EventStatus>::deserialize(&found["items"]).unwrap_or_default();
     if items.is_empty() {
         return format!("{title}\n\nThere is no Trigger to tell of.");
     }
@@ -115,8 +115,8 @@ fn describe(found: &Value) -> String {
     format!("{title}\n\n{}", table::align(std::iter::once(header).chain(items.iter().map(row))))
 }
 
-fn row(item: &Whereabouts) -> Vec<String> {
-    let detail = match item.standing {
+fn row(item: &EventStatus) -> Vec<String> {
+    let detail = match item.stage {
         Stage::NotMatched | Stage::Delivered => &item.explanation.reason,
         _ => &item.detail,
     };
@@ -127,9 +127,5 @@ fn row(item: &Whereabouts) -> Vec<String> {
         item.last_error.as_ref().map(|error| format!("last error: {error}")),
     ];
     let detail = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
-    vec![item.explanation.trigger.clone(), format!("{:?}", item.standing), detail]
-}
-
-fn moment(text: &str) -> Result<Timestamp, String> {
-    crate::moment::parse(text, Timestamp::now())
+    vec![item.explanation.trigger.clone(), format!("{:?}", item.stage), detail]
 }

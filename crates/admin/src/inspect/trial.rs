@@ -1,0 +1,96 @@
+//! Trying filters on a Broker's newest events.
+
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::{Path, Request, State};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use switchyard_control::{Allowance, ApiError, Rights, read_body};
+use switchyard_runtime::off_thread;
+
+use super::event_view::EventView;
+use super::filter::Filter;
+use super::open;
+use super::reading::{Log, MAX_NEWEST, Stored};
+use crate::Admin;
+use crate::request::{at_most, bad_request};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+/// Costly filters are tried on fewer events.
+const MAX_FILTER_TIME: Duration = Duration::from_secs(5);
+
+static RUNNING: Allowance = Allowance::new("filter trials", 2, 4);
+
+#[derive(Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct Wanted {
+    filters: Value,
+    limit: usize,
+    max_data: usize,
+}
+
+impl Default for Wanted {
+    fn default() -> Self {
+        Self { filters: Value::Null, limit: 50, max_data: 4096 }
+    }
+}
+
+#[derive(Serialize)]
+struct Trial {
+    examined: usize,
+    matched: usize,
+    /// Newest first.
+    items: Vec<Tried>,
+}
+
+#[derive(Serialize)]
+struct Tried {
+    #[serde(flatten)]
+    event: EventView,
+    matched: bool,
+    reason: String,
+}
+
+pub(super) async fn trial(
+    State(admin): State<Admin>,
+    Path(names): Path<(String, String)>,
+    rights: Rights,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let broker = open(&admin, &rights, &names).await?;
+    let (body, _in_memory) = read_body(&rights, request.into_body(), MAX_BODY_BYTES).await?;
+    let Wanted { filters, limit, max_data } = serde_json::from_slice(&body)
+        .map_err(|why| bad_request(format!("not a filter trial: {why}")))?;
+    at_most("limit", limit, MAX_NEWEST)?;
+    let text = filters.as_str().map_or_else(|| filters.to_string(), String::from);
+    // The hold goes along with the work, which runs on if the caller leaves.
+    let held = rights.hold(&RUNNING, 1)?;
+    let (filter, held) = off_thread(move || (Filter::compile(&text), held)).await;
+    let (filter, log) = (filter?, Log::of(&*admin.storage, &broker));
+    let events = log.newest(&log.bounds().await?, limit).await?;
+    let answer = off_thread(move || {
+        let trial = Trial::of(&filter, &events, max_data);
+        Json(trial).into_response().map(|body| held.until_sent(body))
+    });
+    Ok(answer.await)
+}
+
+impl Trial {
+    fn of(filter: &Filter, events: &[Stored], max_data: usize) -> Self {
+        let began = Instant::now();
+        let in_time = events.iter().rev().take_while(|_| began.elapsed() < MAX_FILTER_TIME);
+        let tried = in_time.map(|stored| {
+            let obstacle = filter.obstacle(stored);
+            Tried {
+                event: EventView::of(stored, max_data),
+                matched: obstacle.is_none(),
+                reason: obstacle.unwrap_or_else(|| "the filter passes".into()),
+            }
+        });
+        let items: Vec<_> = tried.collect();
+        let matched = items.iter().filter(|tried| tried.matched).count();
+        Self { examined: items.len(), matched, items }
+    }
+}
