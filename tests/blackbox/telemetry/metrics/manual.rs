@@ -7,8 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const CRATES: [&str; 9] =
-    [".", "auth", "control", "dispatcher", "ingress", "intake", "routing", "storage", "telemetry"];
+const FOLDERS: [&str; 5] = ["control", "crates", "dispatcher", "ingress", "src"];
 
 fn is_metric(name: &str) -> bool {
     ["switchyard_", "kn_eventing_", "process_"].iter().any(|start| name.starts_with(start))
@@ -61,8 +60,8 @@ fn find_declared(folder: &Path, names: &mut BTreeSet<String>) -> Result<()> {
 #[test]
 fn the_manual_lists_every_metric_and_no_other() -> Result<()> {
     let mut declared = BTreeSet::new();
-    for name in CRATES {
-        find_declared(&Path::new(ROOT).join(name).join("src"), &mut declared)?;
+    for name in FOLDERS {
+        find_declared(&Path::new(ROOT).join(name), &mut declared)?;
     }
     let listed = documented()?.into_keys().collect();
     let differing: Vec<_> = declared.symmetric_difference(&listed).collect();
