@@ -5,9 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use switchyard_model::RoutingTable;
+use switchyard_model::{RoutingTable, Shared};
 use switchyard_resources::{Kind, Reference};
 
+use super::memo::Memo;
 use super::queue::Dependency;
 use super::resources::Resources;
 use super::status::{Problem, Verdict};
@@ -19,6 +20,9 @@ pub(crate) struct Lookup {
     pub(crate) resources: Arc<dyn Resources>,
     /// The stored table, with the changes of the current batch.
     pub(crate) table: RoutingTable,
+    /// By their PEM, or why they are invalid.
+    pub(crate) certificates: Memo<Verdict<Shared<str>>>,
+    objects: Memo<Option<Arc<Value>>>,
     dependencies: Mutex<Vec<Dependency>>,
 }
 
@@ -31,7 +35,17 @@ impl Lookup {
         resources: Arc<dyn Resources>,
         table: RoutingTable,
     ) -> Self {
-        Self { config, resources, table, dependencies: Mutex::default() }
+        let (certificates, objects) = (Memo::new(), Memo::new());
+        Self { config, resources, table, certificates, objects, dependencies: Mutex::default() }
+    }
+
+    pub(super) fn forget_large_inputs(&self) {
+        self.certificates.clear();
+        self.objects.clear();
+    }
+
+    fn parsed(&self, json: &[u8]) -> Option<Arc<Value>> {
+        self.objects.get(json, || serde_json::from_slice(json).ok())
     }
 
     /// Has the object being reconciled come up again when this changes.
@@ -59,22 +73,26 @@ impl Lookup {
     }
 
     /// Reads an object of our kinds, and depends on it.
-    pub(crate) fn object(&self, key: Key) -> Option<Value> {
-        let object = self.peek(&key);
+    pub(crate) fn object(&self, key: Key) -> Option<Arc<Value>> {
+        let object = self.resources.get(&key).and_then(|json| self.parsed(&json));
         self.depend_on(Dependency::Object(key));
         object
     }
 
     /// Reads an object of any kind, and depends on it. `owner` is the namespace of the one that
     /// names it.
-    pub(crate) fn referred(&self, reference: &Reference, owner: &str) -> Verdict<Option<Value>> {
+    pub(crate) fn referred(
+        &self,
+        reference: &Reference,
+        owner: &str,
+    ) -> Verdict<Option<Arc<Value>>> {
         let key = Key::referred(reference, owner);
         let found = self.resources.referred(reference, &key).map_err(|why| {
             let what = format!("{} {}/{}", reference.kind, key.namespace(), key.name());
             Problem::new(Self::NOT_READABLE, format!("cannot read {what}: {why}"))
         });
         self.depend_on(Dependency::Object(key));
-        Ok(found?.and_then(|json| serde_json::from_slice(&json).ok()))
+        Ok(found?.and_then(|json| self.parsed(&json)))
     }
 
     /// As [`Self::referred`], for a reader of the status.
@@ -82,7 +100,7 @@ impl Lookup {
         &self,
         reference: &Reference,
         owner: &str,
-    ) -> Verdict<Option<Value>> {
+    ) -> Verdict<Option<Arc<Value>>> {
         self.depend_on(Dependency::Status(Key::referred(reference, owner)));
         self.referred(reference, owner)
     }

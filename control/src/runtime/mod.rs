@@ -4,6 +4,7 @@
 mod claim;
 mod jobs;
 mod lookup;
+mod memo;
 mod queue;
 mod resources;
 mod status;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use switchyard_model::{Change, Revision, RoutingTable};
 use switchyard_resources::Kind;
-use switchyard_revisions::{RevisionWriter, Routes};
+use switchyard_revisions::{RevisionWriter, Routes, Usage};
 use switchyard_storage::{Result, Storage, StorageError};
 
 pub(crate) use self::claim::{Holder, MadeTopic, StorageClaim};
@@ -39,6 +40,8 @@ pub(crate) struct Runtime {
     lookup: Lookup,
     routes: Routes,
     revisions: RevisionWriter,
+    /// Of the table with what is staged.
+    usage: Usage,
     /// Why the stored revisions could not be trusted when the term began.
     loss: Option<String>,
     awaited: Awaited,
@@ -74,6 +77,7 @@ impl Runtime {
             routes,
             loss: revisions.loss(known),
             revisions,
+            usage: Usage::default(),
             awaited: Awaited::default(),
             staged: Vec::new(),
             statuses: Vec::new(),
@@ -82,6 +86,7 @@ impl Runtime {
             // The last leader may have stored a revision and none of its statuses.
             runtime.adopt_stored_table().await?;
         }
+        runtime.usage = Usage::of(&runtime.table);
         Ok(runtime)
     }
 
@@ -113,6 +118,15 @@ impl Runtime {
         self.revisions.next_revision()
     }
 
+    pub(crate) fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    /// Whether the next revision replaces lost ones.
+    pub(crate) fn is_restoring(&self) -> bool {
+        self.revisions.is_restoring()
+    }
+
     /// Whether an object with no route may have had one.
     pub(crate) fn may_lack_routes(&self) -> bool {
         self.revisions.is_restoring() || self.lacks_routes
@@ -129,7 +143,21 @@ impl Runtime {
     /// Adds a change to the next revision. The table shows it at once.
     pub(crate) fn stage(&mut self, change: Change) {
         self.lookup.table.apply(change.clone());
+        match change {
+            // It decides whether values are stored once.
+            Change::SetMinimumReader(_) => self.usage = Usage::of(&self.table),
+            _ => self.usage.record(&change),
+        }
         self.staged.push(change);
+    }
+
+    /// Queues the objects that wait for room which the batch has freed.
+    fn share_out_freed_room(&mut self) {
+        let freed = self.usage.take_freed();
+        let anywhere = (!freed.is_empty()).then_some(None);
+        for namespace in freed.into_iter().map(Some).chain(anywhere) {
+            self.queue.wake(&Dependency::RouteBytes(namespace));
+        }
     }
 
     /// Sets the status to write once the batch is stored. `None` leaves the stored one.
@@ -143,6 +171,10 @@ impl Runtime {
     /// Stores what is staged as one revision. Returns false if that must wait: a Broker's rebuilt
     /// route has to come with those of its Triggers.
     pub(crate) async fn commit(&mut self) -> Result<bool> {
+        self.share_out_freed_room();
+        if self.is_idle() {
+            self.lookup.forget_large_inputs();
+        }
         if self.revisions.is_restoring() {
             if !self.is_idle() {
                 return Ok(false);

@@ -1,6 +1,7 @@
 //! Which objects need reconciling, and which of them depend on what.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 
 use switchyard_resources::Kind;
 
@@ -16,6 +17,8 @@ pub(crate) enum Dependency {
     Policies(String),
     /// Room in a Namespace's or a Broker's quota, with the name of the limit.
     Room(Key, &'static str),
+    /// Room for the routes of a namespace or, with `None`, in the revisions as a whole.
+    RouteBytes(Option<Arc<str>>),
     /// Which Broker holds the external log of this name.
     ExternalLog(String),
     /// The routes of the Brokers whose topic has this name.

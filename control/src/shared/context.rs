@@ -17,7 +17,9 @@ use tokio::time::Instant;
 use super::identity::{Identities, Identity, drop_tokens};
 use super::inventory::Inventory;
 use super::kafka::connections::ConnectionLimit;
-use super::quotas::{Account, Demand, Quotas, namespace_key, namespace_quota};
+use super::quotas::{
+    Account, Ceiling, Demand, Quotas, check_route_bytes, namespace_key, namespace_quota,
+};
 use super::row::Row;
 use crate::key::{Identified, Key};
 use crate::runtime::{Awaited, Dependency, Lookup, ObjectState, Runtime, Verdict};
@@ -258,7 +260,23 @@ impl<K: Routed> Context<'_, K> {
         K::route(&self.table, uid)
     }
 
-    /// Stages the route, and returns whether it differs from the one in the table.
+    /// Stages the route that the object at `key` asks for, if its namespace has room for it.
+    pub(crate) fn try_put(&mut self, key: &Key, route: K::Route) -> Verdict {
+        self.check_route_bytes(key, &route, Ceiling::Budget)?;
+        self.put(route);
+        self.shared.identities.store_minted(self.runtime, key);
+        Ok(())
+    }
+
+    pub(crate) fn check_route_bytes(&self, key: &Key, route: &K::Route, to: Ceiling) -> Verdict {
+        if self.route(K::uid(route)).is_some_and(|stored| **stored == *route) {
+            return Ok(());
+        }
+        check_route_bytes(self.runtime, key.namespace(), &K::PUT(Arc::new(route.clone())), to)
+    }
+
+    /// Stages the route, and returns whether it differs from the one in the table. This is never
+    /// refused, so whatever a tenant can make larger must go through [`Self::try_put`].
     pub(crate) fn put(&mut self, route: K::Route) -> bool {
         let differs = self.route(K::uid(&route)).is_none_or(|stored| **stored != route);
         if differs {

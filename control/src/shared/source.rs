@@ -39,11 +39,8 @@ impl SourceSink {
     }
 
     pub(crate) fn conditions(&self) -> [Condition; 3] {
-        [
-            condition("SinkProvided", &self.destinations.subscriber),
-            condition("DeadLetterSinkResolved", &self.destinations.sink),
-            condition(IDENTITY_CREATED, &self.identity.created),
-        ]
+        let [sink, dead_letter_sink] = self.destinations.conditions("SinkProvided");
+        [sink, dead_letter_sink, condition(IDENTITY_CREATED, &self.identity.created)]
     }
 }
 

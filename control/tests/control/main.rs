@@ -11,6 +11,7 @@ mod pacing;
 mod policies;
 mod quotas;
 mod rig;
+mod route_bytes;
 mod rules;
 mod status;
 mod tenants;

@@ -86,6 +86,10 @@ impl<T: Shareable + ?Sized> Shared<T> {
         known.and_then(Self::downcast).unwrap_or(Self(new))
     }
 
+    pub fn digest(&self) -> &Digest {
+        &self.0.digest
+    }
+
     fn downcast(value: AnyShared) -> Option<Self> {
         (value as Arc<dyn Any + Send + Sync>).downcast().ok().map(Self)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use switchyard_resources::Kind;
 
 use crate::named::Named;
 use crate::observability::Observability;
@@ -99,6 +100,11 @@ impl RoutingTable {
 
     pub fn kafka_sources(&self) -> &OrdMap<Uid, Arc<SourceRoute>> {
         &self.kafka_sources
+    }
+
+    /// The kind, namespace and name of every source.
+    pub fn source_names(&self) -> impl Iterator<Item = (Kind, &str, &str)> {
+        self.kafka_sources.values().map(|it| (Kind::KafkaSource, &*it.namespace, &*it.name))
     }
 
     /// By the UID of their sender.

@@ -26,6 +26,8 @@ pub struct Quota {
     pub brokers: Option<u64>,
     pub sinks: Option<u64>,
     pub sources: Option<u64>,
+    /// Here `None` is the controller's default.
+    pub route_bytes: Option<u64>,
 }
 
 /// What the operator's flags set.
@@ -87,6 +89,7 @@ impl Quota {
             quota.brokers = annotations.read("switchyard.dev/max-brokers", count);
             quota.sinks = annotations.read("switchyard.dev/max-sinks", count);
             quota.sources = annotations.read("switchyard.dev/max-sources", count);
+            quota.route_bytes = annotations.read("switchyard.dev/max-route-bytes", size);
         }
         quota
     }
@@ -113,6 +116,7 @@ impl Quota {
             brokers: pick(self.brokers, other.brokers),
             sinks: pick(self.sinks, other.sinks),
             sources: pick(self.sources, other.sources),
+            route_bytes: pick(self.route_bytes, other.route_bytes),
         }
     }
 }

@@ -76,9 +76,14 @@ macro_rules! routes {
             }
         }
 
-        /// Whether the entry is a route with its values inline.
-        pub(crate) fn is_inline_route(key: &str, stored: &[u8]) -> bool {
-            stored.first() == Some(&PLAIN) && [$($kind),*].iter().any(|kind| key.starts_with(kind))
+        pub(crate) const ROUTE_KEYS: &[&str] = &[$($kind),*];
+
+        /// That of the route which the change stores, if any.
+        pub(crate) fn namespace_of(change: &Change) -> Option<&str> {
+            match change {
+                $(Change::$put(it) => Some(&it.namespace),)*
+                _ => None,
+            }
         }
     };
 }
@@ -114,6 +119,11 @@ pub(crate) fn encode_value(value: &dyn AnyValue) -> Result<Bytes> {
     stored.push(PLAIN);
     value.write_json(&mut stored).map_err(invalid)?;
     Ok(stored.into())
+}
+
+/// Whether the entry is a route with its values inline.
+pub(crate) fn is_inline_route(key: &str, stored: &[u8]) -> bool {
+    stored.first() == Some(&PLAIN) && ROUTE_KEYS.iter().any(|kind| key.starts_with(kind))
 }
 
 /// The keys of the values that an entry refers to, and its JSON.
@@ -229,11 +239,31 @@ fn damaged(key: &str, cause: impl std::fmt::Display) -> StorageError {
     StorageError::Damaged(format!("cannot read {key} in the revisions: {cause}"))
 }
 
+/// For `tools/fuzz`: reads the input as a commit's keys and values, parted by zero bytes.
+pub fn fuzz_revision(input: &[u8]) {
+    let parts = Vec::from_iter(input.split(|&byte| byte == 0));
+    let entry = |pair: &[&[u8]]| {
+        (String::from_utf8_lossy(pair[0]).into(), pair.get(1).map(|it| Bytes::copy_from_slice(it)))
+    };
+    let changes = parts.chunks(2).map(entry).collect();
+    drop(Decoder::for_ingress().changes(&ledger::Commit { number: 1, reset: false, changes }));
+}
+
 #[cfg(test)]
 mod tests {
     use switchyard_model::{BrokerRoute, TriggerRoute};
 
     use super::*;
+
+    impl Decoder {
+        pub(crate) fn held_json(&self) -> String {
+            let json = self.values.values().flat_map(|value| match value {
+                StoredValue::Json(json) => json.clone(),
+                StoredValue::Parsed(value) => encode_value(&**value).unwrap(),
+            });
+            String::from_utf8(json.collect()).unwrap()
+        }
+    }
 
     fn decode_changes(changes: &[ledger::Change]) -> Result<Vec<Change>> {
         let commit = ledger::Commit { number: 1, reset: false, changes: changes.to_vec() };

@@ -4,8 +4,13 @@
 mod follower;
 mod format;
 mod moves;
+#[cfg(test)]
+mod tests;
+mod usage;
 mod writer;
 
 pub use follower::Routes;
+pub use format::fuzz_revision;
 pub use moves::{append_move, decode_move, open_moves};
+pub use usage::{Full, Usage};
 pub use writer::RevisionWriter;

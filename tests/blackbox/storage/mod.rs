@@ -4,3 +4,4 @@ mod clusters;
 mod kafka;
 mod log_cuts;
 mod own_storage;
+pub(crate) mod shared_values;

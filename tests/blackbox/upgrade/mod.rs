@@ -2,6 +2,7 @@
 
 mod holdings;
 mod rolling;
+mod shared_values;
 
 use std::process::Command;
 

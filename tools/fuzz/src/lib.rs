@@ -7,7 +7,7 @@ mod resources;
 pub type Target = fn(&[u8]);
 
 /// Each starts from the inputs in `seeds/NAME`, where those that found a fault are kept too.
-pub const TARGETS: [(&str, Target); 11] = [
+pub const TARGETS: [(&str, Target); 12] = [
     ("cel", filters::cel),
     ("cesql", filters::cesql),
     ("checkpoint", checkpoint),
@@ -18,6 +18,7 @@ pub const TARGETS: [(&str, Target); 11] = [
     ("pattern", filters::pattern),
     ("request", switchyard_ingress::fuzz_request),
     ("response", switchyard_delivery::fuzz_response),
+    ("revision", switchyard_revisions::fuzz_revision),
     ("segment", switchyard_storage::fuzz::segment),
 ];
 

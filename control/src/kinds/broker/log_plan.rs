@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use switchyard_model::{
     BrokerRoute, LogInfo, LogSpec, Placement, qualified_log, record_limit, topic_of,
 };
@@ -203,7 +202,7 @@ fn read_config(reference: &Reference, owner: &str, lookup: &Lookup) -> Verdict<B
         let message = format!("{name} must be in {owner}, {system} or {KNATIVE_NAMESPACE}");
         return Err(Problem::new("ConfigNotAllowed", message));
     }
-    let config_map: Value = (lookup.referred(reference, owner)?)
+    let config_map = (lookup.referred(reference, owner)?)
         .ok_or_else(|| Problem::new("ConfigNotFound", format!("{name} does not exist")))?;
     BrokerConfig::of(&config_map)
         .map_err(|errors| Problem::new("InvalidConfig", format!("{name}: {}", describe(&errors))))

@@ -207,6 +207,7 @@ impl Brokers {
         // Until the log has been seen to, the stored status stays.
         let mut status = None;
         if plan.is_err() || !state.log.is_pending() {
+            let mut fits = Ok(());
             if let (Ok(plan), Ok(quota), Some(info)) = (&plan, quota, &state.log.info) {
                 let route = BrokerRoute {
                     admission: applied.admission.clone(),
@@ -215,11 +216,11 @@ impl Brokers {
                     as_knative: has_knatives_class(&cx.config, &broker.metadata),
                     ..plan.route(broker, info)
                 };
-                self.put_route(cx, key, route);
+                fits = self.put_route(cx, key, route);
                 state.log.claim =
                     Some(StorageClaim { cluster: plan.cluster.clone(), ..plan.claim.clone() });
             }
-            status = Some(broker_status(cx, broker, &state, &plan, applied));
+            status = Some(broker_status(cx, broker, &state, &fits.and(plan), applied));
         }
 
         let view = BrokerView::of(cx, broker, &state, status.as_ref());

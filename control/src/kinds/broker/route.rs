@@ -12,7 +12,7 @@ use super::note_keys::note_key;
 use super::ordering::{ordered_trigger, refusal};
 use super::{BrokerState, Brokers};
 use crate::key::Key;
-use crate::kinds::event_policy::Applied;
+use crate::kinds::event_policy::{Applied, apply_to_route};
 use crate::runtime::{Dependency, Lookup, Verdict};
 use crate::shared::context::Context;
 use crate::shared::kafka::credentials::{credentials_in, revoked};
@@ -60,7 +60,12 @@ impl Brokers {
         Ok(plan)
     }
 
-    pub(super) fn put_route(&mut self, cx: &mut Context<Self>, key: &Key, mut route: BrokerRoute) {
+    pub(super) fn put_route(
+        &mut self,
+        cx: &mut Context<Self>,
+        key: &Key,
+        mut route: BrokerRoute,
+    ) -> Verdict {
         route.note_key = note_key(cx, &route);
         let stored = cx.table.brokers().get(&route.uid);
         // An id is never given up. An older dispatcher would take a first one for a new log.
@@ -77,7 +82,10 @@ impl Brokers {
             );
             self.events.push(LogEvent::new(key, &route.uid, LogChange::Lost));
         }
-        cx.put(route);
+        let (uid, log) = (route.uid.clone(), (route.partitions, route.incarnation.clone()));
+        // Even a route that has no room to grow must describe the log as it is.
+        cx.try_put(key, route)
+            .inspect_err(|_| _ = cx.update(&uid, |it| (it.partitions, it.incarnation) = log))
     }
 
     /// Revokes the route's login if its Secret no longer holds one, and counts its connection.
@@ -103,11 +111,8 @@ impl Brokers {
 
 /// Also brings its route up to date, if it has one.
 pub(super) fn apply_policies(cx: &mut Context<Brokers>, key: &Key, broker: &Broker) -> Applied {
-    let stored = cx.route(&broker.metadata.uid).map(|route| &route.admission);
-    let applied = cx.reads.apply(cx, key, &broker.metadata, &broker.status.policies, stored);
-    let (admission, tls_only) = (applied.admission.clone(), cx.config.is_tls_only());
-    cx.update(&broker.metadata.uid, |it| (it.admission, it.tls_only) = (admission, tls_only));
-    applied
+    let Broker { metadata, status, .. } = broker;
+    apply_to_route(cx, key, metadata, &status.policies, |it| (&mut it.admission, &mut it.tls_only))
 }
 
 /// The limits on a Broker's events. Only the embedded log counts stored bytes.

@@ -13,7 +13,7 @@ use super::takeover::PINNED_TOPIC;
 use crate::kinds::event_policy::Applied;
 use crate::runtime::{Lookup, Problem, Verdict, condition};
 use crate::shared::destination::addresses::{Addresses, broker_url};
-use crate::shared::destination::{resolve_optional, shown};
+use crate::shared::destination::{resolve_optional, resolved_condition, shown};
 use crate::shared::upgrade::upgrade_condition;
 
 /// All that other objects depend on. They are reconciled again only when it changes.
@@ -73,7 +73,7 @@ pub(super) fn broker_status(
     let mut conditions = vec![
         condition("ConfigParsed", plan),
         condition("TopicReady", &topic),
-        condition("DeadLetterSinkResolved", sink),
+        resolved_condition("DeadLetterSinkResolved", sink.as_ref().map(Option::as_ref)),
         condition("Addressable", &routed),
     ];
     conditions.extend(host.as_ref().map(|host| host.condition.clone()));

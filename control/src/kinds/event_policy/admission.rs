@@ -13,10 +13,12 @@ use super::{EventPolicies, Grant};
 use crate::config::{AuthorizationMode, Encryption};
 use crate::key::Key;
 use crate::runtime::{Dependency, Lookup, Problem, Verdict, condition};
+use crate::shared::context::{Context, Routed};
+use crate::shared::quotas::Ceiling;
 
 const POLICIES_READY: &str = "EventPoliciesReady";
 const UNLISTED: &str = "EventPoliciesGetFailed";
-/// For one Broker or sink. Its route holds a copy of each, and the ingress may run all of them.
+/// For one Broker or sink. The ingress may run all of them.
 const MAX_POLICIES: usize = 32;
 pub(super) const MAX_ADMISSION_BYTES: usize = 64 * 1024;
 
@@ -30,6 +32,18 @@ pub(crate) struct Applied {
 }
 
 impl Applied {
+    /// For a route that has no room to grow. Its new rules allow nothing.
+    fn keep_only(&mut self, stored: &[Shared<AdmissionRule>], why: Problem) {
+        let Some(admission) = self.admission.as_mut().map(Arc::make_mut) else { return };
+        if admission.rules.iter().all(|rule| stored.contains(rule)) {
+            return;
+        }
+        let mut kept = admission.rules.iter().map(|rule| stored.contains(rule));
+        self.policies.retain(|_| kept.next() == Some(true));
+        admission.rules.retain(|rule| stored.contains(rule));
+        self.conditions = vec![warning(why)];
+    }
+
     pub(crate) fn add_audience<'a>(&self, addresses: impl Iterator<Item = &'a mut Addressable>) {
         for address in addresses {
             let checked = self.admission.as_ref().filter(|it| !it.closed);
@@ -44,23 +58,34 @@ type Covering<'a> = Vec<(&'a str, &'a Grant)>;
 /// The admission in an object's route. `None` if it has no route.
 type Stored<'a> = Option<&'a Option<Arc<Admission>>>;
 
-impl EventPolicies {
-    /// Put the result in the object's route even if its spec is faulty: a route outlasts that, and
-    /// a sender who is struck off must not. `shown` is from its stored status.
-    pub(crate) fn apply(
-        &self,
-        cx: &Lookup,
-        key: &Key,
-        object: &ObjectMeta,
-        shown: &[AppliedPolicy],
-        stored: Stored,
-    ) -> Applied {
-        cx.depend_on(Dependency::Policies(key.namespace().into()));
-        let mut applied = self.applied_to(cx, key, object, shown, stored);
-        applied.conditions.extend(lack_of_tls(cx));
-        applied
+/// Also brings the object's route up to date, even if its spec is faulty: a route outlasts that,
+/// and a sender who is struck off must not. `shown` is from its stored status. `fields` gives a
+/// route's `admission` and `tls_only`.
+pub(crate) fn apply_to_route<K: Routed<Reads = EventPolicies>>(
+    cx: &mut Context<K>,
+    key: &Key,
+    object: &ObjectMeta,
+    shown: &[AppliedPolicy],
+    fields: impl Fn(&mut K::Route) -> (&mut Option<Arc<Admission>>, &mut bool),
+) -> Applied {
+    cx.depend_on(Dependency::Policies(key.namespace().into()));
+    let mut route = cx.route(&object.uid).map(|route| K::Route::clone(route));
+    let stored = route.as_mut().map(|route| fields(route).0.clone());
+    let mut applied = cx.reads.applied_to(cx, key, object, shown, stored.as_ref());
+    if let Some(mut route) = route {
+        let (admission, tls_only) = fields(&mut route);
+        (*admission, *tls_only) = (applied.admission.clone(), cx.config.is_tls_only());
+        if let Err(problem) = cx.check_route_bytes(key, &route, Ceiling::Budget) {
+            applied.keep_only(&stored_rules(stored.as_ref()), problem);
+            fields(&mut route).0.clone_from(&applied.admission);
+        }
+        cx.put(route);
     }
+    applied.conditions.extend(lack_of_tls(cx));
+    applied
+}
 
+impl EventPolicies {
     fn applied_to(
         &self,
         cx: &Lookup,

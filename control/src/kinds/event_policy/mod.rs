@@ -11,15 +11,15 @@ use switchyard_resources::{
     EventPolicy, EventPolicyStatus, PolicyTarget, Reference, admit, from_value, names,
 };
 
-pub(super) use self::admission::Applied;
 use self::admission::MAX_ADMISSION_BYTES;
+pub(super) use self::admission::{Applied, apply_to_route};
 use crate::key::{Key, text};
 use crate::runtime::{Dependency, Lookup, ObjectState, Problem, Turn, Verdict, condition};
 use crate::shared::context::{Context, Reconcile};
 use crate::shared::filters::check_policy_filters;
 use crate::shared::row::Row;
 
-/// Read from one object. Each Trigger that selects it holds a copy.
+/// Read from one object.
 const MAX_ACCOUNTS: usize = 64;
 
 #[derive(Default)]
@@ -160,7 +160,7 @@ fn rule_of_policy(cx: &Lookup, policy: &EventPolicy) -> Verdict<(AdmissionRule, 
 fn subjects_named(cx: &Lookup, reference: &Reference, owner: &str) -> Verdict<Vec<String>> {
     let key = Key::referred(reference, owner);
     let object = if may_send(&key) { cx.referred_with_status(reference, owner)? } else { None };
-    let subjects = object.as_ref().map(subjects_of).filter(|all| !all.is_empty());
+    let subjects = object.as_deref().map(subjects_of).filter(|all| !all.is_empty());
     // One message for both, or it would tell what another namespace holds.
     subjects.ok_or_else(|| {
         let what = format!("{} {}/{}", reference.kind, key.namespace(), key.name());

@@ -12,7 +12,7 @@ use switchyard_resources::{
 };
 use switchyard_storage::Result;
 
-use super::event_policy::{Applied, EventPolicies};
+use super::event_policy::{Applied, EventPolicies, apply_to_route};
 use crate::key::Key;
 use crate::runtime::{
     Dependency, Holder, Lookup, ObjectState, Problem, StorageClaim, Turn, Verdict, condition,
@@ -110,14 +110,14 @@ impl KafkaSinks {
         valid: Verdict,
     ) {
         let uid: Uid = sink.metadata.uid.as_str().into();
-        let stored = cx.route(&uid).map(|route| &route.admission);
-        let applied = cx.reads.apply(cx, key, &sink.metadata, &sink.status.policies, stored);
-        let (admission, tls_only) = (applied.admission.clone(), cx.config.is_tls_only());
-        cx.update(&uid, |route| (route.admission, route.tls_only) = (admission, tls_only));
+        let applied = apply_to_route(cx, key, &sink.metadata, &sink.status.policies, |it| {
+            (&mut it.admission, &mut it.tls_only)
+        });
         let plan = valid.and_then(|()| plan_sink(cx, key, sink));
         let outcome = self.0.probe(cx, key, plan.clone(), Vec::new());
+        let mut fits = Ok(());
         match (&plan, &outcome) {
-            (Ok(probe), Some(Ok(()))) => self.route_sink(cx, key, sink, &probe.access, &applied),
+            (Ok(it), Some(Ok(()))) => fits = self.route_sink(cx, key, sink, &it.access, &applied),
             // A Broker has taken the topic since.
             (Ok(_), Some(Err(problem))) if problem.reason == RESERVED => cx.delete(&uid),
             _ => {}
@@ -128,7 +128,7 @@ impl KafkaSinks {
         let stored = (is_current && route.is_some()).then_some(&sink.status.conditions);
         let routed = route.ok_or_else(|| Problem::pending("NoTopic", "the sink has no topic yet"));
         let mut conditions = vec![
-            condition("ConfigParsed", &plan),
+            condition("ConfigParsed", &fits.and(plan)),
             probed("TopicReady", outcome.as_ref(), stored),
             condition("Addressable", &routed),
         ];
@@ -157,7 +157,7 @@ impl KafkaSinks {
         sink: &KafkaSink,
         access: &Access,
         applied: &Applied,
-    ) {
+    ) -> Verdict {
         let quota = match namespace_quota(cx, key.namespace()) {
             Ok(quota) => allowances(quota),
             Err(_) => cx.route(&sink.metadata.uid).and_then(|route| route.quota.clone()),
@@ -176,7 +176,7 @@ impl KafkaSinks {
             admission: applied.admission.clone(),
             tls_only: cx.config.is_tls_only(),
         };
-        cx.put(route);
+        cx.try_put(key, route)
     }
 }
 

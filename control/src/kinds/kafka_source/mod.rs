@@ -117,7 +117,7 @@ impl KafkaSources {
         let probe = plan.clone().and_then(|plan| probe_of(cx, key, source, plan));
         let unpinned = plan.as_ref().map(|plan| unpinned(plan, stored.as_deref()));
         let is_valid = probe.is_ok();
-        let outcome = self.0.probe(cx, key, probe, unpinned.unwrap_or_default());
+        let mut outcome = self.0.probe(cx, key, probe, unpinned.unwrap_or_default());
 
         let shown = (&status.conditions, status.auth.as_ref());
         let sink = SourceSink::resolve(cx, key, metadata, &spec.sink, source.delivery(), shown);
@@ -133,7 +133,12 @@ impl KafkaSources {
             };
             let pacing = Pacing { order, ..Pacing::default() };
             let delivery = sink.destinations.delivery(&pacing).filter(|_| reads);
-            cx.put(SourceRoute { topic_ids, delivery, broker: sink.broker.clone(), ..route });
+            let holds = delivery.is_none();
+            let route = SourceRoute { topic_ids, delivery, broker: sink.broker.clone(), ..route };
+            if let Err(problem) = cx.try_put(key, route) {
+                cx.update(&metadata.uid, |former| drop(former.delivery.take_if(|_| holds)));
+                outcome = Some(Err(problem));
+            }
         }
         let new = source_status(source, stored.is_some(), outcome.as_ref(), &sink);
         cx.report(key, metadata, Some(new).filter(|new| new != status));

@@ -2,6 +2,7 @@
 //! signing Secret.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 use switchyard_auth::signature::SigningKey;
@@ -47,7 +48,7 @@ pub(super) fn wanted_by(lookup: &Lookup, key: &Key, trigger: &Trigger) -> Wanted
     let (mut selector, mut dependency, mut source) = (None, Ok(()), None);
     let mut annotations = BTreeMap::new();
     if let Some(named) = settings.as_ref().ok().and_then(|it| it.selector.as_ref()) {
-        let found = awaited(lookup, key, named).and_then(|it| source_of(named, it.as_ref()));
+        let found = awaited(lookup, key, named).and_then(|it| source_of(named, it.as_deref()));
         selector = Some(found.as_ref().map(drop).map_err(Problem::clone));
         source = found.ok().or_else(|| last_source(lookup, trigger, named));
         if let Some(SelectedObject { uid, .. }) = &source {
@@ -57,7 +58,7 @@ pub(super) fn wanted_by(lookup: &Lookup, key: &Key, trigger: &Trigger) -> Wanted
     }
     if let Some(named) = settings.as_ref().ok().and_then(|it| it.dependency.as_ref()) {
         dependency =
-            awaited(lookup, key, named).and_then(|it| dependency_ready(named, it.as_ref()));
+            awaited(lookup, key, named).and_then(|it| dependency_ready(named, it.as_deref()));
     }
     let secret = settings.as_ref().ok().and_then(|it| it.signing_secret.as_ref());
     let signing_keys = secret.map(|name| signing_keys(name, key.namespace(), lookup));
@@ -74,7 +75,7 @@ fn last_source(lookup: &Lookup, trigger: &Trigger, selector: &Reference) -> Opti
     route.rules.last()?.rule.source.clone().filter(|_| shown == Some(&identity(selector)))
 }
 
-fn awaited(lookup: &Lookup, waiter: &Key, reference: &Reference) -> Verdict<Option<Value>> {
+fn awaited(lookup: &Lookup, waiter: &Key, reference: &Reference) -> Verdict<Option<Arc<Value>>> {
     check_chain(lookup, &Key::referred(reference, waiter.namespace()))?;
     lookup.referred_with_status(reference, waiter.namespace())
 }

@@ -91,6 +91,10 @@ impl Rebuild {
         self.0.is_empty()
     }
 
+    pub(super) fn has(&self, uid: &str) -> bool {
+        self.0.contains_key(uid)
+    }
+
     /// Where a Trigger starts that would otherwise start at the log's end.
     pub(super) fn start_of(&self, trigger: &Trigger) -> Option<Timestamp> {
         match self.0.get(trigger.metadata.uid.as_str())? {
@@ -137,7 +141,7 @@ impl Rebuild {
     /// Why a Trigger is not subscribed, put so that it shows if its route is yet to be rebuilt.
     pub(super) fn note_lost_route(&self, cx: &Lookup, trigger: &Trigger, why: Problem) -> Problem {
         let uid = trigger.metadata.uid.as_str();
-        if !self.0.contains_key(uid) || cx.table.triggers().contains_key(uid) {
+        if !self.has(uid) || cx.table.triggers().contains_key(uid) {
             return why;
         }
         Problem::new(ROUTE_LOST, format!("its lost route cannot be rebuilt yet: {}", why.message))

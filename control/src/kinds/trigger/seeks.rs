@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::edit::Edits;
 use super::{Triggers, key_of};
 use crate::shared::context::Context;
+use crate::shared::quotas::Ceiling;
 
 /// Requests are taken in order, so one Trigger's edits must not hold up all others for long.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
@@ -67,7 +68,8 @@ impl Seeks {
         };
         let Some((entries, stored)) = self.held.take_if(is_due) else { return };
         for (offset, entry) in entries {
-            match routes_after(cx, offset, &entry) {
+            let routes = routes_after(cx, offset, &entry).map_err(|error| error.to_string());
+            match routes.and_then(|routes| check_room(cx, &routes).map(|()| routes)) {
                 Ok(routes) => routes.into_iter().for_each(|route| _ = cx.put(route)),
                 Err(error) => tracing::error!(offset, %error, "dropped a replay or skip"),
             }
@@ -81,6 +83,11 @@ impl Seeks {
             let _ = stored.send(());
         }
     }
+}
+
+fn check_room(cx: &Context<Triggers>, routes: &[TriggerRoute]) -> std::result::Result<(), String> {
+    let check = |route| cx.check_route_bytes(&key_of(route), route, Ceiling::TwiceTheBudget);
+    routes.iter().try_for_each(check).map_err(|problem| problem.message)
 }
 
 /// The routes that a journal entry changes, as they are after it.

@@ -10,7 +10,7 @@ use crate::key::text;
 use crate::kinds::event_policy::subjects_of;
 use crate::runtime::{Problem, Verdict};
 
-/// The sources that one object may list. Each Trigger that selects it holds a copy.
+/// The sources that one object may list.
 const MAX_SOURCE_NAMES: usize = 1024;
 
 pub(super) fn nothing() -> Rule {

@@ -29,10 +29,11 @@ pub(super) fn trigger_status(
         auth: identity.auth,
         ..TriggerStatus::default()
     };
+    let [subscriber, sink] = destinations.conditions("SubscriberResolved");
     let mut conditions = vec![
         condition("BrokerReady", broker_ready),
-        condition("SubscriberResolved", &destinations.subscriber),
-        condition("DeadLetterSinkResolved", &destinations.sink),
+        subscriber,
+        sink,
         condition("SubscriptionReady", subscribed),
         // Knative's Triggers always carry these, true where there is nothing to wait for.
         condition("DependencyReady", &wanted.dependency),

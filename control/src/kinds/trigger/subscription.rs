@@ -1,5 +1,6 @@
 //! Bringing a Trigger's route in line with its filter.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -44,6 +45,7 @@ impl Triggers {
         let broker = cx.table.brokers().get(broker).cloned();
         let stored = cx.route(&trigger.metadata.uid);
         let mut rules = stored.map(|route| route.rules.clone()).unwrap_or_default();
+        let was_lost = self.rebuild.has(&trigger.metadata.uid);
         if broker.is_some() {
             self.rebuild.mend(&trigger.metadata.uid, &rule, &mut rules, cx.next_revision());
         }
@@ -78,10 +80,9 @@ impl Triggers {
                 }
             }
         };
-        if let Some(broker) = broker.filter(|_| !rules.is_empty()) {
-            self.put_route(cx, key, trigger, &broker, rules, delivery);
-        }
-        Some(verdict)
+        let Some(broker) = broker.filter(|_| !rules.is_empty()) else { return Some(verdict) };
+        let route = route_of(cx, key, trigger, &broker, rules, delivery);
+        Some(verdict.and(self.put_route(cx, key, route, was_lost)))
     }
 
     /// Only a Trigger's first filter may begin anywhere but at the log's end.
@@ -94,37 +95,80 @@ impl Triggers {
         group.map_or(Origin::At(before_loss.map_or(asked, StartAt::Time)), Origin::Group)
     }
 
+    /// Stages the route or, if there is no room for it, as much of it as is safe.
     fn put_route(
         &mut self,
         cx: &mut Context<Self>,
         key: &Key,
-        trigger: &Trigger,
-        broker: &BrokerRoute,
-        rules: Vec<RuleVersion>,
-        delivery: Option<Delivery>,
-    ) {
-        let stored = cx.table.triggers().get(trigger.metadata.uid.as_str());
-        let moves = stored.filter(|it| it.broker == broker.uid).map(|it| it.moves.clone());
-        let mut route = TriggerRoute {
-            uid: trigger.metadata.uid.as_str().into(),
-            broker: broker.uid.clone(),
-            namespace: key.namespace().into(),
-            name: key.name().into(),
-            generation: Some(trigger.metadata.generation),
-            rules,
-            delivery,
-            guest_quota: guest_quota(cx, key, trigger),
-            deleted: false,
-            missing: None,
-            dead_letter_sink_until: stored.and_then(|it| it.dead_letter_sink_until),
-            moves: moves.unwrap_or_default(),
+        route: TriggerRoute,
+        was_lost: bool,
+    ) -> Verdict {
+        let (uid, stored) = (route.uid.clone(), cx.route(&route.uid).cloned());
+        // A lost route must return with its cursor, and a guest that is put out must stop matching.
+        let stops_matching = stored.is_some()
+            && route.delivery.is_none()
+            && route.rules.last().is_some_and(|last| last.rule.matches_nothing);
+        let fits = if was_lost || stops_matching {
+            cx.put(route);
+            Ok(())
+        } else {
+            cx.try_put(key, route.clone()).inspect_err(|_| keep_former(cx, key, stored, route))
         };
-        if stored.is_some_and(|it| it.has_dead_letter_sink()) && !route.has_dead_letter_sink() {
-            route.dead_letter_sink_until = Some(unix_now());
+        if cx.route(&uid).is_some() {
+            self.routed.insert(key.clone(), uid);
         }
-        self.routed.insert(key.clone(), route.uid.clone());
-        cx.put(route);
+        fits
     }
+}
+
+/// The former filter stays, with the new delivery if that fits. An order to stop always holds.
+fn keep_former(
+    cx: &mut Context<Triggers>,
+    key: &Key,
+    former: Option<Arc<TriggerRoute>>,
+    refused: TriggerRoute,
+) {
+    let Some(former) = former else { return };
+    let (rules, generation) = (former.rules.clone(), former.generation);
+    let route = TriggerRoute { rules, generation, ..refused };
+    let pauses = route.delivery.as_ref().is_none_or(|delivery| delivery.paused);
+    let guest_quota = route.guest_quota.clone();
+    if cx.try_put(key, route).is_err() {
+        cx.update(&former.uid, |route| {
+            route.delivery.iter_mut().for_each(|delivery| delivery.paused |= pauses);
+            route.guest_quota = guest_quota;
+        });
+    }
+}
+
+fn route_of(
+    cx: &Lookup,
+    key: &Key,
+    trigger: &Trigger,
+    broker: &BrokerRoute,
+    rules: Vec<RuleVersion>,
+    delivery: Option<Delivery>,
+) -> TriggerRoute {
+    let stored = cx.table.triggers().get(trigger.metadata.uid.as_str());
+    let moves = stored.filter(|it| it.broker == broker.uid).map(|it| it.moves.clone());
+    let mut route = TriggerRoute {
+        uid: trigger.metadata.uid.as_str().into(),
+        broker: broker.uid.clone(),
+        namespace: key.namespace().into(),
+        name: key.name().into(),
+        generation: Some(trigger.metadata.generation),
+        rules,
+        delivery,
+        guest_quota: guest_quota(cx, key, trigger),
+        deleted: false,
+        missing: None,
+        dead_letter_sink_until: stored.and_then(|it| it.dead_letter_sink_until),
+        moves: moves.unwrap_or_default(),
+    };
+    if stored.is_some_and(|it| it.has_dead_letter_sink()) && !route.has_dead_letter_sink() {
+        route.dead_letter_sink_until = Some(unix_now());
+    }
+    route
 }
 
 fn is_in_force(rules: &[RuleVersion], rule: &Rule) -> bool {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use switchyard_model::{Batching, Delivery, Order, RetryPolicy};
 use switchyard_resources::{
-    BackoffPolicy, DeliveryFormat, DeliveryOrder, Destination, EffectiveDelivery, Pacing,
+    BackoffPolicy, Condition, DeliveryFormat, DeliveryOrder, Destination, EffectiveDelivery, Pacing,
 };
 
-use super::{Resolved, resolve, resolve_optional, shown};
+use super::{Resolved, resolve, resolve_optional, resolved_condition, shown};
 use crate::runtime::{Lookup, Verdict};
 
 /// The destinations and policy of a Trigger or a source.
@@ -31,6 +31,14 @@ impl Destinations {
             sink: resolve_optional(lookup, policy.dead_letter_sink.as_ref(), policys_namespace),
             policy,
         }
+    }
+
+    /// Whether each is resolved. `of_subscriber` is the type of the first condition.
+    pub(crate) fn conditions(&self, of_subscriber: &str) -> [Condition; 2] {
+        [
+            resolved_condition(of_subscriber, self.subscriber.as_ref().map(Some)),
+            resolved_condition("DeadLetterSinkResolved", self.sink.as_ref().map(Option::as_ref)),
+        ]
     }
 
     /// The subscriber's URL, certificates and audience, for a status.

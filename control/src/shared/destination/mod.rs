@@ -10,9 +10,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::Value;
-use switchyard_model::{Endpoint, Uid};
+use switchyard_model::{Endpoint, Shared, Uid};
 use switchyard_resources::{
-    Addressable, ConditionStatus, Conditions, Destination, Kind, READY, Reference,
+    Addressable, Condition, ConditionStatus, Conditions, Destination, Kind, READY, Reference,
 };
 use url::Url;
 
@@ -23,10 +23,12 @@ use self::audience::{
 use self::service::service_url;
 use crate::config::http_url;
 use crate::key::{Key, text};
-use crate::runtime::{Dependency, Lookup, Problem, Verdict};
+use crate::runtime::{Dependency, Lookup, Problem, Verdict, condition};
 
 /// It goes into every token, and so into a header.
 const MAX_AUDIENCE_BYTES: usize = 1024;
+/// Of a URL, or of certificates, in a status. Any number of objects may show the same ones.
+const MAX_SHOWN_BYTES: usize = 8 * 1024;
 
 pub(crate) struct Resolved {
     pub(crate) endpoint: Endpoint,
@@ -88,8 +90,11 @@ fn direct_sink(lookup: &Lookup, destination: &Destination, owner: &str) -> Optio
     routed_sink(lookup, &key, &serde_json::from_slice(&json).ok()?)
 }
 
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
 fn locate(lookup: &Lookup, destination: &Destination, owner: &str) -> Verdict<Resolved> {
-    let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
     let ca_certs = given(&destination.ca_certs);
     let (target, relative) = match &destination.reference {
         Some(reference) => (
@@ -102,7 +107,7 @@ fn locate(lookup: &Lookup, destination: &Destination, owner: &str) -> Verdict<Re
     let mut text = target.url.unwrap_or_default();
     let mut url = http_url(&text).map_err(invalid)?;
     if let Some(relative) = relative {
-        url = url.join(&relative).map_err(|error| invalid(format!("its uri: {error}")))?;
+        url = url.join(relative).map_err(|error| invalid(format!("its uri: {error}")))?;
     }
     let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
     (lookup.config.address_policy.check_unresolved(host, port.unwrap_or_default()))
@@ -111,12 +116,12 @@ fn locate(lookup: &Lookup, destination: &Destination, owner: &str) -> Verdict<Re
     if url.as_str().strip_suffix('/') != Some(&text) {
         text = url.to_string();
     }
-    let ca_certs = ca_certs.or(given(&target.ca_certs));
-    ca_certs.as_deref().map_or(Ok(()), check_certificates)?;
+    let checked = |pem: &str| lookup.certificates.get(pem.as_bytes(), || certificates(pem));
+    let ca_certs = ca_certs.or(given(&target.ca_certs)).map(checked).transpose()?;
     let (own_broker, sink) =
         (is_own_broker(&url, &lookup.config), direct_sink(lookup, destination, owner));
     let authenticates = lookup.config.authorization.is_some();
-    let audience = (given(&destination.audience).or(given(&target.audience)))
+    let audience = (given(&destination.audience).or(given(&target.audience)).map(String::from))
         .or_else(|| own_audience(&url, &lookup.config).filter(|_| authenticates));
     if audience.as_ref().is_some_and(|audience| audience.len() > MAX_AUDIENCE_BYTES) {
         return Err(invalid(format!("its audience is longer than {MAX_AUDIENCE_BYTES} bytes")));
@@ -130,7 +135,7 @@ fn locate(lookup: &Lookup, destination: &Destination, owner: &str) -> Verdict<Re
     let own_sink = is_own_sink(&url, &lookup.config);
     let endpoint = Endpoint {
         url: text.as_str().into(),
-        ca_certs: ca_certs.as_deref().map(Into::into),
+        ca_certs,
         own_broker,
         own_sink,
         sink,
@@ -230,14 +235,14 @@ fn chosen_address(status: &Value, name: Option<&str>) -> Option<Addressable> {
     Addressable::deserialize(address).ok().filter(|address| address.url.is_some())
 }
 
-fn check_certificates(pem: &str) -> Verdict {
+fn certificates(pem: &str) -> Verdict<Shared<str>> {
     let invalid = |cause: String| Problem::new("InvalidCACerts", format!("CACerts: {cause}"));
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         let certificate = certificate.map_err(|error| invalid(format!("not PEM: {error}")))?;
         roots.add(certificate).map_err(|error| invalid(error.to_string()))?;
     }
-    if roots.is_empty() { Err(invalid("holds no PEM certificate".into())) } else { Ok(()) }
+    if roots.is_empty() { Err(invalid("holds no PEM certificate".into())) } else { Ok(pem.into()) }
 }
 
 /// A URL without its path, which may be a secret too.
@@ -249,11 +254,28 @@ pub(crate) fn public_part(url: &str) -> String {
 pub(crate) fn shown(
     resolved: Option<&Resolved>,
 ) -> (Option<String>, Option<String>, Option<String>) {
-    resolved.map_or((None, None, None), |Resolved { endpoint, audience }| {
-        (
-            Some(endpoint.url.to_string()),
-            endpoint.ca_certs.as_deref().map(Into::into),
-            audience.clone(),
-        )
-    })
+    let Some(Resolved { endpoint, audience }) = resolved else { return (None, None, None) };
+    let url = endpoint.url.to_string();
+    let url = if url.len() > MAX_SHOWN_BYTES { public_part(&url) } else { url };
+    let ca_certs = endpoint.ca_certs.as_deref().filter(|pem| pem.len() <= MAX_SHOWN_BYTES);
+    (Some(url), ca_certs.map(Into::into), audience.clone())
+}
+
+/// Whether a destination is resolved, and whether [`shown`] leaves some of it out.
+pub(crate) fn resolved_condition(
+    kind: &str,
+    verdict: Result<Option<&Resolved>, &Problem>,
+) -> Condition {
+    let is_cut = |Resolved { endpoint, .. }: &Resolved| {
+        let certificates = endpoint.ca_certs.as_deref().map_or(0, str::len);
+        certificates.max(endpoint.url.to_string().len()) > MAX_SHOWN_BYTES
+    };
+    if !verdict.is_ok_and(|resolved| resolved.is_some_and(is_cut)) {
+        return condition(kind, &verdict.map_err(Problem::clone));
+    }
+    let message = format!(
+        "the destination is used whole, but a status shows no CACerts of over {MAX_SHOWN_BYTES} \
+         bytes, and only the host of so long a URL"
+    );
+    Condition::ok(kind).because("TooLargeToShow", message)
 }

@@ -18,6 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::minter::{Authority, Minter};
 use self::signer::Signer;
+use super::quotas::{Ceiling, check_route_bytes};
 use crate::key::Key;
 use crate::runtime::{Jobs, Problem, Runtime, Sender, Verdict};
 
@@ -35,6 +36,8 @@ pub(crate) struct Identities {
 struct Renewal {
     sender: Sender,
     has_account: bool,
+    /// Tokens wait here until their sender has a route, so that others take no room.
+    minted: Option<Arc<Tokens>>,
     trouble: Option<Problem>,
     backoff: Backoff,
     /// Of the minting that is under way or waits for its time. Dropping it ends that.
@@ -133,11 +136,14 @@ impl Identities {
             by_key.remove(key);
         }
         let renewal = by_key.entry(key.clone()).or_insert_with(|| {
-            let (trouble, backoff, round) = Default::default();
-            Renewal { sender, has_account, trouble, backoff, round }
+            let (minted, trouble, backoff, round) = Default::default();
+            Renewal { sender, has_account, minted, trouble, backoff, round }
         });
 
-        let (now, stored) = (unix_now(), runtime.table.tokens().get(&renewal.sender.uid));
+        renewal.store_minted(runtime);
+        let now = unix_now();
+        let minted = renewal.minted.clone();
+        let stored = minted.as_ref().or(runtime.table.tokens().get(&renewal.sender.uid));
         let usable = |audience| stored?.by_audience.get(audience).filter(|it| it.is_usable(now));
         let held: Option<Vec<&Token>> = renewal.sender.audiences.iter().map(usable).collect();
         let held = held.filter(|_| renewal.has_account);
@@ -154,6 +160,17 @@ impl Identities {
         Identity { created, auth: Some(auth) }
     }
 
+    /// Call it when the sender may have got its first route.
+    pub(crate) fn store_minted(&mut self, runtime: &mut Runtime, key: &Key) {
+        let Some(renewal) = self.by_key.get_mut(key).filter(|it| it.minted.is_some()) else {
+            return;
+        };
+        renewal.store_minted(runtime);
+        if renewal.minted.is_none() && renewal.round.is_none() {
+            runtime.queue.push(key.clone());
+        }
+    }
+
     pub(crate) fn poll(&mut self, runtime: &mut Runtime, task: &mut task::Context) -> Result<bool> {
         let Some(minted) = self.jobs.poll(task)? else { return Ok(false) };
         let Some(Minted { key, outcome, .. }) = minted.filter(|it| !it.round.is_cancelled()) else {
@@ -164,8 +181,11 @@ impl Identities {
         match outcome {
             Ok(tokens) => {
                 (renewal.has_account, renewal.trouble) = (true, None);
-                renewal.backoff = Backoff::default();
-                store_tokens(runtime, tokens);
+                renewal.minted = (!tokens.by_audience.is_empty()).then(|| Arc::new(tokens));
+                renewal.store_minted(runtime);
+                if renewal.trouble.is_none() {
+                    renewal.backoff = Backoff::default();
+                }
             }
             Err(problem) => {
                 if renewal.trouble.is_none() {
@@ -186,7 +206,7 @@ pub(crate) fn drop_tokens(runtime: &mut Runtime, sender: &Uid) {
     }
 }
 
-fn store_tokens(runtime: &mut Runtime, tokens: Tokens) {
+fn store_tokens(runtime: &mut Runtime, tokens: Arc<Tokens>) {
     let Some(expires) = tokens.by_audience.values().map(|it| it.expires).max() else { return };
     // This term's key is the last.
     if let Some(mut issuer) = runtime.table.issuer().map(|issuer| Issuer::clone(issuer))
@@ -196,10 +216,21 @@ fn store_tokens(runtime: &mut Runtime, tokens: Tokens) {
         key.needed_until = expires + 60;
         runtime.stage(Change::SetIssuer(Some(Arc::new(issuer))));
     }
-    runtime.stage(Change::PutTokens(Arc::new(tokens)));
+    runtime.stage(Change::PutTokens(tokens));
 }
 
 impl Renewal {
+    fn store_minted(&mut self, runtime: &mut Runtime) {
+        let Some(tokens) = self.minted.take_if(|it| runtime.usage().has_route(&it.sender)) else {
+            return;
+        };
+        let (namespace, change) = (self.sender.key.namespace(), Change::PutTokens(tokens.clone()));
+        match check_route_bytes(runtime, namespace, &change, Ceiling::TwiceTheBudget) {
+            Ok(()) => store_tokens(runtime, tokens),
+            Err(problem) => (self.trouble, self.round) = (Some(problem), None),
+        }
+    }
+
     fn next_round(
         &mut self,
         minter: Arc<Minter>,

@@ -1,6 +1,7 @@
 //! Which quotas apply to an object, and whether it fits. One that has a route keeps it.
 
 mod accounts;
+mod route_bytes;
 
 use serde::Deserialize;
 use switchyard_model::{RoutingTable, Uid};
@@ -8,6 +9,7 @@ use switchyard_resources::{Kind, ObjectMeta, Quota};
 
 use self::accounts::QuotaAccounts;
 pub(crate) use self::accounts::{Account, Counted};
+pub(crate) use self::route_bytes::{Ceiling, check_route_bytes};
 use crate::error::describe;
 use crate::key::Key;
 use crate::runtime::{Dependency, Found, Lookup, Problem, Runtime, Verdict, core_reference};

@@ -14,7 +14,7 @@ const MAX_PART_BODY: usize = MAX_JOURNAL_ENTRY - PART_HEADER - SEAL_BYTES;
 /// The length that marks a removed key.
 const REMOVED: u32 = u32::MAX;
 /// The most that one commit, or the whole map, may hold.
-pub(super) const MAX_BODY_BYTES: usize = 1 << 30;
+pub const MAX_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -88,12 +88,12 @@ fn decode_part(mut bytes: Bytes) -> Option<Part> {
     Some(Part { header, index: bytes.get_u32_le(), count: bytes.get_u32_le(), body: bytes })
 }
 
-/// The bytes that one change takes in a body.
-pub(super) fn change_size(key: &str, value: Option<&Bytes>) -> usize {
-    8 + key.len() + value.map_or(0, Bytes::len)
+/// What a key and its value count towards [`MAX_BYTES`].
+pub(super) fn entry_size(key: &str, value_bytes: usize) -> usize {
+    8 + key.len() + value_bytes
 }
 
-/// Encodes changes of at most [`MAX_BODY_BYTES`] as one or more journal entries.
+/// Encodes changes of at most [`MAX_BYTES`] as one or more journal entries.
 pub(super) fn encode<'a>(
     header: Header,
     changes: impl Iterator<Item = (&'a String, Option<&'a Bytes>)>,

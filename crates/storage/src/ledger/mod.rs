@@ -12,6 +12,7 @@ mod writer;
 
 use bytes::Bytes;
 
+pub use entry::MAX_BYTES;
 pub use reader::LedgerReader;
 pub use writer::LedgerWriter;
 

@@ -7,7 +7,7 @@ use switchyard_model::Offset;
 
 use super::Commit;
 use super::cursor::Cursor;
-use super::entry::{self, Entry, Header, Kind, MAX_BODY_BYTES, Part};
+use super::entry::{self, Entry, Header, Kind, MAX_BYTES, Part};
 use super::loss::{self, Loss};
 use crate::{Journal, Result, StorageError};
 
@@ -192,7 +192,7 @@ impl LedgerReader {
         if !continues(partial) || partial.parts != part.index {
             return Ok(None);
         }
-        if partial.body.len() + part.body.len() > MAX_BODY_BYTES {
+        if partial.body.len() + part.body.len() > MAX_BYTES {
             return Err(entry::malformed(offset));
         }
         partial.body.extend_from_slice(&part.body);

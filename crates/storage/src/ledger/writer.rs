@@ -8,7 +8,7 @@ use bytes::Bytes;
 use switchyard_model::Offset;
 
 use super::cursor::Cursor;
-use super::entry::{self, Header, Kind, MAX_BODY_BYTES, change_size};
+use super::entry::{self, Header, Kind, MAX_BYTES, entry_size};
 use super::loss::Loss;
 use super::{Change, LedgerReader};
 use crate::{Journal, Result, StorageError};
@@ -105,11 +105,12 @@ impl LedgerWriter {
     /// After an error it may count or not; taking over again tells which.
     pub async fn commit(&mut self, changes: Vec<Change>) -> Result<u64> {
         self.begin_write()?;
-        let size: usize = changes.iter().map(|(key, value)| change_size(key, value.as_ref())).sum();
+        let length = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
+        let size: usize = changes.iter().map(|(key, value)| entry_size(key, length(value))).sum();
         let entry_bytes = self.bytes_after(&changes);
-        if size.max(entry_bytes) > MAX_BODY_BYTES {
+        if size.max(entry_bytes) > MAX_BYTES {
             return Err(StorageError::TooLarge(format!(
-                "a ledger holds at most {MAX_BODY_BYTES} bytes"
+                "a ledger holds at most {MAX_BYTES} bytes"
             )));
         }
         if self.cursor.bytes_taken > 2 * self.entry_bytes as u64 + SNAPSHOT_SLACK_BYTES {
@@ -130,7 +131,7 @@ impl LedgerWriter {
     fn bytes_after(&self, changes: &[Change]) -> usize {
         let last: BTreeMap<_, _> = changes.iter().map(|(key, value)| (key, value)).collect();
         last.into_iter().fold(self.entry_bytes, |bytes, (key, value)| {
-            let size = |value: Option<&Bytes>| value.map_or(0, |_| change_size(key, value));
+            let size = |value: Option<&Bytes>| value.map_or(0, |it| entry_size(key, it.len()));
             bytes + size(value.as_ref()) - size(self.entries.get(key))
         })
     }
@@ -199,7 +200,7 @@ impl LedgerWriter {
 }
 
 fn size_of_map(entries: &BTreeMap<String, Bytes>) -> usize {
-    entries.iter().map(|(key, value)| change_size(key, Some(value))).sum()
+    entries.iter().map(|(key, value)| entry_size(key, value.len())).sum()
 }
 
 fn apply(entries: &mut BTreeMap<String, Bytes>, changes: Vec<Change>) {
