@@ -57,14 +57,7 @@ impl Control {
             return Ok(Self { store: None, observer, config, applied, tasks, stop: guard });
         }
 
-        let store = Store::open(
-            &*storage,
-            &config.installation,
-            config.tls.authority.clone(),
-            &tasks,
-            &stop,
-        )
-        .await?;
+        let store = Store::open(&*storage, &config, &tasks, &stop).await?;
         if config.manifests.is_empty() {
             applied.cancel();
         } else {

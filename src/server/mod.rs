@@ -96,7 +96,11 @@ impl Server {
         let policy = flags.subscribers.policy(kubernetes.is_some(), own_listeners, ingress_urls);
         let connections = Connections::within(policy, &flags.installation, max_record_bytes);
         let (storage, sealing) = open_storage(&flags, &connections).await?;
-        let routes = Routes::follow(&*storage).await.context("cannot read the routing table")?;
+        let routes = match flags.roles.iter().all(|role| *role == Role::Ingress) {
+            true => Routes::follow_for_ingress(&*storage).await,
+            false => Routes::follow(&*storage).await,
+        };
+        let routes = routes.context("cannot read the routing table")?;
         sealing::follow(sealing, &routes);
         let config =
             control_config(&flags, &tls, kubernetes, connections.clone(), announced, admin_addr)?;

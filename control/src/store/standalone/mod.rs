@@ -43,6 +43,7 @@ pub(crate) use self::term::Candidate;
 use self::term::Term;
 pub(crate) use self::write::{Effect, Verb, Write};
 use self::writer::{Attempt, Operation};
+use crate::config::ControlConfig;
 use crate::error::ApiError;
 use crate::key::Key;
 
@@ -66,6 +67,8 @@ pub(crate) struct Store {
     /// Why this node last failed to lead, until it leads.
     failure: Mutex<Option<StorageError>>,
     forwarder: Forwarder,
+    /// A node that cannot lead and applies no files keeps its Secrets without their values.
+    reads_secrets: bool,
     lacks_sealing_key: bool,
     shutdown: CancellationToken,
 }
@@ -74,8 +77,7 @@ impl Store {
     /// Loads the resources, and follows them until `shutdown`.
     pub(crate) async fn open(
         storage: &dyn Storage,
-        installation: &str,
-        authority: switchyard_auth::tls::Authority,
+        config: &ControlConfig,
         tasks: &TaskTracker,
         shutdown: &CancellationToken,
     ) -> switchyard_storage::Result<Arc<Self>> {
@@ -86,13 +88,14 @@ impl Store {
             term: watch::Sender::new(None),
             loss: watch::Sender::new(None),
             failure: Mutex::default(),
-            forwarder: Forwarder::new(authority),
+            forwarder: Forwarder::new(config.tls.authority.clone()),
+            reads_secrets: config.controller || !config.manifests.is_empty(),
             lacks_sealing_key: journal.lacks_sealing_key(),
             shutdown: shutdown.clone(),
         });
         let stored = journal.bounds().await?;
         let mut reader = LedgerReader::new(journal.clone());
-        store.load(&mut reader, stored.end, installation).await?;
+        store.load(&mut reader, stored.end, &config.installation).await?;
         let follower = store.clone().follow(journal, reader);
         tasks.spawn(shutdown.clone().run_until_cancelled_owned(follower));
         Ok(store)
@@ -230,7 +233,10 @@ impl Store {
         let _ = self.commits().wait_for(|applied| *applied >= commit).await;
     }
 
-    fn apply(&self, commit: Commit) -> switchyard_storage::Result<()> {
+    fn apply(&self, mut commit: Commit) -> switchyard_storage::Result<()> {
+        if !self.reads_secrets {
+            commit.changes.iter_mut().for_each(secret::conceal_stored);
+        }
         let number = commit.number;
         self.state.write().apply(commit)?;
         self.commits.send_if_modified(|applied| {

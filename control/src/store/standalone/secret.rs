@@ -3,8 +3,10 @@
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 use switchyard_resources::{FieldError, LAST_APPLIED};
+use switchyard_storage::ledger;
 
 use super::entry::Entry;
+use super::entry::OBJECTS;
 use crate::error::ApiError;
 use crate::key::Key;
 
@@ -51,6 +53,15 @@ pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {
     secret.to_string().into()
 }
 
+/// Takes the values out of a ledger's entry, if it is a Secret.
+pub(super) fn conceal_stored((key, stored): &mut ledger::Change) {
+    let object = key.strip_prefix(OBJECTS).map(Key::parse).filter(|it| it.is_core("secrets"));
+    let entry = || Entry::decode(key, stored.clone()?).ok();
+    let Some((object, entry)) = object.and_then(|it| Some((it, entry()?))) else { return };
+    let shown: Value = serde_json::from_slice(&conceal(&object, entry.json())).unwrap_or_default();
+    *stored = Some(Entry::new(&shown, entry.is_from_manifest()).bytes());
+}
+
 /// kubectl needs the keys that it last applied, to remove those that have left the manifest.
 fn without_values(applied: &Value) -> Value {
     let keys = |map: &Value| -> Map<_, _> {
@@ -66,4 +77,22 @@ fn without_values(applied: &Value) -> Value {
         }
     }
     shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_secret_loses_its_values_and_other_objects_do_not() {
+        let object = json!({"metadata": {"name": "a"}, "data": {"password": "hush"}});
+        for (plural, left) in [("secrets", json!(null)), ("configmaps", object["data"].clone())] {
+            let key = format!("{OBJECTS}{}", Key::new("", plural, "ns", "a").as_str());
+            let mut change = (key, Some(Entry::new(&object, true).bytes()));
+            conceal_stored(&mut change);
+            let entry = Entry::decode("", change.1.unwrap()).unwrap();
+            assert!(entry.is_from_manifest() && entry.value()["metadata"] == object["metadata"]);
+            assert_eq!(entry.value()["data"], left);
+        }
+    }
 }
