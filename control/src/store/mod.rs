@@ -2,4 +2,5 @@
 
 mod binding;
 pub(crate) mod kubernetes;
+mod retries;
 pub(crate) mod standalone;

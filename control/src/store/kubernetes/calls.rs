@@ -7,14 +7,11 @@ use http::header::CONTENT_TYPE;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use serde_json::Value;
-use switchyard_runtime::Backoff;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use super::raw::{Parts, Raw};
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
-/// A watch that lasts this long shows that earlier failures are over.
-const HEALTHY_WATCH: Duration = Duration::from_secs(30);
 const MAX_BATCH: usize = 64;
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 pub(super) const JSON_PATCH: &str = "application/json-patch+json";
@@ -137,24 +134,4 @@ pub(super) async fn follow_in_batches<T, F: Future<Output = ()>>(
         take(news).await;
     }
     failure.unwrap_or_else(|| Failure { code: None, message: "the watch ended".into() })
-}
-
-/// Spaces out the tries of something that should go on for ever.
-pub(super) struct Retries {
-    backoff: Backoff,
-    last_try: Instant,
-}
-
-impl Retries {
-    pub(super) fn new() -> Self {
-        Self { backoff: Backoff::default(), last_try: Instant::now() }
-    }
-
-    pub(super) async fn pause(&mut self) {
-        if self.last_try.elapsed() > HEALTHY_WATCH {
-            self.backoff = Backoff::default();
-        }
-        sleep(self.backoff.fail()).await;
-        self.last_try = Instant::now();
-    }
 }

@@ -9,12 +9,13 @@ use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::calls::{Retries, Seen, follow};
+use super::calls::{Seen, follow};
 use super::paths::api_resource;
 use super::raw::{Parts, parsed};
 use crate::config::Features;
 use crate::kinds::broker::KNATIVE_NAMESPACE;
 use crate::store::binding;
+use crate::store::retries::Retries;
 
 const NAME: &str = "config-features";
 /// In the binding's ledger. The routes are a second copy, so either may be lost.

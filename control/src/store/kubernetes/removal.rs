@@ -5,10 +5,11 @@ use switchyard_resources::Kind;
 use switchyard_telemetry::Throttle;
 
 use super::cache::Owner;
-use super::calls::{self, Retries, Seen};
+use super::calls::{self, Seen};
 use super::cluster::Cluster;
 use super::object::Object;
 use super::paths::CRDS;
+use crate::store::retries::Retries;
 
 static FAILURES: Throttle = Throttle::new();
 

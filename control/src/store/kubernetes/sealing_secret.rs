@@ -13,8 +13,9 @@ use switchyard_storage::{Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::time::sleep;
 
-use super::calls::{Failure, Retries, call};
+use super::calls::{Failure, call};
 use super::object_name;
+use crate::store::retries::Retries;
 
 const ENTRY: &str = "keys";
 const LABEL: (&str, &str) = ("app.kubernetes.io/name", "switchyard");

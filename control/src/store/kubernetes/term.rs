@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::cache::Cache;
-use super::calls::{self, Retries};
+use super::calls::{self};
 use super::claims::Claims;
 use super::classless::is_own_crd;
 use super::cluster::Cluster;
@@ -24,6 +24,7 @@ use crate::kinds::row;
 use crate::live::Observer;
 use crate::reconciler;
 use crate::store::binding;
+use crate::store::retries::Retries;
 
 /// Its UID is the nearest thing that a cluster has to an identity.
 const LANDMARK: &str = "/api/v1/namespaces/kube-system";

@@ -12,7 +12,7 @@ use switchyard_telemetry::Throttle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{Failure, Retries, Seen, call, follow, follow_in_batches};
+use super::calls::{Failure, Seen, call, follow, follow_in_batches};
 use super::classless::is_own_crd;
 use super::cluster::Cluster;
 use super::object::{Object, serialized};
@@ -20,6 +20,7 @@ use super::paths::{api_resource, resource_of};
 use super::raw::{Parts, parsed};
 use super::references::{Name, Scope};
 use crate::kinds::row;
+use crate::store::retries::Retries;
 
 /// How long a first list may take before those who wait for it are told.
 pub(super) const LOAD_LIMIT: Duration = Duration::from_secs(30);

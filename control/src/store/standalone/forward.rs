@@ -9,13 +9,12 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use switchyard_auth::tls::{Authority, client_config};
+use switchyard_auth::tls::{Authority, Connector, client_config, connector};
 
 use super::Store;
 use super::entry::Leader;
@@ -44,7 +43,7 @@ pub(crate) struct Answer {
     result: Result<String, ApiError>,
 }
 
-type Link = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+type Link = Client<Connector, Full<Bytes>>;
 
 pub(super) struct Forwarder {
     authority: Authority,
@@ -63,14 +62,11 @@ impl Forwarder {
             return Ok(link.clone());
         }
         let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        tcp.set_nodelay(true);
-        let tls = HttpsConnectorBuilder::new().with_tls_config(client_config(trusted.as_deref())?);
         let link = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
+            .build(connector(client_config(trusted.as_deref())?, tcp));
         *known = Some((trusted, link.clone()));
         Ok(link)
     }

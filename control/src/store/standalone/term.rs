@@ -9,12 +9,11 @@ use futures_util::future::join_all;
 use serde_json::json;
 use switchyard_model::{Missing, Uid, unix_now};
 use switchyard_revisions::Routes;
-use switchyard_runtime::Backoff;
 use switchyard_storage::ledger::LedgerWriter;
 use switchyard_storage::{Result, Storage, StorageError};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::entry::{CLAIMS, Entry, LEADER, Leader};
 use super::loss::keep_lost;
@@ -28,11 +27,10 @@ use crate::runtime::{ChangeFeed, ConfigMaps, Resources, StatusUpdate, StorageCla
 use crate::shared::observability::TELEMETRY_CONFIGS;
 use crate::shared::trust::is_bundle;
 use crate::store::binding::{STANDALONE, bind};
+use crate::store::retries::Retries;
 
 /// How long a new leader waits for its own copy of the resources to catch up.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(60);
-/// A term that lasts this long shows that earlier failures are over.
-const HEALTHY_TERM: Duration = Duration::from_secs(30);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The way to the writer while this node leads.
@@ -71,19 +69,15 @@ pub(crate) struct Candidate {
 impl Candidate {
     /// Leads whenever it can, for ever. Any failure resigns, which lets a healthier node in.
     pub(crate) async fn run(self) {
-        let (mut backoff, throttle) = (Backoff::default(), Throttle::new());
+        let (mut retries, throttle) = (Retries::new(), Throttle::new());
         loop {
-            let started = Instant::now();
             if let Err(error) = self.campaign().await {
                 if throttle.allows() {
                     tracing::warn!(%error, "cannot lead; campaigning again");
                 }
                 *self.store.failure.lock() = Some(error).filter(|it| *it != StorageError::Fenced);
             }
-            if started.elapsed() > HEALTHY_TERM {
-                backoff = Backoff::default();
-            }
-            backoff.wait().await;
+            retries.pause().await;
         }
     }
 
