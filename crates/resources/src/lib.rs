@@ -40,19 +40,9 @@ pub use kinds::*;
 pub use meta::{LAST_APPLIED, MAX_ANNOTATION_BYTES, ObjectMeta};
 pub use names::{collection_path, group_of, is_namespaced, plural_of};
 pub use quota::{DefaultQuotas, Quota, QuotaScope};
-pub use sender::Sender;
 pub use servers::{MAX_BOOTSTRAP_SERVERS, MAX_PARTITIONS};
 pub use shape::filters::{MAX_FILTER_DEPTH, MAX_FILTERS};
 pub use source::{CeAttributes, CeOverrides};
-
-/// The kinds that Switchyard serves, each with its API versions, the preferred one first.
-pub const KINDS: [(&str, &[&str]); 5] = [
-    ("Broker", &[API_VERSION]),
-    ("Trigger", &[API_VERSION]),
-    ("KafkaSink", &[SINK_API_VERSION]),
-    ("KafkaSource", &[SOURCE_API_VERSION, SOURCE_BETA_API_VERSION]),
-    ("EventPolicy", &[POLICY_API_VERSION]),
-];
 
 pub const GROUP: &str = "eventing.knative.dev";
 pub const SOURCES_GROUP: &str = "sources.knative.dev";

@@ -6,31 +6,6 @@ const MAX_ACCOUNT_NAME: usize = 63;
 /// What the 32 digits of a hash leave of that.
 const KEPT_OF_LONG_NAME: usize = 31;
 
-/// The kinds that send events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sender {
-    Trigger,
-    KafkaSource,
-}
-
-impl Sender {
-    pub fn kind(self) -> &'static str {
-        self.typed().name()
-    }
-
-    fn typed(self) -> Kind {
-        if self == Self::Trigger { Kind::Trigger } else { Kind::KafkaSource }
-    }
-
-    pub fn account(self, name: &str) -> String {
-        self.typed().account(name)
-    }
-
-    pub fn subject(self, namespace: &str, name: &str) -> String {
-        self.typed().subject(namespace, name)
-    }
-}
-
 impl Kind {
     /// The ServiceAccount of the object with this name. It is the one that Knative would give it,
     /// MD5 and all, so that what subscribers allow still holds after a takeover.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use switchyard_conformance::{
     Context, Message, Reply, Resource, Subscriber, ensure_eq, envelope, eventually,
 };
-use switchyard_resources::Sender;
+use switchyard_resources::Kind;
 use switchyard_testkit::process::Kcat;
 
 use super::{EVENTING_ALPHA, from, only_type, policy, send_once_allowed};
@@ -38,7 +38,7 @@ pub(super) async fn a_reply_is_its_triggers_event(cx: Context) -> Result<()> {
         Some(kind) => Reply::new(200, typed(kind, kind).with("sourceid", "forged")),
         None => Reply::accept(),
     })?;
-    let (inlet, subject) = (cx.route(&replier).await?, Sender::Trigger.subject("replies", "main"));
+    let (inlet, subject) = (cx.route(&replier).await?, Kind::Trigger.subject("replies", "main"));
     cx.apply(&policy(&cx, "ann", &cx.broker(), "ann", json!([]))).await?;
     cx.apply(&policy(&cx, "main", &cx.broker(), &subject, only_type("answer"))).await?;
     wait_policies(&cx, &cx.broker(), 2).await?;
@@ -52,7 +52,7 @@ pub(super) async fn a_reply_is_its_triggers_event(cx: Context) -> Result<()> {
 
 pub(super) async fn a_trigger_reaches_a_broker_as_itself(cx: Context) -> Result<()> {
     let (second, subscriber) = (cx.named_broker("second"), Subscriber::accepting()?);
-    let (inlet, subject) = (cx.open(&cx.broker()).await?, Sender::Trigger.subject("onward", "on"));
+    let (inlet, subject) = (cx.open(&cx.broker()).await?, Kind::Trigger.subject("onward", "on"));
     cx.apply(&policy(&cx, "ann", &cx.broker(), "ann", json!([]))).await?;
     cx.apply(&policy(&cx, "on", &second, &subject, only_type("good"))).await?;
     wait_policies(&cx, &second, 1).await?;
@@ -82,10 +82,10 @@ pub(super) async fn sinks_and_sources_obey_policies(cx: Context, kcat: &Kcat<'_>
         .spec("sink", to(&cx.broker()));
 
     let (trigger, not_refused) = (
-        Sender::Trigger.subject("topics", "out"),
+        Kind::Trigger.subject("topics", "out"),
         json!([{ "not": { "exact": { "type": "refused-by-broker" } } }]),
     );
-    let source_subject = Sender::KafkaSource.subject("topics", "in");
+    let source_subject = Kind::KafkaSource.subject("topics", "in");
     cx.apply(&policy(&cx, "in", &cx.broker(), &source_subject, not_refused)).await?;
     cx.apply(&policy(&cx, "out", &sink, &trigger, only_type("good"))).await?;
     tokio::try_join!(wait_policies(&cx, &sink, 1), async {
