@@ -88,8 +88,7 @@ impl<'a> Living<'a> {
         let mut living = Self::default();
         living.brokers.extend(table.brokers().values().map(|it| (&*it.namespace, &*it.name)));
         living.sinks.extend(table.sinks().values().map(|it| (&*it.namespace, &*it.name)));
-        let sources = table.kafka_sources().values();
-        living.sources.extend(sources.map(|it| (Kind::KafkaSource, &*it.namespace, &*it.name)));
+        living.sources.extend(table.source_names());
         for trigger in table.triggers().values().filter(|trigger| !trigger.deleted) {
             let Some(broker) = table.brokers().get(&trigger.broker) else { continue };
             living.brokers.insert((&trigger.namespace, &broker.name));
