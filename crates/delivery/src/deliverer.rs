@@ -39,7 +39,7 @@ impl Deliverer {
         Self {
             subscriber: delivery.map(|it| destination(&it.subscriber, false)),
             dead_letter_sink: dead_letter_sink.map(|it| destination(it, is_guest)),
-            prepared: delivery.map(steps::Prepared::new).unwrap_or_default(),
+            prepared: delivery.map(|it| steps::Prepared::new(&services, it)).unwrap_or_default(),
             reporter: Reporter::new(sender.clone()),
             services,
             sender,

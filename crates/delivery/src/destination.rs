@@ -1,5 +1,7 @@
 //! Where a delivery goes. Each kind of destination has a transport.
 
+use std::sync::Arc;
+
 use switchyard_model::{Endpoint, Uid};
 use url::Url;
 
@@ -12,9 +14,9 @@ pub(crate) enum Destination {
 }
 
 pub(crate) struct Http {
-    /// The URL without credentials or query, fit for logs and dead letters.
-    pub(crate) name: String,
-    pub(crate) target: Target,
+    /// For logs and dead letters.
+    pub(crate) name: Arc<str>,
+    pub(crate) target: Arc<Target>,
     pub(crate) server: Server,
     /// What the sender's token must be for, if it needs one.
     pub(crate) audience: Option<String>,
@@ -29,7 +31,7 @@ pub(crate) enum Server {
 }
 
 pub(crate) struct KafkaSink {
-    pub(crate) name: String,
+    pub(crate) name: Arc<str>,
     pub(crate) uid: Uid,
 }
 
@@ -42,17 +44,18 @@ impl Destination {
         hides_path: bool,
         clients: &Clients,
     ) -> Self {
-        let name = endpoint.url.to_string();
-        let name = if hides_path { origin_of(&name) } else { name };
+        let shown = |name: Arc<str>| if hides_path { origin_of(&name).into() } else { name };
         let server = match endpoint {
             Endpoint { sink: Some(uid), .. } => {
+                let name = shown(endpoint.url.to_string().into());
                 return Self::KafkaSink(KafkaSink { name, uid: uid.clone() });
             }
             Endpoint { own_broker: true, .. } => Server::OwnBroker,
             Endpoint { own_sink: true, .. } => Server::OwnSink,
             _ => Server::Foreign,
         };
-        let target = Target::new(endpoint, namespace, clients);
+        let target = clients.target(endpoint, namespace);
+        let name = shown(target.name.clone());
         Self::Http(Http { name, target, server, audience: endpoint.audience.clone() })
     }
 }

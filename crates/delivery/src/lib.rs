@@ -14,6 +14,7 @@ mod destination;
 mod failure;
 mod http;
 pub mod metrics;
+mod registry;
 mod reply_permits;
 mod report;
 pub mod retry;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use switchyard_intake::Refusal;
-use switchyard_telemetry::Throttle;
+use switchyard_runtime::Throttle;
 
 use crate::attempt::{Attempt, Outcome};
 use crate::metrics::{InFlight, Tallies, Tally, Timings};

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 use switchyard_auth::address::AddressPolicy;
+use switchyard_auth::signature::Signer;
 use switchyard_event::http::HeaderEncoding;
 use switchyard_intake::Intake;
+use switchyard_model::shared::Digest;
 use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 
 use crate::budget::Budget;
 use crate::clock::Clock;
 use crate::http::Clients;
+use crate::registry::Registry;
 use crate::reply_permits::ReplyPermits;
 use crate::source_logs::SourceLogs;
 
@@ -24,6 +27,8 @@ pub struct Services {
     pub source_logs: SourceLogs,
     pub(crate) header_encoding: HeaderEncoding,
     pub(crate) clients: Clients,
+    /// By their keys.
+    pub(crate) signers: Registry<Digest, Option<Signer>>,
     pub(crate) large_replies: ReplyPermits,
 }
 
@@ -44,6 +49,7 @@ impl Services {
             clock: Clock::start(),
             source_logs: SourceLogs::default(),
             clients: Clients::within(open_files, address_policy, routes.clone()),
+            signers: Registry::default(),
             large_replies: ReplyPermits::default(),
             storage,
             routes,

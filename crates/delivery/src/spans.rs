@@ -86,7 +86,7 @@ impl RequestSpan {
             // A webhook's path may be a token.
             let url = match to.server {
                 Server::Foreign => origin_of(&to.name),
-                Server::OwnBroker | Server::OwnSink => to.name.clone(),
+                Server::OwnBroker | Server::OwnSink => to.name.to_string(),
             };
             let mut span = Span::start(Some(parent), Kind::Client, format_args!("send {url}"));
             span.text("http.request.method", "POST").text("url.full", &url);

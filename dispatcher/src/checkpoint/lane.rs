@@ -72,7 +72,10 @@ impl Destinations {
         let mut sum = crc32fast::Hasher::new();
         for endpoint in [&delivery.subscriber].into_iter().chain(&delivery.dead_letter_sink) {
             sum.update(endpoint.url.expose().as_bytes());
-            sum.update(endpoint.ca_certs.as_deref().unwrap_or("\n").as_bytes());
+            match &endpoint.ca_certs {
+                Some(ca_certs) => sum.update(ca_certs.digest()),
+                None => sum.update(b"\n"),
+            }
         }
         Self(sum.finalize())
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use switchyard_delivery::dead_letters::{self, NewLetter};
 use switchyard_model::{BrokerRoute, Offset};
+use switchyard_runtime::Throttle;
 use switchyard_storage::{Result, Storage, StorageError};
-use switchyard_telemetry::Throttle;
 
 use super::events::{OwnershipId, WorkerEvent};
 

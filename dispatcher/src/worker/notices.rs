@@ -3,7 +3,7 @@
 use switchyard_filter::RuntimeError;
 use switchyard_model::progress::LogCut;
 use switchyard_model::{BrokerRoute, Offset, TriggerRoute};
-use switchyard_telemetry::Throttle;
+use switchyard_runtime::Throttle;
 
 use crate::metrics;
 

@@ -8,9 +8,8 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use switchyard_delivery::Services;
 use switchyard_model::{BrokerRoute, Offset, Position, may_be_same_log};
-use switchyard_runtime::{Backoff, off_thread};
+use switchyard_runtime::{Backoff, Throttle, off_thread};
 use switchyard_storage::{Checkpoints, Found, Grant, HeadReader, Storage, StorageError};
-use switchyard_telemetry::Throttle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

@@ -10,8 +10,8 @@ use switchyard_runtime::off_thread;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
-use super::registry::Registry;
 use crate::metrics::DNS_LOOKUPS;
+use crate::registry::Registry;
 
 pub(super) const ANSWER_LIFETIME: Duration = Duration::from_secs(30);
 pub(super) const FAILURE_LIFETIME: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ pub(super) const STALE_LIFETIME: Duration = Duration::from_secs(3600);
 /// A prompt refresh is worth waiting for: the old address may cost the event an attempt.
 const REFRESH_PATIENCE: Duration = Duration::from_millis(100);
 const MAX_ADDRESSES: usize = 16;
-/// Lookups at once for each `Standing`. Each blocks a thread.
+/// Lookups at once for each `Health`. Each blocks a thread.
 pub(super) const MAX_LOOKUPS: usize = 8;
 
 type Addresses = Arc<[IpAddr]>;
@@ -34,12 +34,12 @@ pub(super) struct Resolver {
 
 struct Source {
     look_up: Box<LookUp>,
-    /// By `Standing`, so that names that fail slowly hold up only each other.
+    /// By `Health`, so that names that fail slowly hold up only each other.
     turns: [Arc<Semaphore>; 3],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Health {
     New,
     Working,
     Failing,
@@ -134,11 +134,11 @@ impl Known {
         (since.elapsed() < STALE_LIFETIME).then(|| addresses.clone())
     }
 
-    fn standing(&self) -> Standing {
+    fn health(&self) -> Health {
         match (&self.failure, &self.answer) {
-            (Some(_), _) => Standing::Failing,
-            (None, Some(_)) => Standing::Working,
-            (None, None) => Standing::New,
+            (Some(_), _) => Health::Failing,
+            (None, Some(_)) => Health::Working,
+            (None, None) => Health::New,
         }
     }
 
@@ -188,9 +188,9 @@ impl Name {
         if known.pending.is_some() || known.fresh_until.is_some_and(|until| now < until) {
             return false;
         }
-        let standing = known.standing();
-        let turns = self.source.turns[standing as usize].clone();
-        let prompt = standing == Standing::Working && turns.available_permits() > 0;
+        let health = known.health();
+        let turns = self.source.turns[health as usize].clone();
+        let prompt = health == Health::Working && turns.available_permits() > 0;
         known.pending = Some(if prompt { now + REFRESH_PATIENCE } else { now });
         // A task of its own, so that the answer is kept even if the request gives up.
         tokio::spawn(look_up(Arc::downgrade(self), turns));

@@ -31,8 +31,8 @@ impl HeadReader {
     /// Takes the head out of `received` once it is whole.
     pub(super) fn take(&mut self, received: &mut BytesMut) -> Result<Option<Head>, NoAnswer> {
         loop {
-            let news = &received[self.searched.saturating_sub(2)..];
-            let may_be_whole = self.searched == 0 || has_empty_line(news);
+            let unsearched = &received[self.searched.saturating_sub(2)..];
+            let may_be_whole = self.searched == 0 || has_empty_line(unsearched);
             let parsed = if may_be_whole { parse_head(received)? } else { None };
             let length = parsed.as_ref().map_or(received.len(), |(length, _)| *length);
             if self.informational_bytes + length > MAX_RESPONSE_HEAD {

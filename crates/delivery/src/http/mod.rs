@@ -10,7 +10,6 @@ mod http2;
 mod idle;
 mod origin;
 mod pool;
-mod registry;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -19,16 +18,17 @@ mod tls;
 use std::sync::{Arc, LazyLock};
 
 use switchyard_auth::address::AddressPolicy;
-use switchyard_model::Shared;
+use switchyard_model::shared::Digest;
+use switchyard_model::{Endpoint, Shared};
 use switchyard_revisions::Routes;
 
 pub(crate) use self::body::Body;
 use self::dns::Resolver;
 use self::origin::{Address, Origin};
 use self::pool::{IDLE_TIMEOUT, Pool, Tenant};
-use self::registry::Registry;
 pub(crate) use self::target::Target;
 use crate::metrics::{DNS_LOOKUPS, SUBSCRIBER_CONNECTIONS};
+use crate::registry::Registry;
 
 const MAX_IDLE_CONNECTIONS: usize = 4096;
 /// The most that a response's status line and headers may take.
@@ -61,11 +61,13 @@ pub(crate) struct Clients {
     pool: Arc<Pool>,
     resolver: Resolver,
     policy: Arc<AddressPolicy>,
+    /// By namespace, URL and `CACerts`. A key outlives its value, so keys hold only digests.
+    targets: Registry<(String, Digest, Option<Digest>), Target>,
     /// By `CACerts`.
-    trusts: Registry<Option<Shared<str>>, tls::Trust>,
+    trusts: Registry<Option<Digest>, tls::Trust>,
     /// Where the trust bundles are found.
     routes: Option<Routes>,
-    origins: Registry<(Address, Option<Shared<str>>), Origin>,
+    origins: Registry<(Address, Option<Digest>), Origin>,
     /// By namespace.
     tenants: Registry<String, Tenant>,
 }
@@ -88,8 +90,16 @@ impl Clients {
     }
 
     fn from_parts(pool: Arc<Pool>, resolver: Resolver) -> Self {
-        let (trusts, routes, origins, tenants) = Default::default();
-        Self { pool, resolver, policy: Arc::default(), trusts, routes, origins, tenants }
+        let (targets, trusts, routes, origins, tenants) = Default::default();
+        Self { pool, resolver, policy: Arc::default(), targets, trusts, routes, origins, tenants }
+    }
+
+    /// One for all the senders of a namespace, which may have inherited a long URL and a large
+    /// bundle. Its idle connections count against that namespace.
+    pub(crate) fn target(&self, endpoint: &Endpoint, namespace: &str) -> Arc<Target> {
+        let ca_certs = endpoint.ca_certs.as_ref().map(|it| *it.digest());
+        let key = (namespace.to_owned(), *endpoint.url.digest(), ca_certs);
+        self.targets.share(key, || Target::new(endpoint, namespace, self))
     }
 
     fn origin(
@@ -98,14 +108,15 @@ impl Clients {
         ca_certs: &Option<Shared<str>>,
     ) -> Result<Arc<Origin>, String> {
         let ca_certs = ca_certs.clone().filter(|_| address.secure);
+        let digest = ca_certs.as_ref().map(|it| *it.digest());
         let tls = if address.secure {
-            let build = || tls::Trust::new(ca_certs.clone(), self.routes.clone());
-            let trust = self.trusts.try_share(ca_certs.clone(), build)?;
+            let build = || tls::Trust::new(ca_certs, self.routes.clone());
+            let trust = self.trusts.try_share(digest, build)?;
             Some(tls::Tls::new(trust, &address.host)?)
         } else {
             None
         };
-        Ok(self.origins.share((address.clone(), ca_certs), || {
+        Ok(self.origins.share((address.clone(), digest), || {
             let host = self.resolver.host(&address.host);
             let connector = connect::Connector::new(host, address.port, tls, self.policy.clone());
             Origin::new(connector, self.pool.clone())

@@ -17,6 +17,8 @@ use super::pool::Tenant;
 use super::{Body, Clients, NoAnswer, Request};
 
 pub(crate) struct Target {
+    /// The URL without credentials or query, fit for logs and dead letters.
+    pub(crate) name: Arc<str>,
     /// Why nothing can be sent, if so.
     route: Result<Route, String>,
 }
@@ -32,8 +34,7 @@ struct Route {
 }
 
 impl Target {
-    /// Its idle connections count against `namespace`.
-    pub(crate) fn new(endpoint: &Endpoint, namespace: &str, clients: &Clients) -> Self {
+    pub(super) fn new(endpoint: &Endpoint, namespace: &str, clients: &Clients) -> Self {
         let (url, authorization) = split_credentials(endpoint.url.expose());
         let route = locate(&url)
             .map_err(|error| format!("the URL is not usable: {error}"))
@@ -43,7 +44,7 @@ impl Target {
                 let opening = format!("POST {path} HTTP/1.1\r\nhost: {host}\r\n");
                 Ok(Route { origin, tenant, uri, opening, authorization })
             });
-        Self { route }
+        Self { name: endpoint.url.to_string().into(), route }
     }
 
     /// Posts the headers that `encode` writes and the body that it gives, on one connection at a time.

@@ -10,6 +10,7 @@ mod timing;
 mod token;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::HeaderValue;
@@ -50,12 +51,13 @@ pub(crate) fn write(message: &Message<'_>, headers: &mut HeaderLines) -> Bytes {
 /// What steps work out once for each version of a sender.
 #[derive(Default)]
 pub(crate) struct Prepared {
-    signer: Option<Signer>,
+    signer: Arc<Option<Signer>>,
 }
 
 impl Prepared {
-    pub(crate) fn new(delivery: &Delivery) -> Self {
-        Self { signer: Signer::new(&delivery.signing_keys) }
+    pub(crate) fn new(services: &Services, delivery: &Delivery) -> Self {
+        let keys = &delivery.signing_keys;
+        Self { signer: services.signers.share(*keys.digest(), || Signer::new(keys)) }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::attempt::Leg;
 /// for an event that its sender posted twice.
 pub(super) fn add(message: &Message<'_>, body: &[u8], headers: &mut impl Headers) {
     let Message { sender, attempt, prepared, .. } = message;
-    let Some(signer) = &prepared.signer else { return };
+    let Some(signer) = &*prepared.signer else { return };
     let leg = if attempt.leg == Leg::Subscriber { "subscriber" } else { "dead-letter" };
     let identities = attempt.events.iter().flat_map(|held| {
         let event = held.event();

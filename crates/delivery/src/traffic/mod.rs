@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use switchyard_model::{LogSpec, Offset, Uid};
+use switchyard_runtime::Throttle;
 use switchyard_storage::{Result, Storage, StorageError};
-use switchyard_telemetry::Throttle;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use self::digest::Digest;

@@ -17,7 +17,7 @@ use switchyard_delivery::budget::Tenant;
 use switchyard_delivery::{Deliverer, Failure, Sender, Services};
 use switchyard_event::Event;
 use switchyard_model::{Offset, Uid};
-use switchyard_telemetry::Throttle;
+use switchyard_runtime::Throttle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

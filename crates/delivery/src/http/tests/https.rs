@@ -44,11 +44,26 @@ async fn trust_is_not_borrowed_from_another_trigger() {
     let clients = Clients::new(8);
     let (server, trusting) = start(&clients, "h2").await;
     post(&trusting, "").await.unwrap();
-    let error = post(&target(&clients, &format!("https://localhost:{}/a", server.port)), "")
-        .await
-        .unwrap_err();
+    let error = post(&target(&clients, &trusting.name), "").await.unwrap_err();
     assert!(error.0.contains("invalid peer certificate"), "{error}");
     assert_eq!(server.requests(), 1);
+}
+
+#[test]
+fn senders_that_inherit_a_destination_share_its_url_and_its_certificates() {
+    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let (clients, ca_certs) = (Clients::new(8), Some(issued.cert.pem().as_str().into()));
+    let target = |url: &str, namespace| {
+        let endpoint =
+            Endpoint { url: url.into(), ca_certs: ca_certs.clone(), ..Endpoint::default() };
+        clients.target(&endpoint, namespace)
+    };
+    let first = target("https://localhost/a", "shop");
+    assert!(Arc::ptr_eq(&first, &target("https://localhost/a", "shop")));
+    let _other = target("https://localhost:8443/b", "bank");
+    let digest = ca_certs.as_ref().map(switchyard_model::Shared::digest).copied();
+    let trust = clients.trusts.share(digest, || panic!("the certificates are not parsed yet"));
+    assert_eq!(Arc::strong_count(&trust), 3, "both origins have the one copy");
 }
 
 #[tokio::test]

@@ -53,9 +53,9 @@ async fn a_request_names_its_host_path_and_credentials() {
             Destination::Http(http) => http,
             Destination::KafkaSink(_) => panic!("it names no sink"),
         };
-    assert_eq!(destination(false).name, format!("http://{host}/a"));
+    assert_eq!(*destination(false).name, format!("http://{host}/a"));
     let Http { name, target, .. } = destination(true);
-    assert_eq!(name, format!("http://{host}/"));
+    assert_eq!(*name, format!("http://{host}/"));
     assert_eq!(
         post(&target, "describe").await.unwrap(),
         format!(r#"HTTP/1.1 /a?b=c Some("{host}") Some("Basic YW5uOnBAc3M=")"#)

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-pub(super) struct Registry<K, V>(Mutex<HashMap<K, Weak<V>>>);
+pub(crate) struct Registry<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K, V> Default for Registry<K, V> {
     fn default() -> Self {
@@ -16,12 +16,12 @@ impl<K, V> Default for Registry<K, V> {
 }
 
 impl<K: Hash + Eq, V> Registry<K, V> {
-    pub(super) fn share(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+    pub(crate) fn share(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
         let Ok(value) = self.try_share(key, || Ok::<_, Infallible>(make()));
         value
     }
 
-    pub(super) fn try_share<E>(
+    pub(crate) fn try_share<E>(
         &self,
         key: K,
         make: impl FnOnce() -> Result<V, E>,
