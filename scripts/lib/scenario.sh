@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# scenario.sh NAME ARGUMENT...: builds and fetches what a scenario of tools/scenarios needs, and
-# becomes it. SCENARIOS_BIN and SWITCHYARD_BIN name binaries to use in place of release builds.
+# scripts/compare, scripts/soak and scripts/bench-* are links to this. It builds and fetches what the
+# scenario of that name in tools/scenarios needs, and becomes it; --help describes each.
+# SCENARIOS_BIN and SWITCHYARD_BIN name binaries to use in place of release builds.
 set -euo pipefail
 
+set -- "$(basename "$0")" "$@"
 # Paths in the settings are relative to where the caller is.
 caller=$PWD
-cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../.."
 root=$PWD
-# shellcheck source=scripts/lib/tools.sh
 source scripts/lib/tools.sh
-# shellcheck source=scripts/lib/workspace.sh
 source scripts/lib/workspace.sh
 cd "$caller"
 
