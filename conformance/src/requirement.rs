@@ -23,7 +23,6 @@ pub enum Level {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Document {
-    Overview,
     ControlPlane,
     DataPlane,
     CloudEvents,
@@ -45,12 +44,7 @@ pub struct Requirement {
 
 impl fmt::Display for Profile {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Specification => "specification",
-            Self::HeaderEncoding => "header-encoding",
-            Self::Conventions => "conventions",
-            Self::Extensions => "extensions",
-        })
+        formatter.pad(clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?.get_name())
     }
 }
 
@@ -66,7 +60,6 @@ impl fmt::Display for Level {
 impl fmt::Display for Document {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
-            Self::Overview => "Knative Eventing overview",
             Self::ControlPlane => "Knative Eventing control plane",
             Self::DataPlane => "Knative Eventing data plane",
             Self::CloudEvents => "CloudEvents",

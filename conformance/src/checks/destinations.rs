@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::trigger_to;
 use crate::{
     ClosedPort, Context, Message, Need, Resource, Subscriber, TEST_KINDS, condition, ensure_eq,
 };
@@ -26,10 +27,6 @@ fn addressable(cx: &Context, status: Value) -> Resource {
 
 fn addressable_at(cx: &Context, url: &str) -> Resource {
     addressable(cx, json!({ "address": { "url": url } }))
-}
-
-fn trigger_to(cx: &Context, destination: Value) -> Resource {
-    cx.trigger("by-ref", "").spec("subscriber", destination)
 }
 
 async fn an_unresolved_sink_has_a_condition_of_its_own(cx: &Context) -> Result<()> {
@@ -68,12 +65,8 @@ async fn a_trigger_follows_its_addressable(cx: &Context) -> Result<()> {
     ensure_eq!(first.wait_for("a").await?.path, "/base/inbox?a=1");
 
     cx.apply(&addressable_at(cx, &second.url)).await?;
-    crate::eventually("the new address", async || {
-        let status = &cx.target.get(&trigger).await?["status"];
-        ensure_eq!(status["subscriberUri"], format!("{}inbox", second.url));
-        Ok(())
-    })
-    .await?;
+    let has_moved = |it: &Value| it["status"]["subscriberUri"] == format!("{}inbox", second.url);
+    cx.target.wait_until(&trigger, "show the new address", has_moved).await?;
     inlet.send(Message::event("b")).await?;
     ensure_eq!(second.wait_for("b").await?.path, "/inbox?a=1");
     second.expect_exactly(&["b"]).await

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Check, Document, Level, Profile, Requirement, Subscriber};
+use crate::{Check, Context, Document, Level, Profile, Requirement, Resource, Subscriber};
 
 /// Lists a module's checks by profile.
 macro_rules! register {
@@ -66,6 +66,10 @@ const fn requirement(profile: Profile, module: &'static str) -> Requirement {
     };
     let (_, section) = module.split_at(module_path!().len() + "::".len());
     Requirement { level: Level::Must, document, section, summary: "" }
+}
+
+fn trigger_to(cx: &Context, destination: Value) -> Resource {
+    cx.trigger("by-ref", "").spec("subscriber", destination)
 }
 
 /// A policy of quick retries and then a dead-letter sink. An event's arrival at the sink proves

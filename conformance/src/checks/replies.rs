@@ -39,17 +39,22 @@ fn echoing() -> Result<Subscriber> {
     })
 }
 
-async fn only_a_200_carries_a_reply(cx: &Context) -> Result<()> {
+/// Answers with each status in turn, always with an event. Only that of the 200 may be routed.
+pub(super) async fn expect_reply_only_in_200(cx: &Context, statuses: &[&str]) -> Result<()> {
     let replier = Subscriber::start(|got| match got.id.parse() {
         Ok(status) => Reply::new(status, Message::event(&format!("in-{status}"))),
         Err(_) => Reply::accept(),
     })?;
     let inlet = cx.route(&replier).await?;
-    for id in ["202", "201", "200"] {
+    for id in statuses {
         inlet.send(Message::event(id)).await?;
         replier.wait_for(id).await?;
     }
-    cx.expect_only(&inlet, &replier, &["202", "201", "200", "in-200"]).await
+    cx.expect_only(&inlet, &replier, &[statuses, &["in-200"]].concat()).await
+}
+
+async fn only_a_200_carries_a_reply(cx: &Context) -> Result<()> {
+    expect_reply_only_in_200(cx, &["202", "201", "200"]).await
 }
 
 async fn a_reply_chain_holds_255_events(cx: &Context) -> Result<()> {

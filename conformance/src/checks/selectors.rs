@@ -88,13 +88,9 @@ async fn selector_waits_for_its_source_and_says_why(cx: &Context) -> Result<()> 
     board.inlet.send(ping(cx, "stranger", "stranger")).await?;
 
     cx.apply(&source("False")).await?;
-    crate::eventually("the Trigger to say that its source is not Ready", async || {
-        let object = cx.target.get(&trigger).await?;
-        ensure_eq!(condition(&object, "Ready")["status"], "False");
-        ensure!(why(&object).contains("not ready"), "it says {}", why(&object));
-        Ok(())
-    })
-    .await?;
+    let says_so =
+        |it: &Value| condition(it, "Ready")["status"] == "False" && why(it).contains("not ready");
+    cx.target.wait_until(&trigger, "say that its source is not Ready", says_so).await?;
 
     cx.apply(&source("True")).await?;
     cx.target.wait_ready(&trigger).await?;

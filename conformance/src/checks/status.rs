@@ -69,12 +69,8 @@ async fn an_unreachable_subscribers_backlog_waits_for_it(cx: &Context) -> Result
     let (inlet, ids) = (cx.open_with(&trigger).await?, numbered("e", 1000));
     let started = Instant::now();
     inlet.send_burst(&ids, &json!({})).await?;
-    let object = eventually("the Trigger to call its subscriber unreachable", async || {
-        let object = cx.target.get(&trigger).await?;
-        ensure_eq!(condition(&object, "Delivering")["reason"], "Unreachable");
-        Ok(object)
-    })
-    .await?;
+    let says_so = |it: &Value| condition(it, "Delivering")["reason"] == "Unreachable";
+    let object = cx.target.wait_until(&trigger, "call its subscriber unreachable", says_so).await?;
     if cx.target.offers(Need::OwnSchema).is_ok() {
         ensure_eq!(object["status"]["delivery"]["state"], "Unreachable");
     }

@@ -19,23 +19,15 @@ pub struct Report {
     /// In the order of the table.
     outcomes: Vec<Outcome>,
     /// Whether a failed SHOULD fails the run.
-    strict: bool,
-    interrupted: bool,
+    pub strict: bool,
+    pub interrupted: bool,
 }
 
 impl Report {
     pub fn new(target: &Target, mut outcomes: Vec<Outcome>, elapsed: Duration) -> Self {
         outcomes.sort_by_key(|outcome| table::position(outcome.check));
-        let (target, class) = (target.url.clone(), target.class().map(str::to_owned));
+        let (target, class) = (target.url.clone(), target.class.clone());
         Self { target, class, elapsed, outcomes, strict: false, interrupted: false }
-    }
-
-    pub fn strict(self, strict: bool) -> Self {
-        Self { strict, ..self }
-    }
-
-    pub fn interrupted(self, interrupted: bool) -> Self {
-        Self { interrupted, ..self }
     }
 
     /// Why the run as a whole failed, if it did.
@@ -154,7 +146,7 @@ mod tests {
         let lenient = report([(Level::Must, Ok(())), (Level::Should, Err(anyhow!("late")))]);
         assert_eq!(lenient.failure(), None);
         assert!(lenient.table().contains("warn") && !lenient.junit().unwrap().contains("<failure"));
-        let strict = lenient.strict(true);
+        let strict = Report { strict: true, ..lenient };
         assert_eq!(strict.failure().unwrap(), "0 MUST and 1 SHOULD failed");
         assert!(strict.junit().unwrap().contains("<failure"));
     }

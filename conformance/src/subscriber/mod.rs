@@ -30,17 +30,12 @@ pub struct ClosedPort {
 
 impl ClosedPort {
     pub fn reserve() -> Result<Self> {
-        Self::within(&Reach::current())
+        Reach::current().bind()
     }
 
     /// A port on the loopback address that ends in `host`.
     pub fn reserve_on(host: u8) -> Result<Self> {
-        Self::within(&Reach::loopback(host))
-    }
-
-    fn within(reach: &Reach) -> Result<Self> {
-        let (socket, url) = reach.bind()?;
-        Ok(Self { url, socket })
+        Reach::loopback(host).bind()
     }
 
     /// Starts a subscriber at the same URL.

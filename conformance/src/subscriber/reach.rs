@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result};
 use tokio::net::TcpSocket;
 
+use super::ClosedPort;
+
 tokio::task_local! {
     static REACH: Reach;
 }
@@ -35,8 +37,8 @@ impl Reach {
         Self { listen, host: listen.to_string(), ports: None }
     }
 
-    /// A bound socket that does not listen yet, and its URL.
-    pub(super) fn bind(&self) -> Result<(TcpSocket, String)> {
+    /// Binds a socket, which does not listen yet.
+    pub(super) fn bind(&self) -> Result<ClosedPort> {
         let socket = if self.listen.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         let bind = |port| socket.bind((self.listen, port).into());
         match &self.ports {
@@ -52,6 +54,6 @@ impl Reach {
         }
         let (host, port) = (&self.host, socket.local_addr()?.port());
         let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
-        Ok((socket, format!("http://{host}:{port}/")))
+        Ok(ClosedPort { url: format!("http://{host}:{port}/"), socket })
     }
 }

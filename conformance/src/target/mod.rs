@@ -2,7 +2,6 @@
 
 mod cluster;
 mod needs;
-mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +13,9 @@ use serde_json::{Value, json};
 use self::cluster::Cluster;
 pub use self::cluster::TEST_KINDS;
 pub use self::needs::{Need, NotApplicable};
-use self::transport::Transport;
-use crate::{Client, Message, Metrics, Resource, Response, condition, eventually};
+use crate::{
+    Client, Message, Metrics, PATIENCE, Resource, Response, condition, eventually, patience,
+};
 
 const CLASS: &str = "eventing.knative.dev/broker.class";
 const JSON: &str = "application/json";
@@ -26,13 +26,18 @@ const CLUSTER_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Target {
     pub url: String,
-    transport: Transport,
+    plain: Client,
+    /// Used in its place, with the certificates and credentials of a kubeconfig.
+    configured: Option<kube::Client>,
     cluster: Option<Arc<Cluster>>,
-    class: Option<String>,
-    broker_config: Option<Value>,
-    admin_url: Option<String>,
-    admin_token: Option<String>,
-    admission: bool,
+    pub(crate) class: Option<String>,
+    /// The `spec.config` for each Broker that is created without one.
+    pub broker_config: Option<Value>,
+    /// Where Switchyard's metrics and dead letters are, if not beside the resources.
+    pub admin_url: Option<String>,
+    pub admin_token: Option<String>,
+    /// False for Knative's CRDs without its webhook, where nothing can refuse a write.
+    pub admission: bool,
 }
 
 impl Target {
@@ -40,7 +45,8 @@ impl Target {
     pub fn server(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
-            transport: Transport::Plain(Box::new(Client::http1())),
+            plain: Client::http1(),
+            configured: None,
             cluster: None,
             class: None,
             broker_config: None,
@@ -53,31 +59,12 @@ impl Target {
     /// A standalone installation that may want TLS or a token.
     pub fn configured(config: kube::Config) -> Result<Self> {
         let target = Self::server(config.cluster_url.to_string().trim_end_matches('/'));
-        Ok(Self { transport: Transport::Configured(config.try_into()?), ..target })
+        Ok(Self { configured: Some(config.try_into()?), ..target })
     }
 
     /// Gives this class to each Broker that is created without one.
     pub fn with_class(self, class: impl Into<String>) -> Self {
         Self { class: Some(class.into()), ..self }
-    }
-
-    /// Gives this `spec.config` to each Broker that is created without one.
-    pub fn with_broker_config(self, reference: Value) -> Self {
-        Self { broker_config: Some(reference), ..self }
-    }
-
-    /// Where Switchyard's metrics and dead letters are, if not beside the resources.
-    pub fn with_admin(self, url: impl Into<String>, token: Option<String>) -> Self {
-        Self { admin_url: Some(url.into()), admin_token: token, ..self }
-    }
-
-    /// For Knative's CRDs without its webhook, where nothing can refuse a write.
-    pub fn without_admission(self) -> Self {
-        Self { admission: false, ..self }
-    }
-
-    pub fn class(&self) -> Option<&str> {
-        self.class.as_deref()
     }
 
     pub fn is_kubernetes(&self) -> bool {
@@ -86,25 +73,20 @@ impl Target {
 
     /// Gets a path of the resource API.
     pub async fn fetch(&self, path: &str) -> Result<Response> {
-        self.transport.request(Method::GET, &self.url, path, Message::default()).await
+        self.request(Method::GET, path, Message::default()).await
     }
 
     /// Gets a path of Switchyard's admin port.
     pub async fn fetch_admin(&self, path: &str) -> Result<Response> {
         self.offers(Need::AdminPort)?;
-        match &self.admin_url {
-            Some(url) => {
-                let mut message = Message::default();
-                if let Some(token) = &self.admin_token {
-                    let bearer = format!("Bearer {}", token.trim());
-                    let bearer =
-                        bearer.parse().context("the admin token is not fit for a header")?;
-                    message.headers.insert(http::header::AUTHORIZATION, bearer);
-                }
-                Client::http1().request(Method::GET, &format!("{url}{path}"), message).await
-            }
-            None => self.fetch(path).await,
+        let Some(url) = &self.admin_url else { return self.fetch(path).await };
+        let mut message = Message::default();
+        if let Some(token) = &self.admin_token {
+            let bearer = format!("Bearer {}", token.trim());
+            let bearer = bearer.parse().context("the admin token is not fit for a header")?;
+            message.headers.insert(http::header::AUTHORIZATION, bearer);
         }
+        Client::http1().request(Method::GET, &format!("{url}{path}"), message).await
     }
 
     pub async fn metrics(&self) -> Result<Metrics> {
@@ -163,20 +145,15 @@ impl Target {
 
     /// Deletes the resource and waits until it is gone.
     pub async fn delete(&self, resource: &Resource) -> Result<()> {
-        self.delete_if_present(resource).await?.expect_success()?;
+        self.request(Method::DELETE, &resource.path(), Message::default())
+            .await?
+            .expect_success()?;
         self.wait_gone(resource).await
-    }
-
-    pub(crate) async fn delete_if_present(&self, resource: &Resource) -> Result<Response> {
-        self.transport
-            .request(Method::DELETE, &self.url, &resource.path(), Message::default())
-            .await
     }
 
     /// Deletes whatever is at a path, without waiting.
     pub(crate) async fn discard(&self, path: &str) -> Result<()> {
-        let response =
-            self.transport.request(Method::DELETE, &self.url, path, Message::default()).await?;
+        let response = self.request(Method::DELETE, path, Message::default()).await?;
         if response.status != 404 {
             response.expect_success().with_context(|| format!("deleting {path}"))?;
         }
@@ -202,25 +179,33 @@ impl Target {
         kind: &str,
         status: &str,
     ) -> Result<Value> {
-        self.poll(&format!("{} to be {kind}={status}", resource.path()), async || {
-            let object = self.get(resource).await?;
-            let generation = &object["metadata"]["generation"];
-            let current = &object["status"]["observedGeneration"] == generation;
-            let reached = condition(&object, kind)["status"] == status;
-            ensure!(current && reached, "generation {generation} has status {}", object["status"]);
-            Ok(object)
-        })
-        .await
+        let is_reached = |object: &Value| {
+            object["status"]["observedGeneration"] == object["metadata"]["generation"]
+                && condition(object, kind)["status"] == status
+        };
+        self.wait_until(resource, &format!("be {kind}={status}"), is_reached).await
     }
 
     /// Waits until a Trigger's `status.delivery` has all the members of `wanted`.
     pub async fn wait_delivery(&self, trigger: &Resource, wanted: Value) -> Result<Value> {
         let members = wanted.as_object().context("members to wait for")?;
-        self.poll(&format!("{} to show {wanted}", trigger.path()), async || {
-            let object = self.get(trigger).await?;
-            let delivery = &object["status"]["delivery"];
-            let reached = members.iter().all(|(name, value)| delivery[name] == *value);
-            ensure!(reached, "it shows {delivery}");
+        let shows_all = |object: &Value| {
+            members.iter().all(|(name, value)| object["status"]["delivery"][name] == *value)
+        };
+        self.wait_until(trigger, &format!("show {wanted}"), shows_all).await
+    }
+
+    /// Waits until the object passes a test of its status, and returns it. `what` follows "to".
+    pub async fn wait_until(
+        &self,
+        resource: &Resource,
+        what: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
+        self.poll(&format!("{} to {what}", resource.path()), async || {
+            let object = self.get(resource).await?;
+            let (generation, status) = (&object["metadata"]["generation"], &object["status"]);
+            ensure!(test(&object), "generation {generation} has status {status}");
             Ok(object)
         })
         .await
@@ -268,6 +253,25 @@ impl Target {
         body: &Value,
     ) -> Result<Response> {
         let message = Message::default().with_body(content_type, body.to_string());
-        self.transport.request(method, &self.url, path, message).await
+        self.request(method, path, message).await
+    }
+
+    async fn request(&self, method: Method, path: &str, message: Message) -> Result<Response> {
+        let url = format!("{}{path}", self.url);
+        let Some(client) = &self.configured else {
+            return self.plain.request(method, &url, message).await;
+        };
+        let mut request =
+            http::Request::builder().method(&method).uri(path).body(message.body.into())?;
+        *request.headers_mut() = message.headers;
+        let exchange = async {
+            let (head, body) = client.send(request).await?.into_parts();
+            let message = Message { headers: head.headers, body: body.collect_bytes().await? };
+            anyhow::Ok(Response { status: head.status.as_u16(), version: head.version, message })
+        };
+        tokio::time::timeout(patience().max(PATIENCE), exchange)
+            .await
+            .with_context(|| format!("no answer to {method} {url}"))?
+            .with_context(|| format!("{method} {url}"))
     }
 }

@@ -1,20 +1,11 @@
 //! What a check may ask of a target, and why one that lacks it cannot be checked.
 
-use std::fmt;
-
 use super::Target;
 
 /// The error of a check that cannot be made on this target, with the reason.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct NotApplicable(pub &'static str);
-
-impl fmt::Display for NotApplicable {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.0)
-    }
-}
-
-impl std::error::Error for NotApplicable {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -27,7 +18,6 @@ pub enum Need {
     /// Switchyard's metrics and dead-letter store can be read.
     AdminPort,
     Kubernetes,
-    Standalone,
 }
 
 impl Target {
@@ -45,7 +35,6 @@ impl Target {
                 "it reads Switchyard's admin port (--admin-url)",
             ),
             Need::Kubernetes => (self.is_kubernetes(), "it needs Kubernetes"),
-            Need::Standalone => (!self.is_kubernetes(), "it needs a standalone server"),
         };
         if offered { Ok(()) } else { Err(NotApplicable(otherwise)) }
     }

@@ -109,16 +109,11 @@ impl Args {
             (None, true) => Target::cluster(kube::Config::infer().await?).await?,
             (None, false) => Target::configured(self.connection.config().await?)?,
         };
-        if let Some(config) = &self.broker_config {
-            target = target.with_broker_config(config.clone());
-        }
-        if let Some(url) = &self.admin_url {
-            target =
-                target.with_admin(url.as_str().trim_end_matches('/'), self.admin_token.clone());
-        }
-        if self.no_admission {
-            target = target.without_admission();
-        }
+        target.broker_config = self.broker_config.clone();
+        target.admin_url =
+            self.admin_url.as_ref().map(|it| it.as_str().trim_end_matches('/').into());
+        target.admin_token = self.admin_token.clone();
+        target.admission = !self.no_admission;
         Ok(target.with_class(&self.broker_class))
     }
 

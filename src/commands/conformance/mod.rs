@@ -64,8 +64,9 @@ async fn examine(args: &Args, checks: Vec<&'static Check>) -> anyhow::Result<Rep
         }
         outcomes = work => outcomes?,
     };
-    let report = Report::new(&target, outcomes, started.elapsed());
-    Ok(report.strict(args.strict).interrupted(stop.is_cancelled()))
+    let mut report = Report::new(&target, outcomes, started.elapsed());
+    (report.strict, report.interrupted) = (args.strict, stop.is_cancelled());
+    Ok(report)
 }
 
 async fn run_all(

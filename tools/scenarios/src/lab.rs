@@ -10,7 +10,7 @@ use clap::builder::RangedU64ValueParser;
 use serde::de::DeserializeOwned;
 use switchyard_bench::{MEBIBYTE, Report, Sample};
 use switchyard_conformance::{eventually, with_patience};
-use switchyard_testkit::faults::Cluster;
+use switchyard_testkit::faults::{self, Cluster};
 use switchyard_testkit::process::{Backend, Installation, Node, Process};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -88,7 +88,8 @@ impl Lab {
         let folder = TempDir::with_prefix_in("measure.", parent)?;
         tempfile::env::override_temp_dir(folder.path()).map_err(|_| anyhow!("a second lab"))?;
         // A Kafka of its own starts empty, and shares a disk with the embedded log.
-        let kafka = if with_kafka { Some(Cluster::start_for_benchmarks().await?) } else { None };
+        let kafka = Cluster::start_with(1, faults::Settings::Benchmark);
+        let kafka = if with_kafka { Some(kafka.await?) } else { None };
         let site = Installation::new(&binary, Backend::Embedded)?;
         Ok(Self { binary, choice, interrupted, site, serve_flags, kafka, _folder: folder })
     }
@@ -137,7 +138,7 @@ impl Lab {
 pub(crate) struct Server<'a> {
     pub(crate) node: Node,
     pub(crate) site: &'a Installation,
-    lab: &'a Lab,
+    pub(crate) lab: &'a Lab,
     launch: &'a dyn Fn(&str) -> Result<Process>,
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{conditions, expect_unready, state, text, to_broker, trigger_to};
-use crate::{Context, Message, ensure_eq, eventually};
+use crate::{Context, Message, ensure_eq};
 
 require! {
     Specification;
@@ -80,10 +80,6 @@ async fn a_failed_resolution_is_named(cx: &Context) -> Result<()> {
     cx.open(&cx.broker()).await?;
     let trigger = trigger_to(cx, to_broker(cx, "absent"));
     cx.apply(&trigger).await?;
-    eventually("a condition about the subscriber", async || {
-        let object = cx.target.get(&trigger).await?;
-        ensure!(conditions(&object).any(names_it), "its status is {}", object["status"]);
-        Ok(())
-    })
-    .await
+    let is_explained = |object: &Value| conditions(object).any(names_it);
+    cx.target.wait_until(&trigger, "blame its subscriber", is_explained).await.map(drop)
 }

@@ -6,6 +6,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::trigger_to;
 use crate::{Check, Context, Event, Resource, Response, Subscriber, condition, eventually};
 
 /// Lists a module's checks under the document and section that ask for them.
@@ -63,10 +64,6 @@ const NOWHERE: &str = "http://subscriber.invalid/hook";
 /// A destination that does not resolve until the Broker of this name exists.
 fn to_broker(cx: &Context, name: &str) -> Value {
     json!({ "ref": cx.named_broker(name).reference() })
-}
-
-fn trigger_to(cx: &Context, destination: Value) -> Resource {
-    cx.trigger("by-ref", "").spec("subscriber", destination)
 }
 
 /// A Broker that cannot be Ready until the Broker `sink` exists.

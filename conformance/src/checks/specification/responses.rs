@@ -5,6 +5,7 @@ use http::Method;
 use serde_json::json;
 
 use super::arrival;
+use crate::checks::replies::expect_reply_only_in_200;
 use crate::checks::retries::expect_gaps;
 use crate::checks::retry_then_sink;
 use crate::{Context, Event, Inlet, Message, Reply, Subscriber, ensure_eq, envelope};
@@ -117,15 +118,6 @@ async fn a_reply_may_be_binary_or_structured(cx: &Context) -> Result<()> {
 }
 
 async fn the_body_of_a_202_is_not_routed(cx: &Context) -> Result<()> {
-    let replier = Subscriber::start(|got| match got.id.parse() {
-        Ok(status) => Reply::new(status, Message::event(&format!("in-{status}"))),
-        Err(_) => Reply::accept(),
-    })?;
-    let inlet = cx.route(&replier).await?;
     // The true reply comes later, so it takes as long as the false one would.
-    for id in ["202", "200"] {
-        inlet.send(Message::event(id)).await?;
-        replier.wait_for(id).await?;
-    }
-    cx.expect_only(&inlet, &replier, &["202", "200", "in-200"]).await
+    expect_reply_only_in_200(cx, &["202", "200"]).await
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     NOWHERE, broker_lacking_its_sink, conditions, expect_immutable, expect_unready, observed, text,
@@ -81,13 +81,11 @@ async fn a_lost_subscriber_is_cleared_from_the_status(cx: &Context) -> Result<()
     cx.open(&receiver).await?;
     cx.open_with(&trigger).await?;
     cx.target.delete(&receiver).await?;
-    eventually("the subscriber to be cleared", async || {
-        let object = cx.target.get(&trigger).await?;
-        ensure_eq!(condition(&object, "Ready")["status"], "False");
-        ensure_eq!(text(&object["status"]["subscriberUri"]), "");
-        Ok(())
-    })
-    .await
+    let is_cleared = |it: &Value| {
+        condition(it, "Ready")["status"] == "False"
+            && text(&it["status"]["subscriberUri"]).is_empty()
+    };
+    cx.target.wait_until(&trigger, "clear its subscriber", is_cleared).await.map(drop)
 }
 
 async fn a_triggers_sink_is_resolved_before_it_is_ready(cx: &Context) -> Result<()> {

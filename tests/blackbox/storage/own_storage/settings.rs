@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 use switchyard_conformance::{Message, Subscriber, condition, ensure_eq};
-use switchyard_testkit::faults::Cluster;
+use switchyard_testkit::faults::{Cluster, Settings};
 use switchyard_testkit::process::{Installation, Kafka};
 
 scenarios!(kafka: topics_made_by_hand_are_kept_from_expiring);
@@ -29,7 +29,7 @@ async fn topics_made_by_hand_are_kept_from_expiring(site: &Installation) -> Resu
 }
 
 async fn three_nodes_with_default_settings_hold_three_copies(site: &Installation) -> Result<()> {
-    let cluster = Cluster::start_with_default_settings(3).await?;
+    let cluster = Cluster::start_with(3, Settings::Default).await?;
     let kafka = Kafka::at(cluster.bootstrap())?;
     let by_hand = format!("{}.moves", site.name);
     kafka.create_topic(&by_hand, 1).await?;

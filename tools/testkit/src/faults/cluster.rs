@@ -36,10 +36,12 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Settings {
+pub enum Settings {
     /// A topic that asks for nothing gets a replica on every node.
     Replicated,
+    /// Kafka's own `default.replication.factor` and `min.insync.replicas`, both 1.
     Default,
+    /// More memory and threads, and a busy machine does not get the node fenced.
     Benchmark,
 }
 
@@ -57,20 +59,10 @@ impl Cluster {
     /// Starts `size` nodes, each both broker and controller, from `KAFKA_CLASSPATH`.
     /// Topics get a replica on every node, and a write needs a majority of them.
     pub async fn start(size: usize) -> Result<Self> {
-        Self::start_nodes(size, Settings::Replicated).await
+        Self::start_with(size, Settings::Replicated).await
     }
 
-    /// The same with Kafka's own `default.replication.factor` and `min.insync.replicas`, both 1.
-    pub async fn start_with_default_settings(size: usize) -> Result<Self> {
-        Self::start_nodes(size, Settings::Default).await
-    }
-
-    /// One node with more memory and threads, which a busy machine does not get fenced.
-    pub async fn start_for_benchmarks() -> Result<Self> {
-        Self::start_nodes(1, Settings::Benchmark).await
-    }
-
-    async fn start_nodes(size: usize, settings: Settings) -> Result<Self> {
+    pub async fn start_with(size: usize, settings: Settings) -> Result<Self> {
         let classpath = crate::services::variable("KAFKA_CLASSPATH")?;
         let node = |_| {
             let [port, controller_port] = free_ports()?;

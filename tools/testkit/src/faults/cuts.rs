@@ -4,17 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::message::{Headers, Message};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::Offset;
 
 use super::load::Load;
 use super::run::{Run, Subject};
 use super::tally::{Bitmap, SENDERS};
 use super::{Cluster, Plan, Report};
-use crate::process::{Backend, Installation, Node};
-use switchyard_conformance::PATIENCE;
+use crate::process::{Backend, ConsumerGroup, Installation, Kafka, Node};
 
 const PARTITIONS: u32 = 2;
 /// How many events are accepted between the marks and the cut.
@@ -91,7 +87,7 @@ impl Subject for Cuts<'_> {
 
         let accepted = load.tally.lock().owed.clone();
         let (bootstrap, topic) = (self.cluster.bootstrap(), self.topic.to_owned());
-        let held = switchyard_runtime::off_thread(move || events_in(&bootstrap, &topic)).await?;
+        let held = switchyard_runtime::off_thread(move || events_in(bootstrap, &topic)).await?;
         let lost = load.tally.lock().excuse(&accepted, &held);
         ensure!(lost > 0, "the cut took no accepted event");
         if self.dispatcher.is_none() {
@@ -103,26 +99,11 @@ impl Subject for Cuts<'_> {
 }
 
 /// The numbers of the events that the topic holds.
-fn events_in(bootstrap: &str, topic: &str) -> Result<Bitmap> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", bootstrap).set("enable.partition.eof", "true");
-    config.set("group.id", "faults").set("enable.auto.commit", "false");
-    let consumer: BaseConsumer = config.create()?;
-    let mut partitions = TopicPartitionList::new();
-    partitions.add_partition_range(topic, 0, PARTITIONS as i32 - 1);
-    partitions.set_all_offsets(Offset::Beginning)?;
-    consumer.assign(&partitions)?;
-    let (mut held, mut ended) = (Bitmap::default(), [false; PARTITIONS as usize]);
-    while ended.contains(&false) {
-        match consumer.poll(PATIENCE).context("the topic cannot be read")? {
-            Ok(record) => {
-                let headers = record.headers().context("a record with no headers")?;
-                let id = headers.iter().find(|it| it.key == "ce_id").and_then(|it| it.value);
-                held.insert(str::from_utf8(id.context("a record with no id")?)?.parse()?);
-            }
-            Err(KafkaError::PartitionEOF(partition)) => ended[partition as usize] = true,
-            Err(error) => return Err(error.into()),
-        }
+fn events_in(bootstrap: String, topic: &str) -> Result<Bitmap> {
+    let group = ConsumerGroup::new(&Kafka::at(bootstrap)?, "faults", topic)?;
+    let mut held = Bitmap::default();
+    for id in group.ids_from(Offset::Beginning, PARTITIONS as i32)? {
+        held.insert(id.parse()?);
     }
     Ok(held)
 }

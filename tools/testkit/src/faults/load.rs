@@ -22,18 +22,14 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// How many events pile up behind a hanging subscriber before a crash.
 const PILE_UP_EVENTS: u64 = 2 * SENDERS as u64;
 
-/// The ingress of each process, while it has one.
-type Inlets = Arc<Mutex<Vec<Option<Inlet>>>>;
-
 pub(super) struct Load {
     pub(super) tally: Arc<Mutex<Tally>>,
     /// The unordered Trigger, which matches every event.
     pub(super) trigger: Resource,
     /// How long a wait goes on without any progress.
     pub(super) patience: Duration,
-    inlets: Inlets,
+    shared: Arc<Senders>,
     held: watch::Sender<bool>,
-    broker_missing: Arc<AtomicBool>,
     stop: CancellationToken,
     senders: JoinSet<()>,
     _sink: JoinSet<()>,
@@ -51,30 +47,16 @@ impl Load {
         cx.open_with(&trigger).await?;
         cx.ready(&ordered.annotate("switchyard.dev/order", "key")).await?;
 
-        let (tally, inlets, stop) = (Arc::default(), Inlets::default(), CancellationToken::new());
-        let held = watch::Sender::new(false);
-        let sink = Sink { tally: Arc::clone(&tally), held: held.subscribe() };
-        let broker_missing = Arc::default();
-        let senders = (0..SENDERS).map(|index| {
-            let (tally, broker_missing) = (Arc::clone(&tally), Arc::clone(&broker_missing));
-            Sender { index, tally, inlets: inlets.clone(), broker_missing }.run(rate, stop.clone())
-        });
+        let (shared, stop) = (Arc::new(Senders::default()), CancellationToken::new());
+        let (tally, held) = (shared.tally.clone(), watch::Sender::new(false));
+        let sink = Sink { tally: tally.clone(), held: held.subscribe() };
+        let senders = (0..SENDERS).map(|index| shared.clone().run(index, rate, stop.clone()));
         let (senders, _sink) = (senders.collect(), JoinSet::from_iter([sink.serve(listener)]));
-        Ok(Self {
-            tally,
-            trigger,
-            patience: PATIENCE,
-            inlets,
-            held,
-            broker_missing,
-            stop,
-            senders,
-            _sink,
-        })
+        Ok(Self { tally, trigger, patience: PATIENCE, shared, held, stop, senders, _sink })
     }
 
     pub(super) fn set_inlet(&self, process: usize, inlet: Option<Inlet>) {
-        let mut inlets = self.inlets.lock();
+        let mut inlets = self.shared.inlets.lock();
         let processes = inlets.len().max(process + 1);
         inlets.resize(processes, None);
         inlets[process] = inlet;
@@ -82,7 +64,7 @@ impl Load {
 
     /// While the Broker is missing, a 404 counts as a refusal.
     pub(super) fn set_broker_missing(&self, missing: bool) {
-        self.broker_missing.store(missing, Ordering::Relaxed);
+        self.shared.broker_missing.store(missing, Ordering::Relaxed);
     }
 
     /// Hangs the subscriber until some accepted events exist only in storage.
@@ -96,17 +78,21 @@ impl Load {
     }
 
     pub(super) async fn wait_accepted(&self, total: u64) -> Result<()> {
-        self.count_down("events to be accepted", |tally| total.saturating_sub(tally.accepted)).await
+        self.count_down("events to be accepted", |tally| {
+            total.saturating_sub(tally.counts.accepted)
+        })
+        .await
     }
 
     pub(super) async fn wait_more_accepted(&self, count: u64) -> Result<()> {
-        let total = self.tally.lock().accepted + count;
+        let total = self.tally.lock().counts.accepted + count;
         self.wait_accepted(total).await
     }
 
     pub(super) async fn wait_more_refused(&self, count: u64) -> Result<()> {
-        let total = self.tally.lock().refused + count;
-        self.count_down("sends to be refused", |tally| total.saturating_sub(tally.refused)).await
+        let total = self.tally.lock().counts.refused + count;
+        self.count_down("sends to be refused", |tally| total.saturating_sub(tally.counts.refused))
+            .await
     }
 
     /// Waits until everything accepted so far has arrived.
@@ -141,23 +127,25 @@ impl Load {
     }
 }
 
-struct Sender {
-    index: usize,
+/// What the senders share.
+#[derive(Default)]
+struct Senders {
     tally: Arc<Mutex<Tally>>,
-    inlets: Inlets,
-    broker_missing: Arc<AtomicBool>,
+    /// The ingress of each process, while it has one.
+    inlets: Mutex<Vec<Option<Inlet>>>,
+    broker_missing: AtomicBool,
 }
 
-impl Sender {
+impl Senders {
     /// Never sends an event twice, so every duplicate is the Broker's.
-    async fn run(self, rate: u32, stop: CancellationToken) {
+    async fn run(self: Arc<Self>, index: usize, rate: u32, stop: CancellationToken) {
         let spacing = Duration::from_secs(1) / rate;
-        let first = Instant::now() + spacing * self.index as u32;
+        let first = Instant::now() + spacing * index as u32;
         let mut turns = interval_at(first, spacing * SENDERS as u32);
         turns.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut number = self.index;
+        let mut number = index;
         while stop.run_until_cancelled(turns.tick()).await.is_some() {
-            let Some(inlet) = self.inlet() else { continue };
+            let Some(inlet) = self.inlet(index) else { continue };
             if !self.send(&inlet, number).await {
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
@@ -166,16 +154,18 @@ impl Sender {
     }
 
     /// A sender keeps to one process, so a frozen process holds up only its own senders.
-    fn inlet(&self) -> Option<Inlet> {
+    fn inlet(&self, index: usize) -> Option<Inlet> {
         let inlets = self.inlets.lock();
         let open = inlets.iter().flatten();
-        open.clone().nth(self.index * open.count() / SENDERS).cloned()
+        open.clone().nth(index * open.count() / SENDERS).cloned()
     }
 
     async fn send(&self, inlet: &Inlet, number: usize) -> bool {
         let event = Message::event(&number.to_string()).with_body("text/plain", sink::data(number));
         let event = match is_ordered(number) {
-            true => event.with("type", "ordered").with("partitionkey", &self.index.to_string()),
+            true => {
+                event.with("type", "ordered").with("partitionkey", &(number % SENDERS).to_string())
+            }
             false => event.without("partitionkey"),
         };
         let was_missing = self.broker_missing.load(Ordering::Relaxed);
@@ -184,12 +174,12 @@ impl Sender {
         let mut tally = self.tally.lock();
         match &answer {
             Ok(answer) if answer.status == 202 => tally.accept(number),
-            Ok(answer) if answer.status == 503 => tally.refused += 1,
-            Ok(answer) if answer.status == 404 && excuses_404 => tally.refused += 1,
+            Ok(answer) if answer.status == 503 => tally.counts.refused += 1,
+            Ok(answer) if answer.status == 404 && excuses_404 => tally.counts.refused += 1,
             Ok(answer) => {
                 tally.surprise(format!("a send got {}: {}", answer.status, answer.text()))
             }
-            Err(_) => tally.unanswered += 1,
+            Err(_) => tally.counts.unanswered += 1,
         }
         answer.is_ok_and(|answer| answer.status == 202)
     }

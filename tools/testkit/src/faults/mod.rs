@@ -14,7 +14,7 @@ mod run;
 mod sink;
 mod tally;
 
-pub use cluster::{Cluster, LogMark};
+pub use cluster::{Cluster, LogMark, Settings};
 pub use cuts::kafka_cuts;
 pub use embedded::{embedded, embedded_without_syncs};
 pub use outage::kafka_outage;

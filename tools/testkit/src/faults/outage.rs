@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use rustix::process::Signal;
+use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use super::load::Load;
 use super::run::{Run, Subject};
 use super::{Cluster, Plan, Report};
 use crate::process::{Backend, Installation, Node};
-use switchyard_conformance::{condition, ensure_eq, eventually};
+use switchyard_conformance::{condition, ensure_eq};
 
 const PLAN: Plan = Plan { events: 1000, faults: 2, rate: 300, seed: 0 };
 /// Thousands of sends fail, so a line for each would be far more.
@@ -39,7 +40,7 @@ pub async fn kafka_outage(binary: &Path, silence: Duration, seed: u64) -> Result
     let outcome = async {
         run.inject(&mut outage, &[Fault::Restart, Fault::Silence(silence)]).await?;
         run.load.drain().await?;
-        ensure_eq!(run.load.tally.lock().unanswered, 0, "sends without an answer");
+        ensure_eq!(run.load.tally.lock().counts.unanswered, 0, "sends without an answer");
         let lines = outage.node.process.stderr().lines().count();
         ensure!(lines <= MAX_LOG_LINES, "the log has {lines} lines");
         Ok(())
@@ -64,6 +65,13 @@ impl Subject for Outage {
     }
 
     async fn suffer(&mut self, fault: Fault, load: &Load, _: &mut Rng) -> Result<()> {
+        let wait_state = async |state: &str, delivering: &str| {
+            let is_reached = |trigger: &Value| {
+                trigger["status"]["delivery"]["state"] == state
+                    && condition(trigger, "Delivering")["status"] == delivering
+            };
+            self.node.target().wait_until(&load.trigger, &format!("be {state}"), is_reached).await
+        };
         match fault {
             Fault::Restart => {
                 self.cluster.stop(0, Signal::TERM).await?;
@@ -74,24 +82,11 @@ impl Subject for Outage {
                 let end = Instant::now() + duration;
                 self.cluster.signal(0, Signal::STOP)?;
                 load.wait_more_refused(1).await?;
-                self.wait_state(load, "Stalled", "False").await?;
+                wait_state("Stalled", "False").await?;
                 sleep_until(end).await;
                 self.cluster.signal(0, Signal::CONT)?;
             }
         }
-        self.wait_state(load, "Flowing", "True").await
-    }
-}
-
-impl Outage {
-    async fn wait_state(&self, load: &Load, state: &str, delivering: &str) -> Result<()> {
-        eventually(&format!("the Trigger to be {state}"), async || {
-            let trigger = self.node.target().get(&load.trigger).await?;
-            let reached = trigger["status"]["delivery"]["state"] == state
-                && condition(&trigger, "Delivering")["status"] == delivering;
-            ensure!(reached, "its status is {}", trigger["status"]);
-            Ok(())
-        })
-        .await
+        wait_state("Flowing", "True").await.map(drop)
     }
 }

@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use bytes::Bytes;
-use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::handler::Handler;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
 use super::tally::Tally;
 
@@ -35,36 +31,20 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    /// Serves until aborted, which also closes every connection.
     pub(super) async fn serve(self, listener: TcpListener) {
-        let mut connections = JoinSet::new();
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::task::yield_now().await;
-                continue;
-            };
-            while connections.try_join_next().is_some() {}
-            let sink = self.clone();
-            let service = service_fn(move |request| sink.clone().answer(request));
-            connections
-                .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-        }
+        let _never = axum::serve(listener, answer.with_state(self)).await;
     }
+}
 
-    async fn answer(mut self, request: Request<Incoming>) -> Result<Response<Empty<Bytes>>> {
-        let (head, body) = request.into_parts();
-        let body = body.collect().await?.to_bytes();
-        self.held.wait_for(|held| !held).await?;
-        let mut response = Response::new(Empty::new());
-        if fastrand::u32(..REFUSE_ONE_IN) == 0 {
-            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-            return Ok(response);
-        }
-        let number = head.headers.get("ce-id").and_then(|id| id.to_str().ok()?.parse().ok());
-        match number.filter(|&number| body == data(number)) {
-            Some(number) => self.tally.lock().deliver(number, head.uri.path() == ORDERED_PATH),
-            None => self.tally.lock().surprise("an event arrived that was not sent so".into()),
-        }
-        Ok(response)
+async fn answer(State(mut sink): State<Sink>, head: Parts, body: Bytes) -> StatusCode {
+    let is_over = sink.held.wait_for(|held| !held).await.is_err();
+    if is_over || fastrand::u32(..REFUSE_ONE_IN) == 0 {
+        return StatusCode::SERVICE_UNAVAILABLE;
     }
+    let number = head.headers.get("ce-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    match number.filter(|&number| body == data(number)) {
+        Some(number) => sink.tally.lock().deliver(number, head.uri.path() == ORDERED_PATH),
+        None => sink.tally.lock().surprise("an event arrived that was not sent so".into()),
+    }
+    StatusCode::OK
 }

@@ -62,18 +62,15 @@ pub(super) struct Tally {
     delivered: Events,
     /// First arrivals at the ordered Trigger.
     arrivals: Vec<usize>,
-    pub(super) accepted: u64,
-    /// Sends that got 503.
-    pub(super) refused: u64,
-    pub(super) unanswered: u64,
-    duplicates: u64,
+    /// Its counts of sends and of duplicates are kept up to date.
+    pub(super) counts: Report,
     /// Answers and deliveries that no fault excuses, and how often each came.
     surprises: BTreeMap<String, u64>,
 }
 
 impl Tally {
     pub(super) fn accept(&mut self, number: usize) {
-        self.accepted += 1;
+        self.counts.accepted += 1;
         self.owed.all.insert(number);
         if is_ordered(number) {
             self.owed.ordered.insert(number);
@@ -92,7 +89,7 @@ impl Tally {
     pub(super) fn deliver(&mut self, number: usize, ordered: bool) {
         let delivered = if ordered { &mut self.delivered.ordered } else { &mut self.delivered.all };
         if !delivered.insert(number) {
-            self.duplicates += 1;
+            self.counts.duplicates += 1;
         } else if ordered {
             self.arrivals.push(number);
         }
@@ -131,14 +128,10 @@ impl Tally {
             problems.push(format!("lost, among others: {:?}", &lost[..lost.len().min(LOST_SHOWN)]));
         }
         Report {
-            accepted: self.accepted,
-            refused: self.refused,
-            unanswered: self.unanswered,
             lost: lost.len() as u64,
-            duplicates: self.duplicates,
             misordered: self.misordered(),
             problems,
-            ..Report::default()
+            ..self.counts.clone()
         }
     }
 }

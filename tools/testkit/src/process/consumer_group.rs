@@ -54,24 +54,25 @@ impl ConsumerGroup {
 
     /// The ids of the events from the committed offsets to the end, sorted. It commits nothing.
     pub fn remaining_ids(&self, partitions: i32) -> Result<Vec<String>> {
+        self.ids_from(Offset::Stored, partitions)
+    }
+
+    pub(crate) fn ids_from(&self, start: Offset, partitions: i32) -> Result<Vec<String>> {
         let mut list = TopicPartitionList::new();
         for partition in 0..partitions {
-            list.add_partition_offset(&self.topic, partition, Offset::Stored)?;
+            list.add_partition_offset(&self.topic, partition, start)?;
         }
         self.consumer.assign(&list)?;
-        let (mut ids, mut ended) = (Vec::new(), 0);
-        let deadline = Instant::now() + PATIENCE;
-        while ended < partitions {
-            ensure!(Instant::now() < deadline, "only {ended} partitions were read to their end");
-            match self.consumer.poll(POLL) {
-                Some(Err(KafkaError::PartitionEOF(_))) => ended += 1,
-                Some(record) => {
+        let (mut ids, mut unread) = (Vec::new(), Vec::from_iter(0..partitions));
+        while !unread.is_empty() {
+            match self.consumer.poll(PATIENCE).context("the topic cannot be read to its end")? {
+                Err(KafkaError::PartitionEOF(partition)) => unread.retain(|it| *it != partition),
+                record => {
                     let record = record?;
                     let headers = record.headers().context("a record without headers")?;
                     let id = headers.iter().find(|it| it.key == "ce_id").and_then(|it| it.value);
                     ids.push(String::from_utf8(id.context("a record without an id")?.to_vec())?);
                 }
-                None => {}
             }
         }
         ids.sort();
