@@ -21,7 +21,7 @@ use crate::sender::Sender;
 use crate::subscriber::{self, Delivery};
 use crate::thread::on_own_thread;
 use crate::usage::{self, Usage};
-use crate::watch::SECOND;
+use crate::watch::{SECOND, per_second};
 
 const MAX_EVENTS: u64 = 100_000_000;
 const MAX_BATCH_EVENTS: usize = 256;
@@ -121,8 +121,7 @@ impl Backlog {
             let (accepted, last) = (arrived.len() as u64, last_delivery.unwrap_or(healed));
             if delivered == accepted || last.elapsed() > patience {
                 let seconds = last.saturating_duration_since(healed).as_secs_f64();
-                let events_per_second =
-                    if seconds > 0.0 { delivered as f64 / seconds } else { 0.0 };
+                let events_per_second = per_second(delivered, seconds);
                 let (lost, usage) = (accepted - delivered, None);
                 return Drained { accepted, lost, duplicates, seconds, events_per_second, usage };
             }

@@ -103,7 +103,7 @@ impl Run {
             () = sleep_until(deadline.into()) => {
                 self.tracker.lock().error("the Broker did not keep up with the load".into(), 1);
             }
-            () = self.until(|tracker| tracker.error_count() >= MAX_ERRORS) => self.halted.cancel(),
+            () = self.until(|tracker| tracker.counts.errors >= MAX_ERRORS) => self.halted.cancel(),
             () = self.halted.cancelled() => {}
         }
         let deadline = deadline.min(Instant::now() + self.plan.drain).into();

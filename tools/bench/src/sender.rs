@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderValue, Method, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -79,19 +79,13 @@ impl Sender {
             1 => self.events.binary(numbers.start)?,
             _ => self.events.batch(numbers),
         };
-        self.address(&mut request, broker);
-        let verdict = read_answer(connection.send_request(request).await?).await?;
-        broker.idle.lock().push(connection);
-        verdict
-    }
-
-    fn address(&self, request: &mut Request<Full<Bytes>>, broker: &Broker) {
         *request.method_mut() = Method::POST;
         *request.uri_mut() = broker.path.clone();
         request.headers_mut().insert(HOST, broker.host.clone());
-        if let Some(authorization) = &self.authorization {
-            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
-        }
+        request.headers_mut().extend(self.authorization.clone().map(|it| (AUTHORIZATION, it)));
+        let verdict = read_answer(connection.send_request(request).await?).await?;
+        broker.idle.lock().push(connection);
+        verdict
     }
 
     async fn connection(&self, broker: &Broker) -> Result<Connection> {

@@ -35,7 +35,7 @@ pub(crate) struct Tracker {
     /// Open events that the Broker refused. They may arrive all the same, but are not awaited.
     refused: u64,
     paths: RandomState,
-    counts: Counts,
+    pub(crate) counts: Counts,
     pub(crate) completed: u64,
     pub(crate) errors: BTreeMap<String, u64>,
     pub(crate) latencies: Latencies,
@@ -157,10 +157,6 @@ impl Tracker {
         }
         *self.errors.entry(cause).or_default() += times;
         self.counts.errors += times;
-    }
-
-    pub(crate) fn error_count(&self) -> u64 {
-        self.counts.errors
     }
 
     /// Events that still await an answer or a delivery.

@@ -95,7 +95,7 @@ impl Watch<'_> {
             tracker.error(format!("events fell more than {limit:?} behind"), 1);
             run.halted.cancel();
         }
-        let (outstanding, errors) = (tracker.outstanding(), tracker.error_count());
+        let (outstanding, errors) = (tracker.outstanding(), tracker.counts.errors);
         drop(tracker);
         (run.plan.on_progress)(&Progress { phase, last, outstanding, errors });
         Ok(last)

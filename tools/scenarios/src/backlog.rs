@@ -36,7 +36,7 @@ impl Scenario for Backlog {
         );
         for &backend in &lab.choice.backends {
             eprintln!("{}", backend.name());
-            let measure = async |server: Server<'_>| self.measure(lab, server).await;
+            let measure = async |server: Server<'_>| self.measure(server).await;
             let ([tenth, all, peak], drained) =
                 lab.serve(backend, Serve::default(), measure).await?;
             row!(
@@ -59,13 +59,13 @@ impl Scenario for Backlog {
 }
 
 impl Backlog {
-    async fn measure(&self, lab: &Lab, server: Server<'_>) -> Result<([f64; 3], Drained)> {
+    async fn measure(&self, server: Server<'_>) -> Result<([f64; 3], Drained)> {
         let (tenth, settle) = (self.events / 10, Duration::from_secs(self.settle));
         let mut command = server.bench_command(&format!("--backlog {tenth},{}", self.events));
         command.args(["--drain", "60", "--size", &self.size]);
         // A line on this pipe tells bench to go on.
         let (input, mut go_on) = std::io::pipe()?;
-        let mut bench = lab.site.spawn_reading(command, input)?;
+        let mut bench = server.lab.site.spawn_reading(command, input)?;
         let mut memory_at = async |count: u64| {
             // Allows for a server that takes only 1,000 events a second.
             let patience = Duration::from_secs(120 + count / 1000);

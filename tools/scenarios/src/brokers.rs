@@ -52,7 +52,7 @@ impl Scenario for Brokers {
         for &backend in &lab.choice.backends {
             for count in [1, self.brokers.unwrap_or(many_brokers(backend))] {
                 eprintln!("{}, Brokers: {count}", backend.name());
-                let measure = async |server: Server<'_>| self.measure(lab, &server, count).await;
+                let measure = async |server: Server<'_>| self.measure(&server, count).await;
                 let (ready, last, cores) = lab.serve(backend, Serve::default(), measure).await?;
                 row!(
                     table,
@@ -74,19 +74,14 @@ impl Scenario for Brokers {
 
 impl Brokers {
     /// Gives the time until all were Ready, and the idle server's last sample and its cores.
-    async fn measure(
-        &self,
-        lab: &Lab,
-        server: &Server<'_>,
-        count: u64,
-    ) -> Result<(Duration, Sample, f64)> {
+    async fn measure(&self, server: &Server<'_>, count: u64) -> Result<(Duration, Sample, f64)> {
         let subscriber = Subscriber::accepting()?;
         let broker = |index| {
             let namespace = format!("tenant-{}", index / BROKERS_PER_NAMESPACE);
             Resource::broker(&namespace, &format!("broker-{index}"))
         };
         let brokers: Vec<_> = (0..count as usize).map(broker).collect();
-        let ready = self.create(lab, server, &brokers, &subscriber).await?;
+        let ready = self.create(server, &brokers, &subscriber).await?;
 
         let ingress = server.node.ingress_url()?;
         let ping = async |broker: &Resource| {
@@ -113,7 +108,6 @@ impl Brokers {
     /// Applies the Brokers and their Triggers, and gives the time until all are Ready.
     async fn create(
         &self,
-        lab: &Lab,
         server: &Server<'_>,
         brokers: &[Resource],
         subscriber: &Subscriber,
@@ -128,12 +122,12 @@ impl Brokers {
             std::iter::once(broker.clone()).chain(triggers)
         });
         let manifests: String = objects.map(|object| format!("---\n{}\n", object.0)).collect();
-        lab.site.write("manifests.yaml", &manifests)?;
+        server.lab.site.write("manifests.yaml", &manifests)?;
 
         let (target, start) = (server.node.target(), Instant::now());
         let apply = ["apply", "-f", "manifests.yaml", "--server", &target.url];
         let patience = Duration::from_secs(PATIENCE_SECONDS);
-        with_patience(patience, lab.site.run(&apply)).await?.expect_success()?;
+        with_patience(patience, server.lab.site.run(&apply)).await?.expect_success()?;
         for broker in brokers.iter().step_by(BROKERS_PER_NAMESPACE) {
             let all_ready = async || {
                 let triggers = target.list_like(&trigger(broker, 0)).await?;

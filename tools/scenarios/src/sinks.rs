@@ -79,7 +79,7 @@ impl Scenario for Sinks {
         let mut table = Table::new("Many routes to topics", &headings);
         for &backend in &lab.choice.backends {
             let measure = async |&case: &Case, _| {
-                let work = async |server: Server<'_>| self.measure(lab, &server, case).await;
+                let work = async |server: Server<'_>| self.measure(&server, case).await;
                 lab.serve(backend, Serve::default(), work).await
             };
             let results =
@@ -109,9 +109,9 @@ impl Scenario for Sinks {
 }
 
 impl Sinks {
-    async fn measure(&self, lab: &Lab, server: &Server<'_>, case: Case) -> Result<Measured> {
-        let (cx, kcat) =
-            (&server.node.context, Kcat::on(Kafka::at(lab.kafka()?.bootstrap())?, server.site));
+    async fn measure(&self, server: &Server<'_>, case: Case) -> Result<Measured> {
+        let (lab, cx) = (server.lab, &server.node.context);
+        let kcat = Kcat::on(Kafka::at(lab.kafka()?.bootstrap())?, server.site);
         let reader = source(cx, &kcat, "in", &kcat.topic("in"), to(&cx.broker()));
         let reader = reader.option("format", "influx").option("extract", EXTRACT);
         // The first sink only creates the topic to read.

@@ -58,7 +58,7 @@ impl Scenario for Soak {
         self.out.iter().try_for_each(fs::create_dir_all)?;
         eprintln!("soaking for {} s", self.duration);
         let soak = async |&backend: &Backend| {
-            let work = async |server: Server<'_>| self.soak(lab, &server).await;
+            let work = async |server: Server<'_>| self.soak(&server).await;
             (backend, lab.serve(backend, Serve::default(), work).await)
         };
         let minutes = show(self.duration as f64 / 60.0, "minutes");
@@ -86,11 +86,11 @@ impl Scenario for Soak {
 }
 
 impl Soak {
-    async fn soak(&self, lab: &Lab, server: &Server<'_>) -> Result<Soaked> {
+    async fn soak(&self, server: &Server<'_>) -> Result<Soaked> {
         let load = async |(name, flags): (&'static str, &str), seconds: u64| {
             // The long drain outlasts a stall of the whole machine.
             let flags = format!("--no-timing --warm-up 0 --duration {seconds} --drain 300 {flags}");
-            let bench = lab.site.spawn(server.bench_command(&flags))?;
+            let bench = server.lab.site.spawn(server.bench_command(&flags))?;
             anyhow::Ok((name, Finished::wait(bench).await?))
         };
         let (start, step) = (Instant::now(), self.duration.div_ceil(SAMPLES));

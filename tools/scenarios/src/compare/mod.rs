@@ -104,7 +104,7 @@ impl Scenario for Compare {
     async fn run(&self, lab: &Lab) -> Result<()> {
         self.out.iter().try_for_each(fs::create_dir_all)?;
         let heading = tables::heading(self, lab)?;
-        let mut runner = Runner::new(self, lab);
+        let mut runner = Runner { settings: self, lab, results: Default::default() };
         // What has been measured is worth having, even if the rest is not waited for.
         let outcome = tokio::select! {
             biased;

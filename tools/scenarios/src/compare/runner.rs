@@ -23,16 +23,12 @@ const PEER_START: Duration = Duration::from_secs(300);
 const KAFKA_REST: Duration = Duration::from_secs(30);
 
 pub(super) struct Runner<'a> {
-    settings: &'a Compare,
-    lab: &'a Lab,
+    pub(super) settings: &'a Compare,
+    pub(super) lab: &'a Lab,
     pub(super) results: Results,
 }
 
-impl<'a> Runner<'a> {
-    pub(super) fn new(settings: &'a Compare, lab: &'a Lab) -> Self {
-        Self { settings, lab, results: Results::default() }
-    }
-
+impl Runner<'_> {
     pub(super) async fn run_all(&mut self) -> Result<()> {
         let Self { settings, lab, .. } = *self;
         if lab.choice.backends.contains(&Backend::Kafka) {
@@ -92,7 +88,6 @@ impl<'a> Runner<'a> {
         if !matches!(load, Load::Backlog(_)) && subject != Subject::Peer {
             flags += &format!(" --warm-up {} --duration {}", settings.warm_up, settings.duration);
         }
-        let [relay, subscriber] = free_ports()?.map(|port| format!("127.0.0.1:{port}"));
         let mut bench =
             async |more: String| self.bench(run, round, &format!("{flags} {more}")).await;
         match subject {
@@ -101,50 +96,38 @@ impl<'a> Runner<'a> {
                 bench(format!("--floor-kafka {}", lab.kafka()?.bootstrap())).await
             }
             Subject::Nginx => {
+                let [relay, subscriber] = free_ports()?.map(|port| format!("127.0.0.1:{port}"));
                 let nginx = start_nginx(lab, &relay, &subscriber).await?;
                 bench(format!("--pid {} --url http://{relay}/ --listen {subscriber}", nginx.id()))
                     .await
             }
             Subject::Ours(backend) | Subject::Baseline(backend) => {
-                let serve = Serve {
-                    binary: settings
-                        .baseline_bin
-                        .as_ref()
-                        .filter(|_| subject != Subject::Ours(backend)),
-                    flags: if load == Load::LargeIngress {
-                        "--roles ingress,controller"
-                    } else {
-                        ""
-                    },
-                    variables: &[],
-                };
+                let binary =
+                    settings.baseline_bin.as_ref().filter(|_| subject != Subject::Ours(backend));
+                let flags =
+                    if load == Load::LargeIngress { "--roles ingress,controller" } else { "" };
                 // The headers that time a delivery are work that a Broker does not otherwise do.
                 let timing = if load == Load::Latency { "" } else { "--no-timing" };
                 let work = async |Server { node, .. }: Server<'_>| {
                     let (pid, url) = (node.process.id(), &node.target().url);
                     bench(format!("--pid {pid} --server {url} {timing}")).await
                 };
-                lab.serve(backend, serve, work).await
+                lab.serve(backend, Serve { binary, flags, variables: &[] }, work).await
             }
-            Subject::Peer => self.run_peer(run, &flags, &relay, &subscriber).await,
+            Subject::Peer => self.run_peer(run, &flags).await,
         }
     }
 
     /// The JVMs are warmed up once, and then measured in every round.
-    async fn run_peer(
-        &mut self,
-        run: Run,
-        flags: &str,
-        address: &str,
-        subscriber: &str,
-    ) -> Result<()> {
+    async fn run_peer(&mut self, run: Run, flags: &str) -> Result<()> {
         let Self { settings, lab, .. } = *self;
         let (Load::Triggers(count), Some(program)) = (run.0, &settings.peer) else {
             bail!("the peer cannot make this run")
         };
         let mut command = Command::new(program);
-        let port = address.rsplit(':').next().unwrap_or_default();
-        command.args([&lab.kafka()?.bootstrap(), port, subscriber, &count.to_string()]);
+        let [port, subscriber] = free_ports()?.map(|port| port.to_string());
+        let subscriber = format!("127.0.0.1:{subscriber}");
+        command.args([&lab.kafka()?.bootstrap(), &port, &subscriber, &count.to_string()]);
         let stem = lab.site.folder().join("peer");
         let mut peer = Process::spawn(command.stdin(Stdio::null()), &stem)?.with_grace(GRACE);
         let url = with_patience(PEER_START, peer.wait_line("ingress listening on ")).await;

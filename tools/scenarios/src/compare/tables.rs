@@ -83,16 +83,8 @@ fn targets(settings: &Compare, choice: &Choice, results: &Results) -> [Table; 2]
             } else if target.base.is_empty() {
                 row!(table, label, backend, ours, "", "", format!("{bound} {unit}"), met);
             } else {
-                row!(
-                    table,
-                    label,
-                    backend,
-                    ours,
-                    format!("{base_name}, {base}"),
-                    times,
-                    bound,
-                    met
-                );
+                let against = format!("{base_name}, {base}");
+                row!(table, label, backend, ours, against, times, bound, met);
             }
         }
     }

@@ -69,7 +69,7 @@ impl Scenario for Tenants {
                 loud.ready(&Resource::broker("slow", "default")).await?;
                 let measure = async |&case: &&str, _| {
                     let _neighbours = match case {
-                        "beside" => Some(self.start_neighbours(lab, &server).await?),
+                        "beside" => Some(self.start_neighbours(&server).await?),
                         _ => None,
                     };
                     self.measure(&server, &loud).await
@@ -101,13 +101,13 @@ impl Scenario for Tenants {
 }
 
 impl Tenants {
-    async fn start_neighbours(&self, lab: &Lab, server: &Server<'_>) -> Result<Process> {
+    async fn start_neighbours(&self, server: &Server<'_>) -> Result<Process> {
         let (_, port) = server.node.ingress_url()?.rsplit_once(':').context("no port")?;
         // Real neighbours have their own machines. Here they would take the cores from all the rest.
         let mut command = Command::new("chrt");
         command.args(["--idle", "0"]).arg(std::env::current_exe()?);
         command.args([NEIGHBOURS, port, &self.quota.to_string(), &self.held.to_string()]);
-        let neighbours = lab.site.spawn(command)?;
+        let neighbours = server.lab.site.spawn(command)?;
         let all_held = async || {
             let sockets = server.node.process.sockets()?.len() as u64;
             ensure!(sockets >= self.held, "it has {sockets}. {}", neighbours.stderr());
