@@ -20,6 +20,7 @@ mod source_ids;
 mod source_route;
 mod stamps;
 mod table;
+mod time;
 mod tokens;
 mod topics;
 
@@ -30,14 +31,14 @@ pub use log::{
     Batch, LeaderEpoch, LogInfo, LogSpec, NewRecord, NoEvent, Offset, Position, Record,
     is_topic_id, may_be_same_log,
 };
-pub use moves::{Move, MoveKind, MoveRequest};
+pub use moves::MoveRequest;
 pub use notes::{NoteKey, Required};
 pub use observability::{Collector, Observability};
 pub use placement::{Placement, qualified_log, topic_of};
 pub use readers::{FIRST_READER_VERSION, Feature, READER_VERSION, ReaderVersion};
 pub use route::{
-    Batching, BrokerRoute, Delivery, Endpoint, Missing, Order, Priority, RetryPolicy, Revision,
-    Rule, RuleVersion, SelectedObject, TriggerRoute, Uid,
+    Batching, BrokerRoute, Delivery, Endpoint, Missing, Move, MoveKind, Order, Priority,
+    RetryPolicy, Revision, Rule, RuleVersion, SelectedObject, TriggerRoute, Uid,
 };
 pub use shared::Shared;
 pub use sink_route::SinkRoute;
@@ -47,4 +48,5 @@ pub use stamps::{
     record_limit,
 };
 pub use table::{Change, RoutingTable, Triggers};
-pub use tokens::{Issuer, PublicKey, Seconds, Token, Tokens, unix_now};
+pub use time::{Seconds, unix_now};
+pub use tokens::{Issuer, PublicKey, Token, Tokens};

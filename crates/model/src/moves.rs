@@ -1,40 +1,13 @@
-//! Replays and skips: as an admin node asks for them, and as a Trigger's route carries them.
+//! A request for a replay or a skip, and how it gets into the Triggers' routes.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Change, LeaderEpoch, Offset, Revision, RoutingTable, Shared, TriggerRoute, Uid, may_be_same_log,
+    Change, LeaderEpoch, Move, MoveKind, Offset, Revision, RoutingTable, TriggerRoute, Uid,
+    may_be_same_log,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum MoveKind {
-    Replay,
-    Skip,
-}
-
-/// A partition's owner applies it as it passes `revision`. The checkpoint that holds the effect
-/// also holds that revision, so a move takes effect once, whoever crashes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Move {
-    /// One more than its request's offset in the journal.
-    pub number: u64,
-    pub revision: Revision,
-    pub kind: MoveKind,
-    /// By partition.
-    pub offsets: Shared<[Range<Offset>]>,
-    /// As in a [`RuleVersion`](crate::RuleVersion).
-    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
-    pub epochs: Shared<[LeaderEpoch]>,
-}
-
-impl Move {
-    pub fn on(&self, partition: u32) -> Range<Offset> {
-        self.offsets.get(partition as usize).cloned().unwrap_or_default()
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MoveRequest {

@@ -2,6 +2,7 @@
 //! JSON: add fields with defaults, and never rename one.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -105,7 +106,7 @@ pub struct TriggerRoute {
     pub dead_letter_sink_until: Option<crate::Seconds>,
     /// Replays and skips, oldest first: the last, and any that an owner may have yet to apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub moves: Vec<crate::Move>,
+    pub moves: Vec<Move>,
 }
 
 impl TriggerRoute {
@@ -129,6 +130,34 @@ pub struct RuleVersion {
 impl RuleVersion {
     pub fn start(&self, partition: u32) -> Offset {
         self.from.get(partition as usize).copied().unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MoveKind {
+    Replay,
+    Skip,
+}
+
+/// A partition's owner applies it as it passes `revision`. The checkpoint that holds the effect
+/// also holds that revision, so a move takes effect once, whoever crashes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// One more than its request's offset in the journal.
+    pub number: u64,
+    pub revision: Revision,
+    pub kind: MoveKind,
+    /// By partition.
+    pub offsets: Shared<[Range<Offset>]>,
+    /// As in a [`RuleVersion`].
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub epochs: Shared<[LeaderEpoch]>,
+}
+
+impl Move {
+    pub fn on(&self, partition: u32) -> Range<Offset> {
+        self.offsets.get(partition as usize).cloned().unwrap_or_default()
     }
 }
 

@@ -4,22 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Uid;
+use crate::{Seconds, Uid, unix_now};
 
 /// A token this close to its end may be over by the subscriber's clock.
 const LAST_SECONDS: u64 = 30;
-
-/// Seconds since the Unix epoch.
-pub type Seconds = u64;
-
-pub fn unix_now() -> Seconds {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
-}
 
 /// Those of one Trigger or KafkaSource.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
