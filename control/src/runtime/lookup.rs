@@ -39,9 +39,9 @@ impl Lookup {
         Self { config, resources, table, certificates, objects, dependencies: Mutex::default() }
     }
 
-    pub(super) fn forget_large_inputs(&self) {
-        self.certificates.clear();
-        self.objects.clear();
+    pub(super) fn forget_idle_inputs(&self) {
+        self.certificates.forget_idle();
+        self.objects.forget_idle();
     }
 
     fn parsed(&self, json: &[u8]) -> Option<Arc<Value>> {

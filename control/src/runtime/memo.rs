@@ -1,15 +1,23 @@
 //! Reading a large input once, however many objects refer to it.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 /// Anything smaller is read again each time.
 const MIN_BYTES: usize = 16 * 1024;
 const MAX_ENTRIES: usize = 4;
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
 /// What was made of the last few large inputs. It goes by their content, so it is never stale.
-pub(crate) struct Memo<T>(Mutex<VecDeque<(Box<[u8]>, T)>>);
+pub(crate) struct Memo<T>(Mutex<VecDeque<Entry<T>>>);
+
+struct Entry<T> {
+    input: Box<[u8]>,
+    made: T,
+    used: Instant,
+}
 
 impl<T: Clone> Memo<T> {
     pub(super) fn new() -> Self {
@@ -22,16 +30,16 @@ impl<T: Clone> Memo<T> {
             return read();
         }
         let mut entries = self.0.lock();
-        let known = entries.iter().position(|(known, _)| **known == *input);
-        let entry = known.and_then(|at| entries.remove(at));
+        let known = entries.iter().position(|entry| *entry.input == *input);
+        let entry = known.and_then(|at| entries.remove(at)).map(|it| (it.input, it.made));
         let (input, made) = entry.unwrap_or_else(|| (input.into(), read()));
         entries.truncate(MAX_ENTRIES - 1);
-        entries.push_front((input, made.clone()));
+        entries.push_front(Entry { input, made: made.clone(), used: Instant::now() });
         made
     }
 
-    pub(super) fn clear(&self) {
-        self.0.lock().clear();
+    pub(super) fn forget_idle(&self) {
+        self.0.lock().retain(|entry| entry.used.elapsed() < MAX_IDLE);
     }
 }
 

@@ -172,9 +172,7 @@ impl Runtime {
     /// route has to come with those of its Triggers.
     pub(crate) async fn commit(&mut self) -> Result<bool> {
         self.share_out_freed_room();
-        if self.is_idle() {
-            self.lookup.forget_large_inputs();
-        }
+        self.lookup.forget_idle_inputs();
         if self.revisions.is_restoring() {
             if !self.is_idle() {
                 return Ok(false);

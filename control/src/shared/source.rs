@@ -31,8 +31,7 @@ impl SourceSink {
         policy: EffectiveDelivery,
         shown: (&Conditions, Option<&AuthStatus>),
     ) -> Self {
-        let destinations =
-            Destinations::resolve(cx, sink, key.namespace(), policy, key.namespace());
+        let destinations = Destinations::resolve(cx, sink, key.namespace(), policy);
         let broker = own_broker(cx, sink, key.namespace());
         let identity = cx.identify(key, metadata, shown, destinations.audiences(broker.is_none()));
         Self { broker, destinations, identity }

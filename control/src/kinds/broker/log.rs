@@ -114,6 +114,7 @@ impl Brokers {
         let Visit { broker: key, uid, mut queries, ending, .. } = visit;
         let Some(broker) = self.present.get_mut(&key).filter(|it| it.uid == uid) else { return };
         let log = &mut broker.log;
+        let only_offsets = !queries.is_empty() && ensured.is_none() && log.trouble.is_none();
         log.trouble = (ensured.clone().and_then(Verdict::err))
             .or(places.as_ref().and_then(|result| result.as_ref().err()).map(trouble));
         if let Some(ensured) = ensured {
@@ -148,6 +149,11 @@ impl Brokers {
             log.ending.extend(ending);
         }
         log.visit_within(cx, &key, wait);
-        cx.enqueue(key);
+        // Each new Trigger asks for offsets, which is no reason to read a large Broker again.
+        if only_offsets && log.trouble.is_none() && !is_first {
+            self.to_visit.insert(key);
+        } else {
+            cx.enqueue(key);
+        }
     }
 }

@@ -2,14 +2,16 @@
 
 use jiff::Timestamp;
 use switchyard_model::{BrokerRoute, topic_of};
-use switchyard_resources::{Broker, BrokerSpec, BrokerStatus, Condition, Guests, Quota, READY};
+use switchyard_resources::{
+    Broker, BrokerSpec, BrokerStatus, Condition, Destination, Guests, Quota, READY,
+};
 
 use super::BrokerState;
 use super::host_name::host_name;
 use super::log_plan::LogPlan;
 use super::ordering::PRESENT_PARTITIONS;
 use super::route::broker_quota;
-use super::takeover::PINNED_TOPIC;
+use super::takeover::{PINNED_TOPIC, has_knatives_class};
 use crate::kinds::event_policy::Applied;
 use crate::runtime::{Lookup, Problem, Verdict, condition};
 use crate::shared::destination::addresses::{Addresses, broker_url};
@@ -19,8 +21,10 @@ use crate::shared::upgrade::upgrade_condition;
 /// All that other objects depend on. They are reconciled again only when it changes.
 #[derive(PartialEq)]
 pub(crate) struct BrokerView {
-    /// With only its `spec`.
+    /// With only its `spec.delivery`, less the sink, which may be too large to copy for each Trigger.
     pub(crate) broker: Broker,
+    pub(crate) dead_letter_sink: Option<Destination>,
+    pub(crate) as_knative: bool,
     pub(crate) ready: Verdict,
     /// The log is failing, so its end offsets may be long in coming.
     pub(crate) troubled: bool,
@@ -48,11 +52,14 @@ impl BrokerView {
             )),
             _ => Err(Problem::pending("BrokerNotReady", format!("Broker {name} is being set up"))),
         };
-        let spec = BrokerSpec { config: None, delivery: broker.spec.delivery.clone() };
+        let mut spec = BrokerSpec { config: None, delivery: broker.spec.delivery.clone() };
+        let dead_letter_sink = spec.delivery.as_mut().and_then(|it| it.dead_letter_sink.take());
+        let as_knative = has_knatives_class(&cx.config, &broker.metadata);
         let guests = Guests::of(&broker.metadata);
         let quota = broker_quota(cx, &broker.metadata);
         let broker = Broker { spec, ..Broker::default() };
-        Self { broker, ready, troubled: state.log.trouble.is_some(), guests, quota, routed }
+        let troubled = state.log.trouble.is_some();
+        Self { broker, dead_letter_sink, as_knative, ready, troubled, guests, quota, routed }
     }
 }
 

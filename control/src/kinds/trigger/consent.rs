@@ -9,6 +9,7 @@ use crate::kinds::broker::{BrokerView, Brokers};
 use crate::runtime::{Lookup, Problem, Verdict};
 use crate::shared::destination::audience::check_chosen_by;
 use crate::shared::destination::delivery::Destinations;
+use crate::shared::destination::resolve_optional;
 
 /// The Broker, if it exists and is open to the Trigger's namespace.
 pub(super) fn check_consent<'a>(
@@ -53,11 +54,14 @@ pub(super) fn destinations_of(
 ) -> Destinations {
     let own = &trigger.metadata.namespace;
     let policy = EffectiveDelivery::of(trigger, broker.map_or(&Broker::default(), |it| &it.broker));
-    if !has_hosts_sink(trigger) {
-        return Destinations::resolve(cx, &trigger.spec.subscriber, own, policy, own);
-    }
+    let mut resolved = Destinations::resolve(cx, &trigger.spec.subscriber, own, policy);
     let host = trigger.broker().0;
-    let mut resolved = Destinations::resolve(cx, &trigger.spec.subscriber, own, policy, host);
+    if let Some(broker) = broker.filter(|_| trigger.spec.delivery.is_none()) {
+        resolved.sink = resolve_optional(cx, broker.dead_letter_sink.as_ref(), host);
+    }
+    if !has_hosts_sink(trigger) {
+        return resolved;
+    }
     resolved.sink = match resolved.sink {
         // The cause names the host's objects, or quotes its URL.
         Err(mut problem) => {

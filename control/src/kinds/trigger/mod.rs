@@ -163,7 +163,7 @@ impl Triggers {
         self.welcome(cx, key, &trigger.metadata.uid);
         let broker = Key::broker(trigger.broker().0, trigger.broker().1);
         cx.depend_on(Dependency::Object(broker.clone()));
-        let mut wanted = wanted_by(cx, key, trigger);
+        let mut wanted = wanted_by(cx, key, trigger, cx.reads.view(&broker));
         let view = check_consent(cx.reads, trigger, &broker);
         let refusal = view.as_ref().err().filter(|_| trigger.is_guest());
         if let Some(why) = refusal {

@@ -15,6 +15,7 @@ use super::selection::{dependency_ready, rule_of, source_of};
 use super::signing::signing_keys;
 use super::takeover::is_on_knatives_class;
 use crate::key::Key;
+use crate::kinds::broker::BrokerView;
 use crate::runtime::{Lookup, Problem, Verdict};
 use crate::shared::filters::checked_settings;
 
@@ -43,7 +44,12 @@ impl Wanted {
     }
 }
 
-pub(super) fn wanted_by(lookup: &Lookup, key: &Key, trigger: &Trigger) -> Wanted {
+pub(super) fn wanted_by(
+    lookup: &Lookup,
+    key: &Key,
+    trigger: &Trigger,
+    broker: Option<&BrokerView>,
+) -> Wanted {
     let settings = checked_settings(trigger).map_err(Problem::invalid_spec);
     let (mut selector, mut dependency, mut source) = (None, Ok(()), None);
     let mut annotations = BTreeMap::new();
@@ -63,7 +69,8 @@ pub(super) fn wanted_by(lookup: &Lookup, key: &Key, trigger: &Trigger) -> Wanted
     let secret = settings.as_ref().ok().and_then(|it| it.signing_secret.as_ref());
     let signing_keys = secret.map(|name| signing_keys(name, key.namespace(), lookup));
     let pacing = settings.as_ref().map(|it| it.pacing).unwrap_or_default();
-    let as_knative = is_on_knatives_class(lookup, trigger);
+    let as_knative =
+        broker.map_or_else(|| is_on_knatives_class(lookup, trigger), |it| it.as_knative);
     let rule = settings.map(|it| Rule { as_knative, ..rule_of(trigger, &it, source) });
     Wanted { rule, pacing, selector, dependency, signing_keys, annotations }
 }

@@ -18,17 +18,16 @@ pub(crate) struct Destinations {
 }
 
 impl Destinations {
-    /// Each namespace is that of the object that names the destination.
+    /// `namespace` is that of the object that names the destinations.
     pub(crate) fn resolve(
         lookup: &Lookup,
         subscriber: &Destination,
         namespace: &str,
         policy: EffectiveDelivery,
-        policys_namespace: &str,
     ) -> Self {
         Self {
             subscriber: resolve(lookup, subscriber, namespace),
-            sink: resolve_optional(lookup, policy.dead_letter_sink.as_ref(), policys_namespace),
+            sink: resolve_optional(lookup, policy.dead_letter_sink.as_ref(), namespace),
             policy,
         }
     }
