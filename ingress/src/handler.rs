@@ -1,13 +1,11 @@
 //! One request: route, read, decode, store, answer.
 
-use std::fmt::Display;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, EXPECT};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
-use hyper::body::Body;
 use switchyard_event::http::{BUDGET_HEADER, Mode, decode_with, mode};
 use switchyard_intake::{Origin, Recipient, Refusal};
 use switchyard_runtime::{HEAVY_BYTES, step_aside_if};
@@ -19,19 +17,12 @@ use crate::Ingress;
 use crate::address::Address;
 use crate::admission::identify;
 use crate::answer::{self, Answer};
-use crate::body::{Budget, discard};
+use crate::body::{Budget, RequestBody, discard};
 use crate::limits::{
     DISCARD_BYTES, DISCARD_TIMEOUT, LARGE_BODIES_BUDGET, SMALL_BODIES_BUDGET, body_limit,
 };
 use crate::metrics::Storing;
 use crate::rejection::Rejection;
-
-pub(crate) trait RequestBody:
-    Body<Data = Bytes, Error: Display + Send> + Send + Unpin + 'static
-{
-}
-
-impl<B: Body<Data = Bytes, Error: Display + Send> + Send + Unpin + 'static> RequestBody for B {}
 
 pub(crate) struct Handler {
     ingress: Ingress,
@@ -43,14 +34,20 @@ impl Handler {
         Self { ingress, budget: Budget::new(SMALL_BODIES_BUDGET, LARGE_BODIES_BUDGET) }
     }
 
-    pub(crate) async fn handle(&self, request: Request<impl RequestBody>) -> Answer {
+    pub(crate) async fn handle(
+        &self,
+        request: Request<impl RequestBody + Send + 'static>,
+    ) -> Answer {
         if trace::is_on() && request.method() == Method::POST {
             return Box::pin(self.handle_traced(request)).await;
         }
         self.answer(request).await
     }
 
-    pub(crate) async fn answer(&self, request: Request<impl RequestBody>) -> Answer {
+    pub(crate) async fn answer(
+        &self,
+        request: Request<impl RequestBody + Send + 'static>,
+    ) -> Answer {
         let (head, mut body) = request.into_parts();
         if head.method != Method::POST {
             let answer = self.inquire(&head).await.unwrap_or_else(|why| why.report(None));
@@ -104,7 +101,7 @@ impl Handler {
             (&Method::GET, _) if is_probe => {
                 self.find(head).await.map(|_| answer::probe_echo(&head.headers))
             }
-            (method, _) => Err(Rejection::method(method)),
+            (method, _) => Err(Rejection::Method(method.to_string())),
         }
     }
 
@@ -120,7 +117,7 @@ impl Handler {
     async fn find_in_latest(&self, address: &Address<'_>) -> Result<Recipient, Rejection> {
         let routes = &self.ingress.routes;
         // Boxed so that this rare path does not enlarge every request's future.
-        Box::pin(routes.catch_up()).await?;
+        Box::pin(routes.catch_up()).await.map_err(Refusal::Storage)?;
         address.find(&routes.current()).ok_or_else(|| Rejection::Unknown(address.to_string()))
     }
 
@@ -160,7 +157,12 @@ impl Handler {
     }
 
     /// Lets `answer` go out at once while the rest of the body is discarded beside it.
-    fn leave_unread(&self, head: &Parts, body: impl RequestBody, mut answer: Answer) -> Answer {
+    fn leave_unread(
+        &self,
+        head: &Parts,
+        body: impl RequestBody + Send + 'static,
+        mut answer: Answer,
+    ) -> Answer {
         if body.is_end_stream() {
             return answer;
         }

@@ -3,12 +3,11 @@
 use std::sync::LazyLock;
 
 use http::header::{ACCEPT_ENCODING, ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, StatusCode};
 use switchyard_auth::identity::AuthError;
 use switchyard_auth::tls::PLAIN_TEXT_REFUSAL;
 use switchyard_event::InvalidEvent;
 use switchyard_intake::{Recipient, Refusal};
-use switchyard_storage::StorageError;
 use switchyard_telemetry::{CounterFamily, Throttle, counter};
 
 use crate::answer::{self, ALLOWED_METHODS, Answer};
@@ -72,17 +71,7 @@ pub(crate) enum Rejection {
     Intake(#[from] Refusal),
 }
 
-impl From<StorageError> for Rejection {
-    fn from(error: StorageError) -> Self {
-        Self::Intake(Refusal::Storage(error))
-    }
-}
-
 impl Rejection {
-    pub(crate) fn method(method: &Method) -> Self {
-        Self::Method(method.to_string())
-    }
-
     /// Counts the refusal and words its answer. Only recipients that exist become labels, so
     /// a sender cannot make up new series.
     pub(crate) fn report(&self, recipient: Option<&Recipient>) -> Answer {

@@ -13,8 +13,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use switchyard_auth::listener::{Port, accept};
-use switchyard_auth::tls::{Acceptor, PLAIN_TEXT_REFUSAL, Stream};
-use tokio::io::{AsyncRead, AsyncWrite};
+use switchyard_auth::tls::{PLAIN_TEXT_REFUSAL, Stream, Transport};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -31,9 +30,9 @@ use crate::{Ingress, answer, plain};
 /// Serves HTTP/1.1 and HTTP/2 until `shutdown`. Returns once the requests in progress
 /// are answered, or the deadline for that has passed.
 pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: CancellationToken) {
-    let (evictor, tls) = (Evictor::new(ingress.connections), ingress.tls.clone());
-    let port = IngressPort { evictor, tls, handler: Handler::new(ingress) };
-    let mut connections = accept(listener, port, shutdown).await;
+    let (limits, tls) = (ingress.connections, ingress.tls.clone());
+    let port = IngressPort { evictor: Evictor::new(limits), handler: Handler::new(ingress) };
+    let mut connections = accept(listener, tls, limits.count, port, shutdown).await;
     let ended = async { while connections.join_next().await.is_some() {} };
     if timeout(DRAIN_DEADLINE, ended).await.is_err() {
         tracing::warn!("closing ingress connections still busy after {DRAIN_DEADLINE:?}");
@@ -43,38 +42,19 @@ pub async fn serve(listener: TcpListener, ingress: Ingress, shutdown: Cancellati
 
 struct IngressPort {
     evictor: Evictor,
-    tls: Acceptor,
     handler: Handler,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Transport {
-    Tls,
-    Plain,
-    /// Plain text on a listener that requires TLS.
-    Refused,
-}
-
-impl Transport {
-    fn mark<B>(self, mut request: http::Request<B>) -> http::Request<B> {
-        if self == Self::Tls {
-            request.extensions_mut().insert(OverTls);
-        }
-        request
+fn mark<B>(transport: Transport, mut request: Request<B>) -> Request<B> {
+    if transport == Transport::Tls {
+        request.extensions_mut().insert(OverTls);
     }
+    request
 }
 
 impl Port for IngressPort {
     const NAME: &'static str = "ingress";
     type Slot = Arc<ConnectionSlot>;
-
-    fn tls(&self) -> &Acceptor {
-        &self.tls
-    }
-
-    fn max_connections(&self) -> usize {
-        self.evictor.limits.count
-    }
 
     fn new_slot(&self, peer: IpAddr) -> Self::Slot {
         self.evictor.new_slot(peer)
@@ -88,19 +68,20 @@ impl Port for IngressPort {
         self.evictor.reclaim_memory(open).await;
     }
 
-    async fn serve(self: Arc<Self>, stream: Stream, slot: Self::Slot, shutdown: CancellationToken) {
-        let transport = match &stream {
-            Stream::Tls(_) => Transport::Tls,
-            Stream::Plain(_) if self.tls.refuses(&stream) => Transport::Refused,
-            Stream::Plain(_) => Transport::Plain,
-        };
+    async fn serve(
+        self: Arc<Self>,
+        stream: Stream,
+        transport: Transport,
+        slot: Self::Slot,
+        shutdown: CancellationToken,
+    ) {
         let mut stream = Metered { unread: Bytes::new(), stream, slot: slot.clone() };
         let (mut deadline, mut is_http1) = (Instant::now() + HEAD_TIMEOUT, false);
         if transport != Transport::Refused {
             let (slot, handler) = (&slot, &self.handler);
             let handle = |request| async move {
                 let _active = slot.begin(&request);
-                handler.handle(transport.mark(request)).await
+                handler.handle(mark(transport, request)).await
             };
             match plain::serve(&mut stream, &shutdown, handle).await {
                 Ok(Some(it)) => {
@@ -117,7 +98,7 @@ impl Port for IngressPort {
 
 /// The first request must have begun by `deadline`.
 async fn serve_any_request(
-    stream: Metered<impl AsyncRead + AsyncWrite + Send + Unpin + 'static>,
+    stream: Metered<Stream>,
     protocols: Builder<TokioExecutor>,
     deadline: Instant,
     transport: Transport,
@@ -131,7 +112,7 @@ async fn serve_any_request(
         async move {
             let answer = match transport == Transport::Refused && !is_health_probe(&request) {
                 true => answer::text(StatusCode::NOT_FOUND, format!("{PLAIN_TEXT_REFUSAL}\n")),
-                false => port.handler.handle(transport.mark(request)).await,
+                false => port.handler.handle(mark(transport, request)).await,
             };
             drop(active);
             Ok::<_, Infallible>(answer)

@@ -4,10 +4,14 @@ use http::Request;
 use switchyard_telemetry::trace::{Context, Kind, Span, TRACEPARENT};
 
 use crate::answer::Answer;
-use crate::handler::{Handler, RequestBody};
+use crate::body::RequestBody;
+use crate::handler::Handler;
 
 impl Handler {
-    pub(crate) async fn handle_traced(&self, request: Request<impl RequestBody>) -> Answer {
+    pub(crate) async fn handle_traced(
+        &self,
+        request: Request<impl RequestBody + Send + 'static>,
+    ) -> Answer {
         let parent =
             request.headers().get(TRACEPARENT).and_then(|it| Context::parse(it.as_bytes()));
         let path = request.uri().path();

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::tls::{Acceptor, Stream};
+use crate::tls::{Acceptor, Stream, Transport};
 
 /// After a failed accept, such as for want of file descriptors. It does not grow, since probes
 /// must get in as soon as one is free.
@@ -24,10 +24,6 @@ pub trait Port: Send + Sync + 'static {
 
     /// What the port knows of one connection, to choose which to close.
     type Slot: Clone + Send + 'static;
-
-    fn tls(&self) -> &Acceptor;
-
-    fn max_connections(&self) -> usize;
 
     fn new_slot(&self, peer: IpAddr) -> Self::Slot;
 
@@ -47,6 +43,7 @@ pub trait Port: Send + Sync + 'static {
     fn serve(
         self: Arc<Self>,
         stream: Stream,
+        transport: Transport,
         slot: Self::Slot,
         stop: CancellationToken,
     ) -> impl Future<Output = ()> + Send;
@@ -69,6 +66,8 @@ impl<Slot> OpenConnections<Slot> {
 /// Accepts until `stop`, and returns the connections that are left. Dropping them closes them.
 pub async fn accept<P: Port>(
     listener: TcpListener,
+    tls: Acceptor,
+    max_connections: usize,
     port: P,
     stop: CancellationToken,
 ) -> JoinSet<()> {
@@ -76,7 +75,7 @@ pub async fn accept<P: Port>(
     let (mut tasks, mut open) = (JoinSet::new(), OpenConnections(HashMap::new()));
     loop {
         // A closed connection holds its descriptor until its task has ended.
-        let has_room = tasks.len() <= port.max_connections();
+        let has_room = tasks.len() <= max_connections;
         tokio::select! {
             biased;
             () = stop.cancelled() => return tasks,
@@ -86,12 +85,12 @@ pub async fn accept<P: Port>(
             () = port.enforce_limits(&mut open) => {}
             accepted = listener.accept(), if has_room => match accepted {
                 Ok((tcp, peer)) => {
-                    if open.0.len() >= port.max_connections() {
+                    if open.0.len() >= max_connections {
                         port.make_room(&mut open);
                     }
                     // With a shared token, every request would take the same lock.
                     let (slot, stop) = (port.new_slot(peer.ip()), stop.child_token());
-                    let task = tasks.spawn(serve(port.clone(), tcp, slot.clone(), stop));
+                    let task = tasks.spawn(serve(port.clone(), tls.clone(), tcp, slot.clone(), stop));
                     open.0.insert(task.id(), (slot, task));
                 }
                 Err(error) => pause_after(error, P::NAME, &warnings).await,
@@ -110,13 +109,19 @@ async fn pause_after(error: io::Error, port: &str, warnings: &Throttle) {
     tokio::time::sleep(ACCEPT_PAUSE).await;
 }
 
-async fn serve<P: Port>(port: Arc<P>, tcp: TcpStream, slot: P::Slot, stop: CancellationToken) {
+async fn serve<P: Port>(
+    port: Arc<P>,
+    tls: Acceptor,
+    tcp: TcpStream,
+    slot: P::Slot,
+    stop: CancellationToken,
+) {
     // This fails only if the peer has already gone, which the first read will show.
     let _ = tcp.set_nodelay(true);
-    let stream = match stop.run_until_cancelled(port.tls().accept(tcp)).await {
-        Some(Ok(stream)) => stream,
+    let (stream, transport) = match stop.run_until_cancelled(tls.accept(tcp)).await {
+        Some(Ok(accepted)) => accepted,
         Some(Err(error)) => return tracing::debug!(%error, "an {} handshake failed", P::NAME),
         None => return,
     };
-    port.serve(stream, slot, stop).await;
+    port.serve(stream, transport, slot, stop).await;
 }

@@ -19,6 +19,10 @@ use self::pool::{Pool, Share};
 use crate::limits::{BODY_TIMEOUT, BUDGET_WAIT, PACE_BYTES, PACE_PARTS, PACE_PERIOD, SMALL_BODY};
 use crate::rejection::Rejection;
 
+pub(crate) trait RequestBody: Body<Data = Bytes, Error: Display + Send> + Unpin {}
+
+impl<B: Body<Data = Bytes, Error: Display + Send> + Unpin> RequestBody for B {}
+
 /// The bytes that bodies may take between being read and being stored.
 ///
 /// The start of a body is charged to its connection, so a sender that stalls there holds nothing
@@ -49,16 +53,13 @@ impl Budget {
 
     /// Reads a whole body of at most `limit` bytes, counted with its compression undone.
     /// One that comes in one piece is not copied.
-    pub(crate) async fn read<B>(
+    pub(crate) async fn read(
         &self,
         headers: &HeaderMap,
-        body: &mut B,
+        body: &mut impl RequestBody,
         limit: usize,
         namespace: &str,
-    ) -> Result<(Bytes, Share<'_>), Rejection>
-    where
-        B: Body<Data = Bytes, Error: Display> + Unpin,
-    {
+    ) -> Result<(Bytes, Share<'_>), Rejection> {
         let is_gzip = gzip::is_used(headers)?;
         let on_wire = if is_gzip { gzip::longest(limit) } else { limit };
         let most = match body.size_hint().exact().map(usize::try_from) {
@@ -110,16 +111,13 @@ impl Budget {
     }
 
     /// The whole body, or `None` as soon as it proves longer than `most`.
-    async fn read_rest<B>(
+    async fn read_rest(
         &self,
-        body: &mut B,
+        body: &mut impl RequestBody,
         start: Bytes,
         most: usize,
         pace: usize,
-    ) -> Result<Option<Bytes>, Rejection>
-    where
-        B: Body<Data = Bytes, Error: Display> + Unpin,
-    {
+    ) -> Result<Option<Bytes>, Rejection> {
         if body.is_end_stream() {
             return Ok(Some(start));
         }
@@ -177,10 +175,7 @@ impl Budget {
 }
 
 /// Reads until the body ends or is longer than `enough`.
-async fn read_start<B>(body: &mut B, enough: usize) -> Result<Bytes, Rejection>
-where
-    B: Body<Data = Bytes, Error: Display> + Unpin,
-{
+async fn read_start(body: &mut impl RequestBody, enough: usize) -> Result<Bytes, Rejection> {
     let mut buffer = Vec::new();
     while buffer.len() <= enough
         && let Some(chunk) = next_chunk(body).await?
@@ -193,10 +188,7 @@ where
     Ok(buffer.into())
 }
 
-async fn next_chunk<B>(body: &mut B) -> Result<Option<Bytes>, Rejection>
-where
-    B: Body<Data = Bytes, Error: Display> + Unpin,
-{
+async fn next_chunk(body: &mut impl RequestBody) -> Result<Option<Bytes>, Rejection> {
     while !body.is_end_stream()
         && let Some(frame) = body.frame().await
     {
@@ -210,10 +202,7 @@ where
 
 /// Reads and drops up to `limit` bytes. A client that sends everything before it reads would
 /// otherwise meet a reset connection instead of the answer.
-pub(crate) async fn discard<B>(mut body: B, limit: usize)
-where
-    B: Body<Data = Bytes, Error: Display> + Unpin,
-{
+pub(crate) async fn discard(mut body: impl RequestBody, limit: usize) {
     let mut dropped = 0_usize;
     while dropped <= limit
         && let Ok(Some(chunk)) = next_chunk(&mut body).await

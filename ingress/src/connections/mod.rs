@@ -44,7 +44,7 @@ impl Default for ConnectionLimits {
 
 /// Keeps the connections within their limits.
 pub(crate) struct Evictor {
-    pub(crate) limits: ConnectionLimits,
+    limits: ConnectionLimits,
     memory: Arc<Memory>,
 }
 

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::Next;
 use axum::response::Response;
-use switchyard_auth::tls::PLAIN_TEXT_REFUSAL;
+use switchyard_auth::tls::{PLAIN_TEXT_REFUSAL, Transport};
 use switchyard_control::{Allowance, ApiError, FORWARD_PATH, Gate};
 
-use super::{LacksTls, hosts};
+use super::hosts;
 
 /// Every delivery carries it.
 const DELIVERY_HEADER: &str = "kn-namespace";
@@ -24,14 +23,7 @@ pub struct Guard {
     pub advertised: Option<String>,
 }
 
-impl Guard {
-    /// Covers the routes that `router` has by now, and its fallback.
-    pub(super) fn before(self, router: Router) -> Router {
-        router.layer(from_fn_with_state(Arc::new(self), pass))
-    }
-}
-
-async fn pass(
+pub(super) async fn pass(
     State(guard): State<Arc<Guard>>,
     mut request: Request,
     next: Next,
@@ -47,7 +39,7 @@ async fn pass(
     }
     let path = request.uri().path();
     let is_probe = matches!(path, "/healthz" | "/readyz");
-    if !is_probe && request.extensions().get::<LacksTls>().is_some() {
+    if !is_probe && request.extensions().get() == Some(&Transport::Refused) {
         return Err(ApiError::new(400, "BadRequest", PLAIN_TEXT_REFUSAL));
     }
     // Another node proves itself in its own way, and the console has to load to ask for a token.

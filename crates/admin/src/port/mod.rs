@@ -11,13 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::middleware::from_fn_with_state;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use switchyard_auth::listener::{OpenConnections, Port, accept};
-use switchyard_auth::tls::{Acceptor, Stream};
+use switchyard_auth::tls::{Acceptor, Stream, Transport};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -33,10 +34,6 @@ const MAX_HEAD_BYTES: u32 = 64 << 10;
 const HTTP2_MAX_STREAMS: u32 = 128;
 const HTTP2_WINDOW: u32 = 256 << 10;
 
-/// Marks a request that came in plain text where TLS is required.
-#[derive(Clone)]
-struct LacksTls;
-
 /// Returns after `stop`, once the requests in progress are answered.
 pub async fn serve(
     listener: TcpListener,
@@ -45,37 +42,20 @@ pub async fn serve(
     router: Router,
     stop: CancellationToken,
 ) {
-    let router = guard.before(router);
-    let port =
-        AdminPort { router, tls, max_connections: MAX_CONNECTIONS, idle_timeout: IDLE_TIMEOUT };
-    port.run(listener, stop).await;
+    let router = router.layer(from_fn_with_state(Arc::new(guard), guard::pass));
+    let port = AdminPort { router, idle_timeout: IDLE_TIMEOUT };
+    let mut connections = accept(listener, tls, MAX_CONNECTIONS, port, stop).await;
+    while connections.join_next().await.is_some() {}
 }
 
 struct AdminPort {
     router: Router,
-    tls: Acceptor,
-    max_connections: usize,
     idle_timeout: Duration,
-}
-
-impl AdminPort {
-    async fn run(self, listener: TcpListener, stop: CancellationToken) {
-        let mut connections = accept(listener, self, stop).await;
-        while connections.join_next().await.is_some() {}
-    }
 }
 
 impl Port for AdminPort {
     const NAME: &'static str = "admin port";
     type Slot = Activity;
-
-    fn tls(&self) -> &Acceptor {
-        &self.tls
-    }
-
-    fn max_connections(&self) -> usize {
-        self.max_connections
-    }
 
     fn new_slot(&self, _: IpAddr) -> Activity {
         Activity::new()
@@ -88,13 +68,16 @@ impl Port for AdminPort {
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: Stream, activity: Activity, stop: CancellationToken) {
-        let lacks_tls = self.tls.refuses(&stream);
+    async fn serve(
+        self: Arc<Self>,
+        stream: Stream,
+        transport: Transport,
+        activity: Activity,
+        stop: CancellationToken,
+    ) {
         let router = TowerToHyperService::new(self.router.clone());
         let service = service_fn(|mut request: http::Request<Incoming>| {
-            if lacks_tls {
-                request.extensions_mut().insert(LacksTls);
-            }
+            request.extensions_mut().insert(transport);
             let (pending, activity) = (activity.begin_answer(), activity.clone());
             let answer = router.call(request);
             async move {
@@ -164,8 +147,9 @@ mod tests {
         let router = Router::new().route("/quiet", get(quiet)).route("/endless", get(endless));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addr = listener.local_addr().unwrap();
-        let port = AdminPort { router, tls: Acceptor::default(), max_connections, idle_timeout };
-        tokio::spawn(port.run(listener, CancellationToken::new()));
+        let port = AdminPort { router, idle_timeout };
+        let never = CancellationToken::new();
+        tokio::spawn(accept(listener, Acceptor::default(), max_connections, port, never));
         (addr, abandoned)
     }
 

@@ -8,9 +8,11 @@ use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 use super::handshakes::Handshakes;
-use super::{ServingCertificate, Stream, provider};
+use super::{ServingCertificate, provider};
 
 /// What a request in plain text is told where TLS is required.
 pub const PLAIN_TEXT_REFUSAL: &str = "this address requires TLS: use https://";
@@ -19,6 +21,17 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 2048;
 /// The first byte of a TLS connection, and of no HTTP request.
 const HANDSHAKE_RECORD: u8 = 0x16;
+
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// How a connection came.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Tls,
+    Plain,
+    /// Plain text on a listener that requires TLS. Its requests get [`PLAIN_TEXT_REFUSAL`].
+    Refused,
+}
 
 /// Whether a listener with a certificate also serves requests without TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,17 +65,12 @@ impl Acceptor {
     }
 
     /// Waits for the peer, so it belongs in the connection's own task.
-    pub async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {
+    pub(crate) async fn accept(&self, tcp: TcpStream) -> io::Result<(Stream, Transport)> {
         match &self.0 {
-            None => Ok(Stream::Plain(tcp)),
+            None => Ok((Either::Left(tcp), Transport::Plain)),
             // Boxed, so that a connection does not carry the handshake's state for life.
             Some(secured) => timeout(HANDSHAKE_TIMEOUT, Box::pin(secured.accept(tcp))).await?,
         }
-    }
-
-    /// Whether requests on this stream get [`PLAIN_TEXT_REFUSAL`].
-    pub fn refuses(&self, stream: &Stream) -> bool {
-        matches!(stream, Stream::Plain(_)) && self.requires_tls()
     }
 
     /// What a URL of the listener starts with: `http` for as long as that is served.
@@ -80,15 +88,17 @@ impl Acceptor {
 }
 
 impl Secured {
-    async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {
+    async fn accept(&self, tcp: TcpStream) -> io::Result<(Stream, Transport)> {
         let mut first = [0];
         tcp.peek(&mut first).await?;
         if first != [HANDSHAKE_RECORD] {
-            return Ok(Stream::Plain(tcp));
+            return Ok(match self.plain_text {
+                PlainText::Served => (Either::Left(tcp), Transport::Plain),
+                PlainText::Refused => (Either::Left(tcp), Transport::Refused),
+            });
         }
-        tcp.set_nodelay(true)?;
         match self.handshakes.run(self.tls.accept(tcp)).await {
-            Some(accepted) => Ok(Stream::Tls(Box::new(accepted?))),
+            Some(accepted) => Ok((Either::Right(Box::new(accepted?)), Transport::Tls)),
             None => Err(io::Error::new(ErrorKind::ConnectionAborted, "too many TLS handshakes")),
         }
     }

@@ -6,14 +6,12 @@ mod certificate;
 mod client;
 mod handshakes;
 mod pem;
-mod stream;
 
-pub use self::acceptor::{Acceptor, PLAIN_TEXT_REFUSAL, PlainText};
+pub use self::acceptor::{Acceptor, PLAIN_TEXT_REFUSAL, PlainText, Stream, Transport};
 pub use self::authority::Authority;
 pub use self::certificate::ServingCertificate;
 pub use self::client::{Connector, client_config, connector, lenient_client_config, set_identity};
 pub use self::pem::{certificates_in, read_authorities, roots};
-pub use self::stream::Stream;
 
 #[allow(deprecated, reason = "ring is the only provider built in")]
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
