@@ -1,7 +1,6 @@
 //! Which lines are logged. It can change while the process runs.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::Mutex;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::{Registry, reload};
 
@@ -22,10 +21,6 @@ struct Levels {
 
 static LEVELS: Mutex<Levels> = Mutex::new(Levels { by_source: [None, None, None], filter: None });
 
-fn levels() -> MutexGuard<'static, Levels> {
-    LEVELS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Levels {
     fn in_force(&self) -> &str {
         self.by_source.iter().flatten().next_back().map_or("info", String::as_str)
@@ -34,20 +29,20 @@ impl Levels {
 
 pub(crate) fn filter(level: &str) -> Result<reload::Layer<Targets, Registry>, String> {
     let (layer, handle) = reload::Layer::new(parse(level)?);
-    let mut levels = levels();
+    let mut levels = LEVELS.lock();
     levels.by_source[LevelSource::Flag as usize] = Some(level.into());
     levels.filter = Some(handle);
     Ok(layer)
 }
 
 pub fn log_level() -> String {
-    levels().in_force().into()
+    LEVELS.lock().in_force().into()
 }
 
 /// `None` withdraws what `source` asked for.
 pub fn set_log_level(source: LevelSource, level: Option<&str>) -> Result<(), String> {
     level.map(check_log_level).transpose()?;
-    let mut levels = levels();
+    let mut levels = LEVELS.lock();
     let before = levels.in_force().to_owned();
     levels.by_source[source as usize] = level.map(Into::into);
     let after = levels.in_force();

@@ -1,9 +1,10 @@
 //! Keeps any one statement from flooding the log.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tracing::callsite::Identifier;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
@@ -26,13 +27,9 @@ struct Statement {
 }
 
 impl Limit {
-    fn statements(&self) -> MutexGuard<'_, HashMap<Identifier, Statement>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn admits(&self, metadata: &Metadata<'static>, now: Instant) -> bool {
         let name = metadata.name().trim_start_matches("event ");
-        let mut statements = self.statements();
+        let mut statements = self.0.lock();
         let new = Statement { name, since: now, written: 0, dropped: 0 };
         let statement = statements.entry(metadata.callsite()).or_insert(new);
         if now.duration_since(statement.since) >= Throttle::PERIOD {
@@ -46,7 +43,7 @@ impl Limit {
 
     pub(crate) fn report(&self) {
         // Logging takes the lock too.
-        let counts: Vec<_> = (self.statements().values_mut())
+        let counts: Vec<_> = (self.0.lock().values_mut())
             .map(|it| (it.name, std::mem::take(&mut it.dropped)))
             .collect();
         for (statement, dropped) in counts.into_iter().filter(|&(_, dropped)| dropped > 0) {
@@ -76,13 +73,13 @@ mod tests {
         let lines = tracing_subscriber::fmt::layer().with_ansi(false).without_time();
         let limit = Limit::default();
         let logs = tracing_subscriber::registry().with(limit.clone());
-        tracing::subscriber::with_default(logs.with(lines.with_writer(Mutex::new(writer))), || {
+        tracing::subscriber::with_default(logs.with(lines.with_writer(Arc::new(writer))), || {
             let flood = || (0..MAX_LINES + 7).for_each(|_| tracing::warn!("flood"));
             flood();
             tracing::warn!("other");
             limit.report();
             limit.report();
-            limit.statements().values_mut().for_each(|it| it.since -= Throttle::PERIOD);
+            limit.0.lock().values_mut().for_each(|it| it.since -= Throttle::PERIOD);
             flood();
         });
         let mut log = String::new();

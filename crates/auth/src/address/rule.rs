@@ -41,7 +41,7 @@ impl FromStr for AddressRule {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let entry = plain(text.trim());
-        if let Some(range) = entry.parse().ok().or_else(|| entry.parse().ok().map(single)) {
+        if let Some(range) = entry.parse().ok().or(entry.parse::<IpAddr>().ok().map(IpNet::from)) {
             return Ok(Self::Range(unmapped(range)));
         }
         let below = entry.strip_prefix("*.");
@@ -61,10 +61,6 @@ impl FromStr for AddressRule {
             )),
         }
     }
-}
-
-fn single(ip: IpAddr) -> IpNet {
-    ip.into()
 }
 
 /// Mapped addresses are judged as IPv4, so a range of them must be one too.

@@ -35,18 +35,14 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    pub(super) fn new(issuer: Url, authorities: Option<&str>) -> Result<Self, String> {
+    pub(super) fn keys_of(issuer: Url, authorities: Option<&str>) -> Result<FetchKeys, String> {
         let tls =
             client_config(authorities).map_err(|cause| format!("the issuers' CA: {cause}"))?;
         let connector = connector(tls, HttpConnector::new());
         let client =
             Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
-        Ok(Self { issuer, client })
-    }
-
-    pub(super) fn into_fetch(self) -> FetchKeys {
-        let this = Arc::new(self);
-        Box::new(move || Box::pin(this.clone().fetch()))
+        let discovery = Arc::new(Self { issuer, client });
+        Ok(Box::new(move || Box::pin(discovery.clone().fetch())))
     }
 
     async fn fetch(self: Arc<Self>) -> Result<Published, String> {

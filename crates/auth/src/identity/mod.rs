@@ -93,7 +93,7 @@ impl Authenticator {
         let naming =
             Naming { prefix: trust.prefix, groups_claim: trust.groups_claim, names_system: false };
         for url in trust.issuers {
-            let fetch = Discovery::new(url.clone(), trust.issuer_ca.as_deref())?.into_fetch();
+            let fetch = Discovery::keys_of(url.clone(), trust.issuer_ca.as_deref())?;
             issuers.push(Issuer::follow(Some(url.into()), naming.clone(), fetch, false));
         }
         Ok(Self(Arc::new(Shared { issuers, token_file, has_credentials, ..Shared::default() })))

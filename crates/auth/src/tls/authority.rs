@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use switchyard_runtime::off_thread;
 use tokio::sync::watch;
 
-use super::certificate::RELOAD_INTERVAL;
+use super::certificate::keep_reloading;
 use super::read_authorities;
 
 /// The default has no certificates, and never changes.
@@ -16,7 +15,13 @@ impl Authority {
     /// Reads the file now, and again for as long as it is in use.
     pub fn follow(path: PathBuf) -> Result<Self, String> {
         let (sender, receiver) = watch::channel(read_authorities(&path)?);
-        tokio::spawn(keep_reloading(path, sender));
+        let reload = move || {
+            let publish = |pem: String| {
+                sender.send_if_modified(|current| std::mem::replace(current, pem) != *current);
+            };
+            (!sender.is_closed()).then(|| read_authorities(&path).map(publish))
+        };
+        tokio::spawn(keep_reloading("certificate authority", reload));
         Ok(Self(Some(receiver)))
     }
 
@@ -32,22 +37,5 @@ impl Authority {
             return;
         }
         std::future::pending().await
-    }
-}
-
-async fn keep_reloading(path: PathBuf, sender: watch::Sender<String>) {
-    let mut reported = None;
-    while !sender.is_closed() {
-        tokio::time::sleep(RELOAD_INTERVAL).await;
-        let path = path.clone();
-        let read = off_thread(move || read_authorities(&path)).await;
-        match &read {
-            Ok(pem) if *pem != *sender.borrow() => drop(sender.send_replace(pem.clone())),
-            Err(cause) if reported.as_ref() != Some(cause) => {
-                tracing::warn!(%cause, "keeping the previous certificate authority");
-            }
-            _ => {}
-        }
-        reported = read.err();
     }
 }

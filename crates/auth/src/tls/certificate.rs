@@ -1,8 +1,7 @@
 //! The certificate that our listeners present, kept in step with its files.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -13,8 +12,9 @@ use switchyard_runtime::off_thread;
 use super::pem::read_certified_key;
 
 /// Polling sees every way to replace a file, the kubelet's swap of a symbolic link included.
-pub(super) const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Debug)]
 pub struct ServingCertificate {
     chain: PathBuf,
     key: PathBuf,
@@ -26,7 +26,8 @@ impl ServingCertificate {
     pub fn follow(chain: PathBuf, key: PathBuf) -> Result<Arc<Self>, String> {
         let current = ArcSwap::from_pointee(read_certified_key(&chain, &key)?);
         let certificate = Arc::new(Self { chain, key, current });
-        tokio::spawn(keep_reloading(Arc::downgrade(&certificate)));
+        let in_use = Arc::downgrade(&certificate);
+        tokio::spawn(keep_reloading("TLS certificate", move || Some(in_use.upgrade()?.reload())));
         Ok(certificate)
     }
 
@@ -40,14 +41,17 @@ impl ServingCertificate {
     }
 }
 
-async fn keep_reloading(certificate: Weak<ServingCertificate>) {
+/// Calls `reload` at each interval until it gives `None`. A problem that lasts is logged once.
+pub(super) async fn keep_reloading(
+    what: &str,
+    reload: impl Fn() -> Option<Result<(), String>> + Clone + Send + 'static,
+) {
     let mut reported = None;
     loop {
         tokio::time::sleep(RELOAD_INTERVAL).await;
-        let Some(certificate) = certificate.upgrade() else { return };
-        let problem = off_thread(move || certificate.reload()).await.err();
+        let Some(problem) = off_thread(reload.clone()).await.map(Result::err) else { return };
         if let Some(cause) = problem.as_ref().filter(|_| problem != reported) {
-            tracing::warn!(%cause, "keeping the previous TLS certificate");
+            tracing::warn!(%cause, "keeping the previous {what}");
         }
         reported = problem;
     }
@@ -56,11 +60,5 @@ async fn keep_reloading(certificate: Weak<ServingCertificate>) {
 impl ResolvesServerCert for ServingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.current.load_full())
-    }
-}
-
-impl fmt::Debug for ServingCertificate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ServingCertificate").field(&self.chain).finish()
     }
 }

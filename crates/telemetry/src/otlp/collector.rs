@@ -125,22 +125,17 @@ impl Collector {
         })?;
         let timeout = variables.read(&name("TIMEOUT"), up_to(MAX_TIMEOUT_MILLIS))?;
         let path = |setting| variables.text(&name(setting)).map(PathBuf::from);
-        let (chain, key) = (path("CLIENT_CERTIFICATE"), path("CLIENT_KEY"));
-        if chain.is_some() != key.is_some() {
-            return Err(format!(
-                "set both {} and {}",
-                name("CLIENT_CERTIFICATE"),
-                name("CLIENT_KEY")
-            ));
+        let (chain, key) = ("CLIENT_CERTIFICATE", "CLIENT_KEY");
+        if path(chain).is_some() != path(key).is_some() {
+            return Err(format!("set both {} and {}", name(chain), name(key)));
         }
         Ok(Some(Self {
-            url: url.into(),
             headers: variables.read(&name("HEADERS"), headers)?.unwrap_or_default(),
             timeout: timeout.map_or(DEFAULT_TIMEOUT, |millis| Duration::from_millis(millis.into())),
             gzip: gzip.unwrap_or_default(),
             certificate: path("CERTIFICATE"),
-            identity: chain.zip(key),
-            is_zipkin: false,
+            identity: path(chain).zip(path(key)),
+            ..Self::plain(url)
         }))
     }
 }
