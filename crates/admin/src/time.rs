@@ -1,5 +1,7 @@
 //! Times as operators write them, and as logs keep them.
 
+use std::ops::Range;
+
 use jiff::fmt::friendly::SpanParser;
 use jiff::{SpanRelativeTo, Timestamp};
 use switchyard_model::Offset;
@@ -16,16 +18,23 @@ pub fn parse(text: &str, now: Timestamp) -> Result<Timestamp, String> {
     })
 }
 
-/// The offset of each partition of `log` at `time`, or none if there is no time.
-pub(crate) async fn offsets_at(
+/// The part of each partition's `bounds` that `log` stored between these times.
+pub(crate) async fn offsets_between(
     storage: &dyn Storage,
     log: &str,
-    time: Option<Timestamp>,
-) -> Result<Vec<Offset>, StorageError> {
-    match time {
+    bounds: &[Range<Offset>],
+    (since, until): (Option<Timestamp>, Option<Timestamp>),
+) -> Result<Vec<Range<Offset>>, StorageError> {
+    let offsets_at = async |time| match time {
         Some(time) => storage.offsets_at(log, to_millis(time)).await,
         None => Ok(Vec::new()),
-    }
+    };
+    let (starts, ends) = (offsets_at(since).await?, offsets_at(until).await?);
+    let within = bounds.iter().enumerate().map(|(partition, retained)| {
+        let end = ends.get(partition).map_or(retained.end, |&end| end.min(retained.end));
+        starts.get(partition).copied().unwrap_or(0).max(retained.start).min(end)..end
+    });
+    Ok(within.collect())
 }
 
 /// Since the Unix epoch, as records are stamped.

@@ -51,12 +51,15 @@ struct Place {
 }
 
 pub(super) fn routes(admin: &Admin) -> Router {
+    let change = |remedy| {
+        move |scope, named, uri, rights, body| operate(remedy, scope, named, uri, rights, body)
+    };
     let of = |holder: Holder| {
         let plural = holder.kind().plural();
         let path = format!("{API}/namespaces/{{namespace}}/{plural}/{{name}}/{SUBRESOURCE}");
         Router::new()
-            .route(&path, get(list).delete(purge))
-            .route(&format!("{path}/redrive"), post(redrive))
+            .route(&path, get(list).delete(change(Remedy::Purge)))
+            .route(&format!("{path}/redrive"), post(change(Remedy::Redrive)))
             .route(&format!("{path}/jobs/{{job}}"), get(progress))
             .with_state(Scope { admin: admin.clone(), holder })
     };
@@ -120,66 +123,45 @@ async fn progress(
     Err(not_found(format!("there is no recent job {id:?}")))
 }
 
-async fn purge(
+async fn operate(
+    remedy: Remedy,
     State(scope): State<Scope>,
     Path(named): Path<Named>,
     uri: Uri,
     rights: Rights,
     body: Body,
 ) -> Result<Response, ApiError> {
-    scope.operate(Remedy::Purge, &named, &uri, &rights, body).await
-}
-
-async fn redrive(
-    State(scope): State<Scope>,
-    Path(named): Path<Named>,
-    uri: Uri,
-    rights: Rights,
-    body: Body,
-) -> Result<Response, ApiError> {
-    scope.operate(Remedy::Redrive, &named, &uri, &rights, body).await
+    scope.require(&rights, &named, true).await?;
+    // To ignore a `dryRun` or a filter that is sent there would touch too much.
+    if !matches!(read_body(&rights, body, MAX_BODY_BYTES).await?.0.trim_ascii(), b"" | b"{}") {
+        let message = "parameters go in the query, and the body must be empty";
+        return Err(bad_request(message));
+    }
+    let parameters = parameters::<Parameters>(&uri)?;
+    parameters.refuse_paging()?;
+    let held = rights.hold(&JOBS, 1)?;
+    let Admin { storage, routes, intake, .. } = scope.admin.clone();
+    // A Trigger that was just made anew must not be taken for its namesake.
+    routes.catch_up().await.map_err(unavailable)?;
+    let Place { owner, log, trigger } = scope.find(&named).await?;
+    to_the_end(async move {
+        let is_dry_run = parameters.is_dry_run();
+        let selection = parameters.selection(named.namespace, trigger).await?;
+        let operation = Operation { storage, routes, intake, owner, log, remedy, selection };
+        if is_dry_run {
+            let mut estimate = json!(operation.estimate().await.map_err(unavailable)?);
+            estimate["dryRun"] = true.into();
+            return Ok(Json(estimate).into_response());
+        }
+        let job = operation.start(held).await.map_err(unavailable)?;
+        let (caller, path) = (rights.subject(), uri.to_string());
+        tracing::info!(caller, path, job = job.id, ?remedy, "a job on dead letters began");
+        Ok((StatusCode::ACCEPTED, Json(job)).into_response())
+    })
+    .await
 }
 
 impl Scope {
-    async fn operate(
-        &self,
-        remedy: Remedy,
-        named: &Named,
-        uri: &Uri,
-        rights: &Rights,
-        body: Body,
-    ) -> Result<Response, ApiError> {
-        self.require(rights, named, true).await?;
-        // To ignore a `dryRun` or a filter that is sent there would touch too much.
-        if !matches!(read_body(rights, body, MAX_BODY_BYTES).await?.0.trim_ascii(), b"" | b"{}") {
-            let message = "parameters go in the query, and the body must be empty";
-            return Err(bad_request(message));
-        }
-        let parameters = parameters::<Parameters>(uri)?;
-        parameters.refuse_paging()?;
-        let held = rights.hold(&JOBS, 1)?;
-        let Admin { storage, routes, intake, .. } = self.admin.clone();
-        // A Trigger that was just made anew must not be taken for its namesake.
-        routes.catch_up().await.map_err(unavailable)?;
-        let Place { owner, log, trigger } = self.find(named).await?;
-        let (rights, namespace, path) = (rights.clone(), named.namespace.clone(), uri.to_string());
-        to_the_end(async move {
-            let is_dry_run = parameters.is_dry_run();
-            let selection = parameters.selection(namespace, trigger).await?;
-            let operation = Operation { storage, routes, intake, owner, log, remedy, selection };
-            if is_dry_run {
-                let mut estimate = json!(operation.estimate().await.map_err(unavailable)?);
-                estimate["dryRun"] = true.into();
-                return Ok(Json(estimate).into_response());
-            }
-            let job = operation.start(held).await.map_err(unavailable)?;
-            let caller = rights.subject();
-            tracing::info!(caller, path, job = job.id, ?remedy, "a job on dead letters began");
-            Ok((StatusCode::ACCEPTED, Json(job)).into_response())
-        })
-        .await
-    }
-
     async fn require(&self, rights: &Rights, named: &Named, writes: bool) -> Result<(), ApiError> {
         let (group, plural) = (self.holder.kind().group(), self.holder.kind().plural());
         let action =

@@ -14,20 +14,16 @@ mod tail;
 mod trial;
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{get, post};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use switchyard_control::{Action, ApiError, Rights};
-use switchyard_model::BrokerRoute;
+use switchyard_control::{ApiError, Rights};
 use switchyard_resources::Kind;
 
-use crate::request::{no_broker, read};
+use crate::request::read;
 use crate::{API, Admin};
 
-/// Events hold payloads, so seeing their Broker is not right enough.
-const EVENTS: &str = "events";
 const CONCURRENT_REVIEWS: usize = 4;
 
 pub(super) fn routes() -> Router<Admin> {
@@ -39,21 +35,6 @@ pub(super) fn routes() -> Router<Admin> {
         .route(&format!("{broker}/tail"), get(tail::tail))
         .route(&format!("{broker}/filtertrials"), post(trial::trial))
         .route(&format!("{broker}/explain"), get(search::search))
-}
-
-fn reading_events<'a>(namespace: &'a str, broker: &'a str) -> Action<'a> {
-    read(Kind::Broker).subresource(EVENTS).within(namespace).named(broker)
-}
-
-/// The Broker, if the caller may see its events.
-async fn open(
-    admin: &Admin,
-    rights: &Rights,
-    (namespace, name): &(String, String),
-) -> Result<Arc<BrokerRoute>, ApiError> {
-    rights.require(reading_events(namespace, name)).await?;
-    let broker = admin.routes.current().broker_named(namespace, name).cloned();
-    broker.ok_or_else(|| no_broker(namespace, name))
 }
 
 /// Those of `namespaces` in which the caller may list this kind.

@@ -151,13 +151,8 @@ fn rows(
         let first = all.len();
         all.extend(triggers.iter().filter_map(|route| {
             let rates = rates.get(&route.uid).copied().unwrap_or_default();
-            Some(TriggerRow::new(
-                route,
-                &broker,
-                survey.trigger(&route.uid)?,
-                rates,
-                letters.as_ref(),
-            ))
+            let status = survey.trigger(&route.uid)?;
+            Some(TriggerRow::new(route, &broker, status, rates, letters.as_ref()))
         }));
         brokers.extend(
             itself.then(|| BrokerRow::new(&broker, survey, &all[first..], letters.as_ref())),

@@ -1,20 +1,58 @@
 //! Reading a log for a caller. The reads take turns, to leave storage free for deliveries.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
 use bytes::Bytes;
-use switchyard_control::ApiError;
+use switchyard_control::{Action, ApiError, Rights};
 use switchyard_delivery::dead_letters::READ_TURNS;
 use switchyard_event::Event;
-use switchyard_model::{BrokerRoute, NoteKey, Offset};
+use switchyard_model::{BrokerRoute, NoteKey, Offset, Record};
+use switchyard_resources::Kind;
 use switchyard_storage::Storage;
 
-use crate::request::unavailable;
+use crate::Admin;
+use crate::request::{bad_request, no_broker, read, unavailable};
 
 const READ_BYTES: usize = 256 << 10;
 /// A look at the newest records ends once it holds this much.
 const MAX_NEWEST_BYTES: usize = 16 << 20;
 pub(super) const MAX_NEWEST: usize = 500;
+
+/// The Broker that a request names, for a caller who may see its events.
+pub(super) struct Reader {
+    pub(super) admin: Admin,
+    pub(super) rights: Rights,
+    pub(super) broker: Arc<BrokerRoute>,
+}
+
+impl FromRequestParts<Admin> for Reader {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, admin: &Admin) -> Result<Self, ApiError> {
+        let names = Path::<(String, String)>::from_request_parts(parts, admin).await;
+        let Path((namespace, name)) = names.map_err(|why| bad_request(why.body_text()))?;
+        let rights = Rights::from_request_parts(parts, admin).await?;
+        rights.require(reading_events(&namespace, &name)).await?;
+        let broker = admin.routes.current().broker_named(&namespace, &name).cloned();
+        let broker = broker.ok_or_else(|| no_broker(&namespace, &name))?;
+        Ok(Self { admin: admin.clone(), rights, broker })
+    }
+}
+
+impl Reader {
+    pub(super) fn log(&self) -> Log<'_> {
+        let BrokerRoute { log, note_key, .. } = &*self.broker;
+        Log { storage: &*self.admin.storage, name: log, note_key: note_key.as_deref() }
+    }
+}
+
+/// Events hold payloads, so seeing their Broker is not right enough.
+pub(super) fn reading_events<'a>(namespace: &'a str, broker: &'a str) -> Action<'a> {
+    read(Kind::Broker).subresource("events").within(namespace).named(broker)
+}
 
 pub(super) struct Stored {
     pub(super) partition: u32,
@@ -39,10 +77,6 @@ pub(super) struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    pub(super) fn of(storage: &'a dyn Storage, broker: &'a BrokerRoute) -> Self {
-        Self { storage, name: &broker.log, note_key: broker.note_key.as_deref() }
-    }
-
     pub(super) fn of_dead_letters(storage: &'a dyn Storage, broker: &'a BrokerRoute) -> Self {
         Self { storage, name: &broker.dead_letters.name, note_key: None }
     }
@@ -63,17 +97,10 @@ impl<'a> Log<'a> {
         self.note_key.iter().for_each(|key| key.screen(partition, &mut batch));
         let gone = batch.start.min(unread.end).saturating_sub(unread.start);
         let wanted = batch.records.into_iter().filter(|record| unread.contains(&record.offset));
-        let events = wanted.filter_map(|record| {
-            let (offset, timestamp) = (record.offset, record.timestamp);
-            Some(Stored {
-                partition,
-                offset,
-                timestamp,
-                key: record.key,
-                event: record.event.ok()?,
-            })
-        });
-        let events = events.collect();
+        let stored = |Record { offset, timestamp, key, event, .. }| {
+            Some(Stored { partition, offset, timestamp, key, event: event.ok()? })
+        };
+        let events = wanted.filter_map(stored).collect();
         unread.start =
             if batch.next > unread.start { batch.next.min(unread.end) } else { unread.end };
         Ok((events, gone))

@@ -4,21 +4,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, State};
 use axum::http::Uri;
 use axum::response::Response;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
-use switchyard_control::{Allowance, ApiError, Held, Rights};
-use switchyard_model::{ADDRESSEE_NOTE, BrokerRoute, Offset};
+use switchyard_control::{Allowance, ApiError, Held};
+use switchyard_model::{ADDRESSEE_NOTE, Offset};
 use tokio::time::Instant;
 
 use super::lines::Lines;
-use super::reading::{Log, Stored};
-use super::{open, status};
-use crate::Admin;
+use super::reading::{Reader, Stored};
+use super::status;
 use crate::request::{bad_request, parameters, unavailable};
+use crate::time::offsets_between;
 
 /// Records of each partition. Stretches grow, since reading on is cheaper than seeking.
 const FIRST_STRETCH: u64 = 1_000;
@@ -42,9 +41,7 @@ struct Wanted {
 }
 
 struct Search {
-    admin: Admin,
-    rights: Rights,
-    broker: Arc<BrokerRoute>,
+    reader: Reader,
     wanted: Wanted,
     held: Arc<Held>,
     lines: Lines,
@@ -57,13 +54,7 @@ struct Search {
     has_original: bool,
 }
 
-pub(super) async fn search(
-    State(admin): State<Admin>,
-    Path(names): Path<(String, String)>,
-    rights: Rights,
-    uri: Uri,
-) -> Result<Response, ApiError> {
-    let broker = open(&admin, &rights, &names).await?;
+pub(super) async fn search(reader: Reader, uri: Uri) -> Result<Response, ApiError> {
     let wanted: Wanted = parameters(&uri)?;
     if wanted.id.is_empty() {
         return Err(bad_request("id is empty"));
@@ -71,41 +62,24 @@ pub(super) async fn search(
     if wanted.since.zip(wanted.until).is_some_and(|(since, until)| since > until) {
         return Err(bad_request("since is later than until"));
     }
-    let held = Arc::new(rights.hold(&SEARCHES, 1)?);
-    let unread = span(Log::of(&*admin.storage, &broker), &wanted).await?;
-    let total = unread.iter().map(|it| it.end.saturating_sub(it.start)).sum();
-    let (began, reported, searched, found) = (Instant::now(), Instant::now(), 0, 0);
-    Ok(Lines::answer(held.clone(), |lines| {
-        Search {
-            admin,
-            rights,
-            broker,
-            wanted,
-            held,
-            lines,
-            began,
-            reported,
-            total,
-            searched,
-            found,
-            has_original: false,
-        }
-        .run(unread)
-    }))
-}
-
-async fn span(log: Log<'_>, wanted: &Wanted) -> Result<Vec<Range<Offset>>, ApiError> {
-    let offsets_at = async |time| {
-        crate::time::offsets_at(log.storage, log.name, time).await.map_err(unavailable)
+    let held = Arc::new(reader.rights.hold(&SEARCHES, 1)?);
+    let (log, period) = (reader.log(), (wanted.since, wanted.until));
+    let unread = offsets_between(log.storage, log.name, &log.bounds().await?, period).await;
+    let unread = unread.map_err(unavailable)?;
+    let total = unread.iter().map(|it| it.end - it.start).sum();
+    let search = |held, lines| Search {
+        reader,
+        wanted,
+        held,
+        lines,
+        began: Instant::now(),
+        reported: Instant::now(),
+        total,
+        searched: 0,
+        found: 0,
+        has_original: false,
     };
-    let mut span = log.bounds().await?;
-    for (bounds, start) in span.iter_mut().zip(offsets_at(wanted.since).await?) {
-        bounds.start = start.max(bounds.start);
-    }
-    for (bounds, end) in span.iter_mut().zip(offsets_at(wanted.until).await?) {
-        bounds.end = end.min(bounds.end);
-    }
-    Ok(span)
+    Ok(Lines::answer(held.clone(), |lines| search(held, lines).run(unread)))
 }
 
 impl Search {
@@ -133,15 +107,13 @@ impl Search {
 
     async fn scan(&mut self, partition: u32, mut stretch: Range<Offset>) -> Result<(), ApiError> {
         while !stretch.is_empty() && self.limit_reached().is_none() {
-            let (from, log) = (stretch.start, Log::of(&*self.admin.storage, &self.broker));
-            let (mut events, _) = log.take(partition, &mut stretch).await?;
+            let from = stretch.start;
+            let (mut events, _) = self.reader.log().take(partition, &mut stretch).await?;
             self.searched += stretch.start - from;
             events.retain(|stored| self.wanted.is(stored));
             for stored in events.into_iter().rev().take(MAX_FOUND - self.found) {
                 self.has_original |= stored.event.note(ADDRESSEE_NOTE).is_none();
-                let found =
-                    status::of(&self.admin, &self.rights, &self.broker, stored, self.held.clone())
-                        .await?;
+                let found = status::of(&self.reader, stored, self.held.clone()).await?;
                 self.lines.send("event", found).await;
                 self.found += 1;
             }

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use switchyard_control::{ApiError, Held, Rights};
+use switchyard_control::{ApiError, Held};
 use switchyard_dispatcher::record_status::{RecordStatus, RecordStatuses};
 use switchyard_filter::{ADDRESSEE_NOTE, Explanation, address_of, explain};
-use switchyard_model::{BrokerRoute, TriggerRoute};
+use switchyard_model::TriggerRoute;
 use switchyard_resources::Kind;
 use switchyard_runtime::off_thread;
 
@@ -15,8 +15,7 @@ use super::event_view::{DEFAULT_MAX_DATA, EventView};
 use super::filter::subject;
 use super::letters::{Letter, Letters};
 use super::readable;
-use super::reading::Stored;
-use crate::Admin;
+use super::reading::{Reader, Stored};
 use crate::explain::{EventStatus, Stage};
 use crate::request::unavailable;
 use crate::time::from_millis;
@@ -30,9 +29,7 @@ pub(super) struct Found {
 }
 
 pub(super) async fn of(
-    admin: &Admin,
-    rights: &Rights,
-    broker: &BrokerRoute,
+    Reader { admin, rights, broker }: &Reader,
     stored: Stored,
     held: Arc<Held>,
 ) -> Result<Found, ApiError> {

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use axum::extract::{Path, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::json;
-use switchyard_control::{Allowance, ApiError, Rights};
+use switchyard_control::{Allowance, ApiError};
 use switchyard_model::{BrokerRoute, Offset, may_be_same_log};
 use switchyard_runtime::off_thread;
 use tokio::sync::Semaphore;
@@ -20,9 +19,7 @@ use tokio::time::{Instant, sleep};
 use super::event_view::{DEFAULT_MAX_DATA, EventView};
 use super::filter::Filter;
 use super::lines::Lines;
-use super::reading::{Log, MAX_NEWEST, Stored};
-use super::{open, reading_events};
-use crate::Admin;
+use super::reading::{MAX_NEWEST, Reader, Stored, reading_events};
 use crate::request::{at_most, parameters, refuse};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -58,52 +55,38 @@ impl Default for Wanted {
 }
 
 struct Tail {
-    admin: Admin,
-    rights: Rights,
-    broker: Arc<BrokerRoute>,
+    reader: Reader,
     filter: Arc<Filter>,
     max_data: usize,
     lines: Lines,
 }
 
-pub(super) async fn tail(
-    State(admin): State<Admin>,
-    Path(names): Path<(String, String)>,
-    rights: Rights,
-    uri: Uri,
-) -> Result<Response, ApiError> {
-    let broker = open(&admin, &rights, &names).await?;
+pub(super) async fn tail(reader: Reader, uri: Uri) -> Result<Response, ApiError> {
     let Wanted { filters, last, max_data } = parameters(&uri)?;
     at_most("last", last, MAX_NEWEST)?;
-    let held = rights.hold(&TAILS, 1)?;
+    let held = reader.rights.hold(&TAILS, 1)?;
     let (filter, held) = off_thread(move || (Filter::compile(&filters), held)).await;
     let filter = Arc::new(filter?);
-    let bounds = Log::of(&*admin.storage, &broker).bounds().await?;
-    Ok(Lines::answer(held, |lines| {
-        Tail { admin, rights, broker, filter, max_data, lines }.run(bounds, last)
-    }))
+    let bounds = reader.log().bounds().await?;
+    Ok(Lines::answer(held, |lines| Tail { reader, filter, max_data, lines }.run(bounds, last)))
 }
 
 impl Tail {
-    fn log(&self) -> Log<'_> {
-        Log::of(&*self.admin.storage, &self.broker)
-    }
-
     async fn run(self, bounds: Vec<Range<Offset>>, last: usize) -> Result<(), ApiError> {
         let (began, mut was_ready) = (Instant::now(), false);
         self.lines.send("start", json!({"partitions": bounds.len()})).await;
-        let newest = self.log().newest(&bounds, last).await?;
+        let newest = self.reader.log().newest(&bounds, last).await?;
         let mut missed = self.show(newest, Instant::now() + MAX_DELAY).await?;
         let mut unread: Vec<_> = bounds.iter().map(|it| it.end..it.end).collect();
         let (mut heartbeat, mut reviewed) = (began, began);
         while began.elapsed() < LIFETIME {
-            let is_ready = self.admin.ready.load(Ordering::Relaxed);
+            let is_ready = self.reader.admin.ready.load(Ordering::Relaxed);
             if std::mem::replace(&mut was_ready, is_ready) && !is_ready {
                 return Err(ended("the server is shutting down"));
             }
             if reviewed.elapsed() >= REVIEW_EVERY {
-                let BrokerRoute { namespace, name, .. } = &*self.broker;
-                self.rights.require(reading_events(namespace, name)).await?;
+                let BrokerRoute { namespace, name, .. } = &*self.reader.broker;
+                self.reader.rights.require(reading_events(namespace, name)).await?;
                 reviewed = Instant::now();
             }
             self.poll(&mut unread).await?;
@@ -123,14 +106,13 @@ impl Tail {
 
     /// Extends `unread` to the log's end.
     async fn poll(&self, unread: &mut Vec<Range<Offset>>) -> Result<(), ApiError> {
-        let table = self.admin.routes.current();
-        let current = table.brokers().get(&self.broker.uid);
-        if current
-            .is_none_or(|current| !may_be_same_log(&current.incarnation, &self.broker.incarnation))
-        {
+        let Reader { admin, broker, .. } = &self.reader;
+        let table = admin.routes.current();
+        let current = table.brokers().get(&broker.uid);
+        if current.is_none_or(|it| !may_be_same_log(&it.incarnation, &broker.incarnation)) {
             return Err(ended("the Broker or its log was deleted"));
         }
-        let bounds = self.log().bounds().await?;
+        let bounds = self.reader.log().bounds().await?;
         unread.resize(bounds.len(), 0..0);
         for (unread, bounds) in unread.iter_mut().zip(bounds) {
             unread.end = bounds.end.max(unread.end);
@@ -147,7 +129,7 @@ impl Tail {
                 if unread.is_empty() || Instant::now() >= deadline {
                     continue;
                 }
-                let (taken, gone) = self.log().take(partition, unread).await?;
+                let (taken, gone) = self.reader.log().take(partition, unread).await?;
                 missed += gone;
                 bytes += taken.iter().map(|stored| stored.event.size()).sum::<usize>();
                 events.extend(taken);

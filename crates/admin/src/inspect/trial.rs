@@ -3,18 +3,16 @@
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::extract::{Path, Request, State};
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use switchyard_control::{Allowance, ApiError, Rights, read_body};
+use switchyard_control::{Allowance, ApiError, read_body};
 use switchyard_runtime::off_thread;
 
 use super::event_view::EventView;
 use super::filter::Filter;
-use super::open;
-use super::reading::{Log, MAX_NEWEST, Stored};
-use crate::Admin;
+use super::reading::{MAX_NEWEST, Reader, Stored};
 use crate::request::{at_most, bad_request};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -53,22 +51,16 @@ struct Tried {
     reason: String,
 }
 
-pub(super) async fn trial(
-    State(admin): State<Admin>,
-    Path(names): Path<(String, String)>,
-    rights: Rights,
-    request: Request,
-) -> Result<Response, ApiError> {
-    let broker = open(&admin, &rights, &names).await?;
-    let (body, _in_memory) = read_body(&rights, request.into_body(), MAX_BODY_BYTES).await?;
+pub(super) async fn trial(reader: Reader, body: Body) -> Result<Response, ApiError> {
+    let (body, _in_memory) = read_body(&reader.rights, body, MAX_BODY_BYTES).await?;
     let Wanted { filters, limit, max_data } = serde_json::from_slice(&body)
         .map_err(|why| bad_request(format!("not a filter trial: {why}")))?;
     at_most("limit", limit, MAX_NEWEST)?;
     let text = filters.as_str().map_or_else(|| filters.to_string(), String::from);
     // The hold goes along with the work, which runs on if the caller leaves.
-    let held = rights.hold(&RUNNING, 1)?;
+    let held = reader.rights.hold(&RUNNING, 1)?;
     let (filter, held) = off_thread(move || (Filter::compile(&text), held)).await;
-    let (filter, log) = (filter?, Log::of(&*admin.storage, &broker));
+    let (filter, log) = (filter?, reader.log());
     let events = log.newest(&log.bounds().await?, limit).await?;
     let answer = off_thread(move || {
         let trial = Trial::of(&filter, &events, max_data);

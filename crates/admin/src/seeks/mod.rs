@@ -2,7 +2,6 @@
 
 mod scope;
 
-use std::ops::Range;
 use std::time::Duration;
 
 use axum::extract::{Path, Request, State};
@@ -13,9 +12,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use switchyard_control::{Action, Allowance, ApiError, Rights, read_body};
 use switchyard_dispatcher::positions::{Positions, SeekProgress};
-use switchyard_model::{MoveKind, Offset, RoutingTable};
+use switchyard_model::{MoveKind, MoveRequest, RoutingTable};
 use switchyard_revisions::append_move;
-use switchyard_storage::{StorageError, with_epochs};
+use switchyard_storage::with_epochs;
 
 use self::scope::{Scope, Subject};
 use crate::request::{bad_request, not_found, parameters, refuse, unavailable};
@@ -95,12 +94,15 @@ async fn ask(
 
     let _turn = rights.hold(&REQUESTS, 1)?;
     let scope = Scope::find(&admin, subject, &namespace, &name).await?;
+    let (storage, log) = (&*admin.storage, &scope.broker.log);
     let find = || async {
-        let positions = Positions::read(&*admin.storage, &scope.broker).await?;
-        Ok((offsets(&admin, &scope, &positions, since, until).await?, positions))
+        let positions = Positions::read(storage, &scope.broker).await?;
+        let offsets =
+            time::offsets_between(storage, log, positions.bounds(), (since, until)).await?;
+        Ok((offsets, positions))
     };
     let ((offsets, positions), epochs) =
-        with_epochs(&*admin.storage, &scope.broker.log, find).await.map_err(unavailable)?;
+        with_epochs(storage, log, find).await.map_err(unavailable)?;
     let (records, at_most) = match kind {
         MoveKind::Skip => positions.skippable(&scope.triggers, &offsets),
         MoveKind::Replay => {
@@ -129,8 +131,18 @@ async fn ask(
     if plan.dry_run {
         return Ok((StatusCode::OK, Json(plan)));
     }
-    let request = scope.request(kind, offsets, epochs, positions.applied());
-    let id = append_move(&*admin.storage, &admin.routes.current(), &request)
+    let only = scope.triggers.first().filter(|_| subject == Subject::Trigger);
+    let request = MoveRequest {
+        broker: scope.broker.uid.clone(),
+        incarnation: scope.broker.incarnation.clone(),
+        trigger: only.map(|route| route.uid.clone()),
+        as_of: scope.revision,
+        applied: positions.applied(),
+        kind,
+        offsets,
+        epochs,
+    };
+    let id = append_move(storage, &admin.routes.current(), &request)
         .await
         .map_err(|error| unavailable(format!("{error}; it may have been stored all the same")))?;
     let (of, by) = (subject.plural(), rights.subject());
@@ -162,23 +174,6 @@ impl Asked {
             _ => Ok((since, until)),
         }
     }
-}
-
-async fn offsets(
-    admin: &Admin,
-    scope: &Scope,
-    positions: &Positions,
-    since: Option<Timestamp>,
-    until: Option<Timestamp>,
-) -> Result<Vec<Range<Offset>>, StorageError> {
-    let (storage, log) = (&*admin.storage, &scope.broker.log);
-    let starts = time::offsets_at(storage, log, since).await?;
-    let ends = time::offsets_at(storage, log, until).await?;
-    let within = positions.bounds().iter().enumerate().map(|(partition, retained)| {
-        let end = ends.get(partition).map_or(retained.end, |&end| end.min(retained.end));
-        starts.get(partition).copied().unwrap_or(0).max(retained.start).min(end)..end
-    });
-    Ok(within.collect())
 }
 
 async fn await_controller(admin: &Admin, scope: &Scope, id: u64) {

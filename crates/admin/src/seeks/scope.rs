@@ -1,12 +1,9 @@
 //! Which Triggers a replay or skip is for.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use switchyard_control::{Action, ApiError};
-use switchyard_model::{
-    BrokerRoute, LeaderEpoch, MoveKind, MoveRequest, Offset, Revision, TriggerRoute,
-};
+use switchyard_model::{BrokerRoute, Revision, TriggerRoute};
 use switchyard_resources::{GROUP, Kind};
 
 use crate::Admin;
@@ -43,8 +40,7 @@ pub(super) struct Scope {
     pub(super) broker: Arc<BrokerRoute>,
     /// Never empty.
     pub(super) triggers: Vec<Arc<TriggerRoute>>,
-    subject: Subject,
-    revision: Revision,
+    pub(super) revision: Revision,
 }
 
 impl Scope {
@@ -78,26 +74,6 @@ impl Scope {
             };
             return Err(not_found(message));
         };
-        Ok(Self { broker: broker.clone(), triggers, subject, revision: table.revision })
-    }
-
-    pub(super) fn request(
-        &self,
-        kind: MoveKind,
-        offsets: Vec<Range<Offset>>,
-        epochs: Vec<LeaderEpoch>,
-        applied: Revision,
-    ) -> MoveRequest {
-        let only = self.triggers.first().filter(|_| self.subject == Subject::Trigger);
-        MoveRequest {
-            broker: self.broker.uid.clone(),
-            incarnation: self.broker.incarnation.clone(),
-            trigger: only.map(|route| route.uid.clone()),
-            as_of: self.revision,
-            applied,
-            kind,
-            offsets,
-            epochs,
-        }
+        Ok(Self { broker: broker.clone(), triggers, revision: table.revision })
     }
 }
