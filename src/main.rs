@@ -5,6 +5,7 @@ mod commands;
 mod moment;
 mod open_files;
 mod server;
+mod signals;
 
 use std::process::ExitCode;
 

@@ -4,11 +4,12 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use axum::BoxError;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy;
+use kube::client::Body;
 use serde_json::Value;
 use switchyard_resources::FieldError;
 use switchyard_resources::text::printable;
@@ -89,7 +90,7 @@ impl Client {
     pub(crate) async fn list(&self, path: &str) -> Result<Vec<Value>, ClientError> {
         match self.get(path).await?.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => Ok(items),
-            _ => Err(self.link().await?.foreign(StatusCode::OK)),
+            _ => Err(self.link().await?.refusal(StatusCode::OK, &Value::Null)),
         }
     }
 
@@ -100,37 +101,32 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<Value, ClientError> {
         let link = self.link().await?;
-        let exchange = tokio::time::timeout(REQUEST_TIMEOUT, link.exchange(method, path, body));
-        let late = |_| Err(format!("no answer in {} s", REQUEST_TIMEOUT.as_secs()).into());
-        let answer = exchange.await.unwrap_or_else(late);
-        let (code, body) = answer.map_err(|error| self.failure(link, &*error))?;
-        match serde_json::from_slice::<Value>(&body) {
-            Ok(answer) if code.is_success() && answer.is_object() => Ok(answer),
-            Ok(status) if status["kind"] == "Status" => Err(refusal(code, &status)),
-            _ => Err(link.foreign(code)),
+        let exchange = async { read(link.send(method, path, body).await?).await };
+        match self.in_time(link, exchange).await? {
+            (code, answer) if code.is_success() && answer.is_object() => Ok(answer),
+            (code, answer) => Err(link.refusal(code, &answer)),
         }
     }
 
     /// Gets an answer that goes on for as long as the server has something to say.
     pub(crate) async fn lines(&self, path: &str) -> Result<Lines, ClientError> {
         let link = self.link().await?;
-        let open = async {
-            let request = Request::get(path).body(Vec::new().into())?;
-            let (parts, body) = link.http.send(request).await?.into_parts();
-            if parts.status.is_success() {
-                return Ok(Ok(Lines::new(body)));
-            }
-            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes();
-            Ok::<_, Box<dyn Error + Send + Sync>>(Err(
-                match serde_json::from_slice::<Value>(&body) {
-                    Ok(status) if status["kind"] == "Status" => refusal(parts.status, &status),
-                    _ => link.foreign(parts.status),
-                },
-            ))
-        };
+        let response = self.in_time(link, link.send(Method::GET, path, None)).await?;
+        if response.status().is_success() {
+            return Ok(Lines::new(response.into_body()));
+        }
+        let (code, answer) = self.in_time(link, read(response)).await?;
+        Err(link.refusal(code, &answer))
+    }
+
+    async fn in_time<T>(
+        &self,
+        link: &Link,
+        step: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, ClientError> {
         let late = |_| Err(format!("no answer in {} s", REQUEST_TIMEOUT.as_secs()).into());
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, open).await.unwrap_or_else(late);
-        answer.map_err(|error| self.failure(link, &*error))?
+        let result = tokio::time::timeout(REQUEST_TIMEOUT, step).await.unwrap_or_else(late);
+        result.map_err(|error| self.failure(link, &*error))
     }
 
     fn failure(&self, link: &Link, error: &(dyn Error + 'static)) -> ClientError {
@@ -149,12 +145,12 @@ impl Client {
 }
 
 impl Link {
-    async fn exchange(
+    async fn send(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
-    ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+    ) -> Result<Response<Body>, BoxError> {
         let media_type = match method {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
@@ -165,19 +161,22 @@ impl Link {
             .header(ACCEPT, "application/json")
             .header(CONTENT_TYPE, media_type)
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())?;
-        let (parts, body) = self.http.send(request).await?.into_parts();
-        Ok((parts.status, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
+        Ok(self.http.send(request).await?)
     }
 
-    fn foreign(&self, code: StatusCode) -> ClientError {
-        ClientError::Foreign { server: self.server.clone(), code }
+    fn refusal(&self, code: StatusCode, answer: &Value) -> ClientError {
+        if answer["kind"] != "Status" {
+            return ClientError::Foreign { server: self.server.clone(), code };
+        }
+        let cause = |cause| FieldError::new(text(cause, "/field"), text(cause, "/message"));
+        let causes = list(answer, "/details/causes").iter().map(cause).collect();
+        ClientError::Refused { code, message: text(answer, "/message").to_owned(), causes }
     }
 }
 
-fn refusal(code: StatusCode, status: &Value) -> ClientError {
-    let causes = list(status, "/details/causes")
-        .iter()
-        .map(|cause| FieldError::new(text(cause, "/field"), text(cause, "/message")))
-        .collect();
-    ClientError::Refused { code, message: text(status, "/message").to_owned(), causes }
+/// The body is null if it is not JSON.
+async fn read(response: Response<Body>) -> Result<(StatusCode, Value), BoxError> {
+    let (parts, body) = response.into_parts();
+    let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes();
+    Ok((parts.status, serde_json::from_slice(&body).unwrap_or_default()))
 }

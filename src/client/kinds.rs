@@ -30,6 +30,10 @@ impl ApiResource {
         }
     }
 
+    pub(crate) fn of(kind: Kind) -> Self {
+        Self::new(kind.api_versions()[0], kind.name())
+    }
+
     /// Which of Switchyard's own kinds this is, if any.
     pub(crate) fn ours(&self) -> Option<Kind> {
         Kind::of(&self.api_version, &self.name)
@@ -56,7 +60,7 @@ impl ApiResource {
 
 /// The kinds in a list such as `brokers,Trigger`. `all` stands for Switchyard's own.
 pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<ApiResource>> {
-    let ours = ["Broker", "Trigger"].map(|name| ApiResource::new(API_VERSION, name));
+    let ours = [Kind::Broker, Kind::Trigger].map(ApiResource::of);
     let mut kinds = Vec::new();
     for word in words.to_lowercase().split(',') {
         match ours.iter().find(|kind| kind.answers_to(word)) {
@@ -71,8 +75,7 @@ pub(crate) async fn resolve(client: &Client, words: &str) -> anyhow::Result<Vec<
 /// A cluster may lack the CRDs of sinks, sources and policies.
 async fn all(client: &Client) -> anyhow::Result<Vec<ApiResource>> {
     let mut kinds = Vec::new();
-    for kind in Kind::ALL {
-        let kind = ApiResource::new(kind.api_versions()[0], kind.name());
+    for kind in Kind::ALL.map(ApiResource::of) {
         if kind.api_version == API_VERSION || is_served(client, &kind).await? {
             kinds.push(kind);
         }

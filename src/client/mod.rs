@@ -11,7 +11,7 @@ pub(crate) mod prompt;
 pub(crate) mod table;
 pub(crate) mod target;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use switchyard_resources::names::{check_label, check_path_segment};
 
 pub(crate) use self::api::{Client, ClientError};
@@ -43,6 +43,13 @@ impl ClientArgs {
 
     pub(crate) fn namespace(&self) -> &str {
         self.namespace.as_deref().or(self.connection.namespace()).unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    /// `lack` is what Kubernetes cannot do for the command, such as `holds no events`.
+    pub(crate) fn require_admin_address(&self, lack: &str) -> anyhow::Result<()> {
+        let advice = "give Switchyard's admin address as --server";
+        ensure!(self.connection.kubeconfig.is_none(), "Kubernetes {lack}: {advice}");
+        Ok(())
     }
 
     pub(crate) fn placement(&self) -> Placement<'_> {

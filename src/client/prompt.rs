@@ -16,6 +16,6 @@ pub(crate) async fn confirm(warning: &str) -> anyhow::Result<bool> {
         io::stderr().write_all(question.as_bytes())?;
         io::stdin().lines().next().transpose()
     };
-    let answer = tokio::task::spawn_blocking(asking).await?.context("cannot ask")?;
+    let answer = switchyard_runtime::off_thread(asking).await.context("cannot ask")?;
     Ok(answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
 }

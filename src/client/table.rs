@@ -17,9 +17,13 @@ pub(crate) fn of_objects(kind: &ApiResource, objects: &[Value], with_namespace: 
     if with_namespace && kind.namespaced {
         columns.insert(0, NAMESPACE);
     }
-    let header = columns.iter().map(|(title, _)| title.to_string()).collect();
+    let titles: Vec<_> = columns.iter().map(|(title, _)| *title).collect();
     let row = |object| columns.iter().map(|(_, cell)| cell(object)).collect();
-    align(std::iter::once(header).chain(objects.iter().map(row)))
+    with_header(&titles, objects.iter().map(row))
+}
+
+pub(crate) fn with_header(titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    align(std::iter::once(titles.iter().map(|title| title.to_string()).collect()).chain(rows))
 }
 
 pub(crate) fn align(rows: impl IntoIterator<Item = Vec<String>>) -> String {

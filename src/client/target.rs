@@ -27,6 +27,10 @@ impl Target {
         }
     }
 
+    pub(crate) fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind: ApiResource::of(kind), namespace: namespace.into(), name: name.into() }
+    }
+
     pub(crate) fn named(kind: &ApiResource, name: &str, args: &ClientArgs) -> anyhow::Result<Self> {
         if !kind.namespaced && name.contains('/') {
             bail!("a {} is in no namespace: give its name alone", kind.name);
@@ -71,6 +75,14 @@ impl fmt::Display for Target {
     }
 }
 
+/// Whether a Trigger, which is in `namespace`, is of the Broker of that namespace with this name.
+pub(crate) fn is_of_broker(trigger: &Value, namespace: &str, name: &str) -> bool {
+    match (text(trigger, "/spec/brokerRef/namespace"), text(trigger, "/spec/brokerRef/name")) {
+        (_, "") => text(trigger, "/spec/broker") == name,
+        (other, named) => named == name && ["", namespace].contains(&other),
+    }
+}
+
 /// Splits `KIND NAME...` or `KIND/NAME NAME...` into kinds and names.
 pub(crate) async fn kinds_and_names<'a>(
     client: &Client,
@@ -94,6 +106,8 @@ pub(crate) struct Selection {
     #[arg(short = 'A', long, env = "SWITCHYARD_ALL_NAMESPACES")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     pub(crate) all_namespaces: bool,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
 }
 
 impl Selection {
@@ -105,7 +119,6 @@ impl Selection {
     pub(crate) async fn fetch(
         &self,
         client: &Client,
-        args: &ClientArgs,
     ) -> anyhow::Result<Vec<(ApiResource, Vec<Value>)>> {
         let (kinds, names) = kinds_and_names(client, &self.kind, &self.names).await?;
         if self.all_namespaces && names.iter().any(|name| !name.contains('/')) {
@@ -115,11 +128,11 @@ impl Selection {
         for kind in kinds {
             let mut objects = Vec::new();
             if names.is_empty() {
-                let namespace = (!self.all_namespaces).then(|| args.namespace());
+                let namespace = (!self.all_namespaces).then(|| self.client.namespace());
                 objects = client.list(&kind.path(namespace)).await?;
             }
             for name in &names {
-                let target = Target::named(&kind, name, args)?;
+                let target = Target::named(&kind, name, &self.client)?;
                 let Some(object) = client.find(&target.path()).await? else {
                     bail!(target.not_found());
                 };
@@ -130,11 +143,11 @@ impl Selection {
         Ok(found)
     }
 
-    pub(crate) fn nothing_found(&self, args: &ClientArgs) -> String {
+    pub(crate) fn nothing_found(&self) -> String {
         if self.all_namespaces {
             return "No resources found.".to_owned();
         }
-        format!("No resources found in namespace {}.", args.namespace())
+        format!("No resources found in namespace {}.", self.client.namespace())
     }
 }
 

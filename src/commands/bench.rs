@@ -13,12 +13,11 @@ use anyhow::Context;
 use futures_util::future::OptionFuture;
 use http::Uri;
 use switchyard_bench::{Neighbours, Plan, Report, find_rate};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use self::fixture::{Fixture, triggers};
 pub(crate) use self::flags::Args;
 use crate::client::output::remark;
+use crate::signals::termination;
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     choose_and_run(&args).await.inspect_err(|_| args.output.end_progress())
@@ -46,7 +45,7 @@ async fn choose_and_run(args: &Args) -> anyhow::Result<()> {
 async fn run_on_own_brokers(args: &Args, plan: Plan, listener: TcpListener) -> anyhow::Result<()> {
     let subscriber = args.subscriber(listener.local_addr()?)?;
     let neighbours = args.neighbours.bind(listener.local_addr()?.ip())?;
-    let interrupted = on_interrupt()?;
+    let interrupted = termination()?;
     let mut fixture = Fixture::new(&args.client);
     let measured = async {
         let routing = plan.routing;
@@ -99,25 +98,4 @@ fn first_error(measured: anyhow::Result<()>, deleted: anyhow::Result<()>) -> any
         remark(format!("warning: {leftover:#}"));
     }
     measured.and(deleted)
-}
-
-/// The first signal asks for a tidy end; a second does not wait for it.
-fn on_interrupt() -> anyhow::Result<CancellationToken> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let token = CancellationToken::new();
-    let interrupted = token.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if interrupted.is_cancelled() {
-                std::process::exit(1);
-            }
-            interrupted.cancel();
-        }
-    });
-    Ok(token)
 }

@@ -5,14 +5,12 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use switchyard_resources::manifest::to_yaml;
-use switchyard_resources::{
-    API_VERSION, DeliveryStatus, DestinationUrl, Kind, LAST_APPLIED, from_value,
-};
+use switchyard_resources::{DeliveryStatus, DestinationUrl, Kind, LAST_APPLIED, from_value};
 
 use crate::client::kinds::ApiResource;
 use crate::client::output::{list, print, remark, text};
-use crate::client::target::Selection;
-use crate::client::{Client, ClientArgs, Output, table};
+use crate::client::target::{Selection, is_of_broker};
+use crate::client::{Client, Output, table};
 
 const HEADING: [(&str, &str); 6] = [
     ("Name:", "/metadata/name"),
@@ -26,22 +24,14 @@ const HEADING: [(&str, &str); 6] = [
 const URLS: [&str; 3] =
     ["/spec/subscriber/uri", "/spec/sink/uri", "/spec/delivery/deadLetterSink/uri"];
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    client: ClientArgs,
-}
-
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    if args.client.output != Output::Text {
-        return super::get::print_objects(&args.selection, &args.client).await;
+pub(crate) async fn run(selection: Selection) -> anyhow::Result<()> {
+    if selection.client.output != Output::Text {
+        return super::get::run(selection).await;
     }
-    let client = args.client.client();
+    let client = selection.client.client();
     let mut triggers = Triggers::default();
     let mut descriptions = Vec::new();
-    for (kind, objects) in args.selection.fetch(&client, &args.client).await? {
+    for (kind, objects) in selection.fetch(&client).await? {
         for object in objects {
             let mut description = describe(&without_secrets(object.clone()));
             if kind.ours() == Some(Kind::Broker) {
@@ -51,7 +41,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     if descriptions.is_empty() {
-        remark(args.selection.nothing_found(&args.client));
+        remark(selection.nothing_found());
     }
     print(&descriptions.join("\n\n"))
 }
@@ -118,13 +108,13 @@ fn conditions(object: &Value) -> String {
     if conditions.is_empty() {
         return String::new();
     }
-    let header = ["TYPE", "STATUS", "AGE", "REASON", "MESSAGE"].map(str::to_owned).to_vec();
+    let header = ["TYPE", "STATUS", "AGE", "REASON", "MESSAGE"];
     let row = |condition| {
         let cell = |pointer| text(condition, pointer).to_owned();
         let age = table::age(text(condition, "/lastTransitionTime"));
         vec![cell("/type"), cell("/status"), age, cell("/reason"), cell("/message")]
     };
-    section("Conditions", &table::align(std::iter::once(header).chain(conditions.iter().map(row))))
+    section("Conditions", &table::with_header(&header, conditions.iter().map(row)))
 }
 
 fn yaml_section(title: &str, value: &Value) -> String {
@@ -141,25 +131,17 @@ struct Triggers(HashMap<String, Vec<Value>>);
 
 impl Triggers {
     async fn table(&mut self, client: &Client, broker: &Value) -> anyhow::Result<String> {
-        let kind = ApiResource::new(API_VERSION, "Trigger");
+        let kind = ApiResource::of(Kind::Trigger);
         let namespace = text(broker, "/metadata/namespace");
         if !self.0.contains_key(namespace) {
             self.0.insert(namespace.to_owned(), client.list(&kind.path(Some(namespace))).await?);
         }
         let own: Vec<_> = (self.0.get(namespace).into_iter().flatten())
-            .filter(|trigger| is_of(trigger, broker))
+            .filter(|trigger| is_of_broker(trigger, namespace, text(broker, "/metadata/name")))
             .cloned()
             .collect();
         Ok(if own.is_empty() { "none".to_owned() } else { table::of_objects(&kind, &own, false) })
     }
-}
-
-fn is_of(trigger: &Value, broker: &Value) -> bool {
-    let (spec, metadata) = (&trigger["spec"], &broker["metadata"]);
-    let namespace = text(spec, "/brokerRef/namespace");
-    spec["broker"] == metadata["name"]
-        || (spec["brokerRef"]["name"] == metadata["name"]
-            && (namespace.is_empty() || metadata["namespace"] == namespace))
 }
 
 #[cfg(test)]

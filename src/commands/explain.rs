@@ -33,10 +33,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (namespace, broker) = args.client.qualify(&args.broker)?;
-    ensure!(
-        !args.filename.is_empty() || args.client.connection.kubeconfig.is_none(),
-        "Kubernetes cannot explain an event: give Switchyard's admin address as --server"
-    );
+    if args.filename.is_empty() {
+        args.client.require_admin_address("cannot explain an event")?;
+    }
     let path = format!("/apis/switchyard.dev/v1/namespaces/{namespace}/brokers/{broker}/explain");
     if let Some(id) = &args.search.id {
         return args.search.run(id, &path, &args.client).await;
@@ -98,8 +97,8 @@ fn describe(report: &Report) -> String {
         };
         vec![explanation.trigger.clone(), result.to_owned(), explanation.reason.clone()]
     };
-    let header = ["TRIGGER", "MATCH", "REASON"].map(String::from).to_vec();
-    let rows = table::align(std::iter::once(header).chain(report.items.iter().map(row)));
+    let header = ["TRIGGER", "MATCH", "REASON"];
+    let rows = table::with_header(&header, report.items.iter().map(row));
     let matches = report.items.iter().filter(|verdict| verdict.explanation.matched).count();
     format!(
         "{rows}\n\n{matches} of {} would get the event.",

@@ -20,6 +20,8 @@ mod serve;
 mod tail;
 mod validate;
 
+use crate::client::target::Selection;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Run the broker.
@@ -29,9 +31,9 @@ pub(crate) enum Command {
     /// Create or update resources from manifests.
     Apply(apply::Args),
     /// List resources.
-    Get(get::Args),
+    Get(Selection),
     /// Show resources in full, with their conditions.
-    Describe(describe::Args),
+    Describe(Selection),
     /// Delete resources, by name or by manifest.
     Delete(delete::Args),
     /// Check manifests, with no server.

@@ -73,10 +73,7 @@ pub(crate) async fn skip(args: Args) -> anyhow::Result<()> {
 }
 
 async fn run(action: &str, since: Option<String>, args: Args) -> anyhow::Result<()> {
-    ensure!(
-        args.client.connection.kubeconfig.is_none(),
-        "Kubernetes cannot {action} events: give Switchyard's admin address as --server"
-    );
+    args.client.require_admin_address(&format!("cannot {action} events"))?;
     let (namespace, name) = args.triggers.qualify(&args.client)?;
     let plural = if args.triggers.broker.is_some() { "brokers" } else { "triggers" };
     let base = format!("/apis/switchyard.dev/v1/namespaces/{namespace}/{plural}/{name}");

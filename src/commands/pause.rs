@@ -4,13 +4,13 @@
 use anyhow::Context;
 use futures_util::{StreamExt, stream};
 use http::Method;
-use serde_json::{Value, json};
-use switchyard_resources::{GROUP, PAUSED};
+use serde_json::json;
+use switchyard_resources::{Kind, PAUSED};
 
 use super::moves::Triggers;
 use crate::client::kinds::ApiResource;
 use crate::client::output::text;
-use crate::client::target::{Report, Target};
+use crate::client::target::{Report, Target, is_of_broker};
 use crate::client::{CONCURRENT_REQUESTS, Client, ClientArgs};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) async fn run(args: Args, pause: bool) -> anyhow::Result<()> {
     let client = args.client.client();
     let targets = match args.triggers.broker {
         Some(_) => triggers_of(&client, &namespace, &name).await?,
-        None => vec![Target { kind: kind("Trigger"), namespace, name }],
+        None => vec![Target::new(Kind::Trigger, &namespace, &name)],
     };
     let paused = pause.then_some("true");
     let patch = json!({"metadata": {"annotations": {PAUSED: paused}}});
@@ -43,19 +43,8 @@ pub(crate) async fn run(args: Args, pause: bool) -> anyhow::Result<()> {
 }
 
 async fn triggers_of(client: &Client, namespace: &str, name: &str) -> anyhow::Result<Vec<Target>> {
-    let broker = Target { kind: kind("Broker"), namespace: namespace.into(), name: name.into() };
-    client.get(&broker.path()).await?;
-    let is_its = |trigger: &&Value| match text(trigger, "/spec/brokerRef/name") {
-        "" => text(trigger, "/spec/broker") == name,
-        named => {
-            named == name && ["", namespace].contains(&text(trigger, "/spec/brokerRef/namespace"))
-        }
-    };
-    let triggers = client.list(&kind("Trigger").path(Some(namespace))).await?;
-    let target = |trigger| Target { kind: kind("Trigger"), ..Target::of(trigger) };
-    Ok(triggers.iter().filter(is_its).map(target).collect())
-}
-
-fn kind(name: &str) -> ApiResource {
-    ApiResource::new(&format!("{GROUP}/v1"), name)
+    client.get(&Target::new(Kind::Broker, namespace, name).path()).await?;
+    let triggers = client.list(&ApiResource::of(Kind::Trigger).path(Some(namespace))).await?;
+    let own = triggers.iter().filter(|trigger| is_of_broker(trigger, namespace, name));
+    Ok(own.map(|it| Target::new(Kind::Trigger, namespace, text(it, "/metadata/name"))).collect())
 }

@@ -11,11 +11,13 @@ use switchyard_control::{PINNED_GROUP, SealingSecret};
 use switchyard_dispatcher::positions::Positions;
 use switchyard_kafka::{Connections, KafkaConfig, KafkaStorage, Sealing};
 use switchyard_model::{BrokerRoute, Offset, RoutingTable, TriggerRoute};
-use switchyard_resources::{API_VERSION, BROKER_CLASS};
+use switchyard_resources::{BROKER_CLASS, Kind};
 use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 
+use crate::client::kinds::ApiResource;
 use crate::client::output::{counted, remark, text};
+use crate::client::target::Target;
 use crate::client::{Client, ClientArgs, table};
 use crate::server::flags::sealing::SealingFlags;
 use crate::server::flags::{installation, key_value};
@@ -121,14 +123,12 @@ async fn chosen_brokers(args: &Args, client: &Client) -> Result<Vec<Value>> {
     let mut brokers = Vec::new();
     for given in &args.brokers {
         let (namespace, name) = args.client.qualify(given)?;
-        let path = format!("/apis/{API_VERSION}/namespaces/{namespace}/brokers/{name}");
-        let broker = client.get(&path).await?;
+        let broker = client.get(&Target::new(Kind::Broker, &namespace, &name).path()).await?;
         ensure!(is_knatives(&broker), "Broker {namespace}/{name} is not of class {KNATIVE_CLASS}");
         brokers.push(broker);
     }
     if args.brokers.is_empty() {
-        let scope = args.client.namespace.as_ref().map(|it| format!("/namespaces/{it}"));
-        let path = format!("/apis/{API_VERSION}{}/brokers", scope.unwrap_or_default());
+        let path = ApiResource::of(Kind::Broker).path(args.client.namespace.as_deref());
         brokers.extend(client.list(&path).await?.into_iter().filter(is_knatives));
     }
     ensure!(!brokers.is_empty(), "there is no Broker of class {KNATIVE_CLASS}");
@@ -143,14 +143,11 @@ impl Rollback<'_> {
         let mut served = Vec::new();
         for broker in brokers {
             // By name, since the route of a restored object keeps the UID that it first had.
-            match table
-                .broker_named(text(broker, "/metadata/namespace"), text(broker, "/metadata/name"))
-            {
+            let Target { namespace, name, .. } = Target::of(broker);
+            match table.broker_named(&namespace, &name) {
                 Some(route) => served.push(route),
                 None => remark(format_args!(
-                    "Broker {}/{} was never taken over, and is left as it is",
-                    text(broker, "/metadata/namespace"),
-                    text(broker, "/metadata/name")
+                    "Broker {namespace}/{name} was never taken over, and is left as it is"
                 )),
             }
         }
@@ -196,12 +193,8 @@ impl Rollback<'_> {
         positions: &Positions,
         handover: &mut Handover,
     ) -> Result<bool> {
-        let TriggerRoute { namespace, name, .. } = route;
-        let path = format!("/apis/{API_VERSION}/namespaces/{namespace}/triggers/{name}");
-        let found = self.client.find(&path).await?;
-        let Some(trigger) = found else {
-            return Ok(false);
-        };
+        let path = Target::new(Kind::Trigger, &route.namespace, &route.name).path();
+        let Some(trigger) = self.client.find(&path).await? else { return Ok(false) };
         let pinned = trigger["status"]["annotations"][PINNED_GROUP].as_str();
         let pinned = pinned.filter(|group| !group.is_empty());
         let unsettled = positions.unsettled(route);
@@ -230,6 +223,6 @@ fn describe(handovers: &[Handover], args: &Args) -> String {
         let trigger = format!("{}/{}", it.namespace, it.trigger);
         vec![trigger, it.group.clone(), it.lag.to_string(), result]
     };
-    let header = ["TRIGGER", "GROUP", "LAG", "OFFSETS"].map(String::from).to_vec();
-    table::align(std::iter::once(header).chain(handovers.iter().map(row)))
+    let header = ["TRIGGER", "GROUP", "LAG", "OFFSETS"];
+    table::with_header(&header, handovers.iter().map(row))
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 use switchyard_auth::tls::{Connector, client_config, connector};
 use switchyard_event::http::{HeaderEncoding, encode_binary, encode_structured};
 use switchyard_event::{Event, EventBuilder, FieldKind, is_attribute_name};
-use switchyard_resources::API_VERSION;
+use switchyard_resources::Kind;
 use switchyard_resources::text::printable;
 use uuid::Uuid;
 
@@ -109,8 +109,7 @@ async fn locate(args: &Args) -> anyhow::Result<(Uri, Option<String>)> {
         let url = args.broker.parse().with_context(|| format!("{:?} is not a URL", args.broker))?;
         return Ok((url, None));
     }
-    let target =
-        Target::named(&ApiResource::new(API_VERSION, "Broker"), &args.broker, &args.client)?;
+    let target = Target::named(&ApiResource::of(Kind::Broker), &args.broker, &args.client)?;
     let broker = args.client.client().find(&target.path()).await?;
     let broker = broker.with_context(|| target.not_found())?;
     let url = text(&broker, "/status/address/url");

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bytesize::ByteSize;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -52,10 +52,7 @@ struct Line {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (namespace, broker) = args.client.qualify(&args.broker)?;
-    ensure!(
-        args.client.connection.kubeconfig.is_none(),
-        "Kubernetes holds no events: give Switchyard's admin address as --server"
-    );
+    args.client.require_admin_address("holds no events")?;
     let query = Serializer::new(String::new())
         .append_pair("filters", &filters(&args)?)
         .append_pair("last", &args.last.to_string())

@@ -7,8 +7,9 @@ use clap::value_parser;
 use switchyard_bench::floor::{self, Topic};
 use switchyard_bench::{Plan, Report};
 
-use super::{first_error, on_interrupt};
+use super::first_error;
 use crate::server::flags::key_value;
+use crate::signals::termination;
 
 #[derive(clap::Args)]
 #[group(id = "floor", conflicts_with_all = [
@@ -46,7 +47,7 @@ pub(super) async fn run(
     conclude: impl Fn(&Report) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let Args { floor_fsync, floor_kafka, floor_partitions, floor_option } = args;
-    let interrupted = on_interrupt()?;
+    let interrupted = termination()?;
     let conclude = |report: Option<anyhow::Result<_>>| conclude(&report.context("interrupted")??);
     if let Some(folder) = floor_fsync {
         return conclude(interrupted.run_until_cancelled(floor::fsync(plan, folder)).await);

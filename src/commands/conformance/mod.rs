@@ -11,11 +11,11 @@ use serde_json::json;
 use switchyard_conformance::{
     Check, ClosedPort, Outcome, Profile, Report, Target, Verdict, run_checks_until, with_patience,
 };
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::flags::Args;
 use crate::client::output::remark;
+use crate::signals::Signals;
 
 const SOME_BROKERS: &str = "/apis/eventing.knative.dev/v1/namespaces/default/brokers";
 
@@ -56,12 +56,16 @@ async fn examine(args: &Args, checks: Vec<&'static Check>) -> anyhow::Result<Rep
         }
         outcomes
     };
+    let mut signals = Signals::listen()?;
+    let second_signal = async {
+        signals.next().await;
+        remark("Cleaning up. Interrupt again to leave at once.");
+        stop.cancel();
+        signals.next().await;
+    };
     let outcomes = tokio::select! {
         biased;
-        impatience = second_signal(&stop) => {
-            impatience?;
-            bail!("stopped before cleaning up: delete the namespaces named check-*");
-        }
+        () = second_signal => bail!("stopped before cleaning up: delete the namespaces named check-*"),
         outcomes = work => outcomes?,
     };
     let mut report = Report::new(&target, outcomes, started.elapsed());
@@ -93,23 +97,6 @@ async fn run_all(
         outcome
     });
     Ok(outcomes.collect().await)
-}
-
-/// Cancels `stop` at the first SIGINT or SIGTERM, and returns at the second.
-async fn second_signal(stop: &CancellationToken) -> anyhow::Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    loop {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        if stop.is_cancelled() {
-            return Ok(());
-        }
-        remark("Cleaning up. Interrupt again to leave at once.");
-        stop.cancel();
-    }
 }
 
 fn write(path: &Path, content: &str) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! The flags that say which dead letters are meant.
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use jiff::Timestamp;
 use url::form_urlencoded::Serializer;
 
@@ -53,10 +53,7 @@ pub(super) struct Address {
 
 impl Choice {
     pub(super) fn address(&self) -> anyhow::Result<Address> {
-        ensure!(
-            self.client.connection.kubeconfig.is_none(),
-            "Kubernetes holds no dead letters: give Switchyard's admin address as --server"
-        );
+        self.client.require_admin_address("holds no dead letters")?;
         let (plural, kind, name) = match (&self.kafka_source, &self.broker, &self.trigger) {
             (Some(source), ..) => ("kafkasources", "KafkaSource", source),
             (_, Some(broker), _) => ("brokers", "Broker", broker),

@@ -44,8 +44,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             return format!("{} has no dead letters.", address.owner);
         }
         let header = ["OFFSET", "TIME", "TRIGGER", "ID", "TYPE", "ATTEMPTS", "REASON"];
-        let header = header.map(String::from).to_vec();
-        let rows = table::align(std::iter::once(header).chain(items.iter().map(row)));
+        let rows = table::with_header(&header, items.iter().map(row));
         let more = resume.map(|it| format!(" For more, add --continue {it}.")).unwrap_or_default();
         format!("{rows}\n\n{} of {}.{more}", items.len(), counted(total as usize, "dead letter"))
     })

@@ -111,8 +111,8 @@ fn describe(found: &Value) -> String {
     if items.is_empty() {
         return format!("{title}\n\nThere is no Trigger to tell of.");
     }
-    let header = ["TRIGGER", "STANDING", "DETAIL"].map(String::from).to_vec();
-    format!("{title}\n\n{}", table::align(std::iter::once(header).chain(items.iter().map(row))))
+    let header = ["TRIGGER", "STANDING", "DETAIL"];
+    format!("{title}\n\n{}", table::with_header(&header, items.iter().map(row)))
 }
 
 fn row(item: &EventStatus) -> Vec<String> {

@@ -73,7 +73,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "MODE", env = "SWITCHYARD_DEFAULT_AUTHORIZATION_MODE")]
     pub(crate) default_authorization_mode: Option<switchyard_control::AuthorizationMode>,
     /// Holds the leader's Lease, and ConfigMaps that any Broker may name [default: the client's namespace; standalone, switchyard]
-    #[arg(long, value_name = "NAMESPACE", value_parser = namespace, env = "SWITCHYARD_SYSTEM_NAMESPACE")]
+    #[arg(long, value_name = "NAMESPACE", value_parser = crate::client::namespace_name, env = "SWITCHYARD_SYSTEM_NAMESPACE")]
     pub(crate) system_namespace: Option<String>,
     /// What the DNS names of Services end in
     #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = domain, env = "SWITCHYARD_CLUSTER_DOMAIN")]
@@ -162,10 +162,6 @@ pub(crate) fn installation(name: &str) -> Result<String, &'static str> {
     } else {
         Err("expected 1 to 63 letters, digits or hyphens")
     }
-}
-
-fn namespace(name: &str) -> Result<String, String> {
-    names::check_label(name).map(|()| name.to_owned())
 }
 
 fn domain(name: &str) -> Result<String, String> {
