@@ -27,7 +27,6 @@ use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 use switchyard_storage::embedded::EmbeddedStorage;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -48,8 +47,8 @@ pub(crate) struct Server {
     pub(crate) ingress_addr: Option<SocketAddr>,
     pub(crate) admin_addr: SocketAddr,
     metrics_addr: Option<SocketAddr>,
-    pub(crate) storage: Arc<dyn Storage>,
-    pub(crate) routes: Routes,
+    storage: Arc<dyn Storage>,
+    routes: Routes,
     tls: Tls,
     authenticator: Authenticator,
     connections: Connections,
@@ -124,12 +123,15 @@ impl Server {
             admin: Part::default(),
             event_threads: EventThreads::start(flags.threads).context("cannot start threads")?,
         };
-        let routes = server.routes.clone();
+        let (storage, routes) = (server.storage.clone(), server.routes.clone());
         let sinks = Sinks::new(routes.clone(), server.connections.clone(), &flags.installation);
-        let intake = Intake::new(server.storage.clone(), routes, sinks, flags.max_event_size);
+        let intake = Intake::new(storage.clone(), routes.clone(), sinks, flags.max_event_size);
         let ingress = ingress.map(TcpListener::into_std).transpose()?;
         server.start_data_plane(&flags, intake.clone(), ingress)?;
-        server.start_admin(ports, intake, flags.admin.profiling);
+        let (ready, traffic) = (server.ready.clone(), server.traffic.clone());
+        let (observer, profiling) = (server.control.observer(), flags.admin.profiling);
+        let admin = Admin { storage, routes, intake, ready, observer, traffic, profiling };
+        ports.serve(admin, server.control.api(), &mut server.admin);
         Ok(server)
     }
 
@@ -187,19 +189,17 @@ impl Server {
             false => HeaderEncoding::Lenient,
         };
         if let Some(listener) = ingress {
-            let (routes, ready) = (self.routes.clone(), self.ready.clone());
-            let connections = flags.connections.limits();
             let requires_tokens = flags.identity.authentication_oidc;
             let can_check = requires_tokens || flags.kubernetes.is_on();
             let ingress = Ingress {
                 authenticator: can_check.then(|| self.authenticator.clone()),
                 requires_tokens,
-                connections,
+                connections: flags.connections.limits(),
                 tls: self.tls.ingress.clone(),
-                routes,
+                routes: self.routes.clone(),
                 intake: intake.clone(),
                 header_encoding,
-                ready,
+                ready: self.ready.clone(),
             };
             let serving =
                 switchyard_ingress::serve(TcpListener::from_std(listener)?, ingress, stop.clone());
@@ -224,17 +224,6 @@ impl Server {
         }
         Ok(())
     }
-
-    fn start_admin(&mut self, ports: Ports, intake: Intake, profiling: bool) {
-        let (storage, routes, ready) =
-            (self.storage.clone(), self.routes.clone(), self.ready.clone());
-        let (observer, traffic) = (self.control.observer(), self.traffic.clone());
-        ports.serve(
-            Admin { storage, routes, intake, ready, observer, traffic, profiling },
-            self.control.api(),
-            &mut self.admin,
-        );
-    }
 }
 
 impl Part {
@@ -254,27 +243,6 @@ impl Part {
         }
         result
     }
-}
-
-/// Resolves at SIGTERM or SIGINT. A second signal ends the process at once, as a crash would.
-pub(crate) fn termination() -> Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let signalled = CancellationToken::new();
-    let first = signalled.clone().cancelled_owned();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            if signalled.is_cancelled() {
-                std::process::exit(1);
-            }
-            signalled.cancel();
-        }
-    });
-    Ok(first)
 }
 
 async fn listen(addr: SocketAddr, flag: &str) -> Result<TcpListener> {

@@ -15,7 +15,8 @@ use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::server::{Flags, Server, termination};
+use crate::server::{Flags, Server};
+use crate::signals::termination;
 
 const MANIFESTS: &str = include_str!("../../../config/examples/orders.yaml");
 const ARRIVAL_DEADLINE: Duration = Duration::from_secs(30);
@@ -73,7 +74,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             println!("  {line}");
         }
     });
-    server.run_until(terminated).await
+    server.run_until(terminated.cancelled()).await
 }
 
 async fn tour(url: &str, arrivals: &mut mpsc::Receiver<String>) -> Result<()> {
