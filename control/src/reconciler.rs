@@ -98,7 +98,7 @@ impl Reconciler {
 
     /// Takes in changed objects, finished jobs and timers that have run out.
     fn gather(&mut self) -> Result<()> {
-        let changed = self.runtime.resources.changes().take();
+        let changed = self.runtime.store().changes().take();
         let system = &self.runtime.config.system_namespace;
         if changed.iter().any(|key| key.is_core("configmaps") && key.namespace() == system) {
             self.follow_config_maps();
@@ -108,7 +108,7 @@ impl Reconciler {
             if is_selective {
                 self.runtime.queue.wake(&Dependency::Status(key.clone()));
             }
-            if !is_selective || self.runtime.resources.is_foreign(&key) {
+            if !is_selective || self.runtime.is_foreign(&key) {
                 self.runtime.queue.wake(&Dependency::Object(key.clone()));
             }
             self.runtime.queue.push(key);
@@ -159,7 +159,7 @@ impl Reconciler {
             tokio::task::yield_now().await;
             return Ok(());
         }
-        let resources = self.runtime.resources.clone();
+        let resources = self.runtime.store().clone();
         if self.runtime.is_idle() {
             resources.changes().all_taken_are_done();
         }

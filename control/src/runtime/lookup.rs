@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use switchyard_model::{RoutingTable, Shared};
+use switchyard_model::{Missing, RoutingTable, Shared, Uid};
 use switchyard_resources::{Kind, Reference};
 
 use super::memo::Memo;
 use super::queue::Dependency;
-use super::resources::Resources;
+use super::resources::{Found, ObjectState, Resources};
 use super::status::{Problem, Verdict};
 use crate::config::ControlConfig;
 use crate::key::{Key, prefix, text};
 
 pub(crate) struct Lookup {
     pub(crate) config: Arc<ControlConfig>,
-    pub(crate) resources: Arc<dyn Resources>,
+    /// Kinds have a `Lookup` and no `Runtime`, so they reach the store only to read it.
+    pub(super) resources: Arc<dyn Resources>,
     /// The stored table, with the changes of the current batch.
     pub(crate) table: RoutingTable,
     /// By their PEM, or why they are invalid.
@@ -55,6 +57,32 @@ impl Lookup {
 
     pub(crate) fn take_dependencies(&self) -> Vec<Dependency> {
         std::mem::take(&mut self.dependencies.lock())
+    }
+
+    // These ask the store, and depend on nothing. See [`Resources`].
+
+    pub(crate) fn json(&self, key: &Key) -> Option<Bytes> {
+        self.resources.get(key)
+    }
+
+    pub(crate) fn find(&self, reference: &Reference, key: &Key) -> Found {
+        self.resources.referred(reference, key)
+    }
+
+    pub(crate) fn state_of(&self, key: &Key) -> (ObjectState, Option<Bytes>) {
+        self.resources.state_of(key)
+    }
+
+    pub(crate) fn missing(&self, key: &Key, uid: &Uid) -> Option<Missing> {
+        self.resources.missing(key, uid)
+    }
+
+    pub(crate) fn own_uid(&self, key: &Key) -> Option<Uid> {
+        self.resources.own_uid(key)
+    }
+
+    pub(crate) fn is_foreign(&self, key: &Key) -> bool {
+        self.resources.is_foreign(key)
     }
 
     /// The objects of a kind, in one namespace or in all.

@@ -14,7 +14,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use serde_json::Value;
-use switchyard_model::{Change, Revision, RoutingTable};
+use switchyard_model::{Change, Revision, RoutingTable, Uid};
 use switchyard_resources::Kind;
 use switchyard_revisions::{RevisionWriter, Routes, Usage};
 use switchyard_storage::{Result, Storage, StorageError};
@@ -25,7 +25,7 @@ pub(crate) use self::lookup::{Lookup, core_reference};
 use self::queue::WorkQueue;
 pub(crate) use self::queue::{Dependency, Turn};
 pub(crate) use self::resources::{
-    Accounts, ChangeFeed, ConfigMaps, Found, ObjectState, Resources, Sender, StatusUpdate,
+    Accounts, ChangeFeed, Claimant, ConfigMaps, Found, ObjectState, Resources, Sender, StatusUpdate,
 };
 pub(crate) use self::status::{Problem, Verdict, condition};
 use self::timers::Timers;
@@ -116,6 +116,14 @@ impl Runtime {
     /// The number that the current batch will be stored under.
     pub(crate) fn next_revision(&self) -> Revision {
         self.revisions.next_revision()
+    }
+
+    pub(crate) fn store(&self) -> &Arc<dyn Resources> {
+        &self.lookup.resources
+    }
+
+    pub(crate) fn claimant(&self, uid: Uid) -> Claimant {
+        Claimant { store: self.store().clone(), uid }
     }
 
     pub(crate) fn usage(&self) -> &Usage {

@@ -1,6 +1,7 @@
 //! What the reconcilers need of a resource store.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -79,6 +80,29 @@ pub(crate) trait Resources: Send + Sync + 'static {
 
     /// Tells that a deleted object's logs are gone. Its claim stays for a second sweep.
     fn swept(&self, _holder: &Uid, _claim: &StorageClaim) {}
+}
+
+/// The right to write one object's claim. A kind gets one only for an object of its own.
+#[derive(Clone)]
+pub(crate) struct Claimant {
+    pub(super) store: Arc<dyn Resources>,
+    pub(super) uid: Uid,
+}
+
+impl Claimant {
+    pub(crate) fn uid(&self) -> &Uid {
+        &self.uid
+    }
+
+    /// Durably stores or removes the claim.
+    pub(crate) async fn set(&self, claim: Option<&StorageClaim>) -> Result<()> {
+        self.store.set_claim(&self.uid, claim).await
+    }
+
+    /// See [`Resources::swept`].
+    pub(crate) fn swept(&self, claim: &StorageClaim) {
+        self.store.swept(&self.uid, claim);
+    }
 }
 
 /// An object's JSON if it exists, or why there is no telling.

@@ -7,7 +7,7 @@ use std::task;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use switchyard_model::{SinkRoute, Uid, may_be_same_log};
+use switchyard_model::{SinkRoute, may_be_same_log};
 use switchyard_resources::{Condition, Conditions, Kind, TopicTemplate};
 use switchyard_runtime::Backoff;
 use switchyard_storage::Result;
@@ -19,7 +19,7 @@ use super::kafka::connections::share_an_address;
 use super::kafka::probe::{Holdings, Probe, Prober, RESERVED, says_the_same};
 use crate::key::Key;
 use crate::runtime::{
-    Awaited, Dependency, Holder, Jobs, Lookup, MadeTopic, ObjectState, Problem, StorageClaim,
+    Awaited, Claimant, Dependency, Jobs, Lookup, MadeTopic, ObjectState, Problem, StorageClaim,
     Verdict, condition,
 };
 
@@ -59,9 +59,9 @@ enum ProbeEvent {
 }
 
 impl Connector {
-    fn new(uid: Uid, claim: Option<StorageClaim>) -> Self {
+    fn new(claimant: Claimant, claim: Option<StorageClaim>) -> Self {
         let (topic_ids, turn) = Default::default();
-        let holdings = Holdings { uid, claim: Mutex::new(claim), topic_ids, turn };
+        let holdings = Holdings { claimant, claim: Mutex::new(claim), topic_ids, turn };
         Self { holdings: Arc::new(holdings), watch: None }
     }
 }
@@ -71,20 +71,16 @@ impl Connectors {
         Self { prober, jobs: Jobs::default(), by_key: HashMap::new(), retired: Vec::new() }
     }
 
-    pub(crate) fn inherit<K: Routed>(&mut self, cx: &mut Context<K>, holder: Holder) {
-        let routed = K::ROW.routed(&cx.table).into_iter();
-        let mut inherited: HashMap<_, _> = routed.map(|it| (it.uid, (it.key, None))).collect();
-        let claims = cx.resources.inherited_claims().into_iter();
-        let claims = claims.filter(|(_, claim)| claim.holder == holder);
-        inherited.extend(claims.map(|(uid, claim)| (uid, (claim.key(), Some(claim)))));
-        for (uid, (key, claim)) in inherited {
-            let may_return = cx.is_at(&key, &uid) || cx.resources.missing(&key, &uid).is_some();
+    pub(crate) fn inherit<K: Routed>(&mut self, cx: &mut Context<K>) {
+        for (key, claimant, claim) in cx.inherited() {
+            let uid = claimant.uid();
+            let may_return = cx.is_at(&key, uid) || cx.missing(&key, uid).is_some();
             let is_deleted = claim.as_ref().is_some_and(|claim| claim.deleted);
-            let is_foreign = matches!(cx.resources.state_of(&key).0, ObjectState::Foreign);
+            let is_foreign = matches!(cx.state_of(&key).0, ObjectState::Foreign);
             if is_foreign {
-                cx.delete(&uid);
+                cx.delete(uid);
             }
-            let connector = Connector::new(uid, claim);
+            let connector = Connector::new(claimant, claim);
             if may_return || (is_foreign && !is_deleted) {
                 cx.enqueue(key.clone());
                 self.by_key.insert(key, connector);
@@ -101,7 +97,6 @@ impl Connectors {
         cx: &mut Context<K>,
         key: &Key,
         state: ObjectState,
-        uid: Option<&str>,
     ) -> Option<Verdict> {
         let valid = match state {
             ObjectState::Loading => return None,
@@ -112,24 +107,26 @@ impl Connectors {
             ObjectState::Invalid(errors) => Err(Problem::invalid_spec(errors)),
             ObjectState::Served { .. } | ObjectState::BrokerInvalid(_) => Ok(()),
         };
+        let present = cx.claimant();
         if let Some(former) = self.by_key.get(key).map(|it| it.holdings.clone()) {
-            let missing = uid.is_none().then(|| cx.resources.missing(key, &former.uid));
-            if uid == Some(&former.uid) {
-                cx.inventory().restore(key, &former.uid);
+            let uid = former.claimant.uid();
+            let missing = present.is_none().then(|| cx.missing(key, uid));
+            if present.as_ref().is_some_and(|it| it.uid() == uid) {
+                cx.inventory().restore(key, uid);
             } else if let Some(missing) = missing.flatten() {
                 self.leave(cx, key);
                 if former.claim.lock().is_some() {
-                    cx.inventory().add(key, &former.uid, missing);
+                    cx.inventory().add(key, uid, missing);
                 }
             } else if let Some(deleted) = self.by_key.remove(key) {
-                cx.inventory().remove(key, &former.uid);
+                cx.inventory().remove(key, uid);
                 cx.set_connection(key, None);
                 self.retire(cx, deleted);
             }
         }
-        let uid = uid?;
-        self.by_key.entry(key.clone()).or_insert_with(|| Connector::new(uid.into(), None));
-        Some(valid.and_then(|()| cx.admit(key, uid)))
+        let present = present?;
+        self.by_key.entry(key.clone()).or_insert_with(|| Connector::new(present.clone(), None));
+        Some(valid.and_then(|()| cx.admit(key, present.uid())))
     }
 
     /// Stops serving one that is missing or another controller's, and deletes nothing.
@@ -137,11 +134,11 @@ impl Connectors {
         let Some(connector) = self.by_key.get_mut(key) else { return };
         connector.watch = None;
         cx.set_connection(key, None);
-        cx.delete(&connector.holdings.uid);
+        cx.delete(connector.holdings.claimant.uid());
     }
 
     fn retire<K: Routed>(&mut self, cx: &mut Context<K>, Connector { holdings, .. }: Connector) {
-        cx.delete(&holdings.uid);
+        cx.delete(holdings.claimant.uid());
         let made = holdings.made_topic();
         let spare_topic = made.as_ref().is_some_and(|topic| is_in_use(cx, topic));
         // At once, since a namesake's probe may start before the sweep does.
@@ -259,10 +256,7 @@ fn is_in_use(cx: &Lookup, topic: &MadeTopic) -> bool {
         (sink.topic_id.as_ref() == Some(&topic.id)
             || may_fill_it
             || (sink.topic == topic.name && share_an_address(&sink.access, &topic.access)))
-            && cx
-                .resources
-                .get(&Key::of_kind(Kind::KafkaSink, &sink.namespace, &sink.name))
-                .is_some()
+            && cx.json(&Key::of_kind(Kind::KafkaSink, &sink.namespace, &sink.name)).is_some()
     };
     cx.table.sinks().values().any(writes_to_it)
         || cx.table.brokers().values().any(|broker| {

@@ -1,7 +1,8 @@
 //! What a kind implements, and all that it can do. It has `&mut` to its own state and a
-//! [`Context`], which stages routes of that kind only. Other kinds it can read, or wake.
+//! [`Context`], which writes the routes, statuses and claims of that kind only. Other kinds it can
+//! read, or wake.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::task;
@@ -22,7 +23,9 @@ use super::quotas::{
 };
 use super::row::Row;
 use crate::key::{Identified, Key};
-use crate::runtime::{Awaited, Dependency, Lookup, ObjectState, Runtime, Verdict};
+use crate::runtime::{
+    Awaited, Claimant, Dependency, Lookup, ObjectState, Runtime, StorageClaim, Verdict,
+};
 
 /// The state of one kind for one term. The methods run on the loop, so they must do no I/O.
 pub(crate) trait Reconcile: Sized {
@@ -129,14 +132,15 @@ impl Step<'_, '_> {
 /// Also gives back the tokens and quotas of an object that has gone.
 fn reconcile<K: Reconcile>(kind: &mut K, cx: &mut Context<K>, key: &Key) {
     cx.take_dependencies();
-    let (state, json) = cx.resources.state_of(key);
+    let (state, json) = cx.state_of(key);
+    let identified = json.as_deref().and_then(|it| serde_json::from_slice::<Identified>(it).ok());
+    (cx.key, cx.uid) = (Some(key.clone()), identified.map(|it| it.metadata.uid));
     // A kind that has not been listed may well have the object.
     let is_gone = json.is_none() && !matches!(state, ObjectState::Foreign);
     match json.as_deref().map(serde_json::from_slice).transpose() {
         Ok(object) => {
             if is_gone || json.is_some() {
-                let uid = || Some(serde_json::from_slice::<Identified>(&json?).ok()?.metadata.uid);
-                cx.shared.identities.track(cx.runtime, key, uid);
+                cx.shared.identities.track(cx.runtime, key, cx.uid.as_ref());
             }
             kind.reconcile(cx, key, state, object);
             if is_gone {
@@ -158,6 +162,9 @@ pub(crate) struct Context<'a, K: Reconcile> {
     pub(crate) reads: &'a K::Reads,
     runtime: &'a mut Runtime,
     shared: &'a mut SharedState,
+    /// What is being reconciled, and the UID of the object there.
+    key: Option<Key>,
+    uid: Option<Uid>,
 }
 
 impl<K: Reconcile> Deref for Context<'_, K> {
@@ -174,7 +181,7 @@ impl<'a, K: Reconcile> Context<'a, K> {
         shared: &'a mut SharedState,
         reads: &'a K::Reads,
     ) -> Self {
-        Self { reads, runtime, shared }
+        Self { reads, runtime, shared, key: None, uid: None }
     }
 
     /// The number that the current batch will be stored under.
@@ -187,9 +194,36 @@ impl<'a, K: Reconcile> Context<'a, K> {
         self.runtime.may_lack_routes()
     }
 
-    /// Sets the status to write once the batch is stored. `None` leaves the stored one.
+    /// Sets the status of the object being reconciled, and of no other, to write once the batch is
+    /// stored. `None` leaves the stored one.
     pub(crate) fn report(&mut self, key: &Key, of: &ObjectMeta, status: Option<impl Serialize>) {
-        self.runtime.report(key, &of.uid, status.map(|status| json!(status)));
+        debug_assert_eq!(self.key.as_ref(), Some(key));
+        if let Some(key) = &self.key {
+            self.runtime.report(key, &of.uid, status.map(|status| json!(status)));
+        }
+    }
+
+    /// For the object being reconciled. `None` if it has gone.
+    pub(crate) fn claimant(&self) -> Option<Claimant> {
+        Some(self.runtime.claimant(self.uid.clone()?))
+    }
+
+    /// The objects of this kind for which earlier leaders left a route or a claim.
+    pub(crate) fn inherited(&self) -> Vec<(Key, Claimant, Option<StorageClaim>)> {
+        let routed = K::ROW.routed(&self.table).into_iter();
+        let mut all: HashMap<_, _> = routed.map(|it| (it.uid, (it.key, None))).collect();
+        let claims = self.runtime.store().inherited_claims().into_iter();
+        let claims = claims.filter(|(_, claim)| Some(claim.holder) == K::ROW.holder);
+        all.extend(claims.map(|(uid, claim)| (uid, (claim.key(), Some(claim)))));
+        all.into_iter()
+            .map(|(uid, (key, claim))| (key, self.runtime.claimant(uid), claim))
+            .collect()
+    }
+
+    /// Has an object that is missing from the place being reconciled count as deleted, if it has no
+    /// time limit. Returns whether it did.
+    pub(crate) fn give_up(&mut self, uid: &Uid) -> bool {
+        self.key.as_ref().is_some_and(|key| self.runtime.store().give_up(key, uid))
     }
 
     pub(crate) fn enqueue(&mut self, key: Key) {

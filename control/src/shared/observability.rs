@@ -21,8 +21,7 @@ const ZIPKIN_SAMPLED: u32 = MILLION / 10;
 
 /// Until the ConfigMaps can be read, the stored settings stand.
 pub(crate) fn reconcile_observability(runtime: &mut Runtime) {
-    let Some(configs) = runtime.resources.telemetry_configs(&runtime.config.system_namespace)
-    else {
+    let Some(configs) = runtime.store().telemetry_configs(&runtime.config.system_namespace) else {
         return;
     };
     let (settings, problems) = settings_of(&configs);

@@ -7,7 +7,7 @@ use switchyard_resources::{FieldError, Kind, Reference};
 
 use super::quotas::Counted;
 use crate::key::Key;
-use crate::runtime::Turn;
+use crate::runtime::{Holder, Turn};
 
 pub(crate) struct Row {
     pub(crate) turn: Turn,
@@ -16,6 +16,8 @@ pub(crate) struct Row {
     pub(crate) counted: Option<Counted>,
     /// Lists its routes. `None` for a kind that stores nothing, and so is never kept as missing.
     pub(crate) routes: Option<fn(&RoutingTable) -> Vec<RoutedObject>>,
+    /// What its claims are marked with, if it makes anything in storage.
+    pub(crate) holder: Option<Holder>,
     /// Checks what admission cannot, such as expressions. It may take a while.
     pub(crate) check: fn(&Value) -> Result<(), Vec<FieldError>>,
     /// Its reconciler wakes its many dependents, and only if a change matters to them.
@@ -46,6 +48,7 @@ impl Row {
             ownership: Ownership::Kind,
             counted: None,
             routes: None,
+            holder: None,
             check: |_| Ok(()),
             wakes_dependents: false,
             has_live_status: false,

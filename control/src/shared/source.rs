@@ -54,6 +54,6 @@ fn own_broker(cx: &Lookup, sink: &Destination, namespace: &str) -> Option<Uid> {
     let is_direct = key.is(Kind::Broker)
         && key.namespace() == namespace
         && sink.uri.as_deref().is_none_or(str::is_empty)
-        && !cx.resources.is_foreign(&key);
+        && !cx.is_foreign(&key);
     Some(cx.table.broker_named(namespace, key.name()).filter(|_| is_direct)?.uid.clone())
 }

@@ -22,7 +22,7 @@ pub(crate) fn is_bundle(config_map: &Value) -> bool {
 
 /// Until the bundles can be read, the stored trust stands.
 pub(crate) fn reconcile_trust(runtime: &mut Runtime) {
-    let Some(bundles) = runtime.resources.trust_bundles(&runtime.config.system_namespace) else {
+    let Some(bundles) = runtime.store().trust_bundles(&runtime.config.system_namespace) else {
         return;
     };
     let trust = Some(combine(&bundles, MAX_TRUST_BYTES)).filter(|pem| !pem.is_empty());

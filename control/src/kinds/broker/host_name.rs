@@ -32,7 +32,7 @@ pub(super) fn host_name(lookup: &Lookup, broker: &Broker) -> Option<HostName> {
 
 fn service_url(lookup: &Lookup, broker: &Broker, name: &str) -> Verdict<String> {
     let namespace = &broker.metadata.namespace;
-    let uid = lookup.resources.own_uid(&Key::broker(namespace, &broker.metadata.name));
+    let uid = lookup.own_uid(&Key::broker(namespace, &broker.metadata.name));
     let uid = uid.as_deref().unwrap_or(&broker.metadata.uid);
     let awaited =
         || Problem::pending("WaitingForService", format!("Service {name} is not made yet"));

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::messages::OffsetQuery;
 use super::placement::WantedLog;
 use crate::key::Key;
-use crate::runtime::{Awaited, Resources, StorageClaim, Verdict};
+use crate::runtime::{Awaited, Claimant, StorageClaim, Verdict};
 
 /// Calls that a user is waiting for.
 const MAX_URGENT_JOBS: usize = 64;
@@ -40,14 +40,14 @@ const SECOND_SWEEP_PATIENCE: Duration = Duration::from_secs(3600);
 pub(super) enum Done {
     Visit(Box<Visited>),
     /// A deleted Broker's logs are gone, and its external topic is free.
-    FirstSweep(Uid, Box<StorageClaim>),
+    FirstSweep(Claimant, Box<StorageClaim>),
     SecondSweep,
 }
 
 /// One trip to a Broker's log.
 pub(super) struct Visit {
     pub(super) broker: Key,
-    pub(super) uid: Uid,
+    pub(super) claimant: Claimant,
     pub(super) urgent: bool,
     /// To store before anything is made.
     pub(super) claim: Option<StorageClaim>,
@@ -90,7 +90,6 @@ pub(super) struct Places {
 
 pub(super) struct LogCalls {
     storage: Arc<dyn Storage>,
-    resources: Arc<dyn Resources>,
     urgent: Arc<Semaphore>,
     background: Arc<Semaphore>,
     by_access: parking_lot::Mutex<HashMap<Access, Arc<Semaphore>>>,
@@ -98,10 +97,9 @@ pub(super) struct LogCalls {
 }
 
 impl LogCalls {
-    pub(super) fn new(storage: Arc<dyn Storage>, resources: Arc<dyn Resources>) -> Self {
+    pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
         Self {
             storage,
-            resources,
             urgent: Arc::new(Semaphore::new(MAX_URGENT_JOBS)),
             background: Arc::new(Semaphore::new(MAX_BACKGROUND_JOBS)),
             by_access: parking_lot::Mutex::default(),
@@ -111,7 +109,7 @@ impl LogCalls {
 
     pub(super) async fn visit(self: Arc<Self>, visit: Visit) -> Result<Done> {
         if let Some(claim) = &visit.claim {
-            self.resources.set_claim(&visit.uid, Some(claim)).await?;
+            visit.claimant.set(Some(claim)).await?;
         }
         let _permit = self.permit(visit.cluster(), visit.urgent).await;
         let mut log = visit.route.as_ref().map(|route| (&route.log, route.cluster.as_ref()));
@@ -182,27 +180,25 @@ impl LogCalls {
 
     pub(super) async fn first_sweep(
         self: Arc<Self>,
-        uid: Uid,
+        claimant: Claimant,
         mut claim: StorageClaim,
         turn: Arc<Mutex<()>>,
     ) -> Result<Done> {
         let _turn = turn.lock().await;
         claim.deleted = true;
-        self.resources.set_claim(&uid, Some(&claim)).await?;
+        claimant.set(Some(&claim)).await?;
         self.sweep(&claim, FIRST_SWEEP_PATIENCE).await;
         if let Some(topic) = &claim.external {
             // From here on, the topic and its checkpoints may be another Broker's.
             claim.logs.retain(|log| log != topic);
-            self.resources
-                .set_claim(&uid, Some(&StorageClaim { external: None, ..claim.clone() }))
-                .await?;
+            claimant.set(Some(&StorageClaim { external: None, ..claim.clone() })).await?;
         }
-        Ok(Done::FirstSweep(uid, Box::new(claim)))
+        Ok(Done::FirstSweep(claimant, Box::new(claim)))
     }
 
     pub(super) async fn second_sweep(
         self: Arc<Self>,
-        uid: Uid,
+        claimant: Claimant,
         claim: StorageClaim,
     ) -> Result<Done> {
         sleep(SECOND_SWEEP_DELAY).await;
@@ -212,7 +208,7 @@ impl LogCalls {
             let topics: Vec<_> = logs.iter().map(|log| topic_of(log)).collect();
             tracing::warn!(%namespace, broker = %name, ?topics, "giving up on removing topics");
         }
-        self.resources.set_claim(&uid, None).await?;
+        claimant.set(None).await?;
         Ok(Done::SecondSweep)
     }
 

@@ -86,7 +86,7 @@ impl Brokers {
             log.wanted.clone().filter(|_| due || log.is_pending() || log.trouble.is_some());
         let mut visit = Visit {
             broker: key,
-            uid: broker.uid.clone(),
+            claimant: broker.claimant.clone(),
             urgent,
             claim,
             ensure,
@@ -111,7 +111,8 @@ impl Brokers {
 
     pub(super) fn finish_visit(&mut self, cx: &mut Context<Self>, visited: Visited) {
         let Visited { visit, ensured, places, checkpoints } = visited;
-        let Visit { broker: key, uid, mut queries, ending, .. } = visit;
+        let Visit { broker: key, claimant, mut queries, ending, .. } = visit;
+        let uid = claimant.uid().clone();
         let Some(broker) = self.present.get_mut(&key).filter(|it| it.uid == uid) else { return };
         let log = &mut broker.log;
         let only_offsets = !queries.is_empty() && ensured.is_none() && log.trouble.is_none();

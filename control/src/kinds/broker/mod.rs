@@ -40,7 +40,8 @@ pub(crate) use self::takeover::{PINNED_TOPIC, has_knatives_class, is_knatives_cl
 use super::event_policy::EventPolicies;
 use crate::key::Key;
 use crate::runtime::{
-    Dependency, Jobs, Lookup, ObjectState, Problem, StorageClaim, Turn, condition, core_reference,
+    Claimant, Dependency, Holder, Jobs, Lookup, ObjectState, Problem, StorageClaim, Turn,
+    condition, core_reference,
 };
 use crate::shared::context::{Context, Reconcile, Routed};
 use crate::shared::quotas::{Counted, known_quota, namespace_quota};
@@ -61,13 +62,14 @@ pub(super) struct Brokers {
 
 struct BrokerState {
     uid: Uid,
+    claimant: Claimant,
     log: LogState,
     view: Option<BrokerView>,
 }
 
 impl BrokerState {
-    fn new(uid: Uid, claim: Option<StorageClaim>) -> Self {
-        Self { uid, log: LogState::with_claim(claim), view: None }
+    fn new(claimant: Claimant, claim: Option<StorageClaim>) -> Self {
+        Self { uid: claimant.uid().clone(), claimant, log: LogState::with_claim(claim), view: None }
     }
 }
 
@@ -82,6 +84,7 @@ impl Reconcile for Brokers {
             };
             table.brokers().values().map(routed).collect()
         }),
+        holder: Some(Holder::Broker),
         wakes_dependents: true,
         has_live_status: true,
         references,
@@ -129,14 +132,14 @@ impl Reconcile for Brokers {
         let Some(done) = self.jobs.poll(task)? else { return Ok(false) };
         match done {
             Done::Visit(visited) => self.finish_visit(cx, *visited),
-            Done::FirstSweep(uid, claim) => {
-                cx.resources.swept(&uid, &claim);
+            Done::FirstSweep(claimant, claim) => {
+                claimant.swept(&claim);
                 if let Some(log) = &claim.external
-                    && self.topic_holders.release(log, &uid)
+                    && self.topic_holders.release(log, claimant.uid())
                 {
                     cx.wake(Dependency::ExternalLog(log.clone()));
                 }
-                self.jobs.spawn(self.storage.clone().second_sweep(uid, *claim));
+                self.jobs.spawn(self.storage.clone().second_sweep(claimant, *claim));
             }
             Done::SecondSweep => {}
         }
@@ -174,8 +177,8 @@ impl Routed for Brokers {
 }
 
 impl Brokers {
-    pub(super) fn new(lookup: &Lookup, storage: Arc<dyn Storage>) -> Self {
-        let storage = Arc::new(LogCalls::new(storage, lookup.resources.clone()));
+    pub(super) fn new(_: &Lookup, storage: Arc<dyn Storage>) -> Self {
+        let storage = Arc::new(LogCalls::new(storage));
         let (present, missing, topic_holders, jobs, to_visit, retired, events) = Default::default();
         Self { present, missing, topic_holders, storage, jobs, to_visit, retired, events }
     }
@@ -194,9 +197,10 @@ impl Brokers {
     }
 
     fn reconcile_served(&mut self, cx: &mut Context<Self>, key: &Key, broker: &Broker) {
+        let Some(claimant) = cx.claimant() else { return };
         let uid = broker.metadata.uid.as_str();
         self.forget_unless(cx, key, Some(uid));
-        let mut state = self.take(key).unwrap_or_else(|| BrokerState::new(uid.into(), None));
+        let mut state = self.take(key).unwrap_or_else(|| BrokerState::new(claimant, None));
         self.welcome(cx, key, &state.uid);
 
         let applied = apply_policies(cx, key, broker);

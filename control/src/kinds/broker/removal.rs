@@ -2,7 +2,6 @@
 //! *missing* (pruned, or gone with no deletion that a controller saw) keeps both. The store gives
 //! its namesake the former UID, so to the reconciler it simply returns.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use switchyard_model::{Placement, Uid};
@@ -11,12 +10,12 @@ use tokio::sync::Mutex;
 use super::messages::{LogChange, LogEvent};
 use super::{BrokerState, Brokers};
 use crate::key::Key;
-use crate::runtime::{Dependency, Holder, StorageClaim};
+use crate::runtime::{Claimant, Dependency, StorageClaim};
 use crate::shared::context::Context;
 
 /// A Broker whose logs go once the revision that removes its route is stored.
 pub(super) struct Retired {
-    uid: Uid,
+    claimant: Claimant,
     claim: StorageClaim,
     turn: Arc<Mutex<()>>,
 }
@@ -24,22 +23,14 @@ pub(super) struct Retired {
 impl Brokers {
     /// Takes on the routes and claims of earlier leaders, and parts with the Brokers that are gone.
     pub(super) fn inherit_logs(&mut self, cx: &mut Context<Self>) {
-        let mut inherited = HashMap::new();
-        for (uid, route) in cx.table.brokers() {
-            inherited.insert(uid.clone(), (Key::broker(&route.namespace, &route.name), None));
-            if route.external {
-                self.topic_holders.hold(&route.log, uid);
-            }
+        for route in cx.table.brokers().values().filter(|route| route.external) {
+            self.topic_holders.hold(&route.log, &route.uid);
         }
-        let claims = cx.resources.inherited_claims().into_iter();
-        for (uid, claim) in claims.filter(|(_, claim)| claim.holder == Holder::Broker) {
-            if let Some(log) = &claim.external {
-                self.topic_holders.hold(log, &uid);
+        for (key, claimant, claim) in cx.inherited() {
+            if let Some(log) = claim.as_ref().and_then(|claim| claim.external.as_ref()) {
+                self.topic_holders.hold(log, claimant.uid());
             }
-            inherited.insert(uid, (claim.key(), Some(claim)));
-        }
-        for (uid, (key, claim)) in inherited {
-            let broker = BrokerState::new(uid, claim);
+            let broker = BrokerState::new(claimant, claim);
             if cx.is_at(&key, &broker.uid) {
                 self.present.insert(key, broker);
             } else {
@@ -66,7 +57,7 @@ impl Brokers {
     }
 
     fn part_with(&mut self, cx: &mut Context<Self>, key: &Key, mut broker: BrokerState) {
-        let Some(missing) = cx.resources.missing(key, &broker.uid) else {
+        let Some(missing) = cx.missing(key, &broker.uid) else {
             cx.inventory().remove(key, &broker.uid);
             self.events.push(LogEvent::new(key, &broker.uid, LogChange::Deleted));
             return self.retire(cx, broker);
@@ -87,7 +78,7 @@ impl Brokers {
     }
 
     fn retire(&mut self, cx: &mut Context<Self>, broker: BrokerState) {
-        let BrokerState { uid, log, .. } = broker;
+        let BrokerState { uid, claimant, log, .. } = broker;
         let route = cx.route(&uid).cloned();
         cx.delete(&uid);
         if let Some(mut claim) = log.claim {
@@ -97,13 +88,13 @@ impl Brokers {
                 claim.cluster.clone_from(&route.cluster);
             }
             claim.external.take_if(|topic| !self.topic_holders.is_held_by(topic, &uid));
-            self.retired.push(Retired { uid, claim, turn: log.turn });
+            self.retired.push(Retired { claimant, claim, turn: log.turn });
         }
     }
 
     pub(super) fn sweep_retired(&mut self) {
-        for Retired { uid, claim, turn } in self.retired.drain(..) {
-            self.jobs.spawn(self.storage.clone().first_sweep(uid, claim, turn));
+        for Retired { claimant, claim, turn } in self.retired.drain(..) {
+            self.jobs.spawn(self.storage.clone().first_sweep(claimant, claim, turn));
         }
     }
 }

@@ -123,8 +123,7 @@ impl EventPolicies {
 
     fn covering(&self, cx: &Lookup, key: &Key, object: &ObjectMeta) -> Verdict<Covering<'_>> {
         let namespace = key.namespace();
-        cx.resources
-            .referred(&Reference::default(), &Key::of_kind(Kind::EventPolicy, namespace, ""))
+        cx.find(&Reference::default(), &Key::of_kind(Kind::EventPolicy, namespace, ""))
             .map_err(|why| Problem::new(UNLISTED, format!("cannot list EventPolicies: {why}")))?;
         let mut covering = Vec::new();
         for stored in cx.keys(Kind::EventPolicy, Some(namespace)) {
@@ -135,7 +134,7 @@ impl EventPolicies {
                 {
                     covering.push((it.created, at.name(), &it.grant));
                 }
-                None if cx.resources.get(&stored).is_some() => {
+                None if cx.json(&stored).is_some() => {
                     return Err(awaited(stored.name()));
                 }
                 _ => {}

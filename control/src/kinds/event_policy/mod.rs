@@ -133,7 +133,7 @@ fn grant(
         }
     }
     status.conditions.update(conditions, Timestamp::now());
-    let is_news = status != policy.status && !cx.resources.is_foreign(key);
+    let is_news = status != policy.status && !cx.is_foreign(key);
     cx.report(key, &policy.metadata, is_news.then_some(status));
     grant
 }

@@ -36,6 +36,7 @@ impl Reconcile for KafkaSinks {
             all.map(|it| RoutedObject::new(Kind::KafkaSink, &it.namespace, &it.name, &it.uid))
                 .collect()
         }),
+        holder: Some(Holder::Sink),
         references,
         has_logs: |sink| from_value::<KafkaSink>(sink).is_ok_and(|it| it.topic_to_make().is_some()),
         inherited_finalizers: &["kafkasinks.eventing.knative.dev"],
@@ -45,7 +46,7 @@ impl Reconcile for KafkaSinks {
     type Reads = EventPolicies;
 
     fn inherit(&mut self, cx: &mut Context<Self>) {
-        self.0.inherit(cx, Holder::Sink);
+        self.0.inherit(cx);
     }
 
     fn reconcile(
@@ -55,7 +56,7 @@ impl Reconcile for KafkaSinks {
         state: ObjectState,
         sink: Option<KafkaSink>,
     ) {
-        let valid = self.0.track(cx, key, state, sink.as_ref().map(|it| &*it.metadata.uid));
+        let valid = self.0.track(cx, key, state);
         let Some(sink) = sink else { return };
         if let Some(valid) = valid {
             self.reconcile_sink(cx, key, &sink, valid);

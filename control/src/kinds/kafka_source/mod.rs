@@ -40,6 +40,7 @@ impl Reconcile for KafkaSources {
             all.map(|it| RoutedObject::new(Kind::KafkaSource, &it.namespace, &it.name, &it.uid))
                 .collect()
         }),
+        holder: Some(Holder::Source),
         check: |source| checked_source_settings(&from_value(source)?).map(drop),
         references,
         inherited_finalizers: &["kafkasources.sources.knative.dev"],
@@ -50,7 +51,7 @@ impl Reconcile for KafkaSources {
     type Reads = ();
 
     fn inherit(&mut self, cx: &mut Context<Self>) {
-        self.0.inherit(cx, Holder::Source);
+        self.0.inherit(cx);
     }
 
     fn reconcile(
@@ -60,7 +61,7 @@ impl Reconcile for KafkaSources {
         state: ObjectState,
         source: Option<KafkaSource>,
     ) {
-        let valid = self.0.track(cx, key, state, source.as_ref().map(|it| &*it.metadata.uid));
+        let valid = self.0.track(cx, key, state);
         let Some(source) = source else { return };
         if let Some(valid) = valid {
             self.reconcile_source(cx, key, &source, valid);

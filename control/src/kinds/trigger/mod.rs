@@ -100,7 +100,7 @@ impl Reconcile for Triggers {
             }
             // The store has the Broker, which is yet to be reconciled.
             ObjectState::Served { broker: Some(broker) }
-                if cx.reads.view(&broker).is_none() && cx.resources.get(&broker).is_some() =>
+                if cx.reads.view(&broker).is_none() && cx.json(&broker).is_some() =>
             {
                 return cx.depend_on(Dependency::Object(broker));
             }

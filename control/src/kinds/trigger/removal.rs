@@ -30,7 +30,7 @@ impl Triggers {
 
     fn forget(&mut self, cx: &mut Context<Self>, key: &Key, uid: &Uid) {
         self.routed.remove(key);
-        cx.resources.give_up(key, uid);
+        cx.give_up(uid);
         cx.inventory().remove(key, uid);
         self.unroute(cx, uid);
     }
@@ -52,14 +52,14 @@ impl Triggers {
     /// covers the time between.
     fn keep_missing(&mut self, cx: &mut Context<Self>, key: &Key, uid: &Uid) -> bool {
         let Some(route) = cx.table.triggers().get(uid).cloned() else { return false };
-        let Some(mut missing) = cx.resources.missing(key, uid) else { return false };
+        let Some(mut missing) = cx.missing(key, uid) else { return false };
         let has_broker =
             cx.table.brokers().get(&route.broker).is_some_and(|it| it.missing.is_none());
         // A Trigger has no finalizer, so it may well have been deleted while no controller led.
         if missing.until.is_none() && has_broker {
             let (now, stated) = (unix_now(), route.missing.and_then(|it| it.until));
             let until = stated.unwrap_or(now + cx.config.keep_missing.as_secs());
-            if until <= now && cx.resources.give_up(key, uid) {
+            if until <= now && cx.give_up(uid) {
                 return false;
             }
             missing.until = Some(until);

@@ -54,7 +54,7 @@ pub(crate) fn resolve(
 /// The cause stays in the sink's status, which may be in another namespace.
 fn check_sink(lookup: &Lookup, reference: &Reference, owner: &str) -> Verdict {
     let key = Key::referred(reference, owner);
-    if !key.is(Kind::KafkaSink) || lookup.resources.is_foreign(&key) {
+    if !key.is(Kind::KafkaSink) || lookup.is_foreign(&key) {
         return Ok(());
     }
     let sink = lookup.referred(reference, owner)?.unwrap_or_default();
@@ -86,7 +86,7 @@ fn direct_sink(lookup: &Lookup, destination: &Destination, owner: &str) -> Optio
     let is_direct = key.is(Kind::KafkaSink)
         && key.namespace() == owner
         && destination.uri.as_deref().is_none_or(str::is_empty);
-    let json = is_direct.then(|| lookup.resources.get(&key))??;
+    let json = is_direct.then(|| lookup.json(&key))??;
     routed_sink(lookup, &key, &serde_json::from_slice(&json).ok()?)
 }
 
@@ -202,7 +202,7 @@ fn address(lookup: &Lookup, reference: &Reference, owner: &str, tls: bool) -> Ve
     if key.is(Kind::KafkaSink) {
         lookup.depend_on(Dependency::Status(key.clone()));
     }
-    let is_broker = key.is(Kind::Broker) && !lookup.resources.is_foreign(&key);
+    let is_broker = key.is(Kind::Broker) && !lookup.is_foreign(&key);
     let object = (lookup.referred(reference, owner)?)
         .ok_or_else(|| Problem::new("DestinationNotFound", format!("{what} does not exist")))?;
     // A Broker's status may be a batch behind its route.

@@ -59,7 +59,7 @@ pub(crate) struct Identity {
 impl Identities {
     /// Publishes this term's key, if it signs, and drops the tokens that nothing would verify.
     pub(crate) fn start(runtime: &mut Runtime, routed: &HashSet<Uid>) -> Result<Self> {
-        let authority = match runtime.resources.accounts() {
+        let authority = match runtime.store().accounts() {
             _ if runtime.config.authorization.is_none() => None,
             Some(accounts) => Some(Authority::Cluster(accounts)),
             None => {
@@ -91,14 +91,9 @@ impl Identities {
         Ok(Self { jobs: Jobs::default(), minter, by_key: HashMap::new() })
     }
 
-    /// Forgets the sender that was at `key`, unless `present` gives its UID.
-    pub(crate) fn track(
-        &mut self,
-        runtime: &mut Runtime,
-        key: &Key,
-        present: impl FnOnce() -> Option<Uid>,
-    ) {
-        if self.by_key.get(key).is_some_and(|it| present().as_ref() != Some(&it.sender.uid))
+    /// Forgets the sender that was at `key`, unless `present` is its UID.
+    pub(crate) fn track(&mut self, runtime: &mut Runtime, key: &Key, present: Option<&Uid>) {
+        if self.by_key.get(key).is_some_and(|it| present != Some(&it.sender.uid))
             && let Some(former) = self.by_key.remove(key)
         {
             drop_tokens(runtime, &former.sender.uid);
@@ -119,7 +114,7 @@ impl Identities {
             return Identity { created: Ok(()), auth: None };
         };
         let uid: Uid = metadata.uid.as_str().into();
-        let owner = runtime.resources.own_uid(key).unwrap_or_else(|| uid.clone());
+        let owner = runtime.own_uid(key).unwrap_or_else(|| uid.clone());
         let sender = Sender { kind, key: key.clone(), uid, owner, audiences };
         let auth = AuthStatus { service_account_name: Some(sender.account()) };
         if sender.audiences.is_empty() {

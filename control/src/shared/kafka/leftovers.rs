@@ -20,7 +20,7 @@ impl Prober {
         let _turn = holdings.turn.lock().await;
         let Some(claim) = holdings.claim.lock().clone() else { return Ok(()) };
         let claim = StorageClaim { deleted: true, ..claim };
-        self.resources.set_claim(&holdings.uid, Some(&claim)).await?;
+        holdings.claimant.set(Some(&claim)).await?;
         if let Some(topic) = claim.topic.as_ref().filter(|_| !spare_topic) {
             self.doomed.lock().insert(topic.id.clone());
             if let Err(error) = self.delete_patiently(topic).await {
@@ -31,7 +31,7 @@ impl Prober {
             }
             self.doomed.lock().remove(&topic.id);
         }
-        self.resources.swept(&holdings.uid, &claim);
+        holdings.claimant.swept(&claim);
         for log in &claim.logs {
             sleep(DRAIN).await;
             let mut backoff = Backoff::default();
@@ -40,7 +40,7 @@ impl Prober {
                 backoff.wait().await;
             }
         }
-        self.resources.set_claim(&holdings.uid, None).await
+        holdings.claimant.set(None).await
     }
 
     async fn delete_patiently(&self, topic: &MadeTopic) -> Result<()> {

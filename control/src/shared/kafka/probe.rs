@@ -5,12 +5,12 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use switchyard_kafka::{Connection, Connections, is_denial};
-use switchyard_model::{Access, Uid, may_be_same_log};
+use switchyard_model::{Access, may_be_same_log};
 use switchyard_storage::{Result, Storage, StorageError};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::runtime::{Lookup, MadeTopic, Problem, Resources, StorageClaim, Verdict};
+use crate::runtime::{Claimant, Lookup, MadeTopic, Problem, StorageClaim, Verdict};
 
 /// For each cluster and credential apart, so that a dead one takes no turns from another.
 const MAX_PROBES: usize = 16;
@@ -46,7 +46,7 @@ pub(crate) enum Purpose {
 
 /// What one sink or source has made, shared with the jobs that work for it.
 pub(crate) struct Holdings {
-    pub(crate) uid: Uid,
+    pub(crate) claimant: Claimant,
     /// As it is stored.
     pub(crate) claim: Mutex<Option<StorageClaim>>,
     /// By topic, as the last probe that succeeded found them.
@@ -64,7 +64,6 @@ impl Holdings {
 pub(crate) struct Prober {
     pub(crate) connections: Connections,
     pub(crate) storage: Arc<dyn Storage>,
-    pub(crate) resources: Arc<dyn Resources>,
     /// The IDs of topics that are being deleted. What a new sink wrote there would go with them.
     pub(crate) doomed: Mutex<HashSet<String>>,
     pub(crate) turns: Mutex<HashMap<Access, Weak<Semaphore>>>,
@@ -72,9 +71,8 @@ pub(crate) struct Prober {
 
 impl Prober {
     pub(crate) fn new(lookup: &Lookup, storage: Arc<dyn Storage>) -> Self {
-        let (connections, resources) =
-            (lookup.config.connections.clone(), lookup.resources.clone());
-        Self { connections, storage, resources, doomed: Mutex::default(), turns: Mutex::default() }
+        let connections = lookup.config.connections.clone();
+        Self { connections, storage, doomed: Mutex::default(), turns: Mutex::default() }
     }
 
     /// `None` once `round` is cancelled, which never cuts short the making of a topic. The group's
@@ -123,7 +121,7 @@ impl Prober {
         let claim = Some(StorageClaim { topic: made, ..probe.claim.clone() })
             .filter(|claim| claim.topic.is_some() || !claim.logs.is_empty());
         if *holdings.claim.lock() != claim {
-            self.resources.set_claim(&holdings.uid, claim.as_ref()).await?;
+            holdings.claimant.set(claim.as_ref()).await?;
             *holdings.claim.lock() = claim;
         }
         Ok(Some(Ok(())))

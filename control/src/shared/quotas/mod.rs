@@ -106,7 +106,7 @@ pub(crate) fn known_quota(cx: &Lookup, namespace: &str) -> Option<Quota> {
 
 fn namespace_object(cx: &Lookup, name: &str) -> Found {
     let key = namespace_key(cx, name);
-    let found = cx.resources.referred(&core_reference("Namespace", None, name), &key);
+    let found = cx.find(&core_reference("Namespace", None, name), &key);
     cx.depend_on(Dependency::Object(key));
     found
 }
