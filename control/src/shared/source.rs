@@ -9,6 +9,7 @@ use switchyard_resources::{
 
 use super::context::{Context, Reconcile};
 use super::destination::delivery::Destinations;
+use super::destination::direct_target;
 use super::identity::{IDENTITY_CREATED, Identity};
 use super::row::references_at;
 use crate::key::Key;
@@ -48,12 +49,7 @@ pub(crate) fn sink_references(source: &Value) -> Vec<Reference> {
     references_at(source, &["/spec/sink/ref"])
 }
 
-/// Another namespace's Broker is reached by its URL, as by any other sender.
 fn own_broker(cx: &Lookup, sink: &Destination, namespace: &str) -> Option<Uid> {
-    let key = Key::referred(sink.reference.as_ref()?, namespace);
-    let is_direct = key.is(Kind::Broker)
-        && key.namespace() == namespace
-        && sink.uri.as_deref().is_none_or(str::is_empty)
-        && !cx.is_foreign(&key);
-    Some(cx.table.broker_named(namespace, key.name()).filter(|_| is_direct)?.uid.clone())
+    let key = direct_target(sink, namespace, Kind::Broker).filter(|key| !cx.is_foreign(key))?;
+    Some(cx.table.broker_named(namespace, key.name())?.uid.clone())
 }

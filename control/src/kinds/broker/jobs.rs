@@ -1,26 +1,24 @@
 //! Calls to storage on a Broker's behalf. Each runs as a task, so that none holds up another.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
-use switchyard_model::{
-    Access, BrokerRoute, LeaderEpoch, LogInfo, Offset, Placement, Uid, topic_of,
-};
+use switchyard_model::{BrokerRoute, LogInfo, Placement, Uid, topic_of};
 use switchyard_runtime::Backoff;
-use switchyard_storage::{Grant, Result, Storage, with_epochs};
+use switchyard_storage::{Result, Storage, with_epochs};
 use switchyard_telemetry::Throttle;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use super::messages::OffsetQuery;
+use super::messages::{LogOffsets, OffsetQuery};
 use super::placement::WantedLog;
 use crate::key::Key;
 use crate::runtime::{Awaited, Claimant, StorageClaim, Verdict};
+use crate::shared::kafka::connections::Turns;
+use crate::shared::kafka::logs::DRAIN;
 
 /// Calls that a user is waiting for.
 const MAX_URGENT_JOBS: usize = 64;
@@ -30,8 +28,6 @@ const MAX_BACKGROUND_JOBS: usize = 16;
 const MAX_JOBS_PER_ACCESS: usize = 8;
 /// How many consumer groups one visit asks about at a time.
 const MAX_GROUP_QUERIES: usize = 4;
-/// A dispatcher that is still draining may make the dead-letter log, or a checkpoint, again.
-const SECOND_SWEEP_DELAY: Duration = Grant::RELEASE_DEADLINE.saturating_add(Duration::from_secs(5));
 /// How long each sweep tries a Broker's own cluster, which may be gone for good or never have been.
 /// The first is short because the Broker's finalizer waits for it.
 const FIRST_SWEEP_PATIENCE: Duration = Duration::from_secs(5);
@@ -74,25 +70,16 @@ impl Visit {
 pub(super) struct Visited {
     pub(super) visit: Visit,
     pub(super) ensured: Option<Verdict<LogInfo>>,
-    pub(super) places: Option<Result<Places>>,
+    /// As yet without the Broker and the incarnation that they are of.
+    pub(super) offsets: Option<Result<LogOffsets>>,
     pub(super) checkpoints: Option<BTreeMap<u32, Bytes>>,
-}
-
-pub(super) struct Places {
-    pub(super) bounds: Vec<Range<Offset>>,
-    /// The offsets of each time that a Trigger asked for.
-    pub(super) times: HashMap<Timestamp, Vec<Offset>>,
-    /// And those of each consumer group.
-    pub(super) groups: HashMap<String, BTreeMap<u32, Offset>>,
-    /// Those in which all these offsets were taken, if a Trigger may start at them.
-    pub(super) epochs: Vec<LeaderEpoch>,
 }
 
 pub(super) struct LogCalls {
     storage: Arc<dyn Storage>,
     urgent: Arc<Semaphore>,
     background: Arc<Semaphore>,
-    by_access: parking_lot::Mutex<HashMap<Access, Arc<Semaphore>>>,
+    by_access: Turns<MAX_JOBS_PER_ACCESS>,
     throttle: Throttle,
 }
 
@@ -102,7 +89,7 @@ impl LogCalls {
             storage,
             urgent: Arc::new(Semaphore::new(MAX_URGENT_JOBS)),
             background: Arc::new(Semaphore::new(MAX_BACKGROUND_JOBS)),
-            by_access: parking_lot::Mutex::default(),
+            by_access: Turns::default(),
             throttle: Throttle::new(),
         }
     }
@@ -121,14 +108,14 @@ impl LogCalls {
             }
             ensured = Some(result);
         }
-        let (mut places, mut checkpoints) = (None, None);
+        let (mut offsets, mut checkpoints) = (None, None);
         if let Some((log, cluster)) = log {
-            places = Some(Self::places(&*self.storage_at(cluster), log, &visit).await);
+            offsets = Some(Self::offsets(&*self.storage_at(cluster), log, &visit).await);
             if visit.read_checkpoints {
                 checkpoints = self.storage.checkpoints(log).await.ok();
             }
         }
-        Ok(Done::Visit(Box::new(Visited { visit, ensured, places, checkpoints })))
+        Ok(Done::Visit(Box::new(Visited { visit, ensured, offsets, checkpoints })))
     }
 
     fn storage_at(&self, cluster: Option<&Arc<Placement>>) -> Arc<dyn Storage> {
@@ -141,41 +128,36 @@ impl LogCalls {
         urgent: bool,
     ) -> Option<OwnedSemaphorePermit> {
         let permits = match cluster {
-            Some(cluster) => {
-                let mut by_access = self.by_access.lock();
-                by_access.retain(|_, permits| Arc::strong_count(permits) > 1);
-                let fresh = || Arc::new(Semaphore::new(MAX_JOBS_PER_ACCESS));
-                by_access.entry(cluster.access.clone()).or_insert_with(fresh).clone()
-            }
+            Some(cluster) => self.by_access.of(&cluster.access),
             None if urgent => self.urgent.clone(),
             None => self.background.clone(),
         };
         permits.acquire_owned().await.ok()
     }
 
-    async fn places(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
+    async fn offsets(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<LogOffsets> {
+        let read = || Self::read_offsets(storage, log, visit);
         if visit.route.is_some() && visit.queries.is_empty() && visit.ending.is_empty() {
-            return Self::offsets(storage, log, visit).await;
+            return read().await;
         }
-        let (places, epochs) =
-            with_epochs(storage, log, || Self::offsets(storage, log, visit)).await?;
-        Ok(Places { epochs, ..places })
+        let (offsets, epochs) = with_epochs(storage, log, read).await?;
+        Ok(LogOffsets { epochs, ..offsets })
     }
 
-    async fn offsets(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<Places> {
+    async fn read_offsets(storage: &dyn Storage, log: &str, visit: &Visit) -> Result<LogOffsets> {
         // Before the bounds, or a group that is still consuming could seem to be past the end.
         let names: BTreeSet<_> = visit.queries.values().filter_map(|it| it.group.clone()).collect();
         let groups = stream::iter(names).map(|name: String| async move {
             storage.committed_offsets(log, &name).await.map(|offsets| (name, offsets))
         });
         let groups = groups.buffer_unordered(MAX_GROUP_QUERIES).try_collect().await?;
-        let bounds = storage.bounds(log).await?;
+        let (firsts, ends) = storage.bounds(log).await?.iter().map(|it| (it.start, it.end)).unzip();
         let mut times = HashMap::new();
         for time in visit.queries.values().filter_map(|it| it.time).collect::<BTreeSet<_>>() {
             let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
             times.insert(time, storage.offsets_at(log, millis).await?);
         }
-        Ok(Places { bounds, times, groups, epochs: Vec::new() })
+        Ok(LogOffsets { firsts, ends, times, groups, ..LogOffsets::default() })
     }
 
     pub(super) async fn first_sweep(
@@ -201,7 +183,7 @@ impl LogCalls {
         claimant: Claimant,
         claim: StorageClaim,
     ) -> Result<Done> {
-        sleep(SECOND_SWEEP_DELAY).await;
+        sleep(DRAIN).await;
         let claim = StorageClaim { external: None, ..claim };
         if !self.sweep(&claim, SECOND_SWEEP_PATIENCE).await {
             let StorageClaim { namespace, name, logs, .. } = &claim;

@@ -9,7 +9,7 @@ use switchyard_runtime::Backoff;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::jobs::{Places, Visit, Visited};
+use super::jobs::{Visit, Visited};
 use super::messages::{LogChange, LogEvent, LogOffsets, LogReading, LogRequest, OffsetQuery};
 use super::note_keys::require_proofs;
 use super::placement::{WantedLog, trouble};
@@ -110,14 +110,14 @@ impl Brokers {
     }
 
     pub(super) fn finish_visit(&mut self, cx: &mut Context<Self>, visited: Visited) {
-        let Visited { visit, ensured, places, checkpoints } = visited;
+        let Visited { visit, ensured, offsets, checkpoints } = visited;
         let Visit { broker: key, claimant, mut queries, ending, .. } = visit;
         let uid = claimant.uid().clone();
         let Some(broker) = self.present.get_mut(&key).filter(|it| it.uid == uid) else { return };
         let log = &mut broker.log;
         let only_offsets = !queries.is_empty() && ensured.is_none() && log.trouble.is_none();
         log.trouble = (ensured.clone().and_then(Verdict::err))
-            .or(places.as_ref().and_then(|result| result.as_ref().err()).map(trouble));
+            .or(offsets.as_ref().and_then(|result| result.as_ref().err()).map(trouble));
         if let Some(ensured) = ensured {
             (log.attempted, log.info) = (visit.ensure, ensured.ok());
         }
@@ -130,18 +130,13 @@ impl Brokers {
         let routed = cx.route(&uid).map(|route| route.incarnation.clone());
         let is_first = routed.is_none();
         let incarnation = log.info.as_ref().map(|info| info.incarnation.clone()).or(routed);
-        if let (Some(Ok(Places { bounds, times, groups, epochs })), Some(incarnation)) =
-            (places, incarnation)
-        {
-            require_proofs(cx, &uid, &bounds);
+        if let (Some(Ok(offsets)), Some(incarnation)) = (offsets, incarnation) {
+            require_proofs(cx, &uid, &offsets.ends);
             if is_first {
                 // These offsets suit every Trigger, whenever it asked.
                 log.waiting.clear();
             }
-            let (firsts, ends) = bounds.iter().map(|range| (range.start, range.end)).collect();
-            let broker = uid.clone();
-            let offsets =
-                Arc::new(LogOffsets { broker, incarnation, firsts, ends, times, groups, epochs });
+            let offsets = Arc::new(LogOffsets { broker: uid.clone(), incarnation, ..offsets });
             let reading = LogReading { offsets, checkpoints, queries, ending, is_first };
             self.events.push(LogEvent::new(&key, &uid, LogChange::Read(reading)));
         } else {

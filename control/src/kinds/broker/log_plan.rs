@@ -12,7 +12,8 @@ use super::placement::{WantedLog, is_home, is_move, placement_of};
 use super::takeover::PINNED_TOPIC;
 use crate::config::ControlConfig;
 use crate::error::describe;
-use crate::runtime::{Lookup, Problem, StorageClaim, Verdict};
+use crate::runtime::{Holder, Lookup, Problem, StorageClaim, Verdict};
+use crate::shared::connectors::reserved_name;
 use crate::shared::kafka::logs::{dead_letter_store, log_name};
 
 /// Where Knative keeps the ConfigMaps that its Brokers share.
@@ -52,7 +53,7 @@ impl LogPlan {
                     settings.external_topic = adopted_topic(broker, lookup);
                     adopted = settings.external_topic.is_some();
                 }
-                check_external_topic(&settings, &server.installation)?;
+                check_external_topic(&settings, lookup)?;
             }
             None => {
                 if let Some(topic) = adopted_topic(broker, lookup) {
@@ -108,12 +109,10 @@ impl LogPlan {
             external: settings.external_topic.is_some(),
         };
         let claim = StorageClaim {
-            namespace: broker.metadata.namespace.clone(),
-            name: broker.metadata.name.clone(),
             logs: if log.external { vec![dead] } else { vec![own, dead] },
             external: settings.external_topic.clone(),
             cluster: cluster.clone(),
-            ..StorageClaim::default()
+            ..StorageClaim::empty(Holder::Broker, &broker.metadata)
         };
         Self {
             log,
@@ -164,12 +163,7 @@ impl LogPlan {
             partition_by: self.settings.partition_by.clone(),
             max_hops: self.settings.max_hops,
             dead_letters: self.dead_letters.clone(),
-            quota: None,
-            note_key: None,
-            admission: None,
-            tls_only: false,
-            as_knative: false,
-            missing: None,
+            ..BrokerRoute::default()
         }
     }
 }
@@ -208,13 +202,10 @@ fn read_config(reference: &Reference, owner: &str, lookup: &Lookup) -> Verdict<B
         .map_err(|errors| Problem::new("InvalidConfig", format!("{name}: {}", describe(&errors))))
 }
 
-fn check_external_topic(settings: &BrokerSettings, installation: &str) -> Verdict {
+fn check_external_topic(settings: &BrokerSettings, lookup: &Lookup) -> Verdict {
     match &settings.external_topic {
-        Some(topic)
-            if topic.starts_with(&format!("{installation}.")) || topic.starts_with("__") =>
-        {
-            let rule = format!("names that start with `{installation}.` or `__` are reserved");
-            Err(Problem::new("TopicReserved", format!("topic {topic}: {rule}")))
+        Some(topic) if lookup.config.connections.is_reserved(topic) => {
+            Err(reserved_name(lookup, "TopicReserved", &format!("topic {topic}")))
         }
         Some(topic) if topic_of(topic) != topic => {
             Err(Problem::new("InvalidTopicSettings", format!("{topic:?} is not a topic's name")))

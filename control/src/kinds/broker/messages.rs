@@ -60,12 +60,15 @@ pub(crate) struct LogReading {
 }
 
 /// Places in a log, by partition.
+#[derive(Default)]
 pub(crate) struct LogOffsets {
     pub(crate) broker: Uid,
     pub(crate) incarnation: String,
     pub(crate) firsts: Vec<Offset>,
     pub(crate) ends: Vec<Offset>,
+    /// Those of each time, and of each consumer group, that a Trigger asked for.
     pub(crate) times: HashMap<Timestamp, Vec<Offset>>,
     pub(crate) groups: HashMap<String, BTreeMap<u32, Offset>>,
+    /// Those in which all these offsets were taken, if a Trigger may start at them.
     pub(crate) epochs: Vec<LeaderEpoch>,
 }

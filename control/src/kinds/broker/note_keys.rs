@@ -1,6 +1,5 @@
 //! Giving each Broker on Kafka the key that proves its notes.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use switchyard_auth::proof::ProofKey;
@@ -33,12 +32,12 @@ pub(super) fn note_key(cx: &Context<Brokers>, route: &BrokerRoute) -> Option<Arc
 }
 
 /// Ends the time without proofs at the log's present end, once that is safe.
-pub(super) fn require_proofs(cx: &mut Context<Brokers>, broker: &Uid, bounds: &[Range<Offset>]) {
+pub(super) fn require_proofs(cx: &mut Context<Brokers>, broker: &Uid, ends: &[Offset]) {
     if let Some(route) = cx.table.brokers().get(broker)
         && let Some(NoteKey { key, required: Required::NotYet(made) }) = route.note_key.as_deref()
         && unix_now() >= made + HANDOVER
     {
-        let required = Required::From(bounds.iter().map(|bounds| bounds.end).collect());
+        let required = Required::From(ends.to_vec());
         let note_key = Some(Arc::new(NoteKey { key: key.clone(), required }));
         cx.update(broker, |route| route.note_key = note_key);
     }

@@ -68,7 +68,6 @@ pub(super) fn broker_status(
     broker: &Broker,
     state: &BrokerState,
     plan: &Verdict<LogPlan>,
-
     applied: Applied,
 ) -> BrokerStatus {
     let sink = broker.spec.delivery.as_ref().and_then(|it| it.dead_letter_sink.as_ref());
@@ -134,10 +133,11 @@ fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
         let weak = Condition::failed("Durable", "WeakDurability", info.warnings.join("; "));
         remarks.push(weak.warning());
     }
-    if let Some(why) = plan.as_ref().ok().and_then(|plan| plan.held_back.as_ref()) {
+    let Ok(plan) = plan else { return remarks };
+    if let Some(why) = &plan.held_back {
         remarks.push(Condition::failed("PartitionsApplied", "OrderedTrigger", why).warning());
     }
-    if let Some(plan) = plan.as_ref().ok().filter(|plan| plan.adopted) {
+    if plan.adopted {
         let message = format!(
             "topic {} keeps the partitions, retention and settings that it has in Kafka",
             topic_of(&plan.log.name)
@@ -145,7 +145,7 @@ fn remarks(state: &BrokerState, plan: &Verdict<LogPlan>) -> Vec<Condition> {
         let note = Condition::ok("TopicAdopted").because("PinnedByKnative", message);
         remarks.push(Condition { severity: "Info".into(), ..note });
     }
-    if let Some(plan) = plan.as_ref().ok().filter(|plan| !plan.ignored.is_empty()) {
+    if !plan.ignored.is_empty() {
         let message = format!("ignored on the embedded log: {}", plan.ignored.join(", "));
         let note =
             condition::<()>("KafkaSettingsApplied", &Err(Problem::new("EmbeddedLog", message)));

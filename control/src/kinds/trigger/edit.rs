@@ -154,8 +154,7 @@ mod tests {
     }
 
     fn ending_at(end: Offset) -> Arc<LogOffsets> {
-        let (broker, incarnation, firsts, times, groups, epochs) = Default::default();
-        Arc::new(LogOffsets { broker, incarnation, firsts, ends: vec![end], times, groups, epochs })
+        Arc::new(LogOffsets { ends: vec![end], ..LogOffsets::default() })
     }
 
     #[test]

@@ -80,14 +80,16 @@ fn routed_sink(lookup: &Lookup, key: &Key, object: &Value) -> Option<Uid> {
     route.filter(|_| key.is(Kind::KafkaSink)).map(|route| route.uid.clone())
 }
 
-/// Another namespace's sink is reached by its URL, as by any other sender.
-fn direct_sink(lookup: &Lookup, destination: &Destination, owner: &str) -> Option<Uid> {
+/// The object of this kind that a destination names, if events can be handed to it directly.
+/// Another namespace's is reached by its URL, as by any other sender.
+pub(super) fn direct_target(destination: &Destination, owner: &str, kind: Kind) -> Option<Key> {
     let key = Key::referred(destination.reference.as_ref()?, owner);
-    let is_direct = key.is(Kind::KafkaSink)
-        && key.namespace() == owner
-        && destination.uri.as_deref().is_none_or(str::is_empty);
-    let json = is_direct.then(|| lookup.json(&key))??;
-    routed_sink(lookup, &key, &serde_json::from_slice(&json).ok()?)
+    (key.is(kind) && key.namespace() == owner && given(&destination.uri).is_none()).then_some(key)
+}
+
+fn direct_sink(lookup: &Lookup, destination: &Destination, owner: &str) -> Option<Uid> {
+    let key = direct_target(destination, owner, Kind::KafkaSink)?;
+    routed_sink(lookup, &key, &lookup.peek(&key)?)
 }
 
 fn given(field: &Option<String>) -> Option<&str> {

@@ -1,9 +1,12 @@
-//! Keeping one namespace from taking the process's Kafka connections.
+//! Keeping one namespace from taking the process's Kafka connections, and one cluster its calls.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use switchyard_model::{Access, RoutingTable};
 use switchyard_resources::Kind;
+use tokio::sync::Semaphore;
 
 use crate::key::Key;
 use crate::runtime::{Dependency, Lookup, Problem, Runtime, Verdict};
@@ -66,6 +69,22 @@ impl ConnectionLimit {
         let routed = routed.map(|(kind, at, name, access)| (Key::of_kind(kind, at, name), access));
         let tried = self.0.iter().filter(move |(key, _)| key.namespace() == namespace);
         routed.chain(tried.map(|(key, access)| (key.clone(), access)))
+    }
+}
+
+/// `N` turns for each cluster and credential apart, so that a dead one takes none from another.
+#[derive(Default)]
+pub(crate) struct Turns<const N: usize>(Mutex<HashMap<Access, Weak<Semaphore>>>);
+
+impl<const N: usize> Turns<N> {
+    pub(crate) fn of(&self, access: &Access) -> Arc<Semaphore> {
+        let mut all = self.0.lock();
+        all.get(access).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turns = Arc::new(Semaphore::new(N));
+            all.retain(|_, turns| turns.strong_count() > 0);
+            all.insert(access.clone(), Arc::downgrade(&turns));
+            turns
+        })
     }
 }
 

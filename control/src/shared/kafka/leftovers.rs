@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use switchyard_runtime::Backoff;
-use switchyard_storage::{Grant, Result, StorageError};
+use switchyard_storage::{Result, StorageError};
 use tokio::time::{Instant, sleep};
 
+use super::logs::DRAIN;
 use super::probe::{Holdings, Prober, identity};
 use crate::runtime::{MadeTopic, StorageClaim};
 
 /// The cluster may be gone for good, or the credentials revoked, and a finalizer is waiting.
 const TOPIC_PATIENCE: Duration = Duration::from_secs(300);
-/// A dispatcher that is still draining may make the dead-letter store again.
-const DRAIN: Duration = Grant::RELEASE_DEADLINE.saturating_add(Duration::from_secs(5));
 
 impl Prober {
     /// Call it once the route's removal is stored. With `spare_topic`, the topic stays.

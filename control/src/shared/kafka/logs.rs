@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use switchyard_model::{LogSpec, dead_letter_limit};
 use switchyard_resources::ObjectMeta;
+use switchyard_storage::Grant;
 
 use crate::config::ControlConfig;
 
+/// For this long, a dispatcher may make a deleted object's dead-letter store or checkpoint again.
+pub(crate) const DRAIN: Duration = Grant::RELEASE_DEADLINE.saturating_add(Duration::from_secs(5));
 const DEAD_LETTER_RETENTION: Duration = Duration::from_secs(14 * 24 * 3600);
 const MAX_LOG_NAME: usize = 249;
 /// How much of the UID ends a log's name: 48 random bits.

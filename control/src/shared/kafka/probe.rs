@@ -1,18 +1,18 @@
 //! Asking a sink's or source's cluster whether its topics can be used, and making them usable.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use switchyard_kafka::{Connection, Connections, is_denial};
 use switchyard_model::{Access, may_be_same_log};
 use switchyard_storage::{Result, Storage, StorageError};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::connections::Turns;
 use crate::runtime::{Claimant, Lookup, MadeTopic, Problem, StorageClaim, Verdict};
 
-/// For each cluster and credential apart, so that a dead one takes no turns from another.
+/// For each cluster and credential.
 const MAX_PROBES: usize = 16;
 pub(crate) const RESERVED: &str = "TopicReserved";
 pub(crate) const GROUP_IN_USE: &str = "GroupInUse";
@@ -66,13 +66,13 @@ pub(crate) struct Prober {
     pub(crate) storage: Arc<dyn Storage>,
     /// The IDs of topics that are being deleted. What a new sink wrote there would go with them.
     pub(crate) doomed: Mutex<HashSet<String>>,
-    pub(crate) turns: Mutex<HashMap<Access, Weak<Semaphore>>>,
+    turns: Turns<MAX_PROBES>,
 }
 
 impl Prober {
     pub(crate) fn new(lookup: &Lookup, storage: Arc<dyn Storage>) -> Self {
         let connections = lookup.config.connections.clone();
-        Self { connections, storage, doomed: Mutex::default(), turns: Mutex::default() }
+        Self { connections, storage, doomed: Mutex::default(), turns: Turns::default() }
     }
 
     /// `None` once `round` is cancelled, which never cuts short the making of a topic. The group's
@@ -84,7 +84,7 @@ impl Prober {
         holdings: &Holdings,
         round: &CancellationToken,
     ) -> Result<Option<Verdict>> {
-        let turns = self.turns_of(&probe.access);
+        let turns = self.turns.of(&probe.access);
         let survey = async {
             let turn = turns.acquire().await;
             (turn, self.survey(probe, unpinned).await)
@@ -197,16 +197,6 @@ impl Prober {
             return Err(Problem::pending("TopicBeingDeleted", message));
         }
         Ok(id)
-    }
-
-    fn turns_of(&self, access: &Access) -> Arc<Semaphore> {
-        let mut all = self.turns.lock();
-        all.get(access).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turns = Arc::new(Semaphore::new(MAX_PROBES));
-            all.retain(|_, turns| turns.strong_count() > 0);
-            all.insert(access.clone(), Arc::downgrade(&turns));
-            turns
-        })
     }
 }
 
