@@ -184,9 +184,7 @@ fn media_types(method: &Method, target: &Target) -> &'static [&'static str] {
         ("POST", _) => &[PROTOBUF],
         ("PATCH", Target::Object { status: true, .. }) => &[MERGE_PATCH],
         // A JSON patch could copy or test a value that no answer shows.
-        ("PATCH", Target::Object { key, .. }) if key.is_core("secrets") => {
-            &[MERGE_PATCH, STRATEGIC_PATCH]
-        }
+        ("PATCH", Target::Object { key, .. }) if key.is_secret() => &[MERGE_PATCH, STRATEGIC_PATCH],
         ("PATCH", _) => &[MERGE_PATCH, JSON_PATCH, STRATEGIC_PATCH],
         _ => &[],
     }
@@ -210,13 +208,8 @@ async fn get(
             return Ok(respond(StatusCode::OK, list));
         }
         Target::Object { collection, key, .. } if options.watches() => {
-            return watch(
-                store,
-                rights,
-                &collection,
-                options.selector()?.named(key.name()),
-                options,
-            );
+            let selector = options.selector()?.named(key.name());
+            return watch(store, rights, &collection, selector, options);
         }
         Target::Object { collection, key, .. } => {
             let table = options.table(&store, &collection)?;

@@ -3,7 +3,6 @@
 mod authorization;
 mod features;
 mod kubernetes;
-mod tls;
 mod topic_grants;
 
 use std::path::PathBuf;
@@ -11,6 +10,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use switchyard_auth::address::AddressPolicy;
+use switchyard_auth::tls::Authority;
 use switchyard_kafka::Connections;
 use switchyard_resources::DestinationUrl;
 use url::Url;
@@ -19,7 +19,6 @@ pub use self::authorization::AuthorizationMode;
 pub(crate) use self::features::Encryption;
 pub use self::features::Features;
 pub use self::kubernetes::{KubernetesAccess, KubernetesConfig};
-pub use self::tls::ControlTls;
 pub use self::topic_grants::{TopicGrant, TopicGrants};
 
 #[derive(Clone, Debug)]
@@ -73,6 +72,21 @@ impl ControlConfig {
     pub fn token_issuer(&self) -> String {
         self.ingress_url.as_str().trim_end_matches('/').to_owned()
     }
+
+    /// The bases of the ingress's addresses, `https` first.
+    pub(crate) fn ingress_urls(&self) -> impl Iterator<Item = &Url> {
+        let secure = self.tls.ingress_url.iter().filter(|url| **url != self.ingress_url);
+        secure.chain([&self.ingress_url])
+    }
+}
+
+/// What the control plane knows of the installation's own TLS.
+#[derive(Clone, Debug, Default)]
+pub struct ControlTls {
+    /// The base of each `https` address, where the ingress itself speaks TLS.
+    pub ingress_url: Option<Url>,
+    /// Shown as the `CACerts` of those addresses, and trusted for the leader's admin address.
+    pub authority: Authority,
 }
 
 /// Where a reference to a Service points: `[NS/]NAME=URL`.

@@ -28,7 +28,7 @@ pub(crate) use self::resources::{
     Accounts, ChangeFeed, Claimant, ConfigMaps, Found, ObjectState, Resources, Sender, StatusUpdate,
 };
 pub(crate) use self::status::{Problem, Verdict, condition};
-use self::timers::Timers;
+pub(crate) use self::timers::Timers;
 use crate::config::ControlConfig;
 use crate::key::Key;
 

@@ -179,7 +179,7 @@ fn check_size(bytes: usize) -> Verdict {
 
 /// Secrets and ConfigMaps have no identity, and are not to be read on a policy's say.
 fn may_send(key: &Key) -> bool {
-    !key.is_core("secrets") && !key.is_core("configmaps")
+    !key.is_secret() && !key.is_core("configmaps")
 }
 
 /// Who an object sends as. Its status can only name accounts of its own namespace.

@@ -185,7 +185,7 @@ fn address(lookup: &Lookup, reference: &Reference, owner: &str, tls: bool) -> Ve
     let at = |url| Ok(Addressable { url: Some(url), ..Default::default() });
     let what = format!("{kind} {namespace}/{name}");
     // Not looked up, or the reason would tell whether another namespace has one of that name.
-    if key.is_core("secrets") || key.is_core("configmaps") {
+    if key.is_secret() || key.is_core("configmaps") {
         return Err(Problem::new("NotAddressable", format!("a {kind} has no address")));
     }
     if key.is_core("services") {

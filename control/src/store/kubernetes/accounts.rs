@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use k8s_openapi::api::core::v1::ServiceAccount;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
@@ -12,6 +11,7 @@ use switchyard_model::{Seconds, Token, unix_now};
 use tokio::sync::OnceCell;
 
 use super::calls::{Failure, call};
+use super::paths::owner_reference;
 use crate::runtime::{Accounts, Sender};
 
 /// Knative watches only the accounts that have it, which matters after a rollback.
@@ -114,16 +114,8 @@ fn issuer_of(token: &str) -> Option<String> {
     serde_json::from_slice::<Value>(&claims).ok()?["iss"].as_str().map(Into::into)
 }
 
-/// The garbage collector deletes it with its owner.
 fn account_of(sender: &Sender) -> ServiceAccount {
-    let owner = OwnerReference {
-        api_version: sender.kind.stored_version().into(),
-        kind: sender.kind.name().into(),
-        name: sender.key.name().into(),
-        uid: sender.owner.to_string(),
-        controller: Some(true),
-        block_owner_deletion: None,
-    };
+    let owner = owner_reference(sender.kind, sender.key.name(), &sender.owner);
     let metadata = ObjectMeta {
         name: Some(sender.account()),
         labels: Some([(ACCOUNT_LABEL.0.into(), ACCOUNT_LABEL.1.into())].into()),

@@ -1,6 +1,7 @@
-//! Where the API server keeps a kind. Reading any version but the stored one would depend on
-//! Knative's webhook.
+//! How the API server names our kinds and objects. Reading any version but the stored one would
+//! depend on Knative's webhook.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::{ApiResource, GroupVersionKind};
 use switchyard_resources::{Kind, collection_path};
 
@@ -20,4 +21,16 @@ pub(super) fn resource_of(kind: Kind) -> ApiResource {
 pub(super) fn api_resource(api_version: &str, kind: &str, plural: &str) -> ApiResource {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+}
+
+/// The garbage collector deletes what has this reference together with the owner.
+pub(super) fn owner_reference(kind: Kind, name: &str, uid: &str) -> OwnerReference {
+    OwnerReference {
+        api_version: kind.stored_version().into(),
+        kind: kind.name().into(),
+        name: name.into(),
+        uid: uid.into(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    }
 }

@@ -32,7 +32,7 @@ pub(super) struct Scope {
 
 impl Scope {
     fn of(reference: &Reference, key: &Key) -> Self {
-        let singly = key.is_core("configmaps") || key.is_core("secrets");
+        let singly = key.is_core("configmaps") || key.is_secret();
         Self {
             api_version: reference.api_version.clone(),
             kind: reference.kind.clone(),

@@ -20,14 +20,12 @@ pub(super) fn check_growth(
     let prefix = prefix(GROUP, Kind::Trigger.plural(), None);
     let stored: Vec<Entry> = store.read().list(&prefix).map(|(_, it)| it.clone()).collect();
     let mut triggers = stored.iter().filter_map(Entry::parse::<Trigger>);
-    triggers.find(|it| it.broker() == (key.namespace(), key.name()) && is_ordered(it)).map_or(
-        Ok(()),
-        |ordered| {
-            let message = refusal(present, wanted, &ordered.metadata.name);
-            let path = "metadata.annotations[switchyard.dev/partitions]";
-            Err(ApiError::invalid(key, vec![FieldError::new(path, message)]))
-        },
-    )
+    let is_in_the_way =
+        |it: &Trigger| it.broker() == (key.namespace(), key.name()) && is_ordered(it);
+    let Some(ordered) = triggers.find(is_in_the_way) else { return Ok(()) };
+    let message = refusal(present, wanted, &ordered.metadata.name);
+    let path = "metadata.annotations[switchyard.dev/partitions]";
+    Err(ApiError::invalid(key, vec![FieldError::new(path, message)]))
 }
 
 /// The partitions that the log has, and the greater number that the edit asks for.

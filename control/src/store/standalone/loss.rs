@@ -39,7 +39,7 @@ impl Store {
 
 /// Changes that keep the logs and cursors of routes whose objects are gone with no deletion.
 pub(super) fn keep_lost(state: &State, table: &RoutingTable) -> Vec<Change> {
-    let deleted: HashSet<&Uid> = state.deletions.0.iter().collect();
+    let deleted: HashSet<&Uid> = state.deletions.iter().collect();
     let keep = |RoutedObject { key, uid, broker, paused, .. }| {
         let lost = Pruned::lost(uid, broker, paused);
         if deleted.contains(&lost.uid)

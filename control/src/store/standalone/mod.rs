@@ -1,7 +1,6 @@
 //! The standalone resource store. Every node follows a ledger and serves reads from its copy;
 //! the leader alone writes, and the others forward to it.
 
-mod deletions;
 mod entry;
 mod forward;
 mod growth;
@@ -161,7 +160,7 @@ impl Store {
 
     /// Stores a write and returns the object's JSON. Reads on this node then reflect it.
     pub(crate) async fn write(&self, write: Write) -> Result<Bytes, ApiError> {
-        write.check_depth()?;
+        limits::check_depth(&write.body)?;
         self.submit(Some(write)).await
     }
 
@@ -189,14 +188,9 @@ impl Store {
             let attempt = timeout(ANSWER_WAIT, self.attempt(write.clone())).await;
             match attempt.unwrap_or_else(|_| Attempt::in_doubt("the leader did not answer")) {
                 Attempt::Answered { commit, result } => {
-                    return timeout(ANSWER_WAIT, self.reach(commit)).await.map_or_else(
-                        |_| {
-                            Err(ApiError::unavailable(
-                                "the leader answered, but this node is behind",
-                            ))
-                        },
-                        |()| result,
-                    );
+                    let behind = "the leader answered, but this node is behind";
+                    let reached = timeout(ANSWER_WAIT, self.reach(commit)).await;
+                    return reached.map_err(|_| ApiError::unavailable(behind)).and(result);
                 }
                 Attempt::NoLeader(why) if Instant::now() >= deadline => {
                     let why = self.failure.lock().as_ref().map_or(why, ToString::to_string);
@@ -274,7 +268,7 @@ impl Store {
                         tracing::warn!(%error, "cannot follow the resources; serving the last known");
                     }
                     backoff.wait().await;
-                    // LogOffsets over, so that a commit that could not be applied is never skipped.
+                    // Start over, so that a commit that could not be applied is never skipped.
                     if matches!(error, StorageError::Damaged(_)) {
                         reader = LedgerReader::new(journal.clone());
                     }

@@ -15,16 +15,9 @@ const MERGE_KEYS: [(&str, &str); 4] =
     [("ports", "port"), ("ownerReferences", "uid"), ("conditions", "type"), ("finalizers", "")];
 
 /// JSON Merge Patch (RFC 7386).
-pub(super) fn merged(target: Value, patch: Value) -> Value {
-    let Value::Object(patch) = patch else { return patch };
-    let mut fields = if let Value::Object(fields) = target { fields } else { Map::new() };
-    for (name, value) in patch {
-        let old = fields.remove(&name).unwrap_or_default();
-        if !value.is_null() {
-            fields.insert(name, merged(old, value));
-        }
-    }
-    Value::Object(fields)
+pub(super) fn merged(mut target: Value, patch: &Value) -> Value {
+    json_patch::merge(&mut target, patch);
+    target
 }
 
 /// JSON Patch (RFC 6902).

@@ -5,8 +5,7 @@ use serde_json::{Map, Value, json};
 use switchyard_resources::{FieldError, LAST_APPLIED};
 use switchyard_storage::ledger;
 
-use super::entry::Entry;
-use super::entry::OBJECTS;
+use super::entry::{Entry, OBJECTS};
 use crate::error::ApiError;
 use crate::key::Key;
 
@@ -33,7 +32,7 @@ pub(crate) fn check_no_new_value(
 
 /// An object's JSON as a client may see it.
 pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {
-    if !key.is_core("secrets") {
+    if !key.is_secret() {
         return json;
     }
     let mut secret: Value = serde_json::from_slice(&json).unwrap_or_default();
@@ -55,7 +54,7 @@ pub(crate) fn conceal(key: &Key, json: Bytes) -> Bytes {
 
 /// Takes the values out of a ledger's entry, if it is a Secret.
 pub(super) fn conceal_stored((key, stored): &mut ledger::Change) {
-    let object = key.strip_prefix(OBJECTS).map(Key::parse).filter(|it| it.is_core("secrets"));
+    let object = key.strip_prefix(OBJECTS).map(Key::parse).filter(|it| it.is_secret());
     let entry = || Entry::decode(key, stored.clone()?).ok();
     let Some((object, entry)) = object.and_then(|it| Some((it, entry()?))) else { return };
     let shown: Value = serde_json::from_slice(&conceal(&object, entry.json())).unwrap_or_default();

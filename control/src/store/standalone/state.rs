@@ -1,13 +1,13 @@
 //! One node's copy of the resources, with their recent changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use bytes::Bytes;
+use switchyard_model::Uid;
 use switchyard_storage::ledger::Commit;
 use switchyard_storage::{Result, StorageError};
 
-use super::deletions::Deletions;
 use super::entry::{Entry, LEADER, Leader, OBJECTS, PRUNED};
 use super::history::{Event, History};
 use super::pruned::Pruned;
@@ -15,6 +15,8 @@ use crate::key::{Key, text};
 
 /// A resource version is its commit's number times this, plus its place in the commit.
 pub(super) const VERSIONS_PER_COMMIT: u64 = 1000;
+/// An older deletion whose route is still there counts as a loss, which is the safe mistake.
+const MAX_DELETIONS: usize = 16_384;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -22,7 +24,8 @@ pub(crate) struct State {
     pub(super) leader: Option<Leader>,
     objects: BTreeMap<Key, Entry>,
     pub(super) pruned: BTreeMap<Key, Pruned>,
-    pub(super) deletions: Deletions,
+    /// The UIDs of the objects that this node last saw deleted, to tell a deletion from a loss.
+    pub(super) deletions: VecDeque<Uid>,
     history: History,
 }
 
@@ -100,7 +103,7 @@ impl State {
                     Some(pruned) => self.pruned.insert(key, pruned),
                     None => self.pruned.remove(&key),
                 };
-                former.into_iter().for_each(|pruned| self.deletions.add(pruned.uid));
+                former.into_iter().for_each(|pruned| self.note_deletion(pruned.uid));
             } else if key == LEADER {
                 self.leader = entry.and_then(|entry| entry.parse());
             }
@@ -127,13 +130,20 @@ impl State {
         }
     }
 
+    fn note_deletion(&mut self, uid: Uid) {
+        if self.deletions.len() == MAX_DELETIONS {
+            self.deletions.pop_front();
+        }
+        self.deletions.push_back(uid);
+    }
+
     fn put(&mut self, key: Key, after: Option<Entry>, version: u64) -> Event {
         let before = match &after {
             Some(entry) => self.objects.insert(key.clone(), entry.clone()),
             None => self.objects.remove(&key),
         };
         if let (Some(deleted), None) = (&before, &after) {
-            self.deletions.add(text(&deleted.value(), "/metadata/uid").into());
+            self.note_deletion(text(&deleted.value(), "/metadata/uid").into());
         }
         Event { version, key, before, after }
     }

@@ -54,13 +54,9 @@ impl Write {
         Self { key, verb, body, dry_run: false }
     }
 
-    pub(crate) fn check_depth(&self) -> Result<(), ApiError> {
-        check_depth(&self.body)
-    }
-
     /// The effect on `stored`. A changed object gets `version` as its resource version.
     pub(crate) fn plan(self, stored: Option<Entry>, version: u64) -> Result<Effect, ApiError> {
-        self.check_depth()?;
+        check_depth(&self.body)?;
         let Self { key, verb, body, .. } = self;
         let Some(stored) = stored else {
             return match verb {
@@ -75,31 +71,24 @@ impl Write {
         if !matches!(verb, Verb::Create | Verb::Apply) {
             check_preconditions(&key, &body, &previous)?;
         }
+        let edited = |object| admitted(&key, object, Past::Stored(&previous));
         let object = match verb {
             Verb::Create => return Err(ApiError::already_exists(&key)),
             Verb::Prune if !stored.is_from_manifest() => return Ok(Effect::Unchanged(stored)),
             Verb::Delete | Verb::Prune => return Ok(Effect::Deleted(stored)),
             Verb::Apply => {
-                let body = keep_pause(keep_unsaid(body, &previous, false), pause_of(&previous));
-                admitted(&key, body, Past::Stored(&previous))?
+                edited(keep_pause(keep_unsaid(body, &previous, false), pause_of(&previous)))?
             }
-            Verb::Replace => {
-                let body = keep_unsaid(body, &previous, key.is_core("secrets"));
-                admitted(&key, body, Past::Stored(&previous))?
-            }
-            Verb::Patch => admitted(&key, merged(previous.clone(), body), Past::Stored(&previous))?,
+            Verb::Replace => edited(keep_unsaid(body, &previous, key.is_secret()))?,
+            Verb::Patch => edited(merged(previous.clone(), &body))?,
             Verb::JsonPatch => {
                 let object = operated_on(previous.clone(), body)?;
                 check_preconditions(&key, &object, &previous)?;
-                admitted(&key, object, Past::Stored(&previous))?
+                edited(object)?
             }
-            Verb::StrategicPatch => admitted(
-                &key,
-                strategically_merged(previous.clone(), body)?,
-                Past::Stored(&previous),
-            )?,
+            Verb::StrategicPatch => edited(strategically_merged(previous.clone(), body)?)?,
             Verb::ReplaceStatus => with_status_of(&key, body, &previous)?,
-            Verb::PatchStatus => with_status_of(&key, merged(previous.clone(), body), &previous)?,
+            Verb::PatchStatus => with_status_of(&key, merged(previous.clone(), &body), &previous)?,
         };
         let from_manifest = verb == Verb::Apply || stored.is_from_manifest();
         if object == previous && from_manifest == stored.is_from_manifest() {
@@ -110,7 +99,7 @@ impl Write {
 
     /// As [`Self::plan`], where the object has been pruned. Making it again brings it back.
     pub(super) fn plan_after(mut self, pruned: &Pruned, version: u64) -> Result<Effect, ApiError> {
-        self.check_depth()?;
+        check_depth(&self.body)?;
         if self.verb == Verb::Delete {
             let remains = pruned.shown(&self.key);
             check_preconditions(&self.key, &self.body, &remains)?;

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use switchyard_resources::{API_VERSION, HOST_NAME, Kind, SERVICE_SUFFIX, host_service};
+use switchyard_resources::{HOST_NAME, Kind, SERVICE_SUFFIX, host_service};
 use switchyard_telemetry::Throttle;
 use tokio::time::Instant;
 
@@ -21,6 +20,7 @@ use super::{Latest, next};
 use crate::config::ControlConfig;
 use crate::key::Key;
 use crate::store::kubernetes::calls::call;
+use crate::store::kubernetes::paths::owner_reference;
 
 /// Marks the Services that Switchyard made. No other is changed or deleted.
 const SERVICE_LABEL: &str = "switchyard.dev/broker-uid";
@@ -108,14 +108,7 @@ fn step(broker: &Seen, present: Option<&Service>, ingress: &str) -> Option<Step>
 }
 
 fn alias(broker: &Seen, name: String, ingress: &str) -> Service {
-    let owner = OwnerReference {
-        api_version: API_VERSION.into(),
-        kind: "Broker".into(),
-        name: broker.metadata.name.clone(),
-        uid: broker.metadata.uid.clone(),
-        controller: Some(true),
-        block_owner_deletion: None,
-    };
+    let owner = owner_reference(Kind::Broker, &broker.metadata.name, &broker.metadata.uid);
     Service {
         metadata: ObjectMeta {
             name: Some(name),
