@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::{ParseError, Url};
 
-use crate::error::Problems;
+use crate::error::{Problems, check_bytes};
 use crate::names;
 
 pub const MAX_URI_BYTES: usize = 8 * 1024;
@@ -72,9 +72,7 @@ impl Destination {
 }
 
 fn check_uri(uri: &str, relative: bool) -> Result<(), String> {
-    if uri.len() > MAX_URI_BYTES {
-        return Err(format!("is {} bytes long; the limit is {MAX_URI_BYTES}", uri.len()));
-    }
+    check_bytes(uri, MAX_URI_BYTES)?;
     // In a malformed URL there is no telling which part is a password.
     let quoted = if uri.contains(['@', '?', '#']) { "it".into() } else { format!("{uri:?}") };
     // The URL parser would drop some of these without a word.

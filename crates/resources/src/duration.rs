@@ -1,6 +1,5 @@
 //! ISO 8601 durations, as Knative's resources write them.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -77,11 +76,5 @@ impl TryFrom<String> for IsoDuration {
 impl From<IsoDuration> for String {
     fn from(duration: IsoDuration) -> Self {
         duration.text
-    }
-}
-
-impl fmt::Display for IsoDuration {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.text)
     }
 }

@@ -54,6 +54,15 @@ impl Problems {
     }
 }
 
+pub(crate) fn check_bytes(text: &str, limit: usize) -> Result<(), String> {
+    let bytes = text.len();
+    if bytes > limit { Err(format!("is {bytes} bytes long; the limit is {limit}")) } else { Ok(()) }
+}
+
+pub(crate) fn check_entries(count: usize, limit: usize) -> Result<(), String> {
+    if count > limit { Err(format!("has {count} entries; the limit is {limit}")) } else { Ok(()) }
+}
+
 /// Reads an object as its type, naming the field that does not fit.
 pub fn from_value<T: DeserializeOwned>(object: &Value) -> Result<T, Vec<FieldError>> {
     serde_path_to_error::deserialize(object)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// Attribute names and what each must be like. All must hold.
 pub type AttributeTests = BTreeMap<String, String>;
@@ -10,10 +10,8 @@ pub type AttributeTests = BTreeMap<String, String>;
 /// One entry of `spec.filters`. Admission allows at most one dialect; with none it passes.
 /// It is stored in revisions, so fields are never renamed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "Dialects", into = "Dialects")]
+#[serde(try_from = "Dialects", rename_all = "lowercase")]
 pub enum Filter {
-    #[default]
-    Empty,
     Exact(AttributeTests),
     Prefix(AttributeTests),
     Suffix(AttributeTests),
@@ -24,30 +22,27 @@ pub enum Filter {
     Not(Box<Filter>),
     Cesql(String),
     Cel(String),
+    #[default]
+    #[serde(untagged, serialize_with = "empty_mapping")]
+    Empty,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+fn empty_mapping<S: Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
+    AttributeTests::new().serialize(serializer)
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Dialects {
-    #[serde(skip_serializing_if = "Option::is_none")]
     exact: Option<AttributeTests>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     prefix: Option<AttributeTests>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     suffix: Option<AttributeTests>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     regex: Option<AttributeTests>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     glob: Option<AttributeTests>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     all: Option<Vec<Filter>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     any: Option<Vec<Filter>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     not: Option<Box<Filter>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cesql: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cel: Option<String>,
 }
 
@@ -72,25 +67,5 @@ impl TryFrom<Dialects> for Filter {
             (only, None) => Ok(only.unwrap_or_default()),
             _ => Err("has more than one dialect; make each an entry of its own, or use `all`"),
         }
-    }
-}
-
-impl From<Filter> for Dialects {
-    fn from(filter: Filter) -> Self {
-        let mut dialects = Self::default();
-        match filter {
-            Filter::Empty => {}
-            Filter::Exact(tests) => dialects.exact = Some(tests),
-            Filter::Prefix(tests) => dialects.prefix = Some(tests),
-            Filter::Suffix(tests) => dialects.suffix = Some(tests),
-            Filter::Regex(tests) => dialects.regex = Some(tests),
-            Filter::Glob(tests) => dialects.glob = Some(tests),
-            Filter::All(filters) => dialects.all = Some(filters),
-            Filter::Any(filters) => dialects.any = Some(filters),
-            Filter::Not(filter) => dialects.not = Some(filter),
-            Filter::Cesql(source) => dialects.cesql = Some(source),
-            Filter::Cel(source) => dialects.cel = Some(source),
-        }
-        dialects
     }
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::condition::status_or_empty;
 use crate::error::{Problems, field_path};
 use crate::names;
 
@@ -13,6 +15,16 @@ pub const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 /// Where kubectl keeps a copy of the whole object.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// An object of one of our kinds. It is only read: its JSON is what is stored and written back.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, bound = "Spec: DeserializeOwned + Default, Status: DeserializeOwned + Default")]
+pub struct Object<Spec, Status> {
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    #[serde(deserialize_with = "status_or_empty")]
+    pub status: Status,
+}
 
 /// The fields that Switchyard reads. The others stay in the object's JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! Kubernetes's rules for names, and the API paths made from them.
 
+use crate::error::check_bytes;
+
 const MAX_LABEL: usize = 63;
 const MAX_SUBDOMAIN: usize = 253;
 pub(crate) const MAX_TOPIC: usize = 249;
@@ -50,14 +52,10 @@ fn is_lower_alphanumeric(c: char) -> bool {
 
 fn require(valid: bool, text: &str, limit: usize, rule: &str) -> Result<(), String> {
     if text.is_empty() {
-        Err("is required".to_owned())
-    } else if text.len() > limit {
-        Err(format!("is {} bytes long; the limit is {limit}", text.len()))
-    } else if valid {
-        Ok(())
-    } else {
-        Err(format!("{text:?} is not valid: {rule}"))
+        return Err("is required".to_owned());
     }
+    check_bytes(text, limit)?;
+    if valid { Ok(()) } else { Err(format!("{text:?} is not valid: {rule}")) }
 }
 
 /// A namespace's name: one DNS label.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Problems, field_path};
+use crate::error::{Problems, check_entries, field_path};
 
 /// The most attributes that a source sets on each event.
 pub(crate) const MAX_ATTRIBUTES: usize = 64;
@@ -32,13 +32,9 @@ impl CeOverrides {
             "time",
             "type",
         ];
-        let given = &self.extensions;
-        if given.len() > MAX_ATTRIBUTES {
-            problems
-                .add(PATH, format!("has {} entries; the limit is {MAX_ATTRIBUTES}", given.len()));
-        }
+        problems.check(PATH, check_entries(self.extensions.len(), MAX_ATTRIBUTES));
         let mut overrides = BTreeMap::new();
-        for (name, value) in given {
+        for (name, value) in &self.extensions {
             let (path, name) = (field_path(PATH, name), name.to_ascii_lowercase());
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric()) {
                 problems.add(path, "is not an attribute name: use letters and digits");

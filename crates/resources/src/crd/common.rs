@@ -59,4 +59,11 @@ impl Schema {
         status.at("conditions")["items"]["required"] = json!(["type", "status"]);
         status
     }
+
+    /// The same, where other controllers, such as Knative's, write fields of their own.
+    pub(crate) fn open_status_of<T: JsonSchema>() -> Self {
+        let mut status = Self::status_of::<T>();
+        status.keep_unknown("");
+        status
+    }
 }

@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 
 use super::{Shape, describe};
-use crate::error::{Problems, field_path, hint};
+use crate::error::{Problems, check_entries, field_path, hint};
 use crate::names;
 
 /// How many filters may stand one inside another.
@@ -27,9 +27,9 @@ pub(crate) fn operand_of(dialect: &str) -> Option<Shape> {
 }
 
 pub(crate) fn check(filters: &Value, path: &str, problems: &mut Problems) {
-    match filters.as_array().map_or(0, Vec::len) {
-        ..=MAX_FILTERS => Walk { problems }.list(filters, path, 1),
-        count => problems.add(path, format!("has {count} entries; the limit is {MAX_FILTERS}")),
+    match check_entries(filters.as_array().map_or(0, Vec::len), MAX_FILTERS) {
+        Ok(()) => Walk { problems }.list(filters, path, 1),
+        Err(message) => problems.add(path, message),
     }
 }
 

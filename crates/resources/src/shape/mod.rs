@@ -23,7 +23,6 @@ pub(crate) enum Shape {
     Duration,
     OneOf(&'static [&'static str]),
     TextMap,
-    TextList,
     List(&'static Shape),
     /// A list of filters, which is checked whole.
     Filters,
@@ -36,7 +35,7 @@ pub(crate) enum Shape {
     Unsupported,
 }
 
-use Shape::{Any, Closed, Count, Flag, List, OneOf, Open, Text, TextList, TextMap, Unsupported};
+use Shape::{Any, Closed, Count, Flag, List, OneOf, Open, Text, TextMap, Unsupported};
 
 const METADATA_FIELDS: Fields = &[
     ("name", Text),
@@ -118,7 +117,6 @@ impl Shape {
     pub(crate) fn item(self) -> Self {
         match self {
             Shape::Filters => Shape::Filter,
-            TextList => Text,
             List(item) => *item,
             _ => Any,
         }
@@ -132,12 +130,6 @@ impl Shape {
     pub(crate) fn check(self, value: &mut Value, path: &str, problems: &mut Problems) {
         if matches!(self, Shape::Filters) {
             return filters::check(value, path, problems);
-        }
-        if let (TextList, Value::Array(items)) = (self, &*value) {
-            for (index, item) in items.iter().enumerate() {
-                problems.check(&format!("{path}[{index}]"), Text.check_leaf(item));
-            }
-            return;
         }
         if let (List(shape), Value::Array(items)) = (self, &mut *value) {
             for (index, item) in items.iter_mut().enumerate() {
@@ -180,7 +172,7 @@ impl Shape {
             (Shape::Duration, _) => "an ISO 8601 duration such as `PT5S`".to_owned(),
             (Count, _) => format!("a whole number from 0 to {MAX_COUNT}"),
             (Flag, _) => "`true` or `false`".to_owned(),
-            (Shape::Filters | TextList | List(_), _) => "a list".to_owned(),
+            (Shape::Filters | List(_), _) => "a list".to_owned(),
             (TextMap | Shape::Filter | Closed(_) | Open(_), _) => "a mapping".to_owned(),
         };
         Err(format!("must be {expected}, not {}", describe(value)))

@@ -20,13 +20,11 @@ use self::settings::{EXTERNAL_TOPIC, PARTITIONS};
 pub use self::sharing::{ALLOWED_NAMESPACES, Guests, HOST_NAME, SERVICE_SUFFIX, host_service};
 use super::{Role, Row, fill};
 use crate::cell::URL;
-use crate::condition::status_or_empty;
 use crate::error::Problems;
-use crate::meta::annotation_path;
+use crate::meta::{Object, annotation_path};
 use crate::shape::{Shape, with_spec};
 use crate::{
-    API_VERSION, Addressable, Conditions, DeliverySpec, FieldError, ObjectMeta, Reference,
-    from_value,
+    API_VERSION, Addressable, Conditions, DeliverySpec, FieldError, Reference, from_value,
 };
 
 pub(super) static ROW: Row = Row {
@@ -40,23 +38,14 @@ pub(super) static ROW: Row = Row {
     columns: &[URL],
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Broker {
-    pub metadata: ObjectMeta,
-    pub spec: BrokerSpec,
-    #[serde(deserialize_with = "status_or_empty")]
-    pub status: BrokerStatus,
-}
+pub type Broker = Object<BrokerSpec, BrokerStatus>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BrokerSpec {
     /// A ConfigMap with the settings of the log. Immutable.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<Reference>,
     /// For the Triggers that have no `delivery` of their own.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliverySpec>,
 }
 

@@ -17,16 +17,12 @@ pub(super) fn definition() -> Definition {
     spec.at("")["default"] = json!({});
     spec.at("delivery")["default"] = json!(DeliverySpec::broker_default());
 
-    let mut status = Schema::status_of::<BrokerStatus>();
-    // Controllers of other classes write fields of their own.
-    status.keep_unknown("");
-
     let class = format!(".metadata.annotations.{}", BROKER_CLASS.replace('.', "\\."));
     Definition {
         description: "Accepts CloudEvents at an address, and keeps them for its Triggers.",
         ducks: &["addressable"],
         spec,
-        status,
+        status: Schema::open_status_of::<BrokerStatus>(),
         scale: None,
         columns: columns(
             &[column("URL", "string", ".status.address.url")],

@@ -11,12 +11,11 @@ use self::schema::POLICY_TARGETS;
 use self::target::validate_targets;
 pub use self::target::{MAX_POLICY_ENTRIES, PolicyTarget};
 use super::{Role, Row, fill};
-use crate::condition::status_or_empty;
-use crate::error::Problems;
+use crate::error::{Problems, check_bytes};
+use crate::meta::Object;
 use crate::shape::{Shape, with_spec};
 use crate::{
-    Conditions, FieldError, Filter, ObjectMeta, POLICY_API_VERSION, Reference, annotations,
-    from_value,
+    Conditions, FieldError, Filter, POLICY_API_VERSION, Reference, annotations, from_value,
 };
 
 pub(super) static ROW: Row = Row {
@@ -32,37 +31,26 @@ pub(super) static ROW: Row = Row {
 
 pub const MAX_SUBJECT_BYTES: usize = 512;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct EventPolicy {
-    pub metadata: ObjectMeta,
-    pub spec: EventPolicySpec,
-    #[serde(deserialize_with = "status_or_empty")]
-    pub status: EventPolicyStatus,
-}
+pub type EventPolicy = Object<EventPolicySpec, EventPolicyStatus>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventPolicySpec {
     /// What the policy covers in its namespace. With no entries, everything.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub to: Vec<PolicyTarget>,
     /// Who may send. With no entries, nobody.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<PolicySender>,
     /// What they may send. All must pass.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PolicySender {
     /// An object that lists its service accounts in `status.auth`.
-    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "ref")]
     pub reference: Option<Reference>,
     /// The subject of a token. A `*` at the end makes it a prefix.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sub: Option<String>,
 }
 
@@ -107,10 +95,9 @@ impl EventPolicy {
 }
 
 fn check_sub(sub: &str) -> Result<(), String> {
+    check_bytes(sub, MAX_SUBJECT_BYTES)?;
     if sub.is_empty() {
         Err("is empty; write \"*\" for any sender with a valid token".into())
-    } else if sub.len() > MAX_SUBJECT_BYTES {
-        Err(format!("is {} bytes long; the limit is {MAX_SUBJECT_BYTES}", sub.len()))
     } else if sub.trim() != sub || sub.contains(char::is_control) {
         Err(format!("{sub:?} has a control character, or a space at one end"))
     } else if sub.strip_suffix('*').unwrap_or(sub).contains('*') {

@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use crate::crd::{Definition, Schema, column, columns, wide};
-use crate::shape::Shape::{Closed, Filters, List, OneOf, Text, TextList, TextMap};
+use crate::shape::Shape::{Closed, Filters, List, OneOf, Text, TextMap};
 use crate::shape::{LOCAL_REFERENCE, Shape};
 use crate::{
     EventPolicySpec, EventPolicyStatus, MAX_FILTERS, MAX_POLICY_ENTRIES, MAX_SUBJECT_BYTES,
@@ -14,7 +14,7 @@ use crate::{
 const LABEL_TEST: Shape = Closed(&[
     ("key", Text),
     ("operator", OneOf(&["In", "NotIn", "Exists", "DoesNotExist"])),
-    ("values", TextList),
+    ("values", List(&Text)),
 ]);
 
 const LABEL_SELECTOR: Shape = Closed(&[

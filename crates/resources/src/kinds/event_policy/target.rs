@@ -3,26 +3,25 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::error::{Problems, field_path};
+use crate::error::{Problems, check_entries, field_path};
 use crate::{GROUP, ObjectMeta, group_of, names};
 
 /// In each list of a policy, its filters aside.
 pub const MAX_POLICY_ENTRIES: usize = 256;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PolicyTarget {
     /// One object, by name.
-    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "ref")]
     reference: Option<Named>,
     /// The objects of a kind that have certain labels.
-    #[serde(skip_serializing_if = "Option::is_none")]
     selector: Option<Selector>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Named {
     api_version: String,
@@ -30,7 +29,7 @@ struct Named {
     name: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Selector {
     api_version: String,
@@ -39,7 +38,7 @@ struct Selector {
     match_expressions: Vec<Expression>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 struct Expression {
     key: String,
     operator: Operator,
@@ -47,7 +46,7 @@ struct Expression {
     values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 enum Operator {
     In,
     NotIn,
@@ -143,8 +142,5 @@ fn validate_type(api_version: &str, kind: &str, path: &str, problems: &mut Probl
 }
 
 pub(super) fn check_length<T>(list: &[T]) -> Result<(), String> {
-    match list.len() {
-        ..=MAX_POLICY_ENTRIES => Ok(()),
-        count => Err(format!("has {count} entries; the limit is {MAX_POLICY_ENTRIES}")),
-    }
+    check_entries(list.len(), MAX_POLICY_ENTRIES)
 }

@@ -13,12 +13,12 @@ pub use self::template::TopicTemplate;
 use super::{Role, Row};
 use crate::annotations::Annotations;
 use crate::cell::{URL, text};
-use crate::condition::status_or_empty;
 use crate::error::Problems;
+use crate::meta::Object;
 use crate::shape::{Shape, with_spec};
 use crate::{
-    Addressable, Conditions, FieldError, MAX_PARTITIONS, ObjectMeta, SINK_API_VERSION, from_value,
-    names, servers,
+    Addressable, Conditions, FieldError, MAX_PARTITIONS, SINK_API_VERSION, from_value, names,
+    servers,
 };
 
 pub(super) static ROW: Row = Row {
@@ -39,16 +39,9 @@ pub const TOPIC_OWNER: &str = "eventing.knative.dev/topic.owner";
 /// Kafka counts replicas in 16 signed bits.
 const MAX_REPLICAS: u32 = i16::MAX as u32;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct KafkaSink {
-    pub metadata: ObjectMeta,
-    pub spec: KafkaSinkSpec,
-    #[serde(deserialize_with = "status_or_empty")]
-    pub status: KafkaSinkStatus,
-}
+pub type KafkaSink = Object<KafkaSinkSpec, KafkaSinkStatus>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KafkaSinkSpec {
     /// Gets every event that a topic template sends nowhere else. Immutable.
@@ -56,15 +49,12 @@ pub struct KafkaSinkSpec {
     /// The cluster's addresses, as HOST:PORT.
     pub bootstrap_servers: Vec<String>,
     /// With `replicationFactor`: the topic is made, and deleted with the sink. Immutable.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub num_partitions: Option<u32>,
     /// With `numPartitions`: the topic is made, and deleted with the sink. Immutable.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<u32>,
     /// Attributes as headers (`binary`), or the whole event as JSON (`structured`).
     pub content_mode: ContentMode,
     /// Without it the connection is in plain text, with no credentials.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<SinkAuth>,
 }
 
@@ -76,21 +66,20 @@ pub enum ContentMode {
     Structured,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SinkAuth {
-    #[serde(skip_serializing_if = "Option::is_none")]
     secret: Option<SinkSecret>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 struct SinkSecret {
-    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "ref")]
     reference: Option<SecretName>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
 struct SecretName {
     /// A Secret in the sink's namespace.

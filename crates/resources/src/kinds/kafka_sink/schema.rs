@@ -4,12 +4,12 @@ use serde_json::json;
 
 use crate::crd::{Definition, Schema, column, columns};
 use crate::shape::Shape;
-use crate::shape::Shape::{Closed, Count, OneOf, Text, TextList};
+use crate::shape::Shape::{Closed, Count, List, OneOf, Text};
 use crate::{ContentMode, KafkaSinkSpec, KafkaSinkStatus, MAX_PARTITIONS, names};
 
 pub(super) const SPEC: Shape = Closed(&[
     ("topic", Text),
-    ("bootstrapServers", TextList),
+    ("bootstrapServers", List(&Text)),
     ("numPartitions", Count),
     ("replicationFactor", Count),
     ("contentMode", OneOf(&["binary", "structured"])),
@@ -30,15 +30,11 @@ pub(super) fn definition() -> Definition {
         spec.immutable(field, "KafkaSink");
     }
 
-    let mut status = Schema::status_of::<KafkaSinkStatus>();
-    // Knative's controller writes fields of its own.
-    status.keep_unknown("");
-
     Definition {
         description: "Writes the CloudEvents that it is sent to a Kafka topic.",
         ducks: &["addressable"],
         spec,
-        status,
+        status: Schema::open_status_of::<KafkaSinkStatus>(),
         scale: None,
         columns: columns(
             &[

@@ -1,5 +1,6 @@
 //! A topic's name with attributes in it, such as `metrics-{pod}`.
 
+use crate::error::check_bytes;
 use crate::names::{self, MAX_TOPIC, is_topic_char};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,9 +12,7 @@ pub struct TopicTemplate {
 
 impl TopicTemplate {
     pub fn parse(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_TOPIC {
-            return Err(format!("is {} bytes long; the limit is {MAX_TOPIC}", text.len()));
-        }
+        check_bytes(text, MAX_TOPIC)?;
         let literal = |part: &str| match part.chars().find(|c| !is_topic_char(*c)) {
             Some('}') => Err(format!("{text:?} has a `}}` that closes nothing")),
             Some(c) => Err(format!("{text:?} has {c:?}, which no topic's name may have")),

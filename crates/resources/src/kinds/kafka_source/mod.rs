@@ -14,8 +14,8 @@ pub use self::net::{Net, Sasl, SecretKeyRef, SecretValue, Tls};
 pub use self::settings::{EXTRACT, KafkaSourceSettings, KeyType};
 use super::{Role, Row};
 use crate::cell::joined;
-use crate::condition::status_or_empty;
 use crate::error::Problems;
+use crate::meta::Object;
 use crate::servers::{self, names_in};
 use crate::shape::{Shape, with_spec};
 use crate::{
@@ -41,16 +41,9 @@ pub const MAX_SOURCE_TOPICS: usize = 256;
 pub const MAX_CONSUMERS: u32 = 1024;
 const MAX_GROUP_BYTES: usize = 255;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct KafkaSource {
-    pub metadata: ObjectMeta,
-    pub spec: KafkaSourceSpec,
-    #[serde(deserialize_with = "status_or_empty")]
-    pub status: KafkaSourceStatus,
-}
+pub type KafkaSource = Object<KafkaSourceSpec, KafkaSourceStatus>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KafkaSourceSpec {
     /// The topics to read, which must exist.
@@ -60,10 +53,8 @@ pub struct KafkaSourceSpec {
     /// Where the events go.
     pub sink: Destination,
     /// Holds the offsets. The default is `knative-kafka-source-` and the source's UID. Immutable.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub consumer_group: String,
     /// 0 pauses the source.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub consumers: Option<u32>,
     /// Where a partition starts that has no offset in the group.
     pub initial_offset: InitialOffset,
@@ -71,7 +62,6 @@ pub struct KafkaSourceSpec {
     pub ordering: SourceOrdering,
     pub ce_overrides: CeOverrides,
     /// Retries, and where an event goes once they are used up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliverySpec>,
     /// Without it the connection is in plain text, with no credentials.
     pub net: Net,

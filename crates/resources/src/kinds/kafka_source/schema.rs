@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::crd::{Definition, Schema, column, columns};
-use crate::shape::Shape::{Closed, Count, Flag, OneOf, Text, TextList, TextMap};
+use crate::shape::Shape::{Closed, Count, Flag, List, OneOf, Text, TextMap};
 use crate::shape::{DELIVERY, DESTINATION, Shape};
 use crate::{
     InitialOffset, KafkaSourceSpec, KafkaSourceStatus, MAX_CONSUMERS, MAX_SOURCE_TOPICS,
@@ -31,8 +31,8 @@ const TLS: Shape = Closed(&[
 ]);
 
 pub(super) const SPEC: Shape = Closed(&[
-    ("topics", TextList),
-    ("bootstrapServers", TextList),
+    ("topics", List(&Text)),
+    ("bootstrapServers", List(&Text)),
     ("sink", DESTINATION),
     ("consumerGroup", Text),
     ("consumers", Count),
@@ -56,15 +56,11 @@ pub(super) fn definition() -> Definition {
     spec.at("initialOffset")["default"] = json!(InitialOffset::default());
     spec.at("ordering")["default"] = json!(SourceOrdering::default());
 
-    let mut status = Schema::status_of::<KafkaSourceStatus>();
-    // Knative's controller writes fields of its own.
-    status.keep_unknown("");
-
     Definition {
         description: "Sends the records of Kafka topics to a destination, as CloudEvents.",
         ducks: &["source"],
         spec,
-        status,
+        status: Schema::open_status_of::<KafkaSourceStatus>(),
         scale: Some(json!({
             "specReplicasPath": ".spec.consumers",
             "statusReplicasPath": ".status.consumers",

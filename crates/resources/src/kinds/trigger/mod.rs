@@ -17,13 +17,12 @@ pub use self::pacing::{DeliveryOrder, MAX_BATCH_SIZE, MAX_IN_FLIGHT, PAUSED, Pac
 pub use self::settings::{TriggerSettings, parse_filters};
 use super::{Role, Row, fill};
 use crate::cell::{age, text};
-use crate::condition::status_or_empty;
-use crate::error::{Problems, field_path};
-use crate::meta::annotation_path;
+use crate::error::{Problems, check_entries, field_path};
+use crate::meta::{Object, annotation_path};
 use crate::shape::{Shape, with_spec};
 use crate::{
     API_VERSION, Broker, Conditions, DeliverySpec, Destination, EffectiveDelivery, FieldError,
-    Filter, ObjectMeta, Reference, from_value, names,
+    Filter, Reference, from_value, names,
 };
 
 pub(super) static ROW: Row = Row {
@@ -52,14 +51,7 @@ pub const BROKER_LABEL: &str = "eventing.knative.dev/broker";
 const MAX_ATTRIBUTES: usize = 256;
 const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Trigger {
-    pub metadata: ObjectMeta,
-    pub spec: TriggerSpec,
-    #[serde(deserialize_with = "status_or_empty")]
-    pub status: TriggerStatus,
-}
+pub type Trigger = Object<TriggerSpec, TriggerStatus>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -117,15 +109,15 @@ pub struct TriggerStatus {
 }
 
 impl TriggerFilter {
-    fn validate_size(&self, problems: &mut Problems) {
-        let bytes = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let sizes = [
-            (self.attributes.len(), MAX_ATTRIBUTES, "entries"),
-            (bytes, MAX_ATTRIBUTE_BYTES, "bytes"),
-        ];
-        for (size, limit, unit) in sizes.into_iter().filter(|(size, limit, _)| size > limit) {
-            problems
-                .add("spec.filter.attributes", format!("has {size} {unit}; the limit is {limit}"));
+    fn validate(&self, problems: &mut Problems) {
+        const PATH: &str = "spec.filter.attributes";
+        problems.check(PATH, check_entries(self.attributes.len(), MAX_ATTRIBUTES));
+        let bytes: usize = self.attributes.iter().map(|(name, text)| name.len() + text.len()).sum();
+        if bytes > MAX_ATTRIBUTE_BYTES {
+            problems.add(PATH, format!("has {bytes} bytes; the limit is {MAX_ATTRIBUTE_BYTES}"));
+        }
+        for name in self.attributes.keys() {
+            problems.check(&field_path(PATH, name), names::check_attribute(name));
         }
     }
 }
@@ -169,11 +161,7 @@ impl Trigger {
         if self.spec.broker_ref.is_none() {
             problems.check("spec.broker", names::check_subdomain(&self.spec.broker));
         }
-        self.spec.filter.validate_size(problems);
-        for name in self.spec.filter.attributes.keys() {
-            let path = field_path("spec.filter.attributes", name);
-            problems.check(&path, names::check_attribute(name));
-        }
+        self.spec.filter.validate(problems);
         self.spec.subscriber.validate("spec.subscriber", problems);
         if let Some(delivery) = &self.spec.delivery {
             delivery.validate(problems);

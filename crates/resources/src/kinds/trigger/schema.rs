@@ -41,9 +41,7 @@ pub(super) fn definition() -> Definition {
     spec.reference("filter.selector");
     spec.at("filters")["maxItems"] = json!(MAX_FILTERS);
 
-    let mut status = Schema::status_of::<TriggerStatus>();
-    // Controllers of other classes write fields of their own.
-    status.keep_unknown("");
+    let mut status = Schema::open_status_of::<TriggerStatus>();
     *status.at("delivery") = Schema::of::<DeliveryStatus>().0;
 
     Definition {
