@@ -58,10 +58,6 @@ pub(crate) fn not_utf8(name: &str) -> InvalidEvent {
     InvalidEvent::attribute(name, "is not valid UTF-8")
 }
 
-fn repeated(name: &str) -> InvalidEvent {
-    InvalidEvent::attribute(name, "is given more than once")
-}
-
 pub(crate) fn too_many(limit: usize) -> InvalidEvent {
     InvalidEvent::new(format!("the event has more than {limit} attributes"))
 }
@@ -114,7 +110,7 @@ pub(crate) fn validate(event: &Event, max_attributes: usize) -> Result<(), Inval
         }
         let bit = name_bit(name);
         if seen & bit != 0 && event.attributes().take(index).any(|(earlier, _)| earlier == name) {
-            return Err(repeated(name));
+            return Err(InvalidEvent::attribute(name, "is given more than once"));
         }
         seen |= bit;
         required += usize::from(REQUIRED.contains(&name));

@@ -96,7 +96,8 @@ impl<'a> Record<'a> {
         } else if let Some(name) = key.strip_prefix(ATTRIBUTE_PREFIX) {
             if name == DATA_CONTENT_TYPE {
                 self.data_content_type = Some(value).filter(|value| !value.is_empty());
-            } else if let Err(error) = push_attribute(builder, name, value) {
+            } else if let Err(error) = canonical_name(name).map(|it| push_raw(builder, &it, value))
+            {
                 self.bad_attribute.get_or_insert(error);
             }
         } else if let Some((kind, name)) = other_field(key) {
@@ -120,19 +121,10 @@ impl<'a> Record<'a> {
             return Err(error);
         }
         if let Some(content_type) = self.content_type.or(self.data_content_type) {
-            push_attribute(&mut builder, DATA_CONTENT_TYPE, content_type)?;
+            push_raw(&mut builder, DATA_CONTENT_TYPE, content_type);
         }
         checked(builder.data(value.map(Bytes::copy_from_slice)).build(), MAX_STORED_ATTRIBUTES)
     }
-}
-
-fn push_attribute(
-    builder: &mut EventBuilder,
-    name: &str,
-    value: &[u8],
-) -> Result<(), InvalidEvent> {
-    push_raw(builder, &canonical_name(name)?, value);
-    Ok(())
 }
 
 fn other_field(key: &str) -> Option<(FieldKind, &str)> {

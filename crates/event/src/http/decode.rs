@@ -46,21 +46,16 @@ pub fn decode_with(
     extensions: Extensions,
 ) -> Result<Vec<Event>, InvalidEvent> {
     let content_type = content_type(headers);
-    match Mode::of(content_type) {
-        Mode::Binary => Ok(vec![decode_binary(headers, body, encoding)?]),
-        Mode::Structured => {
-            json::check_format(content_type)?;
-            Ok(vec![json::decode_with(
-                &json::as_utf8(&body)?,
-                &passed_fields(headers)?,
-                extensions,
-            )?])
-        }
-        Mode::Batch => {
-            json::check_format(content_type)?;
-            decode_batch(&json::as_utf8(&body)?, &passed_fields(headers)?, extensions)
-        }
+    let mode = Mode::of(content_type);
+    if mode == Mode::Binary {
+        return Ok(vec![decode_binary(headers, body, encoding)?]);
     }
+    json::check_format(content_type)?;
+    let (body, passed) = (json::as_utf8(&body)?, passed_fields(headers)?);
+    if mode == Mode::Batch {
+        return decode_batch(&body, &passed, extensions);
+    }
+    Ok(vec![json::decode_with(&body, &passed, extensions)?])
 }
 
 fn content_type(headers: &HeaderMap) -> &[u8] {
