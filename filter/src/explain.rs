@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use switchyard_model::{Revision, SelectedObject, TriggerRoute};
+use switchyard_model::{Revision, SOURCE_ID, SelectedObject, TriggerRoute};
 
 use crate::precedence::Precedence;
 use crate::prefilter::{Key, Test};
 use crate::steps::{OutOfSteps, Steps};
 use crate::tree::{Condition, Outcome, Tree};
-use crate::trigger::{SOURCE, SOURCE_ID, is_from};
+use crate::trigger::{SOURCE, is_from};
 use crate::{CompiledTrigger, FilterInput};
 
 const MAX_QUOTED_BYTES: usize = 200;

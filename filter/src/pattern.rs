@@ -31,17 +31,14 @@ thread_local! {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Pattern(Engine);
-
-#[derive(Clone, Debug)]
-enum Engine {
+pub(crate) enum Pattern {
     Literal(Test),
     Contains(String),
     Automaton(Box<Automaton>),
 }
 
 #[derive(Clone, Debug)]
-struct Automaton {
+pub(crate) struct Automaton {
     backtracker: BoundedBacktracker,
     positions: usize,
     /// A matching value passes at least one test of each list.
@@ -64,8 +61,8 @@ impl Pattern {
     }
 
     fn compile(source: &str, hir: &Hir) -> Result<Self, SyntaxError> {
-        if let Some(engine) = as_literal(hir) {
-            return Ok(Self(engine));
+        if let Some(literal) = as_literal(hir) {
+            return Ok(literal);
         }
         let Some(backtracker) = backtracker(hir) else {
             let limit = MAX_COMPILED_BYTES / 1024;
@@ -73,44 +70,40 @@ impl Pattern {
             return Err(SyntaxError::at(source, 0, message));
         };
         let affixes = [prefixes(hir), suffixes(hir)].into_iter().flatten().collect();
-        Ok(Self(Engine::Automaton(Box::new(Automaton {
-            backtracker,
-            positions: positions(hir),
-            affixes,
-        }))))
+        Ok(Self::Automaton(Automaton { backtracker, positions: positions(hir), affixes }.into()))
     }
 
     pub(crate) fn is_match(&self, value: &str) -> bool {
-        match &self.0 {
-            Engine::Literal(test) => test.passes(value),
-            Engine::Contains(text) => value.contains(text.as_str()),
-            Engine::Automaton(automaton) => automaton.is_match(value),
+        match self {
+            Self::Literal(test) => test.passes(value),
+            Self::Contains(text) => value.contains(text.as_str()),
+            Self::Automaton(automaton) => automaton.is_match(value),
         }
     }
 
     /// The most that `is_match` may cost.
     pub(crate) fn steps(&self, value: &str) -> usize {
-        match &self.0 {
-            Engine::Literal(_) => 1,
-            Engine::Contains(_) => 1 + value.len() / BYTES_PER_STEP,
-            Engine::Automaton(automaton) => steps::of_search(value, automaton.positions),
+        match self {
+            Self::Literal(_) => 1,
+            Self::Contains(_) => 1 + value.len() / BYTES_PER_STEP,
+            Self::Automaton(automaton) => steps::of_search(value, automaton.positions),
         }
     }
 
     /// The memory that it takes beyond its text.
     pub(crate) fn compiled_bytes(&self) -> usize {
-        match &self.0 {
-            Engine::Automaton(automaton) => automaton.backtracker.get_nfa().memory_usage(),
+        match self {
+            Self::Automaton(automaton) => automaton.backtracker.get_nfa().memory_usage(),
             _ => 0,
         }
     }
 
     /// Tests that every matching value passes.
     pub(crate) fn tests(&self) -> Vec<Test> {
-        match &self.0 {
-            Engine::Literal(test) => vec![test.clone()],
-            Engine::Contains(_) => Vec::new(),
-            Engine::Automaton(automaton) => {
+        match self {
+            Self::Literal(test) => vec![test.clone()],
+            Self::Contains(_) => Vec::new(),
+            Self::Automaton(automaton) => {
                 automaton.affixes.iter().filter(|one| one.len() == 1).flatten().cloned().collect()
             }
         }
@@ -120,7 +113,7 @@ impl Pattern {
     pub(crate) fn prefilter(&self, key: &Key) -> Prefilter {
         let term = |test| Prefilter::Term(key.clone(), test);
         let mut terms: Vec<_> = self.tests().into_iter().map(term).collect();
-        if let Engine::Automaton(automaton) = &self.0 {
+        if let Self::Automaton(automaton) = self {
             let choices = automaton.affixes.iter().filter(|choice| choice.len() != 1);
             terms
                 .extend(choices.map(|any| Prefilter::Any(any.iter().cloned().map(term).collect())));
@@ -176,7 +169,7 @@ fn positions(tree: &Hir) -> usize {
     }
 }
 
-fn as_literal(hir: &Hir) -> Option<Engine> {
+fn as_literal(hir: &Hir) -> Option<Pattern> {
     let parts = match hir.kind() {
         HirKind::Concat(parts) => parts.as_slice(),
         HirKind::Empty => &[],
@@ -194,10 +187,10 @@ fn as_literal(hir: &Hir) -> Option<Engine> {
         _ => return None,
     };
     Some(match (after_start.is_some(), before_end.is_some()) {
-        (true, true) => Engine::Literal(Test::Exact(text)),
-        (true, false) => Engine::Literal(Test::Prefix(text)),
-        (false, true) => Engine::Literal(Test::Suffix(text)),
-        (false, false) => Engine::Contains(text),
+        (true, true) => Pattern::Literal(Test::Exact(text)),
+        (true, false) => Pattern::Literal(Test::Prefix(text)),
+        (false, true) => Pattern::Literal(Test::Suffix(text)),
+        (false, false) => Pattern::Contains(text),
     })
 }
 

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use switchyard_model::{Revision, Rule, SOURCE_ID_NOTE, SelectedObject, TriggerRoute};
+use switchyard_model::{Revision, Rule, SOURCE_ID, SOURCE_ID_NOTE, SelectedObject, TriggerRoute};
 
 use crate::prefilter::{Key, Prefilter, Test};
 use crate::steps::Steps;
 use crate::tree::{Outcome, Tree};
 use crate::{FilterError, FilterInput, RuntimeError, compile};
 
-pub(crate) const SOURCE_ID: &str = "sourceid";
 pub(crate) const SOURCE: &str = "source";
 
 pub struct CompiledTrigger {

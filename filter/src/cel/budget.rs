@@ -10,15 +10,9 @@ use crate::steps::{BYTES_PER_STEP, Steps};
 const MAP_STEPS: usize = 4;
 const ENTRY_STEPS: usize = 2;
 
-pub(super) struct Budget<'a>(pub(super) &'a Steps);
-
-impl Budget<'_> {
-    pub(super) fn spend(&self, steps: usize) -> Result<(), EvalError> {
-        Ok(self.0.spend(steps)?)
-    }
-
+impl Steps {
     pub(super) fn spend_bytes(&self, bytes: usize) -> Result<(), EvalError> {
-        self.spend(bytes / BYTES_PER_STEP)
+        Ok(self.spend(bytes / BYTES_PER_STEP)?)
     }
 
     /// Pays for reading or copying all of a value.
@@ -33,7 +27,7 @@ impl Budget<'_> {
                 self.spend_on(item.as_ref())
             })
         } else {
-            self.spend(byte_length(value).map_or(1, |bytes| 2 + bytes / BYTES_PER_STEP))
+            Ok(self.spend(byte_length(value).map_or(1, |bytes| 2 + bytes / BYTES_PER_STEP))?)
         }
     }
 

@@ -7,7 +7,6 @@ use cel::common::types::{
 };
 use cel::common::value::{CowVal, Val};
 
-use super::budget::Budget;
 use super::library::Function;
 use super::node::{Body, Loop, Node};
 use super::operators::{self, boolean};
@@ -19,7 +18,7 @@ use crate::steps::Steps;
 const CALL_STEPS: usize = 8;
 
 pub(super) fn passes(node: &Node, input: &FilterInput, steps: &Steps) -> Result<bool, EvalError> {
-    Scope { input, budget: &Budget(steps), local: None }.test(node)
+    Scope { input, budget: steps, local: None }.test(node)
 }
 
 pub(super) fn text(
@@ -27,8 +26,7 @@ pub(super) fn text(
     input: &FilterInput,
     steps: &Steps,
 ) -> Result<Option<String>, EvalError> {
-    let budget = Budget(steps);
-    let value = Scope { input, budget: &budget, local: None }.value(node)?;
+    let value = Scope { input, budget: steps, local: None }.value(node)?;
     if value.downcast_ref::<CelNull>().is_some() {
         return Ok(None);
     }
@@ -44,7 +42,7 @@ pub(super) fn text(
 #[derive(Clone, Copy)]
 struct Scope<'a> {
     input: &'a FilterInput,
-    budget: &'a Budget<'a>,
+    budget: &'a Steps,
     /// The innermost loop's variable, and the scope around that loop.
     local: Option<(&'a (dyn Val + 'static), &'a Scope<'a>)>,
 }

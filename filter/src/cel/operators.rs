@@ -5,10 +5,11 @@ use std::cmp::Ordering;
 use cel::common::types::{CelBool, CelDouble, CelList, CelMap, CelString, Kind};
 use cel::common::value::{CowVal, Val};
 
-use super::budget::{Budget, byte_length};
+use super::budget::byte_length;
 use super::node::{Arithmetic, Operator};
 use super::value::{EvalError, Value};
 use crate::payload::as_double;
+use crate::steps::Steps;
 
 type Operand = dyn Val + 'static;
 
@@ -26,7 +27,7 @@ pub(super) fn apply<'a>(
     operator: Operator,
     left: Value<'a>,
     right: &Operand,
-    budget: &Budget,
+    budget: &Steps,
 ) -> Result<Value<'a>, EvalError> {
     Ok(boolean(match operator {
         Operator::Index => return index(left, right, budget),
@@ -44,7 +45,7 @@ pub(super) fn apply<'a>(
     }))
 }
 
-fn scanned<'a>(value: &'a Operand, budget: &Budget) -> Result<&'a str, EvalError> {
+fn scanned<'a>(value: &'a Operand, budget: &Steps) -> Result<&'a str, EvalError> {
     let text = text(value)?;
     budget.spend_bytes(text.len())?;
     Ok(text)
@@ -53,7 +54,7 @@ fn scanned<'a>(value: &'a Operand, budget: &Budget) -> Result<&'a str, EvalError
 pub(super) fn index<'a>(
     parent: Value<'a>,
     key: &Operand,
-    budget: &Budget,
+    budget: &Steps,
 ) -> Result<Value<'a>, EvalError> {
     fn get<'a>(parent: &'a Operand, key: &Operand) -> Result<Value<'a>, EvalError> {
         let indexer = parent.as_indexer();
@@ -72,7 +73,7 @@ pub(super) fn index<'a>(
 
 /// The library's equality copies both sides when a number meets another type, so it is given
 /// only scalars that could be equal.
-fn equal(left: &dyn Val, right: &dyn Val, budget: &Budget) -> Result<bool, EvalError> {
+fn equal(left: &dyn Val, right: &dyn Val, budget: &Steps) -> Result<bool, EvalError> {
     budget.spend(1)?;
     if let (Some(left), Some(right)) = (left.downcast_ref(), right.downcast_ref()) {
         return equal_lists(left, right, budget);
@@ -87,7 +88,7 @@ fn equal(left: &dyn Val, right: &dyn Val, budget: &Budget) -> Result<bool, EvalE
     Ok(left.equals(right))
 }
 
-fn equal_lists(left: &CelList, right: &CelList, budget: &Budget) -> Result<bool, EvalError> {
+fn equal_lists(left: &CelList, right: &CelList, budget: &Steps) -> Result<bool, EvalError> {
     if left.len() != right.len() {
         return Ok(false);
     }
@@ -100,7 +101,7 @@ fn equal_lists(left: &CelList, right: &CelList, budget: &Budget) -> Result<bool,
 }
 
 /// Goes on past a difference, so that the cost does not depend on the hash table's order.
-fn equal_maps(left: &CelMap, right: &CelMap, budget: &Budget) -> Result<bool, EvalError> {
+fn equal_maps(left: &CelMap, right: &CelMap, budget: &Steps) -> Result<bool, EvalError> {
     use cel::common::traits::Indexer;
     if left.len() != right.len() {
         return Ok(false);
@@ -112,7 +113,7 @@ fn equal_maps(left: &CelMap, right: &CelMap, budget: &Budget) -> Result<bool, Ev
     })
 }
 
-fn compare(left: &Operand, right: &Operand, budget: &Budget) -> Result<Ordering, EvalError> {
+fn compare(left: &Operand, right: &Operand, budget: &Steps) -> Result<Ordering, EvalError> {
     let comparer =
         left.as_comparer().ok_or_else(|| EvalError::expected("an ordered value", left))?;
     budget.spend_on(left)?;
@@ -120,7 +121,7 @@ fn compare(left: &Operand, right: &Operand, budget: &Budget) -> Result<Ordering,
     Ok(comparer.compare(right)?)
 }
 
-fn is_in(needle: &Operand, haystack: &Operand, budget: &Budget) -> Result<bool, EvalError> {
+fn is_in(needle: &Operand, haystack: &Operand, budget: &Steps) -> Result<bool, EvalError> {
     let Some(items) = haystack.downcast_ref::<CelList>() else {
         return has_key(haystack, needle, budget);
     };
@@ -132,7 +133,7 @@ fn is_in(needle: &Operand, haystack: &Operand, budget: &Budget) -> Result<bool, 
     Ok(false)
 }
 
-pub(super) fn has_key(map: &Operand, key: &Operand, budget: &Budget) -> Result<bool, EvalError> {
+pub(super) fn has_key(map: &Operand, key: &Operand, budget: &Steps) -> Result<bool, EvalError> {
     use cel::common::traits::Container;
     let entries = map.downcast_ref::<CelMap>().ok_or_else(|| EvalError::expected("a map", map))?;
     budget.spend_on(key)?;
@@ -144,7 +145,7 @@ fn calculate(
     operation: Arithmetic,
     left: &Operand,
     right: &Operand,
-    budget: &Budget,
+    budget: &Steps,
 ) -> Result<Value<'static>, EvalError> {
     budget.spend_on(left)?;
     budget.spend_on(right)?;

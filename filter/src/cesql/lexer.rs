@@ -62,15 +62,8 @@ pub(super) struct Lexeme<'s> {
 }
 
 impl<'s> Lexeme<'s> {
-    pub(super) fn first(source: &'s str) -> Result<Self, SyntaxError> {
-        Self::read(source, 0)
-    }
-
-    pub(super) fn next(&self, source: &'s str) -> Result<Self, SyntaxError> {
-        Self::read(source, self.offset + self.spelling.len())
-    }
-
-    fn read(source: &'s str, from: usize) -> Result<Self, SyntaxError> {
+    /// The first lexeme at or after the byte `from`.
+    pub(super) fn read(source: &'s str, from: usize) -> Result<Self, SyntaxError> {
         let rest = source[from..].trim_start_matches([' ', '\t', '\r', '\n']);
         let offset = source.len() - rest.len();
         let fault = |message: &str| SyntaxError::at(source, offset, message);

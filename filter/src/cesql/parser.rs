@@ -23,7 +23,7 @@ pub(super) fn parse(source: &str, unknown_calls: UnknownCalls) -> Parsed {
         let message = format!("the expression is over the limit of {MAX_SOURCE_BYTES} bytes");
         return Err(SyntaxError::at(source, MAX_SOURCE_BYTES, message));
     }
-    let ahead = Lexeme::first(source)?;
+    let ahead = Lexeme::read(source, 0)?;
     let mut parser = Parser { source, ahead, unknown_calls, nesting: 0, nodes: 0 };
     let root = parser.expression()?;
     parser.expect(&Token::End, "an operator or the end")?;
@@ -181,7 +181,7 @@ impl<'s> Parser<'s> {
     }
 
     fn advance(&mut self) -> Parsed<Lexeme<'s>> {
-        let next = self.ahead.next(self.source)?;
+        let next = Lexeme::read(self.source, self.ahead.offset + self.ahead.spelling.len())?;
         Ok(mem::replace(&mut self.ahead, next))
     }
 

@@ -1,17 +1,12 @@
 //! A radix trie, which finds all the keys that a value starts with in one pass over the value.
 
+#[derive(Default)]
 pub(super) struct Trie<T> {
     /// The bytes between the parent and here. Only the root has none.
     label: Box<[u8]>,
     value: Option<T>,
     /// Sorted by the first byte of their labels.
     children: Vec<(u8, Trie<T>)>,
-}
-
-impl<T> Default for Trie<T> {
-    fn default() -> Self {
-        Self { label: Box::default(), value: None, children: Vec::new() }
-    }
 }
 
 impl<T: Default> Trie<T> {

@@ -57,7 +57,7 @@ fn a_deleted_trigger_keeps_what_it_had_claimed() {
     let rule = Rule { matches_nothing: true, ..Rule::default() };
     alone.rules.push(RuleVersion { revision: 2, from: vec![10], epochs: vec![], rule });
     alone.deleted = true;
-    let at = |offset| event_at(&[("type", "b")], "", 0, offset);
+    let at = |offset| event_at(&[("type", "b")], Some(""), 0, offset);
     assert!(find(&matcher(&triggers), &at(9)).slots.is_empty());
     assert_eq!(find(&matcher(&triggers), &at(10)).slots, [5]);
     let reason = explain(&triggers, &at(9)).pop().unwrap().reason;

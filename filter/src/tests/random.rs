@@ -55,7 +55,7 @@ impl Random {
         let mut data: Map<_, _> = self.some(0..=FIELDS, |r| (r.field(), r.value()));
         data.insert("user".into(), json!({"id": self.value()}));
         let data = if self.one_in(8) { "{".into() } else { Value::from(data).to_string() };
-        event_at(&attributes, &data, self.0.u32(..3), self.0.u64(..OFFSETS))
+        event_at(&attributes, Some(&data), self.0.u32(..3), self.0.u64(..OFFSETS))
     }
 
     fn field(&mut self) -> String {

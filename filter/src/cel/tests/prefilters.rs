@@ -1,27 +1,8 @@
 use fastrand::Rng;
 
 use super::{compile, input, pick};
-use crate::FilterInput;
-use crate::prefilter::{Key, Prefilter, Test};
-
-fn meets(prefilter: &Prefilter, input: &FilterInput) -> bool {
-    match prefilter {
-        Prefilter::Always => true,
-        Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, input)),
-        Prefilter::Any(prefilters) => prefilters.iter().any(|prefilter| meets(prefilter, input)),
-        Prefilter::Term(key, test) => {
-            let value = match key {
-                Key::Attribute(name) => input.attribute(name).map(Into::into),
-                Key::Data(path) => input.payload().key_text(path),
-            };
-            value.is_some_and(|value| match test {
-                Test::Exact(text) => value == *text,
-                Test::Prefix(text) => value.starts_with(text),
-                Test::Suffix(text) => value.ends_with(text),
-            })
-        }
-    }
-}
+use crate::prefilter::Prefilter;
+use crate::tests::meets;
 
 #[test]
 fn prefilters_tell_events_apart() {

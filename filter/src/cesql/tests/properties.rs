@@ -1,17 +1,13 @@
 use fastrand::Rng;
 
 use super::{input, parsed};
-use crate::FilterInput;
 use crate::cesql::Expression;
 use crate::cesql::like::Pattern;
 use crate::prefilter::{Key, Prefilter, Test};
+use crate::tests::{meets, pick};
 
 const VALUES: [&str; 12] =
     ["", "é", "éb", "béb", "10", "010", "+10", "-10", "-0", "true", "TRUE", "false"];
-
-fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {
-    choices[rng.usize(..choices.len())]
-}
 
 fn some(rng: &mut Rng, choices: &[&str], most: usize) -> String {
     (0..rng.usize(..=most)).map(|_| pick(rng, choices)).collect()
@@ -36,22 +32,6 @@ fn condition(rng: &mut Rng, depth: u8) -> String {
         _ => {
             let operator = pick(rng, &["AND", "OR", "XOR"]);
             format!("{} {operator} {}", condition(rng, depth - 1), condition(rng, depth - 1))
-        }
-    }
-}
-
-fn meets(prefilter: &Prefilter, event: &FilterInput) -> bool {
-    match prefilter {
-        Prefilter::Always => true,
-        Prefilter::All(prefilters) => prefilters.iter().all(|prefilter| meets(prefilter, event)),
-        Prefilter::Any(prefilters) => prefilters.iter().any(|prefilter| meets(prefilter, event)),
-        Prefilter::Term(Key::Data(_), _) => false,
-        Prefilter::Term(Key::Attribute(name), test) => {
-            event.attribute(name).is_some_and(|value| match test {
-                Test::Exact(text) => value == text,
-                Test::Prefix(text) => value.starts_with(text),
-                Test::Suffix(text) => value.ends_with(text),
-            })
         }
     }
 }
