@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::HashMap;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Named<T>(HashMap<String, HashMap<String, Arc<T>>>);
 
 impl<T> Named<T> {
@@ -25,17 +25,5 @@ impl<T> Named<T> {
         if names.is_empty() {
             self.0.remove(namespace);
         }
-    }
-}
-
-impl<T> Clone for Named<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Default for Named<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
     }
 }

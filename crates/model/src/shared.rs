@@ -6,14 +6,14 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::{Arc, Weak};
-use std::{fmt, io};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use ring::digest::{Context, SHA256};
+use ring::digest::SHA256;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use switchyard_auth::signature::SigningKey;
@@ -67,12 +67,11 @@ pub trait AnyValue: Any + Send + Sync {
 
 impl<T: Shareable + ?Sized> Shared<T> {
     fn of(content: Box<T>) -> Self {
-        let mut json = Digester(Context::new(&SHA256), 0);
-        json.0.update(T::NAME.as_bytes());
-        // Nothing fails here: the writer takes all, and every map has strings for keys.
-        let _ = serde_json::to_writer(&mut json, &content);
-        let (mut digest, json_bytes) = (Digest::default(), json.1);
-        digest.copy_from_slice(json.0.finish().as_ref());
+        let mut named = T::NAME.as_bytes().to_vec();
+        // Nothing fails here: a Vec takes all, and every map has strings for keys.
+        let _ = serde_json::to_writer(&mut named, &content);
+        let (mut digest, json_bytes) = (Digest::default(), named.len() - T::NAME.len());
+        digest.copy_from_slice(ring::digest::digest(&SHA256, &named).as_ref());
         let by_reference = json_bytes > MAX_INLINE_BYTES || content.without_secrets().is_some();
         let new = Arc::new(Value { digest, json_bytes, by_reference, content });
 
@@ -97,20 +96,6 @@ impl<T: Shareable + ?Sized> Shared<T> {
     /// For a value that has just been parsed.
     fn of_stored(content: Box<T>, hides_secrets: bool) -> Self {
         Self::of(hides_secrets.then(|| content.without_secrets()).flatten().unwrap_or(content))
-    }
-}
-
-struct Digester(Context, usize);
-
-impl io::Write for Digester {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        self.1 += bytes.len();
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
