@@ -10,7 +10,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use switchyard_auth::address::AddressPolicy;
-use switchyard_telemetry::Throttle;
+use switchyard_runtime::Throttle;
 
 /// A cluster words its own refusals, and they end up in a status.
 const MAX_REASON_CHARS: usize = 500;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use switchyard_model::Credentials;
+use switchyard_runtime::Throttle;
 use switchyard_storage::{Grant, Journal, Result};
-use switchyard_telemetry::Throttle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;

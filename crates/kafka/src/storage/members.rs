@@ -1,7 +1,7 @@
 //! One membership made of many: a group member for each place, each run by a task of its own, so
 //! that a cluster that is down holds up no other.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +17,9 @@ use super::installation::InstallationClients;
 use super::{Clients, KafkaStorage};
 use crate::client::diagnostics::warn;
 use crate::group::Partition;
-use crate::log::membership::{Group, GroupMembership};
+use crate::log::membership::{Group, GroupMembership, Logs};
 
 const JOIN_RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
-
-type Logs = BTreeMap<String, u32>;
 
 pub(super) struct Members {
     storage: KafkaStorage,
@@ -134,7 +132,7 @@ impl MemberTask {
                 Some(Ok((mut membership, _clients))) => {
                     backoff = JOIN_RETRIES;
                     self.serve(&mut membership, &mut replacements).await;
-                    Box::new(membership).leave().await;
+                    membership.leave().await;
                 }
                 Some(Err(error)) => {
                     warn(format_args!("cannot yet share a cluster's partitions: {error}"));

@@ -13,7 +13,7 @@ use crate::connection::{Connection, Connections};
 use crate::consumer::catch_up::CutCount;
 use crate::log::event_topics::EventTopics;
 
-/// How often clients that no log is placed on are dropped.
+/// How often to drop the clients that no log needs any more.
 const PRUNING_PERIOD: Duration = Duration::from_secs(10);
 
 pub(super) struct TenantClusters {

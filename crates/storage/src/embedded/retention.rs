@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use switchyard_telemetry::Throttle;
+use switchyard_runtime::Throttle;
 
 use super::catalog::Catalog;
 use super::{now_millis, pool};

@@ -8,9 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use switchyard_model::Placement;
-use switchyard_storage::{Grant, Membership, Result};
+use switchyard_storage::{Grant, Result};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +26,7 @@ use subscription::Subscription;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Logs and their partition counts.
-type Logs = BTreeMap<String, u32>;
+pub(crate) type Logs = BTreeMap<String, u32>;
 
 /// Which group to join.
 #[derive(Clone, Copy)]
@@ -50,6 +49,7 @@ impl Group<'_> {
     }
 }
 
+/// This process in one group. Its methods are those of [`switchyard_storage::Membership`].
 pub(crate) struct GroupMembership {
     /// Dropping it tells the thread to leave.
     logs: watch::Sender<Logs>,
@@ -87,18 +87,15 @@ impl GroupMembership {
         let member = GroupMember::spawn(cluster, "kafka-group", &name, work).await?;
         Ok(Self { logs, grants, member, drained })
     }
-}
 
-#[async_trait]
-impl Membership for GroupMembership {
-    fn follow(&mut self, logs: Logs) {
+    pub(crate) fn follow(&mut self, logs: Logs) {
         if *self.logs.borrow() != logs {
             self.logs.send_replace(logs);
             self.member.thread.unpark();
         }
     }
 
-    async fn next_grant(&mut self) -> Grant {
+    pub(crate) async fn next_grant(&mut self) -> Grant {
         while let Some(grant) = self.grants.recv().await {
             if !grant.revoked.is_cancelled() && self.logs.borrow().contains_key(&grant.log) {
                 return grant;
@@ -107,8 +104,8 @@ impl Membership for GroupMembership {
         std::future::pending().await
     }
 
-    async fn leave(self: Box<Self>) {
-        let Self { logs, grants, member, drained } = *self;
+    pub(crate) async fn leave(self) {
+        let Self { logs, grants, member, drained } = self;
         drop((logs, grants));
         member.thread.unpark();
         let _ = timeout(Grant::RELEASE_DEADLINE, drained.cancelled()).await;

@@ -71,13 +71,10 @@ impl Subscription {
         let unseen = self.unseen.len();
         self.look_for_partitions(consumer);
         if std::mem::take(&mut self.changed) || self.unseen.len() < unseen {
-            let spare_topic = self
-                .spare_topic
-                .as_ref()
-                .filter(|_| self.forcing_rebalance && !self.logs.is_empty());
+            let adds_spare = self.forcing_rebalance && !self.logs.is_empty();
+            let spare = self.spare_topic.as_ref().filter(|_| adds_spare);
             let afresh = self.spare_topic.is_none() && std::mem::take(&mut self.forcing_rebalance);
-            let topics: Vec<&str> =
-                self.logs.keys().chain(spare_topic).map(String::as_str).collect();
+            let topics: Vec<&str> = self.logs.keys().chain(spare).map(String::as_str).collect();
             // librdkafka aborts the process if a subscription is modified while a member whose
             // session has ended is joining again. Such a member owns nothing, so it can start over.
             if owns_nothing || afresh {
