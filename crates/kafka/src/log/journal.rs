@@ -44,7 +44,7 @@ impl TopicJournal {
         let topic = cluster.config.own_name(name);
         topics::ensure_own(&cluster, &topic, TOPIC_CONFIG).await?;
         producer.learn(&cluster, &topic, 1).await?;
-        let reader = Mutex::new(Tails::start(&cluster, decode).await?.open(&topic, 0).checked());
+        let reader = Mutex::new(Tails::start(&cluster, decode).await?.open(&topic, 0));
         Ok(Self { cluster, producer, topic, reader })
     }
 }

@@ -57,7 +57,7 @@ impl SourceFetchers {
 
 impl Lease {
     pub(super) fn open(&self, topic: &str, partition: u32) -> CheckedTail<RawRecord> {
-        self.shared.tails.open(topic, partition).checked()
+        self.shared.tails.open(topic, partition)
     }
 }
 

@@ -93,6 +93,12 @@ impl<T> Buffer<T> {
         }
     }
 
+    pub(super) fn fail(&mut self, code: Code) {
+        if self.state == FetchState::Running {
+            self.state = FetchState::Failed(code);
+        }
+    }
+
     /// Drops what is here, and asks for fetching from `offset`.
     pub(super) fn seek(&mut self, offset: Offset) {
         if self.state != FetchState::Closed {

@@ -19,14 +19,11 @@ pub(crate) struct CheckedTail<T> {
     expected: Option<LeaderEpoch>,
 }
 
-impl<T> Tail<T> {
-    pub(crate) fn checked(mut self) -> CheckedTail<T> {
-        self.reports_failures = true;
-        CheckedTail { tail: self, position: Position::default(), is_checked: true, expected: None }
-    }
-}
-
 impl<T> CheckedTail<T> {
+    pub(super) fn new(tail: Tail<T>) -> Self {
+        Self { tail, position: Position::default(), is_checked: true, expected: None }
+    }
+
     /// Where the last read ended.
     pub(crate) fn position(&self) -> Position {
         self.position
@@ -103,11 +100,5 @@ impl<T> CheckedTail<T> {
         };
         let incarnation = cluster.describe(&slot.topic).await?.id.to_string();
         Ok(Some(Cut { at, epoch: position.epoch.filter(|&lost| lost < epoch), incarnation }))
-    }
-}
-
-impl<T> Records for Tail<T> {
-    async fn first_from(&mut self, offset: Offset) -> Result<Option<RecordStamp>> {
-        self.peek(offset).await
     }
 }

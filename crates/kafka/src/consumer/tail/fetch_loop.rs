@@ -96,12 +96,7 @@ impl<T> FetchLoop<T> {
                     slot.buffer.lock().push(stamp, size, item);
                 }
                 Content::End(end) => slot.buffer.lock().reach(end),
-                Content::Failed(code) => {
-                    let mut buffer = slot.buffer.lock();
-                    if buffer.state == FetchState::Running {
-                        buffer.state = FetchState::Failed(code);
-                    }
-                }
+                Content::Failed(code) => slot.buffer.lock().fail(code),
             }
         }
         touched
@@ -143,10 +138,7 @@ impl<T> FetchLoop<T> {
             Ok(()) if self.fetcher.knows_leader(&slot.topic, slot.partition) => {}
             Ok(()) => self.leaderless.push(slot.clone()),
             Err(code) => {
-                let mut buffer = slot.buffer.lock();
-                if buffer.state == FetchState::Running {
-                    buffer.state = FetchState::Failed(code);
-                }
+                slot.buffer.lock().fail(code);
                 slot.news.notify_one();
             }
         }

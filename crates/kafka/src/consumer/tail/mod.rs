@@ -18,7 +18,6 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::client::config::Role;
-use crate::client::diagnostics::warn;
 use crate::client::errors::{bad_client, closed};
 use crate::client::ffi::{Message, Waker};
 use crate::client::threads::detached;
@@ -27,6 +26,7 @@ pub(crate) use buffer::Chunk;
 use buffer::{Buffer, FetchState, RecordStamp};
 pub(crate) use checked::CheckedTail;
 use fetch_loop::FetchLoop;
+use search::Records;
 
 /// The wait before fetching again after an error, or from past the end.
 const RECOVERY_PAUSE: Duration = Duration::from_millis(200);
@@ -54,14 +54,12 @@ struct Slot<T> {
     news: Notify,
 }
 
-/// A reader of one partition.
-pub(crate) struct Tail<T> {
+/// A reader of one partition, which leaves it to [`CheckedTail`] to look for cuts.
+struct Tail<T> {
     tails: Arc<Tails<T>>,
     slot: Arc<Slot<T>>,
     /// An offset that retention has removed, and the first one left.
     gap: Option<(Offset, Offset)>,
-    /// Whether a failed fetch ends a read with an empty chunk, so that the reader can look for a cut.
-    reports_failures: bool,
 }
 
 impl<T: Send + 'static> Tails<T> {
@@ -81,7 +79,7 @@ impl<T: Send + 'static> Tails<T> {
     }
 
     /// Nothing is fetched until the first read.
-    pub(crate) fn open(self: &Arc<Self>, topic: &str, partition: u32) -> Tail<T> {
+    pub(crate) fn open(self: &Arc<Self>, topic: &str, partition: u32) -> CheckedTail<T> {
         let slot = Arc::new(Slot {
             topic: topic.to_owned(),
             partition,
@@ -89,13 +87,14 @@ impl<T: Send + 'static> Tails<T> {
             buffer: Mutex::new(Buffer::new(self.buffered.clone())),
             news: Notify::new(),
         });
-        Tail { tails: self.clone(), slot, gap: None, reports_failures: false }
+        CheckedTail::new(Tail { tails: self.clone(), slot, gap: None })
     }
 }
 
 impl<T> Tail<T> {
-    /// Waits until there is something at or after `offset`. Safe to cancel.
-    pub(crate) async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
+    /// Waits until there is something at or after `offset`. A failed fetch gives an empty chunk, so
+    /// that the reader can look for a cut. Safe to cancel.
+    async fn read_from(&mut self, offset: Offset) -> Result<Chunk<T>> {
         loop {
             let from = self.gap.filter(|gap| gap.0 == offset).map_or(offset, |gap| gap.1);
             let (chunk, state) = self.with_buffer(|buffer| buffer.take(from));
@@ -105,31 +104,6 @@ impl<T> Tail<T> {
                 (None, FetchState::Failed(code)) => {
                     if let Some(chunk) = self.recover(offset, from, code).await? {
                         return Ok(chunk);
-                    }
-                }
-                (None, _) => self.wait_for_news().await?,
-            }
-        }
-    }
-
-    /// Fetches the first record at or after `offset` afresh, and leaves it for the next read.
-    async fn peek(&mut self, offset: Offset) -> Result<Option<RecordStamp>> {
-        self.with_buffer(|buffer| buffer.seek(offset));
-        loop {
-            match self.with_buffer(Buffer::peek) {
-                (_, FetchState::Closed) => return Err(StorageError::Fenced),
-                (Some(first), _) => return Ok(first),
-                (None, FetchState::Failed(code)) => {
-                    let Slot { topic, partition, .. } = &*self.slot;
-                    let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
-                    let from = offset.max(bounds.start);
-                    if from >= bounds.end {
-                        return Ok(None);
-                    }
-                    if from != self.slot.buffer.lock().next {
-                        self.with_buffer(|buffer| buffer.seek(from));
-                    } else {
-                        self.pause_after(code, from).await?;
                     }
                 }
                 (None, _) => self.wait_for_news().await?,
@@ -154,7 +128,7 @@ impl<T> Tail<T> {
         closing.run_until_cancelled(self.slot.news.notified()).await.ok_or_else(closed)
     }
 
-    /// Finds out why fetching `from` failed. Returns a chunk if retention has left nothing.
+    /// Finds out why fetching `from` failed. Returns `None` if the read can go on past a gap.
     async fn recover(
         &mut self,
         asked: Offset,
@@ -168,36 +142,56 @@ impl<T> Tail<T> {
             return Ok(bounds.is_empty().then(|| Chunk::empty(bounds.start)));
         }
         self.pause_after(code, from).await?;
-        if self.reports_failures {
-            return Ok(Some(Chunk::empty(asked)));
-        }
-        if from > bounds.end {
-            warn(format_args!("{}: waiting, as it ends at {}", self.problem(from), bounds.end));
-        }
-        Ok(None)
+        Ok(Some(Chunk::empty(asked)))
     }
 
     /// Lets the next read fetch again, after a failure in a partition that exists.
     async fn pause_after(&self, code: Code, from: Offset) -> Result<()> {
         sleep(RECOVERY_PAUSE).await;
         self.slot.buffer.lock().stop();
+        let Slot { topic, partition, .. } = &*self.slot;
         match code {
             Code::AutoOffsetReset
             | Code::UnknownPartition
             | Code::UnknownTopic
             | Code::UnknownTopicOrPartition => Ok(()),
-            _ => Err(StorageError::Unavailable(format!("{}: {code}", self.problem(from)))),
+            _ => Err(StorageError::Unavailable(format!(
+                "reading topic {topic} [{partition}] at offset {from}: {code}"
+            ))),
         }
-    }
-
-    fn problem(&self, from: Offset) -> String {
-        format!("reading topic {} [{}] at offset {from}", self.slot.topic, self.slot.partition)
     }
 
     fn tell_thread(&self) {
         // The thread is gone only after a close, which readers see for themselves.
         let _ = self.tails.changed.send(self.slot.clone());
         self.tails.waker.wake();
+    }
+}
+
+impl<T> Records for Tail<T> {
+    /// Fetches the first record at or after `offset` afresh, and leaves it for the next read.
+    async fn first_from(&mut self, offset: Offset) -> Result<Option<RecordStamp>> {
+        self.with_buffer(|buffer| buffer.seek(offset));
+        loop {
+            match self.with_buffer(Buffer::peek) {
+                (_, FetchState::Closed) => return Err(StorageError::Fenced),
+                (Some(first), _) => return Ok(first),
+                (None, FetchState::Failed(code)) => {
+                    let Slot { topic, partition, .. } = &*self.slot;
+                    let bounds = self.tails.cluster.partition_bounds(topic, *partition).await?;
+                    let from = offset.max(bounds.start);
+                    if from >= bounds.end {
+                        return Ok(None);
+                    }
+                    if from != self.slot.buffer.lock().next {
+                        self.with_buffer(|buffer| buffer.seek(from));
+                    } else {
+                        self.pause_after(code, from).await?;
+                    }
+                }
+                (None, _) => self.wait_for_news().await?,
+            }
+        }
     }
 }
 

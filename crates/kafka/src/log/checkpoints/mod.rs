@@ -165,7 +165,7 @@ impl CheckpointTopic {
         topics::ensure_own(&self.cluster, &self.topic, TOPIC_CONFIG).await?;
         self.producer.learn(&self.cluster, &self.topic, 1).await?;
         let first_end = self.end().await?;
-        let tail = Tails::start(&self.cluster, decode).await?.open(&self.topic, 0).checked();
+        let tail = Tails::start(&self.cluster, decode).await?.open(&self.topic, 0);
         let index = Arc::<Mutex<Index>>::default();
         let (progress, read_to) = watch::channel(Progress { next: 0, first_end });
         let stop = self.cluster.threads.closing.child_token();

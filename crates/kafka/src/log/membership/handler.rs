@@ -130,7 +130,7 @@ impl GrantHandler {
         let Some(log) = self.log_names.get(topic) else { return };
         let Grants { heads, cuts, checkpoints, sender } = &self.grants;
         let (released, position) = (CancellationToken::new(), Arc::<SettledOffset>::default());
-        let tail = heads.open(topic, partition).checked();
+        let tail = heads.open(topic, partition);
         // If nobody receives it, dropping the grant releases it.
         let _ = sender.send(Grant {
             log: log.clone(),
