@@ -9,7 +9,7 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use uuid::Uuid;
 
-use super::{Owned, admin_request, check};
+use super::{Owned, admin_request, check, first_of};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Description {
@@ -39,15 +39,7 @@ pub(crate) fn describe_topic<C: ClientContext>(
             sys::rd_kafka_DescribeTopics(client.native_ptr(), topics.get(), options, queue);
         })?;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.get());
-        if result.is_null() {
-            return Err(Code::BadMessage);
-        }
-        let mut count = 0;
-        let described = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-        if count == 0 {
-            return Err(Code::BadMessage);
-        }
-        read_description(*described)
+        read_description(first_of(result, sys::rd_kafka_DescribeTopics_result_topics)?)
     }
 }
 

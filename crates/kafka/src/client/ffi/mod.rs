@@ -11,8 +11,7 @@ mod commit;
 mod describe;
 mod epochs;
 mod fetcher;
-mod group_members;
-mod group_offsets;
+mod groups;
 mod guard;
 mod message;
 mod openssl;
@@ -31,8 +30,7 @@ pub(crate) use commit::start_commit;
 pub(crate) use describe::{Description, describe_topic, discard_events};
 pub(crate) use epochs::leader_epochs;
 pub(crate) use fetcher::{Fetcher, Waker};
-pub(crate) use group_members::list_group_members;
-pub(crate) use group_offsets::{alter_group_offsets, list_group_offsets};
+pub(crate) use groups::{alter_group_offsets, list_group_members, list_group_offsets};
 pub(crate) use guard::guard_and_bootstrap;
 pub(crate) use message::{Content, Fetched, Message};
 pub(crate) use openssl::keep_openssl_until_exit;
@@ -98,6 +96,25 @@ fn admin_request(
         let event = queue.poll(wait).ok_or(Code::OperationTimedOut)?;
         check(sys::rd_kafka_event_error(event.get()).into())?;
         Ok(event)
+    }
+}
+
+/// The only item in the answer to a request about one topic or group.
+///
+/// # Safety
+/// `result` is null or points into a live event, and `items` is its accessor.
+unsafe fn first_of<R, T>(
+    result: *const R,
+    items: unsafe extern "C" fn(*const R, *mut usize) -> *mut *const T,
+) -> Result<*const T, Code> {
+    if result.is_null() {
+        return Err(Code::BadMessage);
+    }
+    let mut count = 0;
+    // SAFETY: the accessor returns a part of `result`, which has `count` items.
+    unsafe {
+        let items = items(result, &mut count);
+        if count == 0 { Err(Code::BadMessage) } else { Ok(*items) }
     }
 }
 

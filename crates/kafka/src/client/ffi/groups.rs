@@ -1,6 +1,6 @@
-//! The committed offsets of a consumer group, read and written without joining it.
+//! A consumer group's offsets and members, asked of its coordinator without joining it.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
 use rdkafka::bindings as sys;
@@ -9,7 +9,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::message::bytes;
-use super::{Owned, admin_request, check};
+use super::{Owned, admin_request, check, first_of};
 
 /// librdkafka 2.16 aborts the process if a coordinator comes back after a request for it has timed
 /// out. So we stop waiting by ourselves, and the caller drops the client. This is its longest.
@@ -56,6 +56,43 @@ pub(crate) fn alter_group_offsets<C: ClientContext>(
     }
 }
 
+pub(crate) struct MemberDescription {
+    pub client_id: String,
+    pub host: String,
+}
+
+/// Blocks until the group's coordinator answers. A group that does not exist has no members.
+pub(crate) fn list_group_members<C: ClientContext>(
+    client: &Client<C>,
+    group: &str,
+    timeout: Duration,
+) -> Result<Vec<MemberDescription>, Code> {
+    let group = CString::new(group).map_err(|_| Code::InvalidGroupId)?;
+    // SAFETY: the request copies the name, and the result is read while its event is alive.
+    unsafe {
+        let event = ask(client, group.as_ptr(), sys::rd_kafka_DescribeConsumerGroups, timeout)?;
+        let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event.get());
+        let group = first_of(result, sys::rd_kafka_DescribeConsumerGroups_result_groups)?;
+        let error = sys::rd_kafka_ConsumerGroupDescription_error(group);
+        match sys::rd_kafka_error_code(error).into() {
+            Code::GroupIdNotFound => return Ok(Vec::new()),
+            code => check(code)?,
+        }
+        let text = |text: *const c_char| match text.is_null() {
+            true => String::new(),
+            false => CStr::from_ptr(text).to_string_lossy().into_owned(),
+        };
+        let member = |index| {
+            let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
+            MemberDescription {
+                client_id: text(sys::rd_kafka_MemberDescription_client_id(member)),
+                host: text(sys::rd_kafka_MemberDescription_host(member)),
+            }
+        };
+        Ok((0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(member).collect())
+    }
+}
+
 /// librdkafka's function that sends requests of one type.
 type Sender<T> = unsafe extern "C" fn(
     *mut sys::rd_kafka_t,
@@ -67,7 +104,7 @@ type Sender<T> = unsafe extern "C" fn(
 
 /// # Safety
 /// `request` is a live pointer of the kind that `send` takes.
-pub(super) unsafe fn ask<C: ClientContext, T>(
+unsafe fn ask<C: ClientContext, T>(
     client: &Client<C>,
     mut request: T,
     send: Sender<T>,
@@ -85,18 +122,11 @@ unsafe fn read<T>(
     result: *const T,
     groups: unsafe extern "C" fn(*const T, *mut usize) -> *mut *const sys::rd_kafka_group_result_t,
 ) -> Result<Offsets, Code> {
-    if result.is_null() {
-        return Err(Code::BadMessage);
-    }
     // SAFETY: the accessors return parts of `result`, and arrays come with their lengths.
     unsafe {
-        let mut count = 0;
-        let groups = groups(result, &mut count);
-        if count == 0 {
-            return Err(Code::BadMessage);
-        }
-        check(sys::rd_kafka_error_code(sys::rd_kafka_group_result_error(*groups)).into())?;
-        let list = sys::rd_kafka_group_result_partitions(*groups);
+        let group = first_of(result, groups)?;
+        check(sys::rd_kafka_error_code(sys::rd_kafka_group_result_error(group)).into())?;
+        let list = sys::rd_kafka_group_result_partitions(group);
         let list = list.as_ref().ok_or(Code::BadMessage)?;
         let entry = |index: usize| {
             let entry = &*list.elems.add(index);
