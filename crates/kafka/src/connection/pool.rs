@@ -64,12 +64,8 @@ impl Connections {
         max_record_bytes: usize,
     ) -> Self {
         let installation = installation.into();
-        Self(Arc::new(Pool {
-            installation,
-            max_record_bytes,
-            address_policy,
-            state: Mutex::default(),
-        }))
+        let state = Mutex::default();
+        Self(Arc::new(Pool { installation, max_record_bytes, address_policy, state }))
     }
 
     pub fn address_policy(&self) -> Arc<AddressPolicy> {

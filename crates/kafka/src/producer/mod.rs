@@ -61,18 +61,6 @@ type KeyValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 /// Where a record was stored, or why it was not.
 pub(crate) type Delivery = std::result::Result<(u32, Offset), Code>;
 
-/// A queued record's outcome. The record is sent whether or not this is awaited.
-pub(crate) struct Receipt(oneshot::Receiver<Delivery>);
-
-impl Receipt {
-    pub(crate) async fn wait(self, deadline: Instant) -> Delivery {
-        match timeout_at(deadline + TIMEOUT_GRACE, self.0).await {
-            Ok(delivery) => delivery.unwrap_or(Err(Code::Fail)),
-            Err(_) => Err(Code::MessageTimedOut),
-        }
-    }
-}
-
 impl Producer {
     pub(crate) async fn start(cluster: &Cluster) -> Result<Arc<Self>> {
         let (settings, threads) = (cluster.config.client(Role::Producer), cluster.threads.clone());
@@ -97,13 +85,14 @@ impl Producer {
         .await
     }
 
-    /// Queues a record for one of our own topics, waiting for room until `deadline`.
+    /// Queues a record for one of our own topics, waiting for room until `deadline`. It is sent
+    /// whether or not its outcome is awaited.
     pub(crate) async fn enqueue(
         &self,
         topic: &str,
         (key, value): KeyValue<'_>,
         deadline: Instant,
-    ) -> Result<Receipt> {
+    ) -> Result<oneshot::Receiver<Delivery>> {
         let (reply, receipt) = oneshot::channel();
         let mut record = BaseRecord {
             topic,
@@ -116,7 +105,7 @@ impl Producer {
         };
         loop {
             let Err((error, returned)) = self.client()?.send(record) else {
-                return Ok(Receipt(receipt));
+                return Ok(receipt);
             };
             if !is_transient(&error) || Instant::now() >= deadline {
                 return Err(failure("writing to", topic, &error));
@@ -141,7 +130,10 @@ impl Producer {
             }
             let mut last = 0;
             for receipt in receipts {
-                let delivery = receipt.wait(deadline).await;
+                let delivery = match timeout_at(deadline + TIMEOUT_GRACE, receipt).await {
+                    Ok(delivery) => delivery.unwrap_or(Err(Code::Fail)),
+                    Err(_) => Err(Code::MessageTimedOut),
+                };
                 last = delivery.map_err(|code| refusal("writing to", topic, code))?.1;
             }
             Ok(last)

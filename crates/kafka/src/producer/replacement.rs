@@ -77,11 +77,9 @@ impl Producer {
         // Only the reporter may hold it besides: anyone else might be about to send.
         let is_idle =
             |it: &&mut Arc<Client>| Arc::strong_count(it) <= 2 && it.in_flight_count() == 0;
-        self.client
-            .write()
-            .as_mut()
-            .filter(is_idle)
-            .map(|current| *current = fresh.clone())
-            .is_some()
+        let mut client = self.client.write();
+        let Some(current) = client.as_mut().filter(is_idle) else { return false };
+        *current = fresh.clone();
+        true
     }
 }

@@ -15,7 +15,8 @@ use super::fetchers::Lease;
 use super::topic_ids::{TopicId, TopicIds};
 use crate::cluster::Cluster;
 use crate::consumer::tail::{CheckedTail, Chunk};
-use crate::group::{self, Partition};
+use crate::group::Partition;
+use crate::group::offsets::commits;
 
 /// Dropping it commits the offset last settled, and lets the partition move.
 pub struct PartitionClaim {
@@ -132,14 +133,11 @@ impl ClaimContext {
         let (id, latest_id) =
             (cluster.describe(topic).await?.id, self.topic_ids.watch(cluster, topic));
         latest_id.send_replace(id);
-        let committed = match group::offsets::commits(cluster, topic, group).await?.get(&partition)
-        {
-            Some((offset, metadata)) => CommittedOffset::of_commit(*offset, metadata),
-            None => CommittedOffset::of_commit(
-                cluster.partition_bounds(topic, partition).await?.start,
-                "",
-            ),
+        let (offset, metadata) = match commits(cluster, topic, group).await?.remove(&partition) {
+            Some(commit) => commit,
+            None => (cluster.partition_bounds(topic, partition).await?.start, String::new()),
         };
+        let committed = CommittedOffset::of_commit(offset, &metadata);
         let topic_id = if committed.topic_id.is_nil() { id } else { committed.topic_id };
         Ok(ReadState { position: committed.position(), topic_id, latest_id })
     }

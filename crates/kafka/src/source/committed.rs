@@ -17,11 +17,8 @@ pub(super) struct CommittedOffset {
 
 impl CommittedOffset {
     pub(super) fn of_commit(offset: Offset, metadata: &str) -> Self {
-        let mut words = metadata
-            .strip_prefix(PREFIX)
-            .and_then(|it| it.strip_prefix(' '))
-            .unwrap_or("")
-            .split(' ');
+        let ours = metadata.strip_prefix(PREFIX).and_then(|it| it.strip_prefix(' '));
+        let mut words = ours.unwrap_or("").split(' ');
         let topic_id = words.next().and_then(|id| id.parse().ok()).unwrap_or_default();
         Self { offset, topic_id, epoch: words.next().and_then(|epoch| epoch.parse().ok()) }
     }

@@ -36,7 +36,7 @@ pub(super) struct InstallationClients {
     pub(super) topics: EventTopics,
     pub(super) checkpoints: Arc<CheckpointTopic>,
     producer: Arc<Producer>,
-    own_topics: OwnTopics,
+    pub(super) own_topics: OwnTopics,
 }
 
 impl InstallationClients {
@@ -47,11 +47,6 @@ impl InstallationClients {
         let topics = EventTopics::new(cluster.clone(), producer.clone(), cuts);
         let checkpoints = CheckpointTopic::new(cluster.clone(), producer.clone());
         Ok(Arc::new(Self { cluster, topics, checkpoints, producer, own_topics }))
-    }
-
-    /// How the installation's own topics may lose the cursors and routes of every Broker.
-    pub(super) async fn own_topic_warnings(&self) -> Vec<String> {
-        self.own_topics.warnings(&self.cluster).await
     }
 
     pub(super) async fn journal(&self, name: &str) -> Result<Arc<dyn Journal>> {

@@ -119,7 +119,8 @@ impl Storage for KafkaStorage {
         let topic = LogSpec { name: topic_of(&spec.name).into(), ..spec.clone() };
         let mut info = self.clients_of(&spec.name).await?.reached().await?.ensure(&topic).await?;
         // Its cursors and routes are on the installation's cluster, wherever its events are.
-        info.warnings.extend(self.installation.current().own_topic_warnings().await);
+        let installation = self.installation.current();
+        info.warnings.extend(installation.own_topics.warnings(&installation.cluster).await);
         Ok(info)
     }
 

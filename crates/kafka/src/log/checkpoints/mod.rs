@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use switchyard_model::{Offset, Position};
-use switchyard_storage::{Checkpoints, Found, Result, StorageError};
+use switchyard_storage::{Found, Result, StorageError};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -27,8 +27,8 @@ use crate::records::HOLDING_BYTES;
 use crate::topics;
 pub use format::fuzz_record;
 use format::{Key, VERSION};
-use index::Index;
-use writer::Writer;
+use index::{Entry, Index};
+pub(crate) use writer::Writer;
 
 /// Only closed segments are compacted, so they close early to keep a restart's reading short.
 const TOPIC_CONFIG: &[(&str, &str)] = &[
@@ -82,23 +82,9 @@ impl CheckpointTopic {
         &self.topic
     }
 
-    pub(crate) fn of(
-        self: &Arc<Self>,
-        log: &str,
-        partition: u32,
-        position: Arc<SettledOffset>,
-    ) -> Arc<dyn Checkpoints> {
-        Arc::new(Writer::new(self.clone(), log, partition, position))
-    }
-
     pub(crate) async fn newest(&self, log: &str) -> Result<BTreeMap<u32, Bytes>> {
-        self.look(0, |index| {
-            let entries = index.entries(log);
-            entries
-                .filter_map(|(partition, entry)| Some((partition, entry.checkpoint()?)))
-                .collect()
-        })
-        .await
+        let newest = |(partition, entry): (u32, &Entry)| Some((partition, entry.checkpoint()?));
+        self.look(0, |index| index.entries(log).filter_map(newest).collect()).await
     }
 
     pub(crate) async fn forget(&self, log: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use super::format::{CLAIM_VALUE, Epoch, Key, Piece, PieceId};
 use super::index::{Entry, Index};
 use super::{CheckpointTopic, SettledOffset};
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     topic: Arc<CheckpointTopic>,
     log: String,
     partition: u32,
@@ -30,7 +30,7 @@ struct Ownership {
 }
 
 impl Writer {
-    pub(super) fn new(
+    pub(crate) fn new(
         topic: Arc<CheckpointTopic>,
         log: &str,
         partition: u32,

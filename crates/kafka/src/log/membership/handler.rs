@@ -15,7 +15,7 @@ use super::subscription::Subscription;
 use crate::consumer::catch_up::CutCount;
 use crate::consumer::tail::Tails;
 use crate::group::{GroupEvent, GroupMember, Handler, Partition};
-use crate::log::checkpoints::{CheckpointTopic, SettledOffset};
+use crate::log::checkpoints::{CheckpointTopic, SettledOffset, Writer};
 
 const TICK: Duration = Duration::from_millis(200);
 /// The tick while a revoked grant is not yet released.
@@ -136,7 +136,12 @@ impl GrantHandler {
             log: log.clone(),
             partition,
             head: Box::new(Head { tail, cuts: cuts.clone() }),
-            checkpoints: checkpoints.of(log, partition, position.clone()),
+            checkpoints: Arc::new(Writer::new(
+                checkpoints.clone(),
+                log,
+                partition,
+                position.clone(),
+            )),
             revoked: revoked.clone(),
             release: released.clone().drop_guard(),
         });
@@ -149,11 +154,8 @@ impl GrantHandler {
         member.commit(self.held.iter_mut().filter_map(|(partition, held)| {
             let position = (*held.position.lock())?;
             let wanted = chosen(held) && logs.contains_key(&partition.0);
-            (wanted && held.committed.replace(position) != Some(position)).then_some((
-                partition,
-                position,
-                String::new(),
-            ))
+            let is_due = wanted && held.committed.replace(position) != Some(position);
+            is_due.then_some((partition, position, String::new()))
         }));
     }
 }
