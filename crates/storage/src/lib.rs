@@ -20,4 +20,4 @@ pub use ownership::{Checkpoints, Grant, HeadReader, Membership};
 pub use partitioner::partition_of;
 pub use placement::{Place, Placements};
 pub use replicas::{Leadership, Replica};
-pub use storage::{Storage, with_epochs};
+pub use storage::{MAX_LOG_NAME, Storage, is_log_name, with_epochs};

@@ -15,6 +15,16 @@ use switchyard_model::{Batch, LeaderEpoch, LogInfo, LogSpec, NewRecord, Offset, 
 
 use crate::{Journal, Leadership, Membership, Placements, Replica, Result};
 
+/// In bytes.
+pub const MAX_LOG_NAME: usize = 249;
+
+/// Kafka's rule for topics, which also makes a safe name for a folder.
+pub fn is_log_name(name: &str) -> bool {
+    (1..=MAX_LOG_NAME).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
 /// A back end. Every call has a deadline, is safe to cancel, and blocks no runtime thread.
 #[async_trait]
 pub trait Storage: Send + Sync + 'static {

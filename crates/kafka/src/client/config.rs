@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use switchyard_auth::address::AddressPolicy;
 use switchyard_model::{Access, Credentials, FIRST_READER_VERSION, READER_VERSION, ReaderVersion};
-use switchyard_storage::{MAX_JOURNAL_ENTRY, Result, StorageError};
+use switchyard_storage::{MAX_JOURNAL_ENTRY, MAX_LOG_NAME, Result, StorageError, is_log_name};
 
 use crate::client::settings::ClientSettings;
 
@@ -37,7 +37,6 @@ const SHORTEST_ROUND: Duration = Duration::from_micros(500);
 const CLIENT_MAX_BYTES: usize = 1_000_000_000;
 /// Leaves room in a topic's name for the suffixes.
 const MAX_INSTALLATION: usize = 128;
-const MAX_TOPIC_NAME: usize = 249;
 /// A group member's client id ends with this and its reader version.
 const VERSION_MARK: &str = "-reader-";
 
@@ -127,7 +126,7 @@ impl KafkaConfig {
         if self.bootstrap.trim().is_empty() {
             return Err(StorageError::Invalid("no Kafka bootstrap servers are given".into()));
         }
-        if !is_topic_name(&self.installation) || self.installation.len() > MAX_INSTALLATION {
+        if !is_log_name(&self.installation) || self.installation.len() > MAX_INSTALLATION {
             return Err(StorageError::Invalid(format!(
                 "installation name {:?} must be 1 to {MAX_INSTALLATION} of A-Z a-z 0-9 . _ -",
                 self.installation
@@ -272,18 +271,12 @@ impl fmt::Debug for KafkaConfig {
     }
 }
 
-pub(crate) fn is_topic_name(name: &str) -> bool {
-    (1..=MAX_TOPIC_NAME).contains(&name.len())
-        && !matches!(name, "." | "..")
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
 pub(crate) fn check_topic_name(name: &str) -> Result<()> {
-    if is_topic_name(name) {
+    if is_log_name(name) {
         return Ok(());
     }
     Err(StorageError::Invalid(format!(
-        "log name {name:?} must be 1 to {MAX_TOPIC_NAME} of A-Z a-z 0-9 . _ -"
+        "log name {name:?} must be 1 to {MAX_LOG_NAME} of A-Z a-z 0-9 . _ -"
     )))
 }
 

@@ -11,11 +11,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigSource, ResourceSpecifier};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use switchyard_storage::{Result, StorageError};
+use switchyard_storage::{Result, StorageError, is_log_name};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::config::{KafkaConfig, REQUEST_TIMEOUT, Role, is_topic_name};
+use crate::client::config::{KafkaConfig, REQUEST_TIMEOUT, Role};
 use crate::client::diagnostics::{Context, serve_events};
 use crate::client::errors::{bad_client, closed, failure, refusal, timed_out};
 use crate::client::ffi::{self, Authenticated, Description};
@@ -94,7 +94,7 @@ impl Cluster {
         topic: &str,
         ask: impl FnOnce(&BaseConsumer<Context>, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if !is_topic_name(topic) {
+        if !is_log_name(topic) {
             return Err(StorageError::NoSuchLog(topic.into()));
         }
         let (clients, name) = (self.clients()?, topic.to_owned());

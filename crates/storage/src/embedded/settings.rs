@@ -9,12 +9,11 @@ use switchyard_model::LogSpec;
 
 use super::files::{self, AtPath};
 use super::frame::MAX_RECORD_BYTES;
-use crate::{Result, StorageError};
+use crate::{MAX_LOG_NAME, Result, StorageError, is_log_name};
 
 /// Covers this file and the log's segments.
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "log.json";
-const MAX_NAME_BYTES: usize = 249;
 const MAX_PARTITIONS: u32 = 10_000;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,11 +104,9 @@ impl Settings {
 }
 
 pub(super) fn check_name(name: &str) -> Result<()> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if name.len() > MAX_NAME_BYTES || matches!(name, "" | "." | "..") || !name.bytes().all(allowed)
-    {
+    if !is_log_name(name) {
         return Err(StorageError::Invalid(format!(
-            "{name:?} is not a log name: use 1 to {MAX_NAME_BYTES} of A-Z, a-z, 0-9, '.', '_' and '-'"
+            "{name:?} is not a log name: use 1 to {MAX_LOG_NAME} of A-Z, a-z, 0-9, '.', '_' and '-'"
         )));
     }
     Ok(())

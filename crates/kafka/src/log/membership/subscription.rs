@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use switchyard_storage::is_log_name;
+
 use super::Logs;
-use crate::client::config::is_topic_name;
 use crate::group::GroupConsumer;
 
 /// Changes this close together share a rebalance.
@@ -52,7 +53,7 @@ impl Subscription {
 
     pub(super) fn set(&mut self, mut logs: Logs) {
         // librdkafka would take a name that starts with ^ as a pattern.
-        logs.retain(|log, _| is_topic_name(log));
+        logs.retain(|log, _| is_log_name(log));
         self.unseen.retain(|log| logs.contains_key(log));
         let new = logs.iter().filter(|&(log, count)| self.logs.get(log) != Some(count));
         self.unseen.extend(new.map(|(log, _)| log.clone()));
