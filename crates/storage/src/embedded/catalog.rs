@@ -63,19 +63,15 @@ impl Catalog {
     pub(super) async fn ensure(self: &Arc<Self>, spec: LogSpec) -> Result<Arc<Log>> {
         settings::check_name(&spec.name)?;
         let catalog = self.clone();
-        self.disk
-            .manager
-            .run(move || catalog.disk.spare_room.within(|| catalog.ensure_now(&spec)))
-            .await
+        let ensure = move || catalog.disk.spare_room.within(|| catalog.ensure_now(&spec));
+        self.disk.manager.run(ensure).await
     }
 
     pub(super) async fn delete(self: &Arc<Self>, name: &str) -> Result<()> {
         settings::check_name(name)?;
         let (catalog, name) = (self.clone(), name.to_owned());
-        self.disk
-            .manager
-            .run(move || catalog.disk.spare_room.within(|| catalog.delete_now(&name)))
-            .await
+        let delete = move || catalog.disk.spare_room.within(|| catalog.delete_now(&name));
+        self.disk.manager.run(delete).await
     }
 
     pub(super) fn close(&self) {
@@ -112,7 +108,8 @@ impl Catalog {
             return Ok(log);
         }
         wanted.store(&dir)?;
-        let changed = self.open_log(&dir, wanted, log.partitions.clone())?;
+        let open = log.partitions.clone();
+        let changed = Log::open(&dir, wanted, open, self.content, &self.disk)?;
         self.logs.insert(spec.name.clone(), Ok(changed.clone()));
         Ok(changed)
     }
@@ -126,18 +123,10 @@ impl Catalog {
 
     fn load(&self, name: &str) -> Result<Arc<Log>> {
         let dir = self.dir.join(name);
-        let log = Settings::load(&dir).and_then(|found| self.open_log(&dir, found, Vec::new()));
+        let open = |settings| Log::open(&dir, settings, Vec::new(), self.content, &self.disk);
+        let log = Settings::load(&dir).and_then(open);
         self.logs.insert(name.to_owned(), log.clone());
         log
-    }
-
-    fn open_log(
-        &self,
-        dir: &Path,
-        settings: Settings,
-        open: Vec<Arc<Partition>>,
-    ) -> Result<Arc<Log>> {
-        Log::open(dir, settings, open, self.content, self.disk.clone()).map(Arc::new)
     }
 
     fn delete_now(&self, name: &str) -> Result<()> {

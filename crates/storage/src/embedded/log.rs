@@ -40,15 +40,16 @@ impl Log {
         settings: Settings,
         mut partitions: Vec<Arc<Partition>>,
         content: Content,
-        disk: Arc<Disk>,
-    ) -> Result<Self> {
+        disk: &Arc<Disk>,
+    ) -> Result<Arc<Self>> {
         let salt = Salt::of(&settings.incarnation);
         for number in partitions.len()..settings.partitions as usize {
             let dir = dir.join(number.to_string());
             partitions.push(Arc::new(Partition::open(dir, salt, content, disk.clone())?));
         }
         let damage = partitions.iter().find_map(|partition| partition.check_sound().err());
-        Ok(Self { settings, partitions, disk, damage, sticky: Mutex::default() })
+        let (disk, sticky) = (disk.clone(), Mutex::default());
+        Ok(Arc::new(Self { settings, partitions, disk, damage, sticky }))
     }
 
     pub(super) fn check_sound(&self) -> Result<()> {

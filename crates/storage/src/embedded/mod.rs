@@ -23,7 +23,7 @@ mod tail;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -40,7 +40,6 @@ use self::journal::EmbeddedJournal;
 use self::membership::SoleMember;
 use self::partition::Content;
 use self::reserve::Reserve;
-use self::retention::RetentionThread;
 use crate::{Journal, Leadership, Membership, Result, Storage, StorageError};
 
 /// The embedded back end.
@@ -51,7 +50,7 @@ pub struct EmbeddedStorage {
     member_permit: Arc<Semaphore>,
     leader_permit: Arc<Semaphore>,
     closed: CancellationToken,
-    _retention: RetentionThread,
+    _retention: mpsc::Sender<()>,
 }
 
 impl EmbeddedStorage {
@@ -72,7 +71,7 @@ impl EmbeddedStorage {
             member_permit: Arc::new(Semaphore::new(1)),
             leader_permit: Arc::new(Semaphore::new(1)),
             closed: CancellationToken::new(),
-            _retention: RetentionThread::start(&logs)?,
+            _retention: retention::start(&logs)?,
             logs,
             disk,
         })

@@ -12,27 +12,21 @@ use crate::Result;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Its thread ends when it is dropped.
-pub(super) struct RetentionThread {
-    _running: mpsc::Sender<()>,
-}
-
-impl RetentionThread {
-    pub(super) fn start(catalog: &Arc<Catalog>) -> Result<Self> {
-        let (running, stopped) = mpsc::channel();
-        let catalog = Arc::downgrade(catalog);
-        pool::spawn_thread("log-retention", move || {
-            let warnings = Throttle::new();
-            while stopped.recv_timeout(SWEEP_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                if let Err(error) = sweep(&catalog)
-                    && warnings.allows()
-                {
-                    tracing::warn!(%error, "could not remove expired events");
-                }
+/// The thread ends when the sender is dropped.
+pub(super) fn start(catalog: &Arc<Catalog>) -> Result<mpsc::Sender<()>> {
+    let (running, stopped) = mpsc::channel();
+    let catalog = Arc::downgrade(catalog);
+    pool::spawn_thread("log-retention", move || {
+        let warnings = Throttle::new();
+        while stopped.recv_timeout(SWEEP_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            if let Err(error) = sweep(&catalog)
+                && warnings.allows()
+            {
+                tracing::warn!(%error, "could not remove expired events");
             }
-        })?;
-        Ok(Self { _running: running })
-    }
+        }
+    })?;
+    Ok(running)
 }
 
 /// Visits every partition, even after one has failed.

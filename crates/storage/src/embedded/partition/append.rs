@@ -51,7 +51,7 @@ impl Receipt {
 /// When the last segment takes more, and what must be mended first.
 pub(super) struct Writer {
     /// Its file may not exist, or not durably.
-    missing: bool,
+    pub(super) missing: bool,
     /// A failed write may have left bytes past its end.
     overhang: bool,
     pace: Pace,
@@ -60,10 +60,6 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn new(segment_exists: bool) -> Self {
         Self { missing: !segment_exists, overhang: false, pace: Pace::default() }
-    }
-
-    pub(super) fn has_segment(&self) -> bool {
-        !self.missing
     }
 }
 

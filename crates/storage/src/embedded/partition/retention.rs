@@ -57,7 +57,7 @@ impl Partition {
         let mut writer = self.writer.lock();
         while self.state.lock().can_drop_oldest(may_start) {
             // Some file must always remain to say which offset comes next.
-            if !writer.has_segment() && self.state.lock().closed_segments.len() == 1 {
+            if writer.missing && self.state.lock().closed_segments.len() == 1 {
                 self.mend(&mut writer)?;
             }
             let Some(oldest) = self.state.lock().closed_segments.pop_front() else { break };
