@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use switchyard_model::{LogInfo, LogSpec};
 use switchyard_storage::{Result, StorageError};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
@@ -57,13 +56,6 @@ impl Connection {
         let outcome = self.cluster.reach().await;
         *reached = Some((Instant::now(), outcome.clone()));
         outcome
-    }
-
-    /// Brings the topic in line with `spec`. An external one is only required to exist.
-    pub async fn ensure_topic(&self, spec: &LogSpec) -> Result<LogInfo> {
-        self.check_topic(&spec.name)?;
-        self.reach().await?;
-        topics::ensure(&self.cluster, spec).await
     }
 
     /// Differs if the topic is deleted and made again. Kafka before 2.8 has none.

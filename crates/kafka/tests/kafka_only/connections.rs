@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use switchyard_model::{Access, Credentials, LogSpec};
+use switchyard_model::{Access, Credentials};
 use switchyard_storage::StorageError;
 use switchyard_storage_kafka::{Connections, KafkaConfig, KafkaStorage};
 
@@ -33,8 +33,7 @@ async fn one_connection_serves_each_access_whatever_other_clusters_do() {
     assert!(Arc::ptr_eq(&first, &second) && !Arc::ptr_eq(&first, &other));
     assert_eq!(first.partitions("absent").await, Err(StorageError::NoSuchLog("absent".into())));
     for name in ["pool.checkpoints", "__absent"] {
-        let spec = LogSpec { name: name.into(), partitions: 1, ..LogSpec::default() };
-        assert!(first.ensure_topic(&spec).await.unwrap_err().to_string().contains("reserved"));
+        assert!(first.create_topic(name, 1, 1).await.unwrap_err().to_string().contains("reserved"));
         assert!(first.delete_topic(name).await.unwrap_err().to_string().contains("reserved"));
     }
 
