@@ -62,7 +62,7 @@ impl Handler {
             Err(why) => return self.leave_unread(&head, body, why.report(Some(&recipient))),
         };
         let limit = self.body_limit(&head);
-        if let Err(over) = self.ingress.intake.quotas().check(recipient.payer()) {
+        if let Err(over) = self.ingress.intake.quotas().check(&recipient) {
             let why = Rejection::Intake(over.into());
             return self.leave_unread(&head, body, why.report(Some(&recipient)));
         }

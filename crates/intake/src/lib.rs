@@ -11,17 +11,17 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use switchyard_event::{Event, check_strictly};
-use switchyard_filter::{HOPS_NOTE, Permit};
-use switchyard_model::{Admission, BrokerRoute, Feature, MAX_FIELD_BYTES, SinkRoute};
+use switchyard_filter::Permit;
+use switchyard_model::{Admission, BrokerRoute, Feature, MAX_FIELD_BYTES};
 use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 use switchyard_telemetry::{CounterFamily, counter, metrics_enabled, trace};
 use tokio::task::yield_now;
 
 pub use self::origin::{Origin, Recipient};
-pub use self::quota::{OverQuota, Payer, Quotas, Usage};
+pub use self::quota::{OverQuota, Quotas};
 pub use self::refusal::Refusal;
-pub use self::sinks::{Outbound, Sinks};
+pub use self::sinks::Sinks;
 use crate::traces::Appending;
 
 /// The most data that any process lets one event carry, in bytes.
@@ -87,12 +87,16 @@ impl Intake {
         if !matches!(origin, Origin::Redrive { .. } | Origin::Delivery { .. }) {
             events.iter().try_for_each(|event| self.check_size(event))?;
         }
-        let charged = self.charge(recipient, origin, &events)?;
+        let charged = self.0.quotas.charge(recipient, origin, &events)?;
         let stored = match recipient {
             Recipient::Broker(broker) => self.append(broker, origin, events).await,
-            Recipient::Sink(sink) => Box::pin(self.write(sink, origin, &events)).await,
+            Recipient::Sink(sink) => {
+                Box::pin(self.0.sinks.write(&sink.uid, &events, origin.keyed_by()))
+                    .await
+                    .map_err(Refusal::from)
+            }
         };
-        stored.inspect_err(|_| self.refund(recipient, origin, charged))
+        stored.inspect_err(|_| self.0.quotas.refund(recipient, origin, charged))
     }
 
     async fn check_policy(
@@ -126,33 +130,6 @@ impl Intake {
         excess.map_or(Ok(()), |(part, size, limit)| Err(Refusal::TooLarge { part, size, limit }))
     }
 
-    fn charge(&self, to: &Recipient, from: Origin<'_>, events: &[Event]) -> Result<Usage, Refusal> {
-        let quotas = &self.0.quotas;
-        Ok(match (from, to) {
-            (Origin::Delivery { .. }, _) => Usage::default(),
-            (
-                Origin::Reply { trigger, .. } | Origin::Redrive { trigger },
-                Recipient::Broker(it),
-            ) => quotas.charge_replies(it, trigger, events),
-            (Origin::Source { .. } | Origin::Request { is_our_delivery: true, .. }, _) => {
-                quotas.admit_on_credit(to.payer(), events)?
-            }
-            _ => quotas.admit(to.payer(), events)?,
-        })
-    }
-
-    fn refund(&self, to: &Recipient, from: Origin<'_>, charged: Usage) {
-        match (from, to) {
-            (
-                Origin::Reply { trigger, .. } | Origin::Redrive { trigger },
-                Recipient::Broker(it),
-            ) => {
-                self.0.quotas.refund_replies(it, trigger, charged);
-            }
-            _ => self.0.quotas.refund(to.payer(), charged),
-        }
-    }
-
     async fn append(
         &self,
         broker: &BrokerRoute,
@@ -178,24 +155,6 @@ impl Intake {
             count_produced(broker, partitions);
         }
         Ok(())
-    }
-
-    async fn write(
-        &self,
-        sink: &SinkRoute,
-        origin: Origin<'_>,
-        events: &[Event],
-    ) -> Result<(), Refusal> {
-        let keyed_by = match origin {
-            Origin::Delivery { keyed_by, .. } => keyed_by,
-            _ => None,
-        };
-        let outbound = events.iter().map(|event| Outbound {
-            event,
-            keyed_by,
-            hops_left: event.note(HOPS_NOTE),
-        });
-        Ok(self.0.sinks.write(&sink.uid, &Vec::from_iter(outbound)).await?)
     }
 }
 

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use switchyard_event::json::Extensions;
 use switchyard_model::{Admission, BrokerRoute, SinkRoute, TriggerRoute, Uid};
 
-use crate::Payer;
-
 /// A `subject` is who the recipient's policies take the sender for.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
@@ -22,6 +20,12 @@ pub enum Origin<'a> {
     Delivery { subject: &'a str, keyed_by: Option<&'a str> },
 }
 
+impl<'a> Origin<'a> {
+    pub(crate) fn keyed_by(self) -> Option<&'a str> {
+        if let Self::Delivery { keyed_by, .. } = self { keyed_by } else { None }
+    }
+}
+
 pub enum Recipient {
     Broker(Arc<BrokerRoute>),
     Sink(Arc<SinkRoute>),
@@ -32,13 +36,6 @@ impl Recipient {
         match self {
             Self::Broker(broker) => &broker.namespace,
             Self::Sink(sink) => &sink.namespace,
-        }
-    }
-
-    pub fn payer(&self) -> Payer<'_> {
-        match self {
-            Self::Broker(broker) => Payer::Broker(broker),
-            Self::Sink(sink) => Payer::Sink(sink),
         }
     }
 

@@ -44,10 +44,10 @@ pub fn name_broker(span: &mut Span, broker: &BrokerRoute) {
 }
 
 /// One span for each record on its way into a Broker's log.
-pub struct Appending(Vec<Span>);
+pub(crate) struct Appending(Vec<Span>);
 
 impl Appending {
-    pub fn start(broker: &BrokerRoute, records: &mut [NewRecord]) -> Self {
+    pub(crate) fn start(broker: &BrokerRoute, records: &mut [NewRecord]) -> Self {
         let name = format_args!("broker:{}.{}", broker.name, broker.namespace);
         let cause = trace::current();
         let spans = records.iter_mut().map(|NewRecord { event, .. }| {
@@ -65,7 +65,7 @@ impl Appending {
         Self(spans.collect())
     }
 
-    pub fn end(self, error: Option<&StorageError>) {
+    pub(crate) fn end(self, error: Option<&StorageError>) {
         let error = error.map(ToString::to_string);
         self.0.into_iter().for_each(|span| span.end(error.as_deref()));
     }

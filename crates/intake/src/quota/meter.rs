@@ -12,7 +12,7 @@ const FULL_WAIT: Duration = Duration::from_secs(60);
 
 /// What was counted for some events, to be given back if they are not stored.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub(super) events: usize,
     pub(super) bytes: usize,
 }

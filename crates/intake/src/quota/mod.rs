@@ -11,23 +11,17 @@ use std::time::Duration;
 use dashmap::DashMap;
 use dashmap::mapref::one::RefMut;
 use switchyard_event::Event;
-use switchyard_model::{Allowances, BrokerRoute, SinkRoute, TriggerRoute, Uid};
+use switchyard_model::{Allowances, BrokerRoute, TriggerRoute, Uid};
 use switchyard_revisions::Routes;
 use switchyard_storage::Storage;
 use tokio::time::Instant;
 
-pub use self::meter::Usage;
-use self::meter::{Excess, Meter};
+use self::meter::{Excess, Meter, Usage};
+use crate::{Origin, Recipient};
 
 /// Replies and dead letters come of events that were accepted, so they have this many times the
 /// room that senders have. Senders are thus refused before any delivery waits.
 const OFFSPRING_SCALE: u32 = 2;
-/// Whose quotas an event counts against.
-#[derive(Clone, Copy)]
-pub enum Payer<'a> {
-    Broker(&'a BrokerRoute),
-    Sink(&'a SinkRoute),
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the {scope} is over its quota of {excess}")]
@@ -55,57 +49,65 @@ struct Meters {
 enum Charge {
     Never,
     IfItFits,
-    /// If one event fits. The rest is owed.
+    /// If one event fits. The rest is owed. It is for our own batches, which would otherwise wait
+    /// for as long as senders of single events take the room as it comes.
     OnCredit,
+    /// For replies, as refusing one would repeat its delivery.
     Always,
     Refund,
 }
 
 impl Quotas {
-    pub fn new(storage: Arc<dyn Storage>, routes: Routes) -> Self {
+    pub(crate) fn new(storage: Arc<dyn Storage>, routes: Routes) -> Self {
         Self { storage, routes, namespaces: DashMap::new() }
     }
 
     /// Whether a request whose body is yet to be read could be admitted. It uses nothing up.
-    pub fn check(&self, payer: Payer) -> Result<(), OverQuota> {
-        self.meter(payer, Usage::default, Charge::Never).map(drop)
+    pub fn check(&self, to: &Recipient) -> Result<(), OverQuota> {
+        self.meter(to, Usage::default, Charge::Never).map(drop)
     }
 
     /// Counts all of the events, or none.
-    pub fn admit(&self, payer: Payer, events: &[Event]) -> Result<Usage, OverQuota> {
-        self.meter(payer, || usage_of(events), Charge::IfItFits)
+    pub(crate) fn charge(
+        &self,
+        to: &Recipient,
+        from: Origin<'_>,
+        events: &[Event],
+    ) -> Result<Usage, OverQuota> {
+        let usage = || Usage { events: events.len(), bytes: events.iter().map(Event::size).sum() };
+        match (from, to) {
+            (Origin::Delivery { .. }, _) => Ok(Usage::default()),
+            (
+                Origin::Reply { trigger, .. } | Origin::Redrive { trigger },
+                Recipient::Broker(it),
+            ) => {
+                let usage = usage();
+                _ = self.meter_replies(it, trigger, usage, Charge::Always);
+                Ok(usage)
+            }
+            (Origin::Source { .. } | Origin::Request { is_our_delivery: true, .. }, _) => {
+                self.meter(to, usage, Charge::OnCredit)
+            }
+            _ => self.meter(to, usage, Charge::IfItFits),
+        }
     }
 
-    /// Counts all of the events if one fits. It is for our own batches, which would otherwise
-    /// wait for as long as senders of single events take the room as it comes.
-    pub fn admit_on_credit(&self, payer: Payer, events: &[Event]) -> Result<Usage, OverQuota> {
-        self.meter(payer, || usage_of(events), Charge::OnCredit)
-    }
-
-    /// Gives back what was admitted and then not stored.
-    pub fn refund(&self, payer: Payer, usage: Usage) {
-        _ = self.meter(payer, || usage, Charge::Refund);
+    /// Gives back what was charged and then not stored.
+    pub(crate) fn refund(&self, to: &Recipient, from: Origin<'_>, usage: Usage) {
+        match (from, to) {
+            (
+                Origin::Reply { trigger, .. } | Origin::Redrive { trigger },
+                Recipient::Broker(it),
+            ) => {
+                _ = self.meter_replies(it, trigger, usage, Charge::Refund);
+            }
+            _ => _ = self.meter(to, || usage, Charge::Refund),
+        }
     }
 
     /// Whether a Trigger that replies may make another attempt.
     pub fn check_replies(&self, broker: &BrokerRoute, by: &TriggerRoute) -> Result<(), OverQuota> {
         self.meter_replies(broker, by, Usage::default(), Charge::Never)
-    }
-
-    /// Counts replies whether or not they fit, as refusing one would repeat its delivery.
-    pub fn charge_replies(
-        &self,
-        broker: &BrokerRoute,
-        by: &TriggerRoute,
-        replies: &[Event],
-    ) -> Usage {
-        let usage = usage_of(replies);
-        _ = self.meter_replies(broker, by, usage, Charge::Always);
-        usage
-    }
-
-    pub fn refund_replies(&self, broker: &BrokerRoute, by: &TriggerRoute, usage: Usage) {
-        _ = self.meter_replies(broker, by, usage, Charge::Refund);
     }
 
     /// Whether the dead-letter store may grow. No rate applies to it.
@@ -141,13 +143,13 @@ impl Quotas {
 
     fn meter(
         &self,
-        payer: Payer,
+        to: &Recipient,
         usage: impl FnOnce() -> Usage,
         charge: Charge,
     ) -> Result<Usage, OverQuota> {
-        let (quota, payer) = match payer {
-            Payer::Broker(broker) => (&broker.quota, (&*broker.namespace, Some(broker))),
-            Payer::Sink(sink) => (&sink.quota, (&*sink.namespace, None)),
+        let (quota, payer) = match to {
+            Recipient::Broker(it) => (&it.quota, (&*it.namespace, Some(&**it))),
+            Recipient::Sink(sink) => (&sink.quota, (&*sink.namespace, None)),
         };
         let Some(quota) = quota else { return Ok(Usage::default()) };
         let usage = usage();
@@ -221,8 +223,4 @@ impl Quotas {
         self.storage.stored_bytes(&broker.log)
             + self.storage.stored_bytes(&broker.dead_letters.name)
     }
-}
-
-fn usage_of(events: &[Event]) -> Usage {
-    Usage { events: events.len(), bytes: events.iter().map(Event::size).sum() }
 }

@@ -16,8 +16,9 @@ fn per_namespace(interval: Duration) -> Option<Arc<Allowances>> {
     Allowances::of(Quota { event_interval: Some(interval), ..Quota::default() }, Quota::default())
 }
 
-fn host(interval: Duration) -> BrokerRoute {
-    BrokerRoute { namespace: "host".into(), quota: per_namespace(interval), ..Default::default() }
+fn host(interval: Duration) -> Arc<BrokerRoute> {
+    let quota = per_namespace(interval);
+    Arc::new(BrokerRoute { namespace: "host".into(), quota, ..Default::default() })
 }
 
 fn events(count: usize) -> Vec<Event> {
@@ -27,11 +28,12 @@ fn events(count: usize) -> Vec<Event> {
 #[tokio::test]
 async fn a_refund_makes_room_again() {
     let ((quotas, _folder), broker) = (quotas().await, host(Duration::from_secs(1000)));
-    let payer = Payer::Broker(&broker);
-    let charged = quotas.admit(payer, &events(3)).unwrap();
-    assert!(quotas.check(payer).is_err());
-    quotas.refund(payer, charged);
-    quotas.check(payer).unwrap();
+    let to = Recipient::Broker(broker);
+    let from = Origin::Request { subject: None, is_our_delivery: false };
+    let charged = quotas.charge(&to, from, &events(3)).unwrap();
+    assert!(quotas.check(&to).is_err());
+    quotas.refund(&to, from, charged);
+    quotas.check(&to).unwrap();
 }
 
 #[tokio::test]
@@ -46,12 +48,14 @@ async fn a_guests_replies_use_its_own_namespaces_rate() {
         quotas.namespaces.insert(namespace.into(), Meters::default());
     }
 
-    let charged = quotas.charge_replies(&broker, &guest, &events(5));
+    let to = Recipient::Broker(broker.clone());
+    let reply_to = |trigger| Origin::Reply { subject: "", trigger };
+    let charged = quotas.charge(&to, reply_to(&guest), &events(5)).unwrap();
     assert!(quotas.check_replies(&broker, &guest).is_err());
-    quotas.check(Payer::Broker(&broker)).unwrap();
-    quotas.refund_replies(&broker, &guest, charged);
+    quotas.check(&to).unwrap();
+    quotas.refund(&to, reply_to(&guest), charged);
 
-    quotas.charge_replies(&broker, &own, &events(5));
+    quotas.charge(&to, reply_to(&own), &events(5)).unwrap();
     assert!(quotas.check_replies(&broker, &own).is_err());
     quotas.check_replies(&broker, &guest).unwrap();
 }

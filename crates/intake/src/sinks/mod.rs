@@ -10,6 +10,7 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use futures_util::future::join_all;
 use switchyard_event::Event;
+use switchyard_filter::HOPS_NOTE;
 use switchyard_kafka::{Connection, Connections, foreign_record, is_denial};
 use switchyard_model::{HOPS_LEFT, NewRecord, SinkRoute, Uid, may_be_same_log};
 use switchyard_revisions::Routes;
@@ -20,19 +21,7 @@ use self::prepared::{Fallback, Sink};
 
 const PARTITION_KEY: &str = "partitionkey";
 
-/// An event on its way to a sink.
-pub struct Outbound<'a> {
-    pub event: &'a Event,
-    /// The attribute that keyed it so far. Without one, `partitionkey` does.
-    pub keyed_by: Option<&'a str>,
-    /// What is left of its chain. It is written only to a topic from which it may come back.
-    pub hops_left: Option<&'a str>,
-}
-
-#[derive(Clone)]
-pub struct Sinks(Arc<Shared>);
-
-struct Shared {
+pub struct Sinks {
     routes: Routes,
     connections: Connections,
     installation: String,
@@ -45,26 +34,39 @@ type Remainder = (usize, Option<Fallback>);
 impl Sinks {
     pub fn new(routes: Routes, connections: Connections, installation: &str) -> Self {
         let installation = installation.to_owned();
-        Self(Arc::new(Shared { routes, connections, installation, prepared: DashMap::new() }))
+        Self { routes, connections, installation, prepared: DashMap::new() }
     }
 
     /// Returns once Kafka has all the events, those of each topic in order. After an error it may
-    /// have some.
-    pub async fn write(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
-        match trace::current() {
-            Some(parent) => Box::pin(self.write_traced(parent, sink, events)).await,
-            None => self.write_to_topics(sink, events).await,
-        }
+    /// have some. `keyed_by` names the attribute that keyed them so far; else `partitionkey` does.
+    pub(crate) async fn write(
+        &self,
+        sink: &str,
+        events: &[Event],
+        keyed_by: Option<&str>,
+    ) -> Result<()> {
+        let sink = self.prepared(sink)?;
+        let Some(parent) = trace::current() else {
+            return self.write_to_topics(&sink, events, keyed_by).await;
+        };
+        let (span, events) = traced::start(parent, &sink.route, events);
+        let written = self.write_to_topics(&sink, &events, keyed_by).await;
+        span.end(written.as_ref().err().map(ToString::to_string).as_deref());
+        written
     }
 
-    async fn write_to_topics(&self, sink: &str, events: &[Outbound<'_>]) -> Result<()> {
-        let sink = self.prepared(sink)?;
-        let connection = sink.connection(&self.0.connections).await?;
+    async fn write_to_topics(
+        &self,
+        sink: &Sink,
+        events: &[Event],
+        keyed_by: Option<&str>,
+    ) -> Result<()> {
+        let connection = sink.connection(&self.connections).await?;
         let mut rest = Vec::new();
         let mut by_topic = BTreeMap::<String, Vec<usize>>::new();
-        for (index, outbound) in events.iter().enumerate() {
-            match sink.topic_for(outbound.event) {
-                Ok(topic) if self.0.connections.is_reserved(&topic) => {
+        for (index, event) in events.iter().enumerate() {
+            match sink.topic_for(event) {
+                Ok(topic) if self.connections.is_reserved(&topic) => {
                     rest.push((index, Some(Fallback::Reserved)));
                 }
                 Ok(topic) => by_topic.entry(topic).or_default().push(index),
@@ -72,7 +74,8 @@ impl Sinks {
             }
         }
         let writes = by_topic.iter().map(|(topic, chosen)| {
-            self.write_if_possible(&sink, &connection, topic, events, chosen)
+            let chosen = chosen.iter().map(|&index| &events[index]);
+            self.write_if_possible(sink, &connection, topic, chosen, keyed_by)
         });
         let outcomes = join_all(writes).await;
         for (outcome, chosen) in outcomes.into_iter().zip(by_topic.values()) {
@@ -84,7 +87,7 @@ impl Sinks {
             return Ok(());
         }
         // Boxed, or every attempt's future would have room for two writes.
-        Box::pin(self.write_rest(&sink, &connection, events, rest)).await
+        Box::pin(self.write_rest(sink, &connection, events, keyed_by, rest)).await
     }
 
     /// Writes to a topic that the template chose, or says why the events must fall back.
@@ -93,8 +96,8 @@ impl Sinks {
         sink: &Sink,
         connection: &Connection,
         topic: &str,
-        events: &[Outbound<'_>],
-        chosen: &[usize],
+        events: impl Iterator<Item = &Event>,
+        keyed_by: Option<&str>,
     ) -> Result<Option<Fallback>> {
         if !connection.has_topic(topic).await? {
             return Ok(Some(Fallback::UnknownTopic));
@@ -106,7 +109,7 @@ impl Sinks {
                 Err(error) => return fallback_for(error),
             }
         }
-        let records = self.records(&sink.route, topic, chosen.iter().map(|&it| &events[it]));
+        let records = self.records(&sink.route, topic, events, keyed_by);
         if let Err(error) = connection.write(topic, &records).await {
             return fallback_for(error);
         }
@@ -118,16 +121,18 @@ impl Sinks {
         &self,
         sink: &Sink,
         connection: &Connection,
-        events: &[Outbound<'_>],
+        events: &[Event],
+        keyed_by: Option<&str>,
         mut rest: Vec<Remainder>,
     ) -> Result<()> {
         let topic = &sink.route.topic;
         // The controller, which knows the topic's ID, takes the route away if it is a Broker's log.
-        if self.0.connections.is_reserved(topic) {
+        if self.connections.is_reserved(topic) {
             return Err(StorageError::Unavailable(format!("topic {topic} is Switchyard's own")));
         }
         rest.sort_unstable_by_key(|&(index, _)| index);
-        let records = self.records(&sink.route, topic, rest.iter().map(|it| &events[it.0]));
+        let records =
+            self.records(&sink.route, topic, rest.iter().map(|it| &events[it.0]), keyed_by);
         connection.write(topic, &records).await.map_err(|error| match error {
             StorageError::NoSuchLog(_) => {
                 StorageError::Unavailable(format!("topic {topic} does not exist"))
@@ -143,12 +148,14 @@ impl Sinks {
         &self,
         route: &SinkRoute,
         topic: &str,
-        events: impl Iterator<Item = &'a Outbound<'a>>,
+        events: impl Iterator<Item = &'a Event>,
+        keyed_by: Option<&str>,
     ) -> Vec<NewRecord> {
-        let may_come_back = self.0.routes.with_current(|table| table.is_source_topic(topic));
-        let record = |&Outbound { event, keyed_by, hops_left }: &Outbound<'_>| {
+        let may_come_back = self.routes.with_current(|table| table.is_source_topic(topic));
+        let record = |event: &Event| {
             let key = keyed_by.filter(|name| event.attribute(name).is_some());
-            let counted = hops_left.filter(|_| may_come_back).map(|hops| {
+            // What is left of its chain goes only to a topic from which it may come back.
+            let counted = event.note(HOPS_NOTE).filter(|_| may_come_back).map(|hops| {
                 event.edit(|_, name| name != HOPS_LEFT).attribute(HOPS_LEFT, hops).build()
             });
             let event = counted.as_ref().unwrap_or(event);
@@ -158,12 +165,12 @@ impl Sinks {
     }
 
     fn may_be_a_log(&self, topic: &str) -> bool {
-        self.0.routes.with_current(|table| table.is_reserved_topic(&self.0.installation, topic))
+        self.routes.with_current(|table| table.is_reserved_topic(&self.installation, topic))
     }
 
     /// Tells a Broker's topic from its namesake on another cluster.
     async fn is_a_log(&self, sink: &Sink, connection: &Connection, topic: &str) -> Result<bool> {
-        let table = self.0.routes.current();
+        let table = self.routes.current();
         if let Some(is_a_log) = sink.namesakes.get(topic, table.revision) {
             return Ok(is_a_log);
         }
@@ -177,8 +184,8 @@ impl Sinks {
 
     /// The sink as the table has it now, so that an edit or a rotation applies to the next write.
     fn prepared(&self, uid: &str) -> Result<Arc<Sink>> {
-        let prepared = &self.0.prepared;
-        self.0.routes.with_current(|table| {
+        let prepared = &self.prepared;
+        self.routes.with_current(|table| {
             let gone = || StorageError::Unavailable("the KafkaSink is gone or not ready".into());
             let route = table.sinks().get(uid).ok_or_else(gone)?;
             if let Some(sink) = prepared.get(uid).filter(|sink| Arc::ptr_eq(&sink.route, route)) {
