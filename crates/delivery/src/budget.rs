@@ -6,14 +6,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use dashmap::DashMap;
 use switchyard_event::Event;
 use switchyard_filter::Candidate;
 
 use crate::clock::Millis;
+use crate::registry::Registry;
 
 /// No Trigger takes more than this part of what its namespace has left.
 const LARGEST_SHARE: usize = 8;
@@ -71,7 +71,7 @@ pub struct Budget {
     limit: Usage,
     max_requests: usize,
     meter: Meter,
-    tenants: DashMap<String, Weak<Tenant>>,
+    tenants: Registry<String, Tenant>,
 }
 
 /// One namespace's use of the budget.
@@ -85,7 +85,12 @@ impl Budget {
     pub fn new(bytes: usize, connections: usize) -> Arc<Self> {
         let max_requests = (bytes / REQUEST_COST).max(LEAST_REQUESTS).min(connections);
         let limit = Usage { loaded: bytes - bytes / 4, parked: bytes / 4 };
-        Arc::new(Self { limit, max_requests, meter: Meter::default(), tenants: DashMap::new() })
+        Arc::new(Self {
+            limit,
+            max_requests,
+            meter: Meter::default(),
+            tenants: Registry::default(),
+        })
     }
 
     /// The bytes held, and the requests in flight.
@@ -98,12 +103,8 @@ impl Budget {
     }
 
     pub fn tenant(self: &Arc<Self>, namespace: &str) -> Arc<Tenant> {
-        self.tenants.retain(|_, tenant| tenant.strong_count() > 0);
-        let mut entry = self.tenants.entry(namespace.to_owned()).or_default();
-        let new = || Arc::new(Tenant { budget: self.clone(), meter: Meter::default() });
-        let tenant = entry.upgrade().unwrap_or_else(new);
-        *entry = Arc::downgrade(&tenant);
-        tenant
+        let new = || Tenant { budget: self.clone(), meter: Meter::default() };
+        self.tenants.share(namespace.to_owned(), new)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::metrics::Tally;
 use crate::report::Reporter;
 use crate::sender::Sender;
 use crate::services::Services;
-use crate::spans::AttemptSpans;
+use crate::spans;
 use crate::steps::{self, Message};
 use crate::transports::{kafka_sink, post, store};
 
@@ -56,8 +56,14 @@ impl Deliverer {
 
     pub async fn attempt(&self, attempt: Attempt) -> Outcome {
         if trace::is_on() {
-            let spans = AttemptSpans::start(&self.sender, &attempt, self.services.clock.now());
-            return Box::pin(spans.enclose(self.make_attempt(&attempt))).await;
+            let now = self.services.clock.now();
+            return Box::pin(spans::enclose(
+                &self.sender,
+                &attempt,
+                now,
+                self.make_attempt(&attempt),
+            ))
+            .await;
         }
         self.make_attempt(&attempt).await
     }
@@ -98,8 +104,8 @@ impl Deliverer {
     }
 
     async fn send(&self, to: (&Destination, &Delivery), attempt: &Attempt) -> Outcome {
-        let (Self { services, sender, prepared, reporter, .. }, (destination, delivery)) =
-            (self, to);
+        let Self { services, sender, prepared, reporter, .. } = self;
+        let (destination, delivery) = to;
         let mut message = Message::new(services, sender, prepared, delivery, destination, attempt);
         let outcome = match (steps::prepare(&mut message), destination) {
             (Ok(()), Destination::Http(http)) => post::send(http, &message, reporter).await,

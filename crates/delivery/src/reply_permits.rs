@@ -1,10 +1,9 @@
 //! Permits to hold a large reply in memory. A reply that arrives slowly keeps its permit until its
 //! timeout, so no Trigger or namespace may have more than a part of them.
 
-use std::sync::{Arc, Weak};
-
-use dashmap::DashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::registry::Registry;
 
 const PER_PROCESS: usize = 32;
 const PER_NAMESPACE: usize = 8;
@@ -13,12 +12,11 @@ const PER_TRIGGER: usize = 4;
 #[derive(Default)]
 pub(crate) struct ReplyPermits {
     /// By the path from the process down. An entry lives while someone holds or awaits it.
-    queues: DashMap<Vec<String>, Weak<Semaphore>>,
+    queues: Registry<Vec<String>, Semaphore>,
 }
 
 impl ReplyPermits {
     pub(crate) async fn take(&self, namespace: &str, trigger: &str) -> Vec<OwnedSemaphorePermit> {
-        self.queues.retain(|_, queue| queue.strong_count() > 0);
         let levels: [(&[&str], _); 3] = [
             (&[namespace, trigger], PER_TRIGGER),
             (&[namespace], PER_NAMESPACE),
@@ -26,16 +24,11 @@ impl ReplyPermits {
         ];
         let mut held = Vec::new();
         for (path, permits) in levels {
-            held.extend(self.queue(path, permits).acquire_owned().await.ok());
+            let path = path.iter().map(|&it| it.into()).collect();
+            let queue = self.queues.share(path, || Semaphore::new(permits));
+            held.extend(queue.acquire_owned().await.ok());
         }
         held
-    }
-
-    fn queue(&self, path: &[&str], permits: usize) -> Arc<Semaphore> {
-        let mut entry = self.queues.entry(path.iter().map(|&it| it.into()).collect()).or_default();
-        let queue = entry.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(permits)));
-        *entry = Arc::downgrade(&queue);
-        queue
     }
 }
 

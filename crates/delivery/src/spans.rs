@@ -11,36 +11,34 @@ use crate::clock::Millis;
 use crate::destination::{Http, Server, origin_of};
 use crate::sender::Sender;
 
-/// Each event of a batch gets a span in its own trace.
-pub(crate) struct AttemptSpans(Vec<Span>);
-
-impl AttemptSpans {
-    pub(crate) fn start(sender: &Sender, attempt: &Attempt, now: Millis) -> Self {
-        Self(attempt.events.iter().map(|held| span_of(sender, attempt, held, now)).collect())
+/// Each event of a batch gets a span in its own trace. The request can be in only one of the
+/// traces, so the other spans link to that one.
+pub(crate) async fn enclose(
+    sender: &Sender,
+    attempt: &Attempt,
+    now: Millis,
+    making: impl Future<Output = Outcome>,
+) -> Outcome {
+    let mut spans =
+        Vec::from_iter(attempt.events.iter().map(|it| span_of(sender, attempt, it, now)));
+    let leader = spans.iter().find(|span| span.is_recorded()).or(spans.first());
+    let Some(leader) = leader.map(Span::context) else { return Outcome::Settled };
+    for span in spans.iter_mut().filter(|span| span.context() != leader) {
+        span.link(leader);
     }
-
-    /// The request can be in only one of the traces, so the other spans link to that one.
-    pub(crate) async fn enclose(self, attempt: impl Future<Output = Outcome>) -> Outcome {
-        let Self(mut spans) = self;
-        let leader = spans.iter().find(|span| span.is_recorded()).or(spans.first());
-        let Some(leader) = leader.map(Span::context) else { return Outcome::Settled };
-        for span in spans.iter_mut().filter(|span| span.context() != leader) {
-            span.link(leader);
-        }
-        let outcome = leader.enclose(attempt).await;
-        let (ending, error) = match &outcome {
-            Outcome::Settled => ("settled", None),
-            Outcome::Replied => ("replied", None),
-            Outcome::Failed { failure, .. } => ("failed", Some(failure.reason.as_str())),
-            Outcome::Hindered(cause) => ("postponed", Some(cause.as_str())),
-            Outcome::Postponed => ("postponed", None),
-        };
-        for mut span in spans {
-            span.text("switchyard.outcome", ending);
-            span.end(error);
-        }
-        outcome
+    let outcome = leader.enclose(making).await;
+    let (ending, error) = match &outcome {
+        Outcome::Settled => ("settled", None),
+        Outcome::Replied => ("replied", None),
+        Outcome::Failed { failure, .. } => ("failed", Some(failure.reason.as_str())),
+        Outcome::Hindered(cause) => ("postponed", Some(cause.as_str())),
+        Outcome::Postponed => ("postponed", None),
+    };
+    for mut span in spans {
+        span.text("switchyard.outcome", ending);
+        span.end(error);
     }
+    outcome
 }
 
 fn span_of(sender: &Sender, attempt: &Attempt, held: &HeldEvent, now: Millis) -> Span {

@@ -22,9 +22,8 @@ use switchyard_storage::{Result, Storage};
 use tokio::time::Instant;
 
 pub use self::job::{Estimate, Operation, Owner, job};
-pub use self::letter::DeadLetter;
 pub(crate) use self::letter::store;
-pub use self::letter::{NewLetter, store_or_locate};
+pub use self::letter::{DeadLetter, NewLetter, store_or_locate};
 pub use self::mark::{Job, JobState, Remedy};
 pub use self::queue::Queue;
 pub use self::selection::Selection;

@@ -122,8 +122,4 @@ impl Clients {
             Origin::new(connector, self.pool.clone())
         }))
     }
-
-    fn tenant(&self, namespace: &str) -> Arc<Tenant> {
-        self.tenants.share(namespace.to_owned(), || Tenant::new(self.pool.clone()))
-    }
 }

@@ -40,7 +40,8 @@ impl Target {
             .map_err(|error| format!("the URL is not usable: {error}"))
             .and_then(|(address, uri, path, host)| {
                 let origin = clients.origin(address, &endpoint.ca_certs)?;
-                let tenant = clients.tenant(namespace);
+                let tenant =
+                    clients.tenants.share(namespace.into(), || Tenant::new(clients.pool.clone()));
                 let opening = format!("POST {path} HTTP/1.1\r\nhost: {host}\r\n");
                 Ok(Route { origin, tenant, uri, opening, authorization })
             });

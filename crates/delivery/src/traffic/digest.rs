@@ -1,6 +1,5 @@
 //! What one dispatcher did in one period, as it is stored: a version byte, then postcard.
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use switchyard_event::EventBuilder;
 use switchyard_model::{NewRecord, Record, Uid};
@@ -39,7 +38,7 @@ impl Digest {
             .attribute("id", &uuid::Uuid::new_v4().to_string())
             .attribute("source", "/switchyard/dispatcher")
             .attribute("type", "dev.switchyard.traffic")
-            .data(Some(Bytes::from(data)))
+            .data(Some(data.into()))
             .build();
         NewRecord { key: None, event }
     }
