@@ -25,17 +25,12 @@ pub(super) struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    pub(super) fn new(source: &'a Source, claim: PartitionClaim, converter: Converter) -> Self {
-        let records = metrics::records_of(&source.route, &claim.topic);
-        Self {
-            source,
-            claim,
-            converter,
-            current: None,
-            unread: VecDeque::new(),
-            end: None,
-            records,
-        }
+    pub(super) fn new(source: &'a Source, claim: PartitionClaim) -> Self {
+        let converter = Converter::new(&source.route, &claim.topic, claim.partition);
+        let labels = [&*source.route.namespace, &source.route.name, &claim.topic];
+        let records = metrics::RECORDS.with_label_values(&labels);
+        let (current, unread, end) = Default::default();
+        Self { source, claim, converter, current, unread, end, records }
     }
 
     pub(super) fn partition(&self) -> u32 {
@@ -79,17 +74,14 @@ impl<'a> Feed<'a> {
             let record = self.unread.pop_front()?;
             Some((record.offset, self.converter.events_of(&record, extractor)))
         })?;
-        let (event, failure) = extractor.apply(events.next()?);
+        let (mut event, failure) = extractor.apply(events.next()?);
         if let Some(failure) = failure {
             extract_errors.inc();
             self.source.sink.warn("cannot extract an attribute", failure);
         }
         self.current = (!events.is_spent()).then_some((offset, events));
         if trace::is_on() {
-            return Some((
-                offset,
-                traced::receive(&self.source.route, &self.claim, offset, &event),
-            ));
+            event = traced::receive(&self.source.route, &self.claim, offset, &event);
         }
         Some((offset, event))
     }
@@ -106,7 +98,7 @@ impl<'a> Feed<'a> {
 
     fn report_cut(&self, offset: Offset) {
         let route = &self.source.route;
-        metrics::count_cut(route, &self.claim.topic);
+        metrics::CUTS.with_label_values(&[&*route.namespace, &route.name, &self.claim.topic]).inc();
         tracing::error!(
             namespace = route.namespace,
             source = route.name,

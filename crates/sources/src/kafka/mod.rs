@@ -22,7 +22,6 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::conversion::Converter;
 use self::feed::Feed;
 use crate::sink::Sink;
 use crate::versions::{Versions, run_each};
@@ -73,10 +72,8 @@ async fn follow(shared: Arc<Shared>, mut versions: Versions<SourceRoute>) {
         let problem = match joined {
             Ok((source, member)) => {
                 backoff = BACKOFF;
-                match serve(source, member, &mut versions).await {
-                    Ending::Outdated => continue,
-                    Ending::Dismissed => "its partitions were lost".into(),
-                }
+                let Err(problem) = serve(source, member, &mut versions).await else { continue };
+                problem
             }
             Err(problem) => problem,
         };
@@ -100,25 +97,21 @@ async fn join(
     Ok((Arc::new(source), member.map_err(|error| error.to_string())?))
 }
 
-enum Ending {
-    Outdated,
-    Dismissed,
-}
-
+/// Returns when this version is outdated, or with the reason why its member has been dismissed.
 async fn serve(
     source: Arc<Source>,
     mut member: SourceMember,
     versions: &mut Versions<SourceRoute>,
-) -> Ending {
+) -> Result<(), String> {
     let mut partitions = JoinSet::new();
     let ending = loop {
         tokio::select! {
             biased;
-            _ = versions.changed() => break Ending::Outdated,
+            _ = versions.changed() => break Ok(()),
             Some(_) = partitions.join_next() => {}
             claim = member.next_claim() => match claim {
                 Some(claim) => _ = partitions.spawn(move_records(source.clone(), claim)),
-                None => break Ending::Dismissed,
+                None => break Err("its partitions were lost".into()),
             },
         }
     };
@@ -131,8 +124,7 @@ async fn move_records(source: Arc<Source>, claim: PartitionClaim) {
     // One replica at a time has this partition, and with it the redriven dead letters.
     let redrives =
         claim.partition == 0 && source.route.topics.first().is_some_and(|it| **it == *claim.topic);
-    let converter = Converter::new(&source.route, &claim.topic, claim.partition);
-    let feed = Feed::new(&source, claim, converter);
+    let feed = Feed::new(&source, claim);
     let moving = async {
         match &source.route.broker {
             Some(broker) => appending::run(&source.sink, broker, feed, &revoked).await,
@@ -163,8 +155,8 @@ impl Source {
             Sender::for_source(Kind::KafkaSource, (namespace, name, uid), delivery, Some(store));
         let extractor = Extractor::compile(&route.extract, route.influx)?;
         let sink = Sink::new(services, sender, route.broker.clone(), name);
-        let (missed, extract_errors) =
-            (sink.counters.outcome("missed"), metrics::extract_errors_of(&route));
+        let missed = sink.counters.outcome("missed");
+        let extract_errors = metrics::EXTRACT_ERRORS.with_label_values(&[namespace, name]);
         Ok(Self { route, extractor, sink, missed, extract_errors })
     }
 }
