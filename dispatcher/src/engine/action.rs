@@ -5,8 +5,7 @@ use switchyard_delivery::{Attempt, Leg};
 use switchyard_filter::{RuntimeError, Slot};
 use switchyard_model::Offset;
 
-use super::lane::LaneId;
-use super::lane::partition_of;
+use super::lane::{LaneId, partition_of};
 
 pub(crate) enum Action {
     /// Answered by `Engine::on_outcome`.

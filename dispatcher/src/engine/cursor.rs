@@ -6,23 +6,20 @@ use std::sync::Arc;
 
 use switchyard_delivery::budget::{HeldEvent, Key, Usage};
 use switchyard_delivery::clock::Millis;
+use switchyard_delivery::retry::Stage;
 use switchyard_delivery::{Failure, Leg};
 use switchyard_model::Offset;
 
-use super::keys::Keys;
-use super::keys::WHOLE_PARTITION;
+use super::keys::{Keys, WHOLE_PARTITION};
 use crate::checkpoint::SavedEntry;
 
 /// What an entry and its places in the queues take, in bytes.
 const ENTRY_COST: usize = 160;
 
 pub(super) struct Entry {
-    pub(super) leg: Leg,
-    /// Made on this leg.
-    pub(super) attempts: u32,
+    pub(super) stage: Stage,
     /// 0 once it is due.
     pub(super) due: Millis,
-    pub(super) failure: Option<Arc<Failure>>,
     /// `None` while parked: the event is read again when it is due.
     pub(super) held: Option<Arc<HeldEvent>>,
     pub(super) in_flight: bool,
@@ -33,7 +30,7 @@ pub(super) struct Entry {
 
 impl Entry {
     fn usage(&self) -> Usage {
-        let failure = self.failure.as_deref().map_or(0, Failure::size);
+        let failure = self.stage.failure.as_deref().map_or(0, Failure::size);
         match &self.held {
             Some(held) => Usage { loaded: held.cost() + failure, parked: 0 },
             None => Usage { loaded: 0, parked: ENTRY_COST + failure },
@@ -41,8 +38,8 @@ impl Entry {
     }
 
     fn queue(&self) -> Queue {
-        match self.leg {
-            Leg::Subscriber if self.attempts == 0 => Queue::Fresh,
+        match self.stage.leg {
+            Leg::Subscriber if self.stage.attempts == 0 => Queue::Fresh,
             Leg::Subscriber => Queue::Retry,
             Leg::DeadLetterSink => Queue::Sink,
             Leg::DeadLetterStore => Queue::Store,
@@ -100,7 +97,7 @@ impl Cursor {
     }
 
     pub(super) fn has_letters_to_store(&self) -> bool {
-        self.entries.values().any(|entry| entry.leg == Leg::DeadLetterStore)
+        self.entries.values().any(|entry| entry.stage.leg == Leg::DeadLetterStore)
     }
 
     pub(super) fn oldest(&self) -> Option<Millis> {
@@ -157,16 +154,9 @@ impl Cursor {
     }
 
     pub(super) fn admit(&mut self, held: &Arc<HeldEvent>, key: Option<Key>) {
-        let entry = Entry {
-            leg: Leg::Subscriber,
-            attempts: 0,
-            due: 0,
-            failure: None,
-            held: Some(held.hold()),
-            in_flight: false,
-            stored_at: held.stored_at,
-            key,
-        };
+        let (stage, stored_at) = (Stage::FIRST, held.stored_at);
+        let entry =
+            Entry { stage, due: 0, held: Some(held.hold()), in_flight: false, stored_at, key };
         self.add(held.candidate.offset, entry);
     }
 
@@ -249,7 +239,7 @@ impl Cursor {
     pub(super) fn start_follower(&mut self, offset: Offset, now: Millis) -> Option<&Entry> {
         let next = self.keys.after(self.get(offset)?.key?, offset).next()?;
         let entry = self.entries.get_mut(&next)?;
-        if entry.leg != Leg::Subscriber || entry.held.is_none() || entry.due > now {
+        if entry.stage.leg != Leg::Subscriber || entry.held.is_none() || entry.due > now {
             return None;
         }
         (entry.in_flight, entry.due) = (true, 0);
@@ -275,12 +265,13 @@ impl Cursor {
     pub(super) fn save(&self) -> Vec<SavedEntry> {
         let (mut last_offset, mut last_failure) = (0, None);
         let saved = self.entries.iter().map(|(&offset, entry)| {
-            let failure = entry.failure.as_ref().filter(|&failure| Some(failure) != last_failure);
+            let failure =
+                entry.stage.failure.as_ref().filter(|&failure| Some(failure) != last_failure);
             last_failure = failure.or(last_failure);
             SavedEntry {
                 step: offset - std::mem::replace(&mut last_offset, offset),
-                leg: entry.leg,
-                attempts: entry.attempts,
+                leg: entry.stage.leg,
+                attempts: entry.stage.attempts,
                 due: entry.due,
                 key: entry.key,
                 failure: failure.cloned(),
@@ -297,11 +288,8 @@ impl Cursor {
             offset = offset.saturating_add(step);
             last_failure = failure.or(last_failure);
             let failure = last_failure.clone().filter(|_| leg != Leg::Subscriber);
-            let (held, in_flight) = (None, false);
-            cursor.add(
-                offset,
-                Entry { leg, attempts, due, failure, held, in_flight, stored_at, key },
-            );
+            let stage = Stage { leg, attempts, failure };
+            cursor.add(offset, Entry { stage, due, held: None, in_flight: false, stored_at, key });
         }
         cursor
     }

@@ -55,10 +55,8 @@ enum Offered {
 
 impl Lane {
     pub(super) fn starting_behind(from: Offset, head: Offset) -> Self {
-        let mut lane = Self {
-            unread_events: UnreadEvents { counted_from: head, ..UnreadEvents::default() },
-            ..Self::default()
-        };
+        let mut lane = Self::default();
+        lane.unread_events.counted_from = head;
         lane.unread.fall_behind(from);
         lane
     }

@@ -36,8 +36,7 @@ use switchyard_model::{BrokerRoute, Revision, TriggerRoute, Uid};
 
 pub(crate) use self::action::{Action, Ticket};
 pub(crate) use self::cuts::AfterCut;
-use self::lane::Lane;
-use self::lane::{LaneId, partition_of};
+use self::lane::{Lane, LaneId, partition_of};
 pub(crate) use self::limits::{Demand, Need, Share};
 use self::ownership::Partition;
 pub(crate) use self::rules::{Update, UpdateEffects};

@@ -8,9 +8,7 @@ use switchyard_model::progress::{Hindrance, Progress, Report, TriggerReport};
 use switchyard_model::{LeaderEpoch, Offset, Position, Revision};
 
 use super::Engine;
-use super::lane::Lane;
-use super::lane::LaneId;
-use super::lane::REPLAY;
+use super::lane::{Lane, LaneId, REPLAY};
 use super::reading::ReadTurns;
 use crate::checkpoint::{Checkpoint, InvalidRecords, SavedLane, Seeks};
 
@@ -59,25 +57,17 @@ impl Engine {
             ours.unwrap_or_default();
         self.learn_cuts(partition, report.cuts);
         let statuses = report.triggers.into_iter().filter_map(|it| {
+            let TriggerReport { uid, last_error, missed, .. } = it;
             Some((
-                *self.slots.get(&it.uid)?,
-                TriggerStatus {
-                    last_error: it.last_error,
-                    missed: it.missed,
-                    ..TriggerStatus::default()
-                },
+                *self.slots.get(&uid)?,
+                TriggerStatus { last_error, missed, ..Default::default() },
             ))
         });
         let (head, statuses) = (report.progress.head, statuses.collect());
         let Position { epoch, last_record, .. } = position;
-        let owned = Partition {
-            head,
-            epoch,
-            last_record,
-            statuses,
-            invalid_records: invalid_records.before(head),
-            ..Partition::default()
-        };
+        let invalid_records = invalid_records.before(head);
+        let owned =
+            Partition { head, epoch, last_record, statuses, invalid_records, ..Default::default() };
         self.partitions.insert(partition, owned);
         for (uid, saved) in lanes {
             if let Some(&slot) = self.slots.get(&uid) {

@@ -42,13 +42,8 @@ pub(super) struct Page {
 impl Page {
     pub(super) fn new(partition: u32, asked: Offset, batch: Batch, tenant: Arc<Tenant>) -> Self {
         let records = batch.records.into_iter().map(|record| (record, OnceCell::new())).collect();
-        Self {
-            offsets: batch.start..batch.next,
-            follows_gap: batch.start > asked,
-            partition,
-            tenant,
-            records,
-        }
+        let (offsets, follows_gap) = (batch.start..batch.next, batch.start > asked);
+        Self { offsets, follows_gap, partition, tenant, records }
     }
 
     /// The events within `range`. Each is prepared once, and only if some lane gets to it.

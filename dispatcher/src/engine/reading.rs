@@ -7,8 +7,7 @@ use switchyard_delivery::clock::Millis;
 use switchyard_filter::{FilterInput, MatchResult, Matcher, Slot};
 use switchyard_model::{Batch, Offset, Order, TriggerRoute};
 
-use super::lane::REPLAY;
-use super::lane::{Lane, Reading};
+use super::lane::{Lane, REPLAY, Reading};
 use super::page::{Page, Prepared};
 use super::trigger::Trigger;
 use super::{Action, Engine};

@@ -9,8 +9,7 @@ use switchyard_filter::{CompiledTrigger, Slot};
 use switchyard_model::{BrokerRoute, Delivery, Offset, Revision, TriggerRoute, Triggers, Uid};
 
 use super::Engine;
-use super::lane::Lane;
-use super::lane::partition_of;
+use super::lane::{Lane, partition_of};
 use super::trigger::Trigger;
 
 /// The step from one routing table to a later one, for one Broker.

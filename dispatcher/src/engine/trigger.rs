@@ -15,10 +15,7 @@ use switchyard_model::{Delivery, Offset, Order, TriggerRoute};
 use super::Ticket;
 use super::failures::Failures;
 use super::gate::{Ended, Gate};
-use super::lane::Lane;
-use super::lane::LaneId;
-use super::lane::REPLAY;
-use super::lane::partition_of;
+use super::lane::{Lane, LaneId, REPLAY, partition_of};
 use super::limits::{Demand, Limits, Share};
 use super::prefetch::PrefetchLimit;
 

@@ -12,7 +12,7 @@ use switchyard_model::{TriggerRoute, Uid};
 use switchyard_revisions::Routes;
 use switchyard_telemetry::{Samples, computed_gauge};
 
-static BROKERS: LazyLock<Mutex<Vec<Weak<Shared>>>> = LazyLock::new(|| {
+static BROKERS: LazyLock<Mutex<Vec<Weak<Backlogs>>>> = LazyLock::new(|| {
     computed_gauge(
         "switchyard_trigger_backlog",
         "Events that a Trigger has not settled, in this replica's partitions.",
@@ -31,13 +31,11 @@ static BROKERS: LazyLock<Mutex<Vec<Weak<Shared>>>> = LazyLock::new(|| {
     Mutex::default()
 });
 
-/// One Broker's. Its series end when this is dropped.
-pub(crate) struct Backlogs(Arc<Shared>);
-
 /// The Triggers that have a backlog in one partition.
 type Waiting = Arc<[(Uid, Backlog)]>;
 
-struct Shared {
+/// One Broker's. Its series end when this is dropped.
+pub(crate) struct Backlogs {
     routes: Routes,
     broker: Uid,
     partitions: Mutex<BTreeMap<u32, Waiting>>,
@@ -58,13 +56,13 @@ impl Backlog {
 }
 
 impl Backlogs {
-    pub(crate) fn new(routes: Routes, broker: Uid) -> Self {
+    pub(crate) fn new(routes: Routes, broker: Uid) -> Arc<Self> {
         let (partitions, shown) = Default::default();
-        let shared = Arc::new(Shared { routes, broker, partitions, shown });
+        let backlogs = Arc::new(Self { routes, broker, partitions, shown });
         let mut brokers = BROKERS.lock();
         brokers.retain(|known| known.strong_count() > 0);
-        brokers.push(Arc::downgrade(&shared));
-        Self(shared)
+        brokers.push(Arc::downgrade(&backlogs));
+        backlogs
     }
 
     pub(crate) fn update(&self, partition: u32, report: &Report) {
@@ -73,24 +71,13 @@ impl Backlogs {
             (it.uid.clone(), Backlog { events: it.backlog, oldest })
         });
         let waiting = waiting.collect();
-        self.0.partitions.lock().insert(partition, waiting);
+        self.partitions.lock().insert(partition, waiting);
     }
 
     pub(crate) fn release(&self, partition: u32) {
-        self.0.partitions.lock().remove(&partition);
+        self.partitions.lock().remove(&partition);
     }
-}
 
-type Measure = fn(&TriggerRoute, Option<Backlog>) -> Option<f64>;
-
-fn read(measure: Measure) -> Samples {
-    let brokers: Vec<_> = BROKERS.lock().iter().filter_map(Weak::upgrade).collect();
-    // A worker that is ending may have the same labels as its successor, which comes later.
-    let samples: BTreeMap<_, _> = brokers.iter().flat_map(|it| it.read(measure)).collect();
-    samples.into_iter().collect()
-}
-
-impl Shared {
     fn read(&self, measure: Measure) -> Samples {
         let table = self.routes.current();
         let Some(broker) = table.brokers().get(&self.broker) else { return Samples::new() };
@@ -112,4 +99,13 @@ impl Shared {
         };
         triggers.values().filter(|route| !route.deleted).filter_map(sample).collect()
     }
+}
+
+type Measure = fn(&TriggerRoute, Option<Backlog>) -> Option<f64>;
+
+fn read(measure: Measure) -> Samples {
+    let brokers: Vec<_> = BROKERS.lock().iter().filter_map(Weak::upgrade).collect();
+    // A worker that is ending may have the same labels as its successor, which comes later.
+    let samples: BTreeMap<_, _> = brokers.iter().flat_map(|it| it.read(measure)).collect();
+    samples.into_iter().collect()
 }

@@ -39,6 +39,7 @@ struct Holding {
     synced_at: Millis,
 }
 
+#[derive(Default)]
 pub(super) struct Replica {
     id: ReplicaId,
     holdings: BTreeMap<LeaseId, Holding>,
@@ -58,18 +59,7 @@ pub(super) struct Replica {
 
 impl Replica {
     pub(super) fn new(id: ReplicaId) -> Self {
-        Self {
-            id,
-            holdings: BTreeMap::new(),
-            leases_made: 0,
-            peers: Peers::default(),
-            position: 0,
-            sequence: 0,
-            sent_at: 0,
-            waiting_since: None,
-            valid_until: 0,
-            urgent: false,
-        }
+        Self { id, ..Self::default() }
     }
 
     /// Nothing if this replica has [`MAX_CLAIMS`] leases already.

@@ -46,11 +46,11 @@ pub(super) struct Partitions {
     serial: u64,
     next_save: Option<Millis>,
     routes: Routes,
-    backlogs: Backlogs,
+    backlogs: Arc<Backlogs>,
 }
 
 impl Partitions {
-    pub(super) fn new(routes: Routes, backlogs: Backlogs) -> Self {
+    pub(super) fn new(routes: Routes, backlogs: Arc<Backlogs>) -> Self {
         Self { owned: BTreeMap::new(), serial: 0, next_save: None, routes, backlogs }
     }
 

@@ -13,22 +13,11 @@ use tokio::time::{Instant, timeout_at};
 /// How long new records wait for their Broker's changed filters to be compiled.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
-/// Each list holds the claimed partitions that wait for one reading of the table.
-enum State<Claimed> {
-    Current,
-    /// The table must be read.
-    Stale(Vec<Claimed>),
-    /// It has been read, and is being compiled.
-    Compiling(Vec<Claimed>),
-    /// The same, but it must then be read again.
-    CompilingAndStale {
-        this: Vec<Claimed>,
-        next: Vec<Claimed>,
-    },
-}
-
 pub(super) struct TableSync<Claimed> {
-    state: State<Claimed>,
+    /// Set while the table must be read, with the claimed partitions that wait for that reading.
+    stale: Option<Vec<Claimed>>,
+    /// The same for the reading that is being compiled.
+    compiling: Option<Vec<Claimed>>,
     /// The Triggers as the engine knows them, and the revision that they are from.
     triggers: Triggers,
     revision: watch::Sender<Revision>,
@@ -39,30 +28,21 @@ pub(super) struct TableSync<Claimed> {
 impl<Claimed> TableSync<Claimed> {
     pub(super) fn new() -> Self {
         let (triggers, revision, hold_ends) = Default::default();
-        Self { state: State::Current, triggers, revision, hold_ends }
+        Self { stale: None, compiling: None, triggers, revision, hold_ends }
     }
 
     /// Asks for the table to be read again. `claimed` comes back once the engine has that table.
     pub(super) fn mark_stale(&mut self, claimed: Option<Claimed>) {
-        self.state = match std::mem::replace(&mut self.state, State::Current) {
-            State::Current => State::Stale(Vec::new()),
-            State::Compiling(this) => State::CompilingAndStale { this, next: Vec::new() },
-            stale => stale,
-        };
-        if let State::Stale(next) | State::CompilingAndStale { next, .. } = &mut self.state {
-            next.extend(claimed);
-        }
+        self.stale.get_or_insert_default().extend(claimed);
     }
 
     pub(super) fn needs_compiling(&self) -> bool {
-        matches!(self.state, State::Stale(_))
+        self.stale.is_some() && self.compiling.is_none()
     }
 
     /// Notes that the table has just been read. Returns the Triggers to compare it with.
     pub(super) fn begin_compiling(&mut self) -> Triggers {
-        if let State::Stale(waiting) = &mut self.state {
-            self.state = State::Compiling(std::mem::take(waiting));
-        }
+        self.compiling = self.stale.take();
         self.triggers.clone()
     }
 
@@ -70,13 +50,7 @@ impl<Claimed> TableSync<Claimed> {
     pub(super) fn end_compiling(&mut self, revision: Revision, triggers: Triggers) -> Vec<Claimed> {
         (self.triggers, self.hold_ends) = (triggers, None);
         self.revision.send_replace(revision);
-        let ready;
-        (self.state, ready) = match std::mem::replace(&mut self.state, State::Current) {
-            State::Compiling(this) => (State::Current, this),
-            State::CompilingAndStale { this, next } => (State::Stale(next), this),
-            idle => (idle, Vec::new()),
-        };
-        ready
+        self.compiling.take().unwrap_or_default()
     }
 
     /// What new records must wait for, if `table` has edits that the engine lacks: an event that

@@ -5,7 +5,7 @@ use std::time::Duration;
 use switchyard_delivery::Outcome;
 use switchyard_delivery::budget::Room;
 use switchyard_delivery::clock::{Millis, millis};
-use switchyard_delivery::retry::{Stage, backoff};
+use switchyard_delivery::retry::backoff;
 use switchyard_model::{Delivery, Offset, Order};
 
 use super::{LONGEST_LOADED_WAIT, Lane};
@@ -29,10 +29,7 @@ impl Lane {
         let mut wait = 0;
         self.cursor.change(offset, |entry| {
             entry.in_flight = false;
-            let mut stage =
-                Stage { leg: entry.leg, attempts: entry.attempts, failure: entry.failure.take() };
-            wait = millis(stage.advance(outcome, delivery));
-            Stage { leg: entry.leg, attempts: entry.attempts, failure: entry.failure } = stage;
+            wait = millis(entry.stage.advance(outcome, delivery));
             // One more, since `now` is rounded down and a retry must never come early.
             entry.due = if wait > 0 { now.saturating_add(wait).saturating_add(1) } else { 0 };
         });
@@ -59,7 +56,7 @@ impl Lane {
         self.cursor.hasten(|entry| match moved {
             true => 0,
             false => {
-                let wait = backoff(&delivery.retry, entry.attempts, Some(Duration::MAX));
+                let wait = backoff(&delivery.retry, entry.stage.attempts, Some(Duration::MAX));
                 now.saturating_add(millis(wait)).saturating_add(1)
             }
         });

@@ -176,9 +176,9 @@ impl Trigger {
             for (&id, lane) in self.lanes.range_mut(turn).filter(|(id, _)| open(**id)) {
                 let Some(entry) = lane.cursor.start(queue) else { continue };
                 self.last_served = id;
-                ticket.is_retry |= entry.attempts > 0;
-                attempt.number = attempt.number.max(entry.attempts.saturating_add(1));
-                attempt.failure = entry.failure.clone();
+                ticket.is_retry |= entry.stage.attempts > 0;
+                attempt.number = attempt.number.max(entry.stage.attempts.saturating_add(1));
+                attempt.failure = entry.stage.failure.clone();
                 return entry.held.clone();
             }
         }
