@@ -6,6 +6,7 @@ resources:
   - crds/triggers.yaml
   - crds/kafkasinks.yaml
   - crds/kafkasources.yaml
+  - crds/pingsources.yaml
   - crds/eventpolicies.yaml
   - crds/policies.yaml
   - base

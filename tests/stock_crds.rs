@@ -5,14 +5,20 @@
 
 #[path = "blackbox/knative/parity/beside.rs"]
 mod beside;
+#[path = "blackbox/pings/cluster.rs"]
+mod pings;
 #[path = "blackbox/kubernetes/policy_flow.rs"]
 mod policy_flow;
+#[path = "blackbox/pings/ticks.rs"]
+mod ticks;
 #[path = "blackbox/kubernetes/topic_flow.rs"]
 mod topic_flow;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use switchyard_conformance::ensure_eq;
 use switchyard_testkit::process::{Backend, Crds, Installation, Kubernetes};
 
 async fn cluster_and_binary() -> Result<(Kubernetes, PathBuf)> {
@@ -47,4 +53,22 @@ async fn every_check_passes_on_knatives_crds() -> Result<()> {
     topic_flow::run(&site, &cx).await.with_context(|| site.log_excerpt(""))?;
     node.terminate().await?;
     policy_flow::run(&site, &cluster, &cx).await
+}
+
+#[tokio::test]
+async fn ping_sources_are_left_to_knative_until_taken() -> Result<()> {
+    let (cluster, binary) = cluster_and_binary().await?;
+    let site = Installation::new(binary, Backend::Embedded)?;
+    let cx = topic_flow::context(&site, &cluster).await?;
+    let left = ticks::every_second(&cx, "left", json!({"ref": cx.broker().reference()}));
+    cx.apply(&left).await?;
+    let node = topic_flow::serve(&site, &cluster, &[]).await?;
+    cx.ready(&cx.broker()).await?;
+    node.terminate().await?;
+    ensure_eq!(cx.target.get(&left).await?["status"], Value::Null);
+
+    let node = topic_flow::serve(&site, &cluster, &["--take-kinds=PingSource"]).await?;
+    cx.target.wait_ready(&left).await?;
+    pings::run(&cx).await.with_context(|| site.log_excerpt(""))?;
+    node.terminate().await
 }

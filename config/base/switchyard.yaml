@@ -120,13 +120,13 @@ rules:
     resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [get, list, watch, patch]
   - apiGroups: [sources.knative.dev]
-    resources: [kafkasources]
+    resources: [kafkasources, pingsources]
     verbs: [get, list, watch, patch]
   - apiGroups: [eventing.knative.dev]
     resources: [brokers/status, triggers/status, kafkasinks/status, eventpolicies/status]
     verbs: [patch]
   - apiGroups: [sources.knative.dev]
-    resources: [kafkasources/status]
+    resources: [kafkasources/status, pingsources/status]
     verbs: [patch]
   # For the owner reference of a Broker's Service.
   - apiGroups: [eventing.knative.dev]
@@ -156,6 +156,7 @@ rules:
       - kafkasinks.eventing.knative.dev
       - eventpolicies.eventing.knative.dev
       - kafkasources.sources.knative.dev
+      - pingsources.sources.knative.dev
     verbs: [get]
 ---
 # Gathers the roles with which other projects let their destinations and sources be read.
@@ -184,7 +185,7 @@ rules:
     resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [get, list, watch]
   - apiGroups: [sources.knative.dev]
-    resources: [kafkasources]
+    resources: [kafkasources, pingsources]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -200,7 +201,7 @@ rules:
     resources: [brokers, triggers, kafkasinks, eventpolicies]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [sources.knative.dev]
-    resources: [kafkasources]
+    resources: [kafkasources, pingsources]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [sources.knative.dev]
     resources: [kafkasources/scale]

@@ -17,6 +17,7 @@ mod delivery;
 mod ingress;
 mod knative;
 mod kubernetes;
+mod pings;
 mod recovery;
 mod security;
 mod storage;

@@ -7,8 +7,8 @@ installation: switchyard
 brokerClasses: [Switchyard]
 # The class of a Broker that names none. Empty: Switchyard on its own CRDs, none on Knative's.
 defaultBrokerClass: ""
-# KafkaSink, KafkaSource and EventPolicy have no class: see docs/kubernetes.md. On Knative's CRDs
-# they are served only if listed here, which needs Knative's own controller for them stopped.
+# KafkaSink, KafkaSource, PingSource and EventPolicy have no class: see docs/kubernetes.md. On
+# Knative's CRDs they are served only if listed here, with Knative's own controller for them stopped.
 takeKinds: []
 # Those that another controller serves, even on Switchyard's CRDs or if they were served here.
 leaveKinds: []

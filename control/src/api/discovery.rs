@@ -10,7 +10,7 @@ use crate::key::text;
 use crate::store::standalone::Store;
 
 /// Group, plural and kind of those that are not ours, each served at `v1`.
-const BUILT_IN: [(&str, &str, &str); 10] = [
+const BUILT_IN: [(&str, &str, &str); 9] = [
     ("", "configmaps", "ConfigMap"),
     ("", "events", "Event"),
     ("", "namespaces", "Namespace"),
@@ -19,7 +19,6 @@ const BUILT_IN: [(&str, &str, &str); 10] = [
     (SERVING, "services", "Service"),
     (SOURCES, "apiserversources", "ApiServerSource"),
     (SOURCES, "containersources", "ContainerSource"),
-    (SOURCES, "pingsources", "PingSource"),
     (SOURCES, "sinkbindings", "SinkBinding"),
 ];
 const SERVING: &str = "serving.knative.dev";

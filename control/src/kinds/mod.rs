@@ -5,6 +5,7 @@ pub(crate) mod broker;
 mod event_policy;
 mod kafka_sink;
 mod kafka_source;
+mod ping_source;
 pub(crate) mod trigger;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use self::broker::Brokers;
 use self::event_policy::EventPolicies;
 use self::kafka_sink::KafkaSinks;
 use self::kafka_source::KafkaSources;
+use self::ping_source::PingSources;
 use self::trigger::{Rebuild, Triggers};
 use crate::runtime::Runtime;
 use crate::shared::context::{Context, Reconcile, SharedState, Step};
@@ -31,6 +33,7 @@ pub(crate) fn row(kind: Kind) -> &'static Row {
         Kind::KafkaSink => &KafkaSinks::ROW,
         Kind::KafkaSource => &KafkaSources::ROW,
         Kind::EventPolicy => &EventPolicies::ROW,
+        Kind::PingSource => &PingSources::ROW,
     }
 }
 
@@ -46,6 +49,7 @@ pub(crate) struct Kinds {
     kafka_sinks: KafkaSinks,
     kafka_sources: KafkaSources,
     policies: EventPolicies,
+    pings: PingSources,
 }
 
 impl Kinds {
@@ -65,6 +69,7 @@ impl Kinds {
             kafka_sinks: KafkaSinks::new(prober.clone()),
             kafka_sources: KafkaSources::new(prober),
             policies: EventPolicies::default(),
+            pings: PingSources::default(),
         })
     }
 
@@ -76,13 +81,14 @@ impl Kinds {
         kind: Kind,
         step: Step,
     ) -> Result<bool> {
-        let Self { brokers, triggers, kafka_sinks, kafka_sources, policies } = self;
+        let Self { brokers, triggers, kafka_sinks, kafka_sources, policies, pings } = self;
         let outcome = match kind {
             Kind::Broker => step.run(brokers, &mut Context::new(runtime, shared, policies)),
             Kind::Trigger => step.run(triggers, &mut Context::new(runtime, shared, brokers)),
             Kind::KafkaSink => step.run(kafka_sinks, &mut Context::new(runtime, shared, policies)),
             Kind::KafkaSource => step.run(kafka_sources, &mut Context::new(runtime, shared, &())),
             Kind::EventPolicy => step.run(policies, &mut Context::new(runtime, shared, &())),
+            Kind::PingSource => step.run(pings, &mut Context::new(runtime, shared, &())),
         };
         // Brokers and Triggers talk by messages, which are dealt with in the same revision.
         for event in brokers.take_events() {

@@ -14,7 +14,7 @@ fn annotated(object: Value, key: &str, value: impl ToString) -> Value {
 }
 
 fn ping_ref(name: &str) -> Value {
-    json!({"apiVersion": SOURCES, "kind": "PingSource", "name": name})
+    json!({"apiVersion": SOURCES, "kind": "ContainerSource", "name": name})
 }
 
 fn ping(name: &str, ready: &str) -> Value {
@@ -22,7 +22,7 @@ fn ping(name: &str, ready: &str) -> Value {
         "conditions": [{"type": "Ready", "status": ready, "reason": "NoSink"}],
         "ceAttributes": [{"type": "dev.knative.sources.ping", "source": format!("/{name}")}],
     });
-    with(object(SOURCES, "PingSource", name), "status", status)
+    with(object(SOURCES, "ContainerSource", name), "status", status)
 }
 
 fn selecting(name: &str) -> Value {
@@ -91,7 +91,7 @@ async fn a_selector_waits_for_its_object_and_follows_a_new_one() {
     let first = node.create(ping("tick", "False")).await;
     let waiting = node.reaches(&made, "SourceNotReady").await;
     let message = &condition(&waiting, "SelectorResolved")["message"];
-    assert_eq!(message, "PingSource tick is not ready: NoSink");
+    assert_eq!(message, "ContainerSource tick is not ready: NoSink");
     let route = node.route(&made).unwrap();
     assert!(route.delivery.is_none() && route.rules.iter().all(|it| it.rule.matches_nothing));
 
@@ -125,7 +125,7 @@ async fn a_dependency_holds_delivery_until_it_is_ready() {
     let (_disk, node, ..) = with_broker().await;
     let made = annotated(trigger("t", "b"), "knative.dev/dependency", ping_ref("tick"));
     let made = node.reaches(&node.create(made).await, "DependencyDoesNotExist").await;
-    let source = node.create(object(SOURCES, "PingSource", "tick")).await;
+    let source = node.create(object(SOURCES, "ContainerSource", "tick")).await;
     node.reaches(&made, "DependencyNotReady").await;
     for (status, ready) in [
         (ping("tick", "True")["status"].clone(), "True"),

@@ -10,6 +10,7 @@ mod moves;
 mod named;
 mod notes;
 mod observability;
+mod ping_route;
 mod placement;
 pub mod progress;
 mod readers;
@@ -34,6 +35,7 @@ pub use log::{
 pub use moves::MoveRequest;
 pub use notes::{NoteKey, Required};
 pub use observability::{Collector, Observability};
+pub use ping_route::PingRoute;
 pub use placement::{Placement, qualified_log, topic_of};
 pub use readers::{FIRST_READER_VERSION, Feature, READER_VERSION, ReaderVersion};
 pub use route::{

@@ -22,6 +22,7 @@ pub enum Feature {
     LenientEvents,
     /// Routes that refer to their certificates and credentials, which are stored once.
     SharedValues,
+    PingSources,
 }
 
 impl Feature {
@@ -32,6 +33,7 @@ impl Feature {
         (Self::Sealing, 2, "sealed credentials"),
         (Self::LenientEvents, 2, "events that only Knative's SDKs accept"),
         (Self::SharedValues, 2, "storing certificates and credentials once"),
+        (Self::PingSources, 2, "PingSources"),
     ];
 
     pub fn is_allowed(self, minimum_reader: ReaderVersion) -> bool {

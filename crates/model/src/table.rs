@@ -11,8 +11,8 @@ use crate::source_ids::SourceIds;
 use crate::tokens::{Issuer, Tokens};
 use crate::topics::Topics;
 use crate::{
-    BrokerRoute, FIRST_READER_VERSION, Feature, ReaderVersion, Revision, SinkRoute, SourceRoute,
-    TriggerRoute, Uid,
+    BrokerRoute, FIRST_READER_VERSION, Feature, PingRoute, ReaderVersion, Revision, SinkRoute,
+    SourceRoute, TriggerRoute, Uid,
 };
 
 /// One entry of a revision.
@@ -27,6 +27,8 @@ pub enum Change {
     DeleteSink(Uid),
     PutSource(Arc<SourceRoute>),
     DeleteSource(Uid),
+    PutPing(Arc<PingRoute>),
+    DeletePing(Uid),
     /// The certificates, as PEM, that every delivery trusts.
     SetTrust(Option<Arc<str>>),
     PutTokens(Arc<Tokens>),
@@ -51,6 +53,7 @@ pub struct RoutingTable {
     sinks_by_name: Named<SinkRoute>,
     kafka_sources: OrdMap<Uid, Arc<SourceRoute>>,
     source_topics: Topics,
+    ping_sources: OrdMap<Uid, Arc<PingRoute>>,
     trust: Option<Arc<str>>,
     tokens: OrdMap<Uid, Arc<Tokens>>,
     issuer: Option<Arc<Issuer>>,
@@ -102,9 +105,15 @@ impl RoutingTable {
         &self.kafka_sources
     }
 
+    pub fn ping_sources(&self) -> &OrdMap<Uid, Arc<PingRoute>> {
+        &self.ping_sources
+    }
+
     /// The kind, namespace and name of every source.
     pub fn source_names(&self) -> impl Iterator<Item = (Kind, &str, &str)> {
-        self.kafka_sources.values().map(|it| (Kind::KafkaSource, &*it.namespace, &*it.name))
+        let (kafka, pings) = (self.kafka_sources.values(), self.ping_sources.values());
+        (kafka.map(|it| (Kind::KafkaSource, &*it.namespace, &*it.name)))
+            .chain(pings.map(|it| (Kind::PingSource, &*it.namespace, &*it.name)))
     }
 
     /// By the UID of their sender.
@@ -175,6 +184,7 @@ impl RoutingTable {
             triggers,
             sinks,
             kafka_sources,
+            ping_sources,
             trust: _,
             tokens: _,
             issuer: _,
@@ -191,6 +201,7 @@ impl RoutingTable {
             .chain(triggers.values().cloned().map(Change::PutTrigger))
             .chain(sinks.values().cloned().map(Change::PutSink))
             .chain(kafka_sources.values().cloned().map(Change::PutSource))
+            .chain(ping_sources.values().cloned().map(Change::PutPing))
     }
 
     /// The changes that make this table from an empty one.
@@ -238,6 +249,8 @@ impl RoutingTable {
                 self.kafka_sources.insert(source.uid.clone(), source);
             }
             Change::DeleteSource(uid) => self.remove_source(&uid),
+            Change::PutPing(ping) => drop(self.ping_sources.insert(ping.uid.clone(), ping)),
+            Change::DeletePing(uid) => drop(self.ping_sources.remove(&uid)),
             Change::SetTrust(trust) => self.trust = trust,
             Change::PutTokens(tokens) => drop(self.tokens.insert(tokens.sender.clone(), tokens)),
             Change::DeleteTokens(uid) => drop(self.tokens.remove(&uid)),

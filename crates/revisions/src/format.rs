@@ -94,6 +94,7 @@ routes! {
     "sink/" => PutSink, DeleteSink, INBOUND;
     "trigger/" => PutTrigger, DeleteTrigger, OUTBOUND;
     "source/" => PutSource, DeleteSource, OUTBOUND;
+    "ping/" => PutPing, DeletePing, OUTBOUND;
 }
 
 impl Entry {

@@ -2,6 +2,7 @@
 //! of any kind of source to its sink, and `versions` keeps one task running for each source.
 
 mod kafka;
+mod ping;
 pub mod sink;
 mod versions;
 
@@ -13,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 /// Runs the routing table's sources until `shutdown`, and returns once they have drained.
 pub async fn run(services: Arc<Services>, connections: Connections, shutdown: CancellationToken) {
-    // One line for each kind.
-    tokio::join!(kafka::run(services, connections, &shutdown));
+    tokio::join!(
+        kafka::run(services.clone(), connections, &shutdown),
+        ping::run(services, &shutdown)
+    );
 }

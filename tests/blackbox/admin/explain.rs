@@ -18,7 +18,7 @@ kind: Broker
 metadata: {name: default, namespace: test}
 ---
 apiVersion: sources.knative.dev/v1
-kind: PingSource
+kind: ContainerSource
 metadata: {name: tick, namespace: test}
 status:
   conditions: [{type: Ready, status: 'True'}]
@@ -27,7 +27,7 @@ status:
 
 fn write_files(site: &Installation) -> Result<()> {
     let source =
-        json!({"apiVersion": "sources.knative.dev/v1", "kind": "PingSource", "name": "tick"});
+        json!({"apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "name": "tick"});
     let mut manifests = MANIFESTS.to_owned();
     for (name, service, annotation, value) in [
         ("ticks", "app", "selector", source.to_string()),

@@ -156,12 +156,12 @@ async fn kubectl_manages_what_they_refer_to(site: &Installation) -> Result<()> {
             object("v1", "ConfigMap", "data", json!({key: "value"})),
             object("v1", "Secret", "stringData", json!({key: "hunter2"})),
             object("v1", "Service", "spec", json!({"ports": [{"port": 80}, {"port": port}]})),
-            object("sources.knative.dev/v1", "PingSource", "spec", json!({"data": key})),
+            object("sources.knative.dev/v1", "ContainerSource", "spec", json!({"data": key})),
         ];
         site.write("app.yaml", &objects.map(|object| object.to_string()).join("\n"))
     };
     manifests("old", 81)?;
-    kubectl.says("apply -f app.yaml", &["pingsource.sources.knative.dev/app created"]).await?;
+    kubectl.says("apply -f app.yaml", &["containersource.sources.knative.dev/app created"]).await?;
     manifests("new", 82)?;
     kubectl.says("apply -f app.yaml", &["secret/app configured"]).await?;
     let stored = kubectl.get("-f app.yaml").await?;
@@ -174,7 +174,7 @@ async fn kubectl_manages_what_they_refer_to(site: &Installation) -> Result<()> {
 
     kubectl.says("annotate namespace shop owner=me", &["namespace/shop"]).await?;
     kubectl.says("describe namespace shop", &["owner: me"]).await?;
-    kubectl.says("describe -f app.yaml", &["value", "82/", "PingSource"]).await?;
+    kubectl.says("describe -f app.yaml", &["value", "82/", "ContainerSource"]).await?;
     kubectl.says("delete namespace shop", &["deleted"]).await?;
     ensure_eq!(kubectl.get("cm,svc -A").await?["items"], json!([]));
     Ok(())

@@ -115,7 +115,7 @@ async fn expect_rights(cluster: &Kubernetes, release: &str) -> Result<()> {
         ensure_eq!(answer.stdout.trim(), "no", "may the {role} {verb} {resource}?");
     }
     let account = format!("--as=system:serviceaccount:{release}:{release}-controller");
-    for kind in ["kafkasinks", "kafkasources", "eventpolicies"] {
+    for kind in ["kafkasinks", "kafkasources", "pingsources", "eventpolicies"] {
         cluster
             .kubectl(&["auth", "can-i", "patch", kind, "--subresource=status", &account])
             .await?;

@@ -1,7 +1,7 @@
 {{- /* Beside Knative, its config-features may turn authentication on. */ -}}
 {{- $besideKnative := or (has "Kafka" .Values.brokerClasses) (.Capabilities.APIVersions.Has "messaging.knative.dev/v1") }}
 {{- if or .Values.authentication.enabled $besideKnative }}
-# The controller gives each Trigger and KafkaSource an account, and gets its tokens.
+# The controller gives each Trigger and source an account, and gets its tokens.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -47,8 +47,9 @@ spec:
     - expression: >-
         request.name.endsWith('-oidc-eventing.knative.dev-trigger')
         || request.name.endsWith('-oidc-sources.knative.dev-kafkasource')
+        || request.name.endsWith('-oidc-sources.knative.dev-pingsource')
         || request.name.matches('^.{27,31}[0-9a-f]{32}(-o|-oi|-oid)?$')
-      message: the controller may use only the accounts of Triggers and KafkaSources
+      message: the controller may use only the accounts of Triggers and sources
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -13,6 +13,7 @@ mod broker;
 mod event_policy;
 mod kafka_sink;
 mod kafka_source;
+mod ping_source;
 mod trigger;
 
 macro_rules! kinds {
@@ -43,6 +44,7 @@ kinds! {
     KafkaSink in kafka_sink,
     KafkaSource in kafka_source,
     EventPolicy in event_policy,
+    PingSource in ping_source,
 }
 
 /// The part that a kind plays in the way of an event.

@@ -5,6 +5,7 @@ mod crds;
 mod filters;
 mod kafka;
 mod manifests;
+mod pings;
 mod policies;
 mod values;
 
