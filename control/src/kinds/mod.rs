@@ -64,7 +64,7 @@ impl Kinds {
         }
         let prober = Arc::new(Prober::new(runtime, storage.clone()));
         Ok(Self {
-            brokers: Brokers::new(runtime, storage.clone()),
+            brokers: Brokers::new(storage.clone()),
             triggers: Triggers::new(rebuild, storage.clone(), routes),
             kafka_sinks: KafkaSinks::new(prober.clone()),
             kafka_sources: KafkaSources::new(prober),

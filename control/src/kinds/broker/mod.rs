@@ -40,8 +40,8 @@ pub(crate) use self::takeover::{PINNED_TOPIC, has_knatives_class, is_knatives_cl
 use super::event_policy::EventPolicies;
 use crate::key::Key;
 use crate::runtime::{
-    Claimant, Dependency, Holder, Jobs, Lookup, ObjectState, Problem, StorageClaim, Turn,
-    condition, core_reference,
+    Claimant, Dependency, Holder, Jobs, ObjectState, Problem, StorageClaim, Turn, condition,
+    core_reference,
 };
 use crate::shared::context::{Context, Reconcile, Routed};
 use crate::shared::quotas::{Counted, known_quota, namespace_quota};
@@ -177,7 +177,7 @@ impl Routed for Brokers {
 }
 
 impl Brokers {
-    pub(super) fn new(_: &Lookup, storage: Arc<dyn Storage>) -> Self {
+    pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
         let storage = Arc::new(LogCalls::new(storage));
         let (present, missing, topic_holders, jobs, to_visit, retired, events) = Default::default();
         Self { present, missing, topic_holders, storage, jobs, to_visit, retired, events }
