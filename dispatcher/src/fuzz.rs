@@ -1,4 +1,4 @@
-//! The way in for `fuzz/` to the reader of checkpoints.
+//! The way in for `tools/fuzz` to the reader of checkpoints.
 
 use switchyard_model::progress::{Progress, Report};
 

@@ -1,4 +1,4 @@
-//! The way in for `fuzz/` to the readers of stored formats.
+//! The way in for `tools/fuzz` to the readers of stored formats.
 
 pub use crate::embedded::fuzz::segment;
 

@@ -29,7 +29,7 @@ pub struct Commit {
     pub changes: Vec<Change>,
 }
 
-/// For `fuzz/`: reads the input as an entry and as a commit's changes.
+/// For `tools/fuzz`: reads the input as an entry and as a commit's changes.
 pub(crate) fn fuzz_entry(input: &[u8]) {
     drop(entry::Entry::decode(0, Bytes::copy_from_slice(input)));
     entry::decode_changes(input);

@@ -101,7 +101,7 @@ impl Piece {
     }
 }
 
-/// For `fuzz/`: reads the input as a key and as a value.
+/// For `tools/fuzz`: reads the input as a key and as a value.
 pub fn fuzz_record(input: &[u8]) {
     if let Ok(key) = Key::decode(input) {
         assert_eq!(Key::decode(key.encode().as_bytes()), Ok(key));
