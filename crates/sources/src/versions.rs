@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::OrdMap;
 use switchyard_model::{RoutingTable, Uid};
@@ -48,4 +49,16 @@ pub(crate) async fn run_each<Route: PartialEq, Task>(
     }
     drop(running);
     while tasks.join_next().await.is_some() {}
+}
+
+/// Waits for `work`, but for no longer than `limit` after `cancel`.
+pub(crate) async fn drained(work: impl Future, cancel: &CancellationToken, limit: Duration) {
+    let overdue = async {
+        cancel.cancelled().await;
+        tokio::time::sleep(limit).await;
+    };
+    tokio::select! {
+        _ = work => {}
+        () = overdue => {}
+    }
 }

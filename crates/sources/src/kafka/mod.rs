@@ -19,12 +19,11 @@ use switchyard_resources::Kind;
 use switchyard_runtime::{Backoff, Throttle, off_thread};
 use switchyard_telemetry::Counter;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::feed::Feed;
 use crate::sink::Sink;
-use crate::versions::{Versions, run_each};
+use crate::versions::{Versions, drained, run_each};
 
 /// The waits after failures that are not the sink's.
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(2));
@@ -136,14 +135,7 @@ async fn move_records(source: Arc<Source>, claim: PartitionClaim) {
             Box::pin(source.sink.redrive(&revoked)).await;
         }
     };
-    let overdue = async {
-        revoked.cancelled().await;
-        sleep(DRAIN).await;
-    };
-    tokio::select! {
-        _ = futures_util::future::join(moving, redriving) => {}
-        () = overdue => {}
-    }
+    drained(futures_util::future::join(moving, redriving), &revoked, DRAIN).await;
 }
 
 impl Source {

@@ -14,8 +14,8 @@ use switchyard_storage::Checkpoints;
 use tokio_util::sync::CancellationToken;
 
 use self::progress::Progress;
-use self::ticks::drained;
-use crate::versions::run_each;
+use self::ticks::DRAIN;
+use crate::versions::{drained, run_each};
 
 /// How often the log is made again, in case someone has deleted it.
 const LOG_CHECK: Duration = Duration::from_secs(60);
@@ -58,5 +58,6 @@ async fn own(services: &Arc<Services>, checkpoints: Arc<dyn Checkpoints>, stop: 
     let claim = Progress::claim(services.routes.clone(), checkpoints, stop.clone());
     let Some(progress) = stop.run_until_cancelled(claim).await.map(Arc::new) else { return };
     let follow = |versions| ticks::follow(services.clone(), progress.clone(), versions);
-    drained(run_each(&services.routes, RoutingTable::ping_sources, follow, &stop), &stop).await;
+    let sources = run_each(&services.routes, RoutingTable::ping_sources, follow, &stop);
+    drained(sources, &stop, DRAIN).await;
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
 use crate::sink::{Sink, Unsettled};
-use crate::versions::Versions;
+use crate::versions::{Versions, drained};
 
 /// Of the ticks that are late, only this many of the latest are sent.
 const MAX_LATE_TICKS: usize = 3600;
@@ -26,15 +26,7 @@ const MAX_COUNTED: usize = 100_000;
 /// The wall clock may be set while a source sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// How long a request in flight may take to end, once its source or its owner has changed.
-const DRAIN: Duration = Duration::from_secs(10);
-
-/// Waits for `work`, but not for long after `cancel`.
-pub(super) async fn drained(work: impl Future, cancel: &CancellationToken) {
-    tokio::select! {
-        _ = work => {}
-        () = async { cancel.cancelled().await; tokio::time::sleep(DRAIN).await } => {}
-    }
-}
+pub(super) const DRAIN: Duration = Duration::from_secs(10);
 
 /// Runs each version of the source until the next, or until it is deleted.
 pub(super) async fn follow(
@@ -48,7 +40,7 @@ pub(super) async fn follow(
             let _cancel = cancel.clone().drop_guard();
             versions.changed().await
         };
-        let ticking = drained(tick(&services, &progress, &route, &cancel), &cancel);
+        let ticking = drained(tick(&services, &progress, &route, &cancel), &cancel, DRAIN);
         if let ((), Err(_)) = tokio::join!(ticking, next_version) {
             return;
         }
