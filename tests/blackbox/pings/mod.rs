@@ -125,9 +125,10 @@ async fn ticks_wait_for_a_sink_that_fails_or_is_missing(site: &Installation) -> 
     status.store(202, Ordering::SeqCst);
     wait_ticking(&subscriber, "tick").await?;
 
-    cx.unready(&source.clone().spec("sink", json!({"ref": cx.broker().reference()}))).await?;
+    let to_missing = json!({"uri": null, "ref": cx.broker().reference()});
+    cx.unready(&source.clone().spec("sink", to_missing)).await?;
     wait_seconds_missed(3).await?;
-    cx.ready(&source).await?;
+    cx.ready(&source.spec("sink", json!({"uri": subscriber.url, "ref": null}))).await?;
     let mut ticks = wait_ticking(&subscriber, "tick").await?;
     ticks.dedup();
     expect_each_second_once(&ticks)?;
